@@ -1,0 +1,11 @@
+"""What exists: the take-rate pipeline, from landed files to features."""
+
+import os
+
+import lakehouse as lh
+from assets.features import take_rate
+
+# The first partition that Dagster shows. Earlier rows are processed all the same.
+START = os.environ.get("TAKE_RATE_START", "2026-12-01")
+
+pipeline = lh.Pipeline([take_rate], start=START)

@@ -1,0 +1,60 @@
+"""Keep Iceberg tables up to date from other Iceberg tables, as Dagster assets computed by PySpark."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lakehouse.errors import LakehouseError as LakehouseError
+    from lakehouse.kinds.aggregate import aggregate as aggregate
+    from lakehouse.kinds.by_row import by_row as by_row
+    from lakehouse.kinds.interval_join import interval_join as interval_join
+    from lakehouse.kinds.metrics import count as count
+    from lakehouse.kinds.metrics import max as max
+    from lakehouse.kinds.metrics import mean as mean
+    from lakehouse.kinds.metrics import min as min
+    from lakehouse.kinds.metrics import sum as sum
+    from lakehouse.kinds.reference import reference as reference
+    from lakehouse.kinds.screening import fail as fail
+    from lakehouse.kinds.screening import warn as warn
+    from lakehouse.kinds.source import source as source
+    from lakehouse.kinds.table import Table as Table
+    from lakehouse.orchestration.assets import build_assets as build_assets
+    from lakehouse.orchestration.definitions import definitions as definitions
+    from lakehouse.orchestration.job import build_advance_job as build_advance_job
+    from lakehouse.orchestration.resources import GlobalWatermark as GlobalWatermark
+    from lakehouse.orchestration.resources import Lake as Lake
+    from lakehouse.orchestration.resources import spark_config as spark_config
+    from lakehouse.orchestration.sensors import build_landing_sensor as build_landing_sensor
+    from lakehouse.orchestration.sensors import build_snapshot_sensor as build_snapshot_sensor
+    from lakehouse.readers.files import Files as Files
+    from lakehouse.runtime.pipeline import Pipeline as Pipeline
+else:
+    # Loaded on first use, so that `lakehouse --help` and Spark's Python workers need not import Dagster.
+    _MODULES = {
+        "errors": ["LakehouseError"],
+        "kinds.aggregate": ["aggregate"],
+        "kinds.by_row": ["by_row"],
+        "kinds.interval_join": ["interval_join"],
+        "kinds.metrics": ["count", "max", "mean", "min", "sum"],
+        "kinds.reference": ["reference"],
+        "kinds.screening": ["fail", "warn"],
+        "kinds.source": ["source"],
+        "kinds.table": ["Table"],
+        "orchestration.assets": ["build_assets"],
+        "orchestration.definitions": ["definitions"],
+        "orchestration.job": ["build_advance_job"],
+        "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],
+        "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
+        "readers.files": ["Files"],
+        "runtime.pipeline": ["Pipeline"],
+    }
+    _HOMES = {name: module for module, names in _MODULES.items() for name in names}
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lakehouse' has no attribute {name!r}")
+        return getattr(import_module(f"lakehouse.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

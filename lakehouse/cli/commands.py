@@ -1,0 +1,166 @@
+"""The commands and their flags."""
+
+import os
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.times import parse_duration, parse_instant
+
+if TYPE_CHECKING:
+    from lakehouse.planning.ranges import Ranges
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (LakehouseError, PermissionError, NotADirectoryError, FileExistsError) as error:
+            if os.environ.get("LAKEHOUSE_DEBUG"):
+                raise
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lakehouse")
+@click.option("--module", "-m", help="The module or file with `defs`.  [default: definitions.py]")
+def main(module: str | None) -> None:
+    """Keep Iceberg tables up to date from other Iceberg tables.
+
+    Local data lives in LAKEHOUSE_HOME, by default .lakehouse/ in the current folder.
+    """
+
+
+def _module(command: Command) -> Command:
+    """`--module` may stand before or after the command's name."""
+
+    def either(ctx: click.Context, _: click.Parameter, value: str | None) -> str | None:
+        return value or ctx.find_root().params.get("module")
+
+    help_ = "The module or file with `defs`.  [default: definitions.py]"
+    return click.option("--module", "-m", callback=either, help=help_)(command)
+
+
+def _time_range(command: Command) -> Command:
+    command = click.option("--to", "end", metavar="TIME", help="The end, excluded.")(command)
+    return click.option("--from", "start", metavar="TIME", help="The start, such as 2026-01-31T09:00 (UTC).")(
+        command
+    )
+
+
+_port = click.option(
+    "--port", "-p", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of the UI."
+)
+
+
+def _ranges(start: str | None, end: str | None) -> "Ranges":
+    from lakehouse.planning.ranges import Ranges
+
+    first = None if start is None else parse_instant(start, "--from")
+    last = None if end is None else parse_instant(end, "--to")
+    if not (ranges := Ranges.between(first, last)):
+        raise LakehouseError(f"--from {start} is not before --to {end}. Nothing was changed.")
+    return ranges
+
+
+@main.command()
+@_port
+@click.option("--history", default="12h", show_default=True, help="How much history to generate.")
+@click.option(
+    "--rate", type=click.FloatRange(0, 20_000), default=20, show_default=True, help="Impressions a second."
+)
+@click.option("--traffic-for", metavar="DURATION", help="Stop the traffic after this long, and keep running.")
+@click.option("--seed", default=1, show_default=True)
+def demo(port: int, history: str, rate: float, traffic_for: str | None, seed: int) -> None:
+    """Run the take-rate pipeline on generated traffic, with the Dagster UI."""
+    from lakehouse.cli.demo import run_demo
+
+    duration = None if traffic_for is None else parse_duration(traffic_for, "--traffic-for")
+    run_demo(port, parse_duration(history, "--history"), rate, duration, seed)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write the take-rate pipeline into DIR as a starter project."""
+    from lakehouse.demo.template import write_project
+
+    write_project(folder, start=datetime.now(UTC).date() - timedelta(days=1))
+    click.echo(f"Wrote a project to {folder}. Its README.md has the first steps.")
+
+
+@main.command()
+@_module
+@_port
+def dev(module: str | None, port: int) -> None:
+    """Run the Dagster UI, its sensors and a warm Spark until Ctrl-C."""
+    from lakehouse.cli.dev import run_dev
+
+    run_dev(module, port)
+
+
+@main.command()
+@_module
+@click.option("--follow", is_flag=True, help="Keep running as data arrives, until Ctrl-C.")
+@click.option("--assume-complete", is_flag=True, help="Decide all rows, as if no more input were to come.")
+def run(module: str | None, follow: bool, assume_complete: bool) -> None:
+    """Bring every table up to date, without the UI."""
+    from lakehouse.cli.work import run_tables
+
+    run_tables(module, follow, assume_complete)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@_time_range
+@click.option("--all", "everything", is_flag=True, help="All history, from the inputs as they are now.")
+def backfill(module: str | None, table: str, start: str | None, end: str | None, everything: bool) -> None:
+    """Rebuild a range of TABLE. The tables downstream follow."""
+    from lakehouse.cli.work import backfill_table
+
+    if (start, end).count(None) != (2 if everything else 0):
+        raise click.UsageError("Give --from and --to, or else --all.")
+    backfill_table(module, table, _ranges(start, end))
+
+
+@main.command()
+@_module
+@click.option("--json", "as_json", is_flag=True, help="A JSON list with one object a table.")
+def status(module: str | None, as_json: bool) -> None:
+    """Show where each table stands and what it waits for."""
+    from lakehouse.cli.status import show_status
+
+    show_status(module, as_json)
+
+
+@main.command()
+@_module
+@click.argument("table", required=False)
+@_time_range
+def verify(module: str | None, table: str | None, start: str | None, end: str | None) -> None:
+    """Compare stored rows with the batch query. Exits 1 on a difference."""
+    from lakehouse.cli.verify import verify_tables
+
+    if not verify_tables(module, table, _ranges(start, end)):
+        sys.exit(1)
+
+
+@main.command()
+@_module
+@click.argument("query")
+@click.option(
+    "--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True
+)
+def sql(module: str | None, query: str, format_: str) -> None:
+    """Run Spark SQL on the lake. Only the result goes to standard output."""
+    from lakehouse.cli.sql import run_query
+
+    run_query(module, query, format_)

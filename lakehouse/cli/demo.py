@@ -1,0 +1,45 @@
+"""`lakehouse demo`: `dev` on the take-rate pipeline, with generated traffic."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from threading import Event, Thread
+
+from lakehouse.cli.dev import serve, sole_owner
+from lakehouse.cli.project import Target
+from lakehouse.cli.terminal import talk
+from lakehouse.demo import feed, template
+from lakehouse.home import VARIABLE, home, landing
+from lakehouse.spark.jars import require_java
+
+
+def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | None, seed: int) -> None:
+    require_java()
+    if feed.start_of(home()) is None and _holds_data():
+        os.environ[VARIABLE] = str(home() / "demo")
+        talk.print(f"This folder has data of its own, so the demo keeps apart from it: {VARIABLE}={home()}")
+    with sole_owner(port):
+        with talk.status("Generating history"):
+            traffic = feed.land_history(home(), history, seed)
+        os.environ[template.START_VARIABLE] = feed.start_of(home()) or ""
+
+        @contextmanager
+        def live_traffic() -> Iterator[None]:
+            stop = Event()
+            thread = Thread(target=feed.land_live, args=(traffic, rate, duration, stop))
+            thread.start()
+            talk.print('In another terminal, try: lakehouse sql "SELECT * FROM features.take_rate LIMIT 10"')
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join()
+
+        serve(Target(template.folder(), "definitions"), port, live_traffic if rate else nullcontext)
+
+
+def _holds_data() -> bool:
+    """Generated events must never be mixed into someone's own."""
+    landed = any(path.is_file() for path in landing().rglob("*"))
+    return landed or any((home() / "warehouse").rglob("*.parquet"))

@@ -1,0 +1,92 @@
+"""Child processes that end, with all their descendants, when we do."""
+
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from lakehouse.errors import LakehouseError
+
+LOOPBACK = "127.0.0.1"
+
+
+class Child:
+    """It has its own session, so Ctrl-C reaches only us, and we stop the children in order."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None
+    ) -> None:
+        self.name, self.log = name, log
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+            )
+        self._family = {psutil.Process(self.process.pid)}
+
+    def require_alive(self) -> None:
+        self._note_descendants()
+        if self.process.poll() is not None:
+            raise LakehouseError(
+                f"{self.name} has stopped (exit code {self.process.returncode}). Its log is {self.log}."
+            )
+
+    def stop(self, grace_seconds: float) -> None:
+        self._note_descendants()
+        self.process.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_seconds)
+        self._note_descendants()
+        for process in self._family:
+            with suppress(psutil.Error):
+                process.kill()  # psutil checks that the id has not been reused
+        self.process.wait()
+        psutil.wait_procs([process for process in self._family if _is_alive(process)], timeout=2)
+
+    def _note_descendants(self) -> None:
+        """A process whose parent has died can no longer be found, so they are noted as they appear."""
+        self._family = set(filter(_is_alive, self._family))
+        for process in [p for p in self._family if _parent(p) not in self._family]:
+            with suppress(psutil.Error):
+                self._family.update(process.children(recursive=True))
+
+
+def _parent(process: psutil.Process) -> psutil.Process | None:
+    with suppress(psutil.Error):
+        return process.parent()
+    return None
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as server:
+        port: int = server.getsockname()[1]
+        return port
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0

@@ -1,0 +1,167 @@
+"""Loads a user's definitions, and opens the lake and Spark that they describe."""
+
+import importlib
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from pyspark.sql import SparkSession
+
+from lakehouse.cli.spark_server import running_server
+from lakehouse.demo import feed, template
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.home import home
+from lakehouse.kinds.declaring import did_you_mean
+from lakehouse.kinds.table import Table
+from lakehouse.orchestration.assets import pipelines_in
+from lakehouse.orchestration.resources import RESOURCE_KEYS, open_context
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.spark.failures import explain
+from lakehouse.spark.settings import REMOTE_VARIABLE
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where definitions are: a module, and the folder to import it from."""
+
+    folder: Path
+    module: str
+
+    @classmethod
+    def find(cls, given: str | None) -> "Target":
+        if (demo_start := feed.start_of(home())) is not None:
+            os.environ.setdefault(template.START_VARIABLE, demo_start)
+        if given is None and not Path("definitions.py").exists():
+            if demo_start is None:
+                raise LakehouseError(
+                    f"There is no definitions.py in {Path.cwd()}. Go to a project, name one with --module, "
+                    "or start one with: lakehouse init DIR"
+                )
+            return cls(template.folder(), "definitions")
+        if given is None or not given.endswith(".py"):
+            return cls(Path.cwd(), given or "definitions")
+        if not (path := Path(given).resolve()).is_file():
+            raise LakehouseError(f"There is no file {given}.")
+        return cls(path.parent, path.stem)
+
+
+@dataclass(frozen=True)
+class Project:
+    tables: list[Table]
+    resources: dict[str, Any]
+
+    @classmethod
+    def load(cls, target: Target) -> "Project":
+        definitions = _import_definitions(target)
+        tables = with_upstream(table for pipeline in pipelines_in(definitions) for table in pipeline)
+        if not tables:
+            raise LakehouseError(
+                f"{target.module} has no lakehouse tables. Make `defs` with lh.definitions([...])."
+            )
+        resources = dict(definitions.resources or {})
+        if missing := sorted(RESOURCE_KEYS - resources.keys()):
+            raise LakehouseError(
+                f"The definitions in {target.module} lack the resources {', '.join(missing)}."
+            )
+        return cls(tables, resources)
+
+    def table(self, name: str) -> Table:
+        for table in self.tables:
+            if table.name == name:
+                return table
+        raise LakehouseError(f"No table is named {name}.{did_you_mean(name, [t.name for t in self.tables])}")
+
+
+@contextmanager
+def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
+    """Uses the warm Spark of a running `lakehouse dev`, or else starts one when it is first needed."""
+    if REMOTE_VARIABLE not in os.environ and (address := running_server()):
+        os.environ[REMOTE_VARIABLE] = address
+    project = Project.load(Target.find(module))
+    with ExitStack() as stack:
+
+        def resource(key: str) -> Any:
+            return stack.enter_context(project.resources[key].process_config_and_initialize_cm())
+
+        class LateSpark:
+            """Even an eager resource starts Spark only if this command needs it."""
+
+            spark_config = getattr(project.resources["pyspark"], "spark_config", {})
+
+            @property
+            def spark_session(self) -> SparkSession:
+                with _quiet_jvm():
+                    session: SparkSession = resource("pyspark").spark_session
+                    return session
+
+        yield (
+            project,
+            stack.enter_context(
+                open_context(resource("lake"), LateSpark(), resource("global_watermark"), {})
+            ),
+        )
+
+
+def _import_definitions(target: Target) -> dg.Definitions:
+    sys.path.insert(0, str(target.folder))
+    try:
+        with redirect_stdout(sys.stderr):
+            module = importlib.import_module(target.module)
+            found = [getattr(module, "defs", None), *vars(module).values()]
+            if callable(found[0]):  # @dg.definitions
+                found[0] = found[0]()
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{target.module}.".startswith(f"{error.name}."):
+            raise LakehouseError(f"There is no module {target.module} in {target.folder}.") from error
+        raise LakehouseError(_with_users_line(error, target.folder)) from error
+    for value in found:
+        if isinstance(value, dg.Definitions):
+            return value
+    raise LakehouseError(f"{target.module} has no `defs`. Add: defs = lh.definitions([...], start=...)")
+
+
+def _with_users_line(error: Exception, folder: Path) -> str:
+    message = explain(error)
+    if isinstance(error, SyntaxError) or (isinstance(error, DeclarationError) and ".py:" in message):
+        return message
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [f for f in frames if Path(f.filename).is_relative_to(folder) and not _is_library(f.filename)]
+    return f"{own[-1].filename}:{own[-1].lineno}: {message}" if own else message
+
+
+def _is_library(path: str) -> bool:
+    return "site-packages" in path or Path(path).is_relative_to(Path(__file__).parents[1])
+
+
+@contextmanager
+def _quiet_jvm() -> Iterator[None]:
+    """A JVM started in here writes to a log file for good, not to the terminal."""
+    for logger in ("py4j", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(logger).disabled = True
+    warnings.filterwarnings("ignore", module="pyspark")
+    log = home() / "logs" / "spark-local.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    sys.stdout.flush()
+    terminal = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("w") as file:
+            for descriptor in terminal:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    except Exception as error:
+        raise LakehouseError(f"Spark did not start: {explain(error)} Its log is {log}.") from error
+    finally:
+        for descriptor, saved in terminal.items():
+            os.dup2(saved, descriptor)
+            os.close(saved)

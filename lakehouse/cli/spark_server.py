@@ -1,0 +1,78 @@
+"""The warm Spark: a Spark Connect server on loopback, which other commands in the same home find and use."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_listening
+from lakehouse.home import home
+from lakehouse.spark.jars import require_java, spark_home
+from lakehouse.spark.settings import prepare_local_spark
+
+
+class SparkServer(Child):
+    def __init__(self, config: Mapping[str, str], log: Path) -> None:
+        require_java()
+        self.port = free_port()
+        self.address = f"sc://{LOOPBACK}:{self.port}"
+        settings = dict(config)
+        prepare_local_spark(settings)
+        # Connect lets anyone who can reach it run code.
+        settings |= {
+            "spark.connect.grpc.binding.address": LOOPBACK,
+            "spark.connect.grpc.binding.port": str(self.port),
+        }
+        # In a private file, since every user of the machine can read a command line.
+        properties = log.with_suffix(".properties")
+        properties.parent.mkdir(parents=True, exist_ok=True)
+        properties.touch(mode=0o600)
+        properties.write_text(
+            "".join(f"{_escaped(k)}={_escaped(str(v))}\n" for k, v in settings.items()), "utf-8"
+        )
+        command = [str(spark_home() / "bin" / "spark-submit"), "--properties-file", str(properties)]
+        command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+        env = {
+            "SPARK_LOCAL_IP": LOOPBACK,
+            "PYSPARK_PYTHON": sys.executable,
+            **os.environ,
+            "SPARK_HOME": str(spark_home()),
+        }
+        env.pop("SPARK_REMOTE", None)
+        super().__init__("Spark", command, log, env)
+
+    @property
+    def is_ready(self) -> bool:
+        return is_listening(self.port)
+
+    def announce(self) -> None:
+        started = psutil.Process(self.process.pid).create_time()
+        _notice().write_text(
+            json.dumps({"address": self.address, "pid": self.process.pid, "started": started})
+        )
+
+    def stop(self, grace_seconds: float) -> None:
+        if running_server() == self.address:
+            _notice().unlink()
+        super().stop(grace_seconds)
+
+
+def running_server() -> str | None:
+    with suppress(OSError, ValueError, psutil.Error):
+        notice = json.loads(_notice().read_text())
+        process = psutil.Process(notice["pid"])
+        if abs(process.create_time() - notice["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            return str(notice["address"])
+    return None
+
+
+def _notice() -> Path:
+    return home() / "spark-server.json"
+
+
+def _escaped(text: str) -> str:
+    return "".join(f"\\{c}" if c in "\\=: #!" else "\\n" if c == "\n" else c for c in text)

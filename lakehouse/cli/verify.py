@@ -1,0 +1,42 @@
+"""`lakehouse verify`."""
+
+from lakehouse.cli.project import open_project
+from lakehouse.cli.terminal import out, talk
+from lakehouse.kinds.table import Table
+from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.runner import describe_failure
+from lakehouse.runtime.verify import Verdict, verify
+
+
+def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
+    all_right = True
+    with open_project(module) as (project, context):
+        for table in [project.table(name)] if name else project.tables:
+            try:
+                with talk.status(f"Checking {table.name}"):
+                    verdict = verify(context, table, ranges)
+            except Exception as error:  # a table that cannot be checked is not right, but the others may be
+                talk.print(describe_failure(table, error), style="red")
+                all_right = False
+                continue
+            _show(table, verdict)
+            all_right &= verdict.outcome != "wrong"
+    return all_right
+
+
+def _show(table: Table, verdict: Verdict) -> None:
+    difference = f"{verdict.missing:,} missing and {verdict.unexpected:,} unexpected"
+    rebuild = f"lakehouse backfill {table.name} --all"
+    text, style = {
+        "right": (f"ok, {verdict.rows:,} rows" + ("" if table.upstream else ", none twice"), "green"),
+        "unbuilt": ("not built yet", "yellow"),
+        "stale": (
+            f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",
+            "yellow",
+        ),
+        "wrong": (f"WRONG, {difference}" + (f". To repair it: {rebuild}" if table.upstream else ""), "red"),
+    }[verdict.outcome]
+    pending = f" (not checked, because pending: {verdict.pending})" if verdict.pending else ""
+    out.print(f"{table.name}: {text}{pending}", style=style, soft_wrap=True)
+    for sample in verdict.samples:
+        out.print(f"  {sample}", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""The take-rate pipeline as a starter project, and traffic for it."""

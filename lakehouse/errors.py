@@ -1,0 +1,13 @@
+"""Errors that a user can act on. Each message names the thing, the cause and the way out."""
+
+
+class LakehouseError(Exception):
+    """A fault in a declaration, the data or the set-up. Commands print it without a stack trace."""
+
+
+class DeclarationError(LakehouseError, ValueError):
+    """A table or a setting is declared wrongly. Raised when the definitions load."""
+
+
+class LostRace(Exception):
+    """Another run committed first. Nothing was published; plan again from the new head."""

@@ -1,0 +1,1 @@
+"""One file for each kind of table: its constructor, its checks and its Spark code. Kinds never commit."""

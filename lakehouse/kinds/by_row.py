@@ -1,0 +1,151 @@
+"""`lh.by_row`: a function of one row at a time, with deduplication and expectations."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Unpack
+
+from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import functions as F
+
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.declaring import Options, a_stream, a_table, common, declaring, names
+from lakehouse.kinds.screening import Expect, Screened, expectations
+from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
+from lakehouse.kinds.user_code import call, require_columns, require_event_time
+from lakehouse.planning.advance import Watermarks
+from lakehouse.spark.columns import (
+    BOOKKEEPING,
+    ORIGIN,
+    REASON,
+    RECORD,
+    SEQUENCE,
+    SOURCE_FILE,
+    as_json,
+    col,
+    union,
+)
+from lakehouse.spark.types import sortable
+
+_ROWS = "rows"
+_NEW = "_new"
+
+
+def by_row(
+    name: str,
+    table: Table,
+    *,
+    lookups: Mapping[str, Table] | None = None,
+    dedupe_by: str | Sequence[str] = (),
+    expect: Expect | None = None,
+    **options: Unpack[Options],
+) -> Callable[[Callable[..., DataFrame]], "ByRow"]:
+    """Declares a table from a function that treats each row alone and keeps its event time.
+
+    Args:
+        name: "namespace.table".
+        table: The input. Its rows are the function's first argument.
+        lookups: Tables that the function takes by keyword, whole and as they are now.
+        dedupe_by: Input rows equal in these columns and in event time count once: the first ingested.
+        expect: SQL conditions on the function's output, by name. A row for which one is false or null
+            goes to quarantine, unless the condition is wrapped in `lh.warn` or `lh.fail`.
+    """
+    with declaring(name):
+        table, event_time, grain = a_stream(table, "The input")
+        fields = common(name, "by_row", options, grain)
+        tables = {alias: a_table(lookup, f"The lookup {alias}") for alias, lookup in (lookups or {}).items()}
+        key, rules = names(dedupe_by, "dedupe_by"), expectations(expect)
+
+    def declare(function: Callable[..., DataFrame]) -> ByRow:
+        with declaring(name):
+            try:
+                inspect.signature(function).bind(None, **tables)
+            except TypeError:
+                raise DeclarationError(f"The function must take ({', '.join([_ROWS, *tables])}).") from None
+        return ByRow(
+            **fields | {"description": fields["description"] or inspect.getdoc(function)},
+            event_time=event_time,
+            inputs={_ROWS: Input(table)},
+            lookups=tables,
+            expectations=rules,
+            has_quarantine=True,
+            function=function,
+            dedupe_by=key,
+        )
+
+    return declare
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ByRow(Derived):
+    function: Callable[..., DataFrame]
+    dedupe_by: Sequence[str]
+
+    def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
+        return self.function(*args, **kwargs)
+
+    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
+        rows = frames[_ROWS]
+        unique = self._ranked(rows).where("_rank = 1").drop("_rank") if self.dedupe_by else rows
+        screened = self._transform(unique, rows, frames)
+        return Output(screened.accepted, screened)
+
+    def on_append(self, delta: Delta) -> Output:
+        new = delta.new[_ROWS]
+        if not self.dedupe_by:
+            return self.batch({**delta.lookups, _ROWS: new}, delta.watermarks)
+        # Copies share their event time, so the input's own recent rows are all the state there is.
+        both = union([new.withColumn(_NEW, F.lit(True)), delta.old[_ROWS].withColumn(_NEW, F.lit(False))])
+        winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
+        winners = winners.where(f"_rank = 1 AND {_NEW}")
+        screened = self._transform(
+            winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups
+        )
+        # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
+        displacing = None if SEQUENCE in new.columns else winners.where("_seen").select(col(self.event_time))
+        return Output(screened.accepted, screened, outdated=displacing)
+
+    @property
+    def _copies(self) -> WindowSpec:
+        return Window.partitionBy(*map(col, dict.fromkeys([*self.dedupe_by, self.event_time])))
+
+    def _ranked(self, rows: DataFrame, like: DataFrame | None = None) -> DataFrame:
+        schema = (rows if like is None else like).schema
+        require_columns(schema, self.dedupe_by, "dedupe_by", self.inputs[_ROWS].table.name)
+        order = [F.col(SEQUENCE)] if SEQUENCE in schema.names else []
+        order += [sortable(field) for field in schema if field.name not in BOOKKEEPING]
+        order += [] if like is None else [F.col(_NEW)]
+        keyed = rows.where(self._null_key.isNull())
+        return keyed.withColumn("_rank", F.row_number().over(self._copies.orderBy(*order)))
+
+    @property
+    def _null_key(self) -> Column:
+        """Rows without a key cannot be told from copies of each other, so they are quarantined."""
+        return F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.dedupe_by))
+
+    def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened:
+        lookups = {alias: frames[alias].drop(*BOOKKEEPING) for alias in self.lookups}
+        result = call(self.function, unique, **lookups)
+        require_event_time(result.schema, self.event_time, "what the function returns")
+        frame = self._labelled(result, F.lit(None).cast("string"))
+        if self.dedupe_by:
+            keyless = self._labelled(rows, self._null_key).where(F.col(REASON).isNotNull())
+            frame = union([frame, keyless.select(col(self.event_time), REASON, RECORD, ORIGIN)])
+        trace = partial(self._trace, rows=rows, kept=result.columns)
+        return Screened(frame, self.expectations, event_time=self.event_time, trace=trace)
+
+    def _labelled(self, rows: DataFrame, reason: Column) -> DataFrame:
+        origin = F.col(SOURCE_FILE) if SOURCE_FILE in rows.columns else F.lit(None).cast("string")
+        record = as_json(*(name for name in rows.columns if name not in (SOURCE_FILE, SEQUENCE)))
+        return rows.withColumns({REASON: reason, RECORD: record, ORIGIN: origin})
+
+    def _trace(self, rejected: DataFrame, rows: DataFrame, kept: Sequence[str]) -> DataFrame:
+        """If the function dropped `_source_file`, finds the files of the input rows at the same time."""
+        fallback = F.lit(self.inputs[_ROWS].table.name)
+        if SOURCE_FILE in rows.columns and SOURCE_FILE not in kept:
+            files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))
+            by_time = rows.groupBy(col(self.event_time).alias("_time")).agg(files.alias("_files"))
+            rejected = rejected.join(by_time, col(self.event_time) == F.col("_time"), "left")
+            fallback = F.coalesce(F.col("_files"), fallback)
+        return rejected.withColumn(ORIGIN, F.coalesce(F.col(ORIGIN), fallback))

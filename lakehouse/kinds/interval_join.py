@@ -1,0 +1,206 @@
+"""`lh.interval_join`: each left row with the right rows of its key that are close to it in time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Unpack
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from lakehouse.kinds.declaring import Options, a_stream, choice, common, declaring, micros, names
+from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
+from lakehouse.kinds.user_code import require_columns
+from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.reach import Reach
+from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
+from lakehouse.spark.columns import BOOKKEEPING, col, union
+from lakehouse.spark.types import sortable
+
+
+def interval_join(
+    name: str,
+    left: Table,
+    right: Table,
+    *,
+    key: str | Sequence[str] | Mapping[str, str],
+    before: Duration = "0s",
+    after: Duration = "0s",
+    how: Literal["inner", "left"] = "inner",
+    match: Literal["all", "first", "last"] = "all",
+    **options: Unpack[Options],
+) -> Table:
+    """Joins rows of equal `key` whose right time is from `before` the left time to `after` it, ends included.
+
+    The event time is the left's. Right columns that clash with left ones get `_right`.
+
+    Args:
+        key: Column names, or a mapping from left names to right names. A null key matches nothing.
+        how: "left" keeps a left row without a match, once the right watermark has passed its window.
+        match: "all" writes each pair at once. "first" writes the earliest match once the right watermark
+            has passed it, and "last" the latest once it has passed the window. Ties break on the other
+            right columns.
+    """
+    with declaring(name):
+        left, event_time, grain = a_stream(left, "The left input")
+        right, right_time, _ = a_stream(right, "The right input")
+        left_key = names(list(key) if isinstance(key, Mapping) else key, "key", required=True)
+        reach = Reach(parse_duration(before, "before"), parse_duration(after, "after"))
+        return IntervalJoin(
+            **common(name, "interval_join", options, grain),
+            event_time=event_time,
+            inputs={"left": Input(left), "right": Input(right, reach)},
+            left_key=left_key,
+            right_key=names(list(key.values()), "key") if isinstance(key, Mapping) else left_key,
+            right_time=right_time,
+            how=choice(how, "how", "inner", "left"),
+            match=choice(match, "match", "all", "first", "last"),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class IntervalJoin(Derived):
+    """Both sides are packed as `l` or `r` (the row), `lt` or `rt` (its time in microseconds) and `key<n>`.
+
+    The batch definition is the incremental one with every left row new.
+    """
+
+    left_key: Sequence[str]
+    right_key: Sequence[str]
+    right_time: str
+    how: str
+    match: str
+
+    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
+        left, right = frames["left"], frames["right"]
+        lefts, rights = self._pack_left(left, new=True), self._pack_right(right, new=False)
+        rows, _ = self._join(lefts, rights, to_micros(EARLIEST), self._watermark(watermarks))
+        return Output(self._unpack(rows, left, right))
+
+    def on_append(self, delta: Delta) -> Output:
+        left, right = delta.old["left"], delta.old["right"]
+        lefts, rights = [self._pack_left(left, new=False)], [self._pack_right(right, new=False)]
+        if "left" in delta.new:
+            lefts.append(self._pack_left(delta.new["left"], new=True))
+        if "right" in delta.new:
+            rights.append(self._pack_right(delta.new["right"], new=True))
+        was, now = self._watermark(delta.watermarks_before), self._watermark(delta.watermarks)
+        rows, wrong = self._join(union(lefts), union(rights), was, now)
+        outdated = wrong.select(F.timestamp_micros("lt")) if "right" in delta.late else None
+        return Output(self._unpack(rows, left, right), outdated=outdated)
+
+    def released(self, before: Watermarks, after: Watermarks) -> Ranges:
+        right, reach = self.inputs["right"]
+        was, now = before[right.name] or EARLIEST, after[right.name] or EARLIEST
+        if was == now or (self.how, self.match) == ("inner", "all"):
+            return NOTHING
+        end = shift(now, reach.before if self.match == "first" else -reach.after)
+        return Ranges.between(shift(was, -reach.after), end)
+
+    def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
+        """The rows to add when the right watermark moves, and the written rows that are now wrong."""
+        return (self._all if self.match == "all" else self._one)(lefts, rights, was, now)
+
+    def _all(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
+        rights = rights.withColumnsRenamed({key: f"r{key}" for key in self._keys})
+        on = [F.col(key) == F.col(f"r{key}") for key in self._keys] + [self._in_window(F.col("rt"))]
+        written_alone = ~F.col("l_new") & (self._closes < was) & F.lit(self.how == "left")
+        is_new_pair = F.col("l_new") | F.col("r_new")
+        is_newly_alone = (self._closes < now) & ~written_alone
+        rows = lefts.join(rights, on, self.how)
+        rows = rows.where(F.when(F.col("rt").isNotNull(), is_new_pair).otherwise(is_newly_alone))
+        wrong = lefts.where(written_alone).join(rights.where("r_new"), on, "left_semi")
+        return rows, wrong.join(rights.where("NOT r_new"), on, "left_anti")
+
+    def _one(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
+        """Sorts both sides together, so that each left row follows its match. A hot key makes no pairs."""
+        first = self.match == "first"
+        edge = self._opens if first else self._closes
+        time, tie = F.coalesce(F.col("rt"), edge), F.col("tie")
+        # Right rows come before a left row at the same time, and of two equal ones the older comes last.
+        order = [
+            time.desc() if first else time,
+            F.col("lt").isNotNull(),
+            tie.desc() if first else tie,
+            F.col("r_new").desc(),
+        ]
+        so_far = Window.partitionBy(*self._keys).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
+        candidate = F.when(F.col("rt").isNotNull(), F.struct("r", "rt", "r_new"))
+        nearest = F.last(candidate, ignorenulls=True).over(so_far)
+        nearest_old = F.last(F.when(~F.col("r_new"), F.col("rt")), ignorenulls=True).over(so_far)
+        rows = union([lefts, rights]).select(
+            "l", "lt", "l_new", nearest.alias("best"), nearest_old.alias("old")
+        )
+
+        best = F.when(self._in_window(F.col("best.rt")), F.col("best"))
+        old = F.when(self._in_window(F.col("old")), F.col("old"))
+
+        def is_written(match_time: Column, watermark: int) -> Column:
+            decided_at = F.coalesce(match_time, self._closes) if first else self._closes
+            return (decided_at < watermark) & (match_time.isNotNull() | F.lit(self.how == "left"))
+
+        rows = rows.where(F.col("lt").isNotNull())
+        was_written = ~F.col("l_new") & is_written(old, was)
+        added = rows.where(is_written(best["rt"], now) & ~was_written).withColumn("r", best["r"])
+        return added, rows.where(was_written & best["r_new"])
+
+    def _pack_left(self, rows: DataFrame, new: bool) -> DataFrame:
+        return rows.select(*self._packed("l", rows, self.left_key, self.event_time, new))
+
+    def _pack_right(self, rows: DataFrame, new: bool) -> DataFrame:
+        tie = F.struct(
+            *(sortable(f).alias(f"c{i}") for i, f in enumerate(rows.schema) if f.name not in BOOKKEEPING)
+        )
+        packed = rows.select(*self._packed("r", rows, self.right_key, self.right_time, new), tie.alias("tie"))
+        return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
+
+    def _packed(self, side: str, rows: DataFrame, key: Sequence[str], time: str, new: bool) -> list[Column]:
+        require_columns(rows.schema, key, "key", self.inputs["left" if side == "l" else "right"].table.name)
+        return [
+            *(col(name).alias(alias) for name, alias in zip(key, self._keys, strict=True)),
+            F.struct(*map(col, _own_columns(rows))).alias(side),
+            F.unix_micros(col(time)).alias(f"{side}t"),
+            F.lit(new).alias(f"{side}_new"),
+        ]
+
+    def _unpack(self, rows: DataFrame, left: DataFrame, right: DataFrame) -> DataFrame:
+        columns = [F.col("l")[name].alias(name) for name in _own_columns(left)]
+        taken = {name.lower() for name in _own_columns(left)}
+        shared = {r for l, r in zip(self.left_key, self.right_key, strict=True) if l == r}  # noqa: E741
+        for name in _own_columns(right):
+            if name not in shared:
+                alias = name
+                while alias.lower() in taken:
+                    alias += "_right"
+                taken.add(alias.lower())
+                columns.append(F.col("r")[name].alias(alias))
+        return rows.select(*columns)
+
+    def _in_window(self, right_time: Column) -> Column:
+        return right_time.between(self._opens, self._closes)
+
+    @property
+    def _opens(self) -> Column:
+        return F.col("lt") - micros(self.inputs["right"].reach.before)
+
+    @property
+    def _closes(self) -> Column:
+        return F.col("lt") + micros(self.inputs["right"].reach.after)
+
+    @property
+    def _keys(self) -> list[str]:
+        return [f"key{index}" for index in range(len(self.left_key))]
+
+    def _watermark(self, watermarks: Watermarks) -> int:
+        """Only a right row can change a left row's result, so only the right watermark decides."""
+        return to_micros(watermarks[self.inputs["right"].table.name] or EARLIEST)
+
+    def _shape(self) -> tuple[object, ...]:
+        reach = self.inputs["right"].reach
+        sides = [input_.table.name for input_ in self.inputs.values()]
+        keys = sorted(zip(self.left_key, self.right_key, strict=True))
+        return (self.kind, sides, keys, micros(reach.before), micros(reach.after), self.how, self.match)
+
+
+def _own_columns(rows: DataFrame) -> list[str]:
+    return [name for name in rows.columns if name not in BOOKKEEPING]

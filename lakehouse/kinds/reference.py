@@ -1,0 +1,56 @@
+"""`lh.reference`: a small table of facts by key, from landed files, upserted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from pyspark.sql import Column, Window
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.kinds.declaring import Options, common, declaring, names
+from lakehouse.kinds.ingested import Ingested, Intake, Parse, reading, require_declared
+from lakehouse.kinds.screening import Expect, Screened
+from lakehouse.kinds.table import Output, Table
+from lakehouse.kinds.user_code import require_columns
+from lakehouse.readers.files import Files
+from lakehouse.spark.columns import SEQUENCE, col, union
+
+
+def reference(
+    name: str,
+    reader: Files,
+    *,
+    schema: str | StructType,
+    key: str | Sequence[str],
+    parse: Parse | None = None,
+    expect: Expect | None = None,
+    **options: Unpack[Options],
+) -> Table:
+    """A table with one row for each `key`: the last one ingested. Use it in `lookups=`.
+
+    It has no event time, and is written whole for each batch. A row with a null key goes to quarantine.
+    """
+    with declaring(name):
+        fields = common(name, "reference", options, None) | reading(reader, schema, parse, expect)
+        key = names(key, "key", required=True)
+        if parse is None:
+            require_declared(schema, key, "key")
+        return Reference(**fields, event_time=None, key=key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Reference(Ingested):
+    key: Sequence[str]
+
+    def _check_parsed(self, schema: StructType) -> None:
+        require_columns(schema, self.key, "key", "what parse returns")
+
+    def _faults(self, intake: Intake) -> list[Column]:
+        return [F.when(col(name).isNull(), f"{name} is null") for name in self.key]
+
+    def _output(self, screened: Screened, intake: Intake) -> Output:
+        rows = screened.accepted if intake.stored is None else union([screened.accepted, intake.stored()])
+        newest_first = Window.partitionBy(*map(col, self.key)).orderBy(F.col(SEQUENCE).desc())
+        latest = rows.withColumn("_rank", F.row_number().over(newest_first)).where("_rank = 1").drop("_rank")
+        return Output(latest, screened, replaces=True)

@@ -1,0 +1,116 @@
+"""Expectations, and the parting of a batch into rows for the table and rows for its quarantine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as F
+
+from lakehouse.errors import DeclarationError
+from lakehouse.spark.columns import ORIGIN, REASON, RECORD, col
+
+ROWS = "_rows"
+REJECTED = "_rejected"
+LATE = "_late"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    condition: str
+    action: Literal["quarantine", "warn", "fail"] = "quarantine"
+    name: str = ""
+
+    @property
+    def violated(self) -> Column:
+        """True where the condition is false or null."""
+        return ~F.expr(self.condition).eqNullSafe(True)
+
+
+def warn(condition: str) -> Expectation:
+    """An expectation whose violations are counted and kept in the table."""
+    return Expectation(condition, "warn")
+
+
+def fail(condition: str) -> Expectation:
+    """An expectation whose violation fails the batch, so that nothing of it is published."""
+    return Expectation(condition, "fail")
+
+
+Expect = Mapping[str, str | Expectation]
+
+
+def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
+    example = 'Write it as {"has_id": "id IS NOT NULL"}'
+    if not isinstance(expect, Mapping | None):
+        raise DeclarationError(f"expect is {expect!r}. {example}.")
+    parsed = []
+    for name, value in (expect or {}).items():
+        rule = value if isinstance(value, Expectation) else Expectation(value)
+        if not isinstance(rule.condition, str) or not rule.condition.strip():
+            raise DeclarationError(f"The expectation {name} is {rule.condition!r}, not SQL. {example}.")
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or name.startswith("_"):
+            raise DeclarationError(
+                f"An expectation is named {name!r}. Use letters, digits and underscores, a letter first."
+            )
+        parsed.append(Expectation(rule.condition, rule.action, name))
+    return tuple(parsed)
+
+
+class Screened:
+    """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`.
+
+    The counts are taken while `accepted` is written, so a clean batch is read only once.
+    """
+
+    def __init__(
+        self,
+        frame: DataFrame,
+        rules: Sequence[Expectation] = (),
+        *,
+        event_time: str | None,
+        late: Column | None = None,
+        trace: Callable[[DataFrame], DataFrame] | None = None,
+    ) -> None:
+        readable = F.col(REASON).isNull()
+        flags = {f"_violates_{rule.name}": readable & rule.violated for rule in rules}
+        broken = [F.when(F.col(f"_violates_{r.name}"), r.name) for r in rules if r.action == "quarantine"]
+        if flags:
+            frame = frame.withColumns(flags)
+        if broken:
+            frame = frame.withColumn(
+                REASON, F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit("")))
+            )
+        counted = {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
+        counted |= {ROWS: F.lit(True), REJECTED: ~readable} | (
+            {} if late is None else {LATE: readable & late}
+        )
+
+        self._frame, self._event_time, self._trace = frame, event_time, trace
+        self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
+        self._observation = Observation()
+        observed = frame.observe(self._observation, *self._counters)
+        self.accepted = observed.where(readable).drop(REASON, RECORD, ORIGIN, *flags)
+
+    @cached_property
+    def counts(self) -> Mapping[str, int]:
+        """Rows, rejected rows, late rows and each rule's violations. Ask only after writing `accepted`."""
+        try:
+            observed = self._observation.get
+        except Exception:  # Spark drops the observation of a stage that it optimizes away
+            observed = {}
+        return observed if observed.get(ROWS) else self._frame.agg(*self._counters).collect()[0].asDict()
+
+    @property
+    def rejected(self) -> DataFrame:
+        rows = self._frame.where(F.col(REASON).isNotNull())
+        rows = self._trace(rows) if self._trace else rows
+        time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
+        columns = {
+            "reason": F.col(REASON),
+            "origin": F.col(ORIGIN),
+            "record": F.col(RECORD),
+            "event_time": time,
+        }
+        return rows.select(*(value.alias(name) for name, value in columns.items()))

@@ -1,0 +1,84 @@
+"""`lh.source`: events from landed files, appended."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Unpack
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.declaring import Options, common, declaring
+from lakehouse.kinds.ingested import Ingested, Intake, Parse, declared_types, reading, require_declared
+from lakehouse.kinds.screening import Expect, Screened
+from lakehouse.kinds.table import Output, Table
+from lakehouse.kinds.user_code import require_event_time
+from lakehouse.planning.ranges import Grain
+from lakehouse.planning.times import EARLIEST, TICK, Duration, parse_duration
+from lakehouse.readers.files import Files
+from lakehouse.spark.columns import col, instant
+
+
+def source(
+    name: str,
+    reader: Files,
+    *,
+    schema: str | StructType,
+    event_time: str,
+    watermark_delay: Duration = "0s",
+    parse: Parse | None = None,
+    expect: Expect | None = None,
+    max_future: Duration = "1d",
+    **options: Unpack[Options],
+) -> Table:
+    """A table of events. Each landed file is read once; a row that cannot be read goes to quarantine.
+
+    Args:
+        name: "namespace.table".
+        reader: Where the files land.
+        schema: The input's columns, as Spark DDL. Other fields are kept in `_rescued`.
+        event_time: The timestamp column that says when a row happened.
+        watermark_delay: How far behind the greatest event time a row may come without being late.
+        parse: Reshapes the readable rows, one at a time, before `event_time` is read.
+        expect: SQL conditions by name. A row for which one is false or null goes to quarantine.
+        max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.
+    """
+    with declaring(name):
+        fields = common(name, "source", options, Grain.DAY) | reading(reader, schema, parse, expect)
+        if parse is None:
+            require_declared(schema, [event_time], "event_time")
+            if (type_ := declared_types(schema)[event_time]) not in ("timestamp", "timestamp_ltz"):
+                raise DeclarationError(
+                    f"The event time {event_time} is declared {type_}. Declare it timestamp, or convert it in parse=."
+                )
+        return Source(
+            **fields,
+            event_time=event_time,
+            watermark_delay=parse_duration(watermark_delay, "watermark_delay"),
+            max_future=parse_duration(max_future, "max_future"),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Source(Ingested):
+    event_time: str
+    max_future: timedelta
+
+    def _check_parsed(self, schema: StructType) -> None:
+        require_event_time(schema, self.event_time, "what parse returns")
+
+    def _faults(self, intake: Intake) -> list[Column]:
+        name, time = self.event_time, col(self.event_time)
+        floor = intake.progress.floor or EARLIEST + TICK
+        return [
+            F.when(time.isNull(), f"{name} is null"),
+            F.when(time > instant(intake.now + self.max_future), f"{name} is too far in the future"),
+            F.when(time < instant(floor), f"{name} is before the table's start"),
+        ]
+
+    def _is_late(self, intake: Intake) -> Column:
+        return col(self.event_time) < instant(intake.progress.watermark or EARLIEST)
+
+    def _output(self, screened: Screened, intake: Intake) -> Output:
+        return Output(screened.accepted, screened)

@@ -1,0 +1,119 @@
+"""What the engine knows of a table, whatever its kind."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from lakehouse.kinds.screening import Expectation, Screened
+from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.ranges import NOTHING, Grain, Ranges
+from lakehouse.planning.reach import Reach
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Table:
+    """A declared table. Make one with `lh.source`, `lh.by_row` or another constructor."""
+
+    name: str
+    kind: str
+    declared_at: str
+    event_time: str | None
+    grain: Grain | None
+    description: str | None = None
+    since: datetime | Literal["now"] | None = None
+    version: int = 1
+    sort_by: Sequence[str] = ()
+    table_properties: Mapping[str, str] = field(default_factory=dict)
+    asset_key: Sequence[str] = ()
+    group: str = ""
+    owners: Sequence[str] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    expectations: Sequence[Expectation] = ()
+    has_quarantine: bool = False
+    inputs: Mapping[str, "Input"] = field(default_factory=dict)
+    lookups: Mapping[str, "Table"] = field(default_factory=dict)
+
+    @property
+    def upstream(self) -> Sequence["Table"]:
+        return list(
+            dict.fromkeys([*(input_.table for input_ in self.inputs.values()), *self.lookups.values()])
+        )
+
+    @property
+    def shape(self) -> str:
+        """Stored rows can be continued only under the same shape."""
+        return hashlib.sha256(repr(self._shape()).encode()).hexdigest()[:12]
+
+    def _shape(self) -> tuple[object, ...]:
+        """Plain values only, whose `repr` never changes: the digest is stored."""
+        return (self.kind,)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+
+class Input(NamedTuple):
+    table: Table
+    reach: Reach = Reach()
+
+
+Frames = Mapping[str, DataFrame]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What to write."""
+
+    rows: DataFrame
+    screened: Screened | None = None
+    replaces: bool = False
+    """Whether `rows` replace the partitions in which they fall, rather than being appended."""
+
+    outdated: DataFrame | None = None
+    """The event times of written rows that a late row has made wrong."""
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The rows appended to a table's inputs. Frames hold only the event times that those can affect."""
+
+    old: Frames
+    new: Frames
+    """Leaves out the inputs that have no new rows."""
+
+    lookups: Frames
+    late: Set[str]
+    """The inputs with a new row below their earlier watermark."""
+
+    watermarks_before: Watermarks
+    watermarks: Watermarks
+    stored: DataFrame
+    """The table's own rows in the partitions affected."""
+
+    schema: StructType
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Derived(Table, ABC):
+    """A table computed from others. Frames are keyed like `inputs` and `lookups`; watermarks by table."""
+
+    event_time: str
+    grain: Grain
+
+    @abstractmethod
+    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
+        """The table's definition: every row that these watermarks have decided."""
+
+    @abstractmethod
+    def on_append(self, delta: Delta) -> Output:
+        """What to write so that the table equals `batch` again."""
+
+    def released(self, before: Watermarks, after: Watermarks) -> Ranges:
+        """Where rows may become decided by the watermarks' move alone."""
+        return NOTHING

@@ -1,0 +1,70 @@
+"""What Dagster shows of a table: its metadata and its checks."""
+
+from typing import Any, NamedTuple
+
+import dagster as dg
+
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Table
+from lakehouse.planning.times import show_instant
+from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.status import held_by, quarantined_rows
+from lakehouse.spark.types import to_spark
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.sides import QUARANTINE, side_name
+from lakehouse.storage.state import TableState
+
+SUCCEEDS = "last_batch_succeeded"
+NONE_QUARANTINED = "no_rows_quarantined"
+FILES_UNCHANGED = "read_files_unchanged"
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    description: str | None = None
+    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.WARN
+
+
+def checks_of(table: Table) -> dict[str, str]:
+    """Each check's name and meaning."""
+    checks = {SUCCEEDS: "The last attempt to move this table worked."}
+    if table.has_quarantine:
+        checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
+    if isinstance(table, Ingested):
+        checks[FILES_UNCHANGED] = "No landed file has changed since it was read."
+    return checks | {rule.name: f"{rule.condition} (else {rule.action})" for rule in table.expectations}
+
+
+def outcomes_of(commit: Commit) -> dict[str, Outcome]:
+    outcomes = {SUCCEEDS: Outcome(True)}
+    if commit.counts:
+        where = side_name(commit.table.name, QUARANTINE)
+        outcomes[NONE_QUARANTINED] = _none(commit.quarantined, f"went to {where}")
+        for rule in commit.table.expectations:
+            outcomes[rule.name] = _none(commit.counts[rule.name], f"broke {rule.condition}")
+    return outcomes
+
+
+def _none(rows: int, what: str) -> Outcome:
+    return Outcome(False, f"{rows:,} row{'s' * (rows > 1)} {what}.") if rows else Outcome(True)
+
+
+def metadata_of(store: Store, table: Table, state: TableState) -> dict[str, Any]:
+    progress = state.progress
+    columns = [dg.TableColumn(f.name, f.dataType.simpleString()) for f in to_spark(state.iceberg.schema())]
+    metadata: dict[str, Any] = {
+        "dagster/row_count": state.rows,
+        "dagster/column_schema": dg.TableSchema(columns),
+        "snapshot": str(state.head_id),  # too large for a number in a browser
+    }
+    if table.event_time:
+        metadata["watermark"] = (
+            f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
+        )
+        metadata["late rows"] = progress.late_rows
+    if table.inputs:
+        metadata["watermark held by"] = held_by(state) or "nothing"
+        metadata["pending"] = str(progress.pending)
+    if table.has_quarantine:
+        metadata["quarantined rows"] = quarantined_rows(store, state)
+    return metadata

@@ -1,0 +1,139 @@
+"""Tells Dagster what a run does, while it does it."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Table
+from lakehouse.orchestration.describe import FILES_UNCHANGED, SUCCEEDS, Outcome, metadata_of, outcomes_of
+from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
+from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.pipeline import Pipeline
+from lakehouse.runtime.runner import Listener, describe_failure
+from lakehouse.runtime.survey import load, peek_arrivals
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.state import TableState
+
+# A year of hours takes minutes to report, and new data must not wait for that.
+_SECONDS_WHILE_BUSY, _SECONDS_WHILE_IDLE = 0.3, 2.0
+_SECONDS_BETWEEN_FILE_CHECKS = 60
+
+
+def unreported(
+    instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, state: TableState
+) -> list[str | None]:
+    """What is built but unknown to Dagster, because it was built elsewhere or Dagster's storage is new."""
+    if table.grain is None:
+        return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
+    known = instance.get_materialized_partitions(asset_key(table))
+    return [key for key in built_keys(pipeline, table, state.progress) if key not in known]
+
+
+class Reporter(Listener):
+    """`own` is the table whose step this is, if any. Its step reports `own_keys` and its checks itself."""
+
+    def __init__(
+        self,
+        context: dg.OpExecutionContext,
+        pipeline: Pipeline,
+        store: Store,
+        own: Table | None = None,
+        own_keys: Collection[str | None] = (),
+    ) -> None:
+        self.outcomes: dict[tuple[Table, str], Outcome] = {}
+        self._context, self._pipeline, self._store = context, pipeline, store
+        self._own, self._own_keys = own, own_keys
+        self._states: dict[Table, TableState] = {}
+        self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
+        self._next_file_check = 0.0
+
+    def reconcile(self) -> None:
+        for table in self._pipeline:
+            try:
+                if state := load(self._store, table):
+                    self._states[table] = state
+                    self._owe(table, unreported(self._context.instance, self._pipeline, table, state))
+            except Exception as error:  # the table's own turn reports it
+                self._context.log.debug(describe_failure(table, error))
+
+    def committed(self, commit: Commit) -> None:
+        table, progress = commit.table, commit.state.progress
+        before, self._states[table] = self._states.get(table), commit.state
+        if table.grain is None:
+            self._owe(table, [None])
+        else:
+            if before is None:
+                self._owe(table, unreported(self._context.instance, self._pipeline, table, commit.state))
+            else:
+                known = set(built_keys(self._pipeline, table, before.progress))
+                self._owe(
+                    table, (key for key in built_keys(self._pipeline, table, progress) if key not in known)
+                )
+            self._owe(table, keys_in(self._pipeline, table, progress.changed))
+        metadata = metadata_of(self._store, table, commit.state)
+        metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
+        if not self._pay(table, metadata, time.monotonic() + _SECONDS_WHILE_BUSY):
+            self._context.log_event(dg.AssetObservation(asset_key(table), metadata=metadata))
+        for name, outcome in outcomes_of(commit).items():
+            self._check(table, name, outcome)
+
+    def failed(self, table: Table, error: Exception) -> None:
+        message = describe_failure(table, error)
+        self._context.log.error(message, exc_info=error)
+        self._check(table, SUCCEEDS, Outcome(False, message, dg.AssetCheckSeverity.ERROR))
+
+    def recovered(self, table: Table) -> None:
+        self._check(table, SUCCEEDS, Outcome(True))
+
+    def between_passes(self, idle: bool) -> None:
+        self._pay_all(time.monotonic() + (_SECONDS_WHILE_IDLE if idle else _SECONDS_WHILE_BUSY))
+        if time.monotonic() >= self._next_file_check:
+            self._next_file_check = time.monotonic() + _SECONDS_BETWEEN_FILE_CHECKS
+            self._check_files()
+
+    def finish(self) -> None:
+        self._pay_all(float("inf"))
+        self._check_files()
+
+    def _check_files(self) -> None:
+        for table, state in self._states.items():
+            if isinstance(table, Ingested) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
+                altered = peek_arrivals(self._store, table, state).altered
+                message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
+                self._check(table, FILES_UNCHANGED, Outcome(False, message) if altered else Outcome(True))
+
+    def _owe(self, table: Table, keys: Iterable[str | None]) -> None:
+        owed = self._owed.setdefault(table, {})
+        for key in keys:
+            if table is not self._own or key not in self._own_keys:
+                owed.pop(key, None)
+                owed[key] = None
+
+    def _pay_all(self, deadline: float) -> None:
+        for table, owed in self._owed.items():
+            if owed and time.monotonic() < deadline:
+                self._pay(table, metadata_of(self._store, table, self._states[table]), deadline)
+
+    def _pay(self, table: Table, metadata: Mapping[str, Any], deadline: float) -> bool:
+        """Newest first, and at least one if any is owed."""
+        owed = self._owed[table]
+        paid = False
+        while owed and not (paid and time.monotonic() >= deadline):
+            key, _ = owed.popitem()
+            self._context.log_event(
+                dg.AssetMaterialization(asset_key(table), partition=key, metadata=metadata)
+            )
+            paid = True
+        return paid
+
+    def _check(self, table: Table, name: str, outcome: Outcome) -> None:
+        """Dagster keeps only a run's last result, so only changes are sent."""
+        before, self.outcomes[table, name] = self.outcomes.get((table, name)), outcome
+        if outcome != before and table is not self._own:
+            evaluation = dg.AssetCheckEvaluation(
+                asset_key=asset_key(table), check_name=name, **outcome._asdict()
+            )
+            self._context.log_event(evaluation)

@@ -1,0 +1,60 @@
+"""How far in event time a table's output depends on one of its inputs."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.times import EARLIEST, EPOCH, LATEST, TICK, shift
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Output at time t depends on input from `before` t to `after` t, ends included."""
+
+    before: timedelta = timedelta(0)
+    after: timedelta = timedelta(0)
+
+    def needed(self, output: Ranges) -> Ranges:
+        """The input to read in order to compute `output`."""
+        return output.map(lambda r: (shift(r.start, -self.before), shift(r.end, self.after)))
+
+    def affected(self, changed: Ranges) -> Ranges:
+        """The output that may differ once the input has changed in `changed`."""
+        return changed.map(lambda r: (shift(r.start, -self.after), shift(r.end, self.before)))
+
+    def settled(self, watermark: datetime) -> datetime:
+        """The time below which output needs no input at or beyond `watermark`."""
+        return shift(watermark, -self.after)
+
+
+@dataclass(frozen=True)
+class Tumbling(Reach):
+    """Output at a window's start depends on that window. Windows last `after` and count from 1970.
+
+    With a `zone`, windows are whole days that start at its midnight.
+    """
+
+    zone: str | None = None
+
+    def needed(self, output: Ranges) -> Ranges:
+        return output.map(lambda r: (self._first_start_from(r.start), self._first_start_from(r.end)))
+
+    def affected(self, changed: Ranges) -> Ranges:
+        return changed.map(
+            lambda r: (self.start_of(r.start), shift(self.start_of(shift(r.end, -TICK)), TICK))
+        )
+
+    def settled(self, watermark: datetime) -> datetime:
+        return self.start_of(watermark)
+
+    def start_of(self, instant: datetime, windows_later: int = 0) -> datetime:
+        if instant in (EARLIEST, LATEST):
+            return instant
+        # Arithmetic within one zone is on the wall clock, so a day may last 23 or 25 hours.
+        origin = EPOCH.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)
+        windows = (instant.astimezone(origin.tzinfo) - origin) // self.after + windows_later
+        return max(EARLIEST, min(LATEST, (origin + windows * self.after).astimezone(UTC)))
+
+    def _first_start_from(self, instant: datetime) -> datetime:
+        return self.start_of(shift(instant, -TICK), windows_later=1)

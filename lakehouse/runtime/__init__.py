@@ -1,0 +1,1 @@
+"""Moves tables: ingest, advance, rebuild, verify and status, from planning and the four adapters."""

@@ -1,0 +1,168 @@
+"""One attempt to move one table: stage its rows, quarantine and ledger, then publish all or nothing."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pyiceberg.manifest import DataFile
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.kinds.screening import REJECTED
+from lakehouse.kinds.table import Output, Table
+from lakehouse.kinds.user_code import require_columns
+from lakehouse.planning.arrivals import LedgerEntry
+from lakehouse.planning.inputs import FileStats, extent
+from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.times import TICK, greatest
+from lakehouse.runtime.context import Context
+from lakehouse.spark.columns import instant, union
+from lakehouse.spark.types import to_iceberg
+from lakehouse.storage import fence, records
+from lakehouse.storage.ledger import stage_entries
+from lakehouse.storage.schemas import conform_columns, conform_settings
+from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.storage.snapshots import Edit
+from lakehouse.storage.state import PROGRESS_TAG, TableState
+
+# Below this much input, a batch is written by one task.
+_SMALL_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A published batch."""
+
+    table: Table
+    state: TableState
+    written: int
+    quarantined: int
+    counts: Mapping[str, int]
+    """Among them the violations of each expectation, if the batch screened rows."""
+
+    seconds: float
+
+
+class Batch:
+    """Use it in a `with`: a batch that is not published leaves nothing behind."""
+
+    def __init__(self, context: Context, table: Table, base: TableState) -> None:
+        self.id = fence.new_batch_id()
+        self.base = base
+        self.counts: Mapping[str, int] = {}
+        self._context, self._store, self._table = context, context.store, table
+        self._started = time.monotonic()
+        self._sides = settle(self._store, base)
+        self._staged: dict[str, fence.Staged | None] = {}
+        self._opened: list[str] = []
+        self._sides_used: set[str] = set()
+
+    @property
+    def files(self) -> Sequence[DataFile]:
+        stage = self._staged.get(self.base.name)
+        return stage.files if stage else []
+
+    @property
+    def stats(self) -> list[FileStats]:
+        return [self.base.timeline.stats(file) for file in self.files]
+
+    @property
+    def quarantined(self) -> Ranges:
+        """The event times of the rows staged for quarantine."""
+        side = self._sides.get(QUARANTINE)
+        stage = self._staged.get(side.name) if side else None
+        return Ranges(map(side.timeline.range_of, stage.files)) if side and stage else NOTHING
+
+    def write(self, output: Output, input_bytes: int, refused: Mapping[str, str] | None = None) -> None:
+        """`refused` gives the reason for each file that is quarantined as a whole."""
+        require_columns(output.rows.schema, self._table.sort_by, "sort_by", self._table.name)
+        state = conform_columns(self._store, self.base, to_iceberg(output.rows.schema))
+        conform_settings(self._store, state, self._table.sort_by, self._table.table_properties)
+        small = input_bytes < _SMALL_BYTES
+        self._stage(state, output.rows, small)
+        if output.screened is None:
+            return
+        self.counts = output.screened.counts
+        for rule in self._table.expectations:
+            if rule.action == "fail" and self.counts[rule.name]:
+                raise LakehouseError(
+                    f"{self.counts[rule.name]:,} rows break the expectation {rule.name} ({rule.condition}). "
+                    "Nothing was published. Fix the input, or drop lh.fail to quarantine such rows."
+                )
+        rejected = [output.screened.rejected] if self.counts[REJECTED] else []
+        if refused:
+            files = [
+                F.struct(F.lit(name).alias("origin"), F.lit(why).alias("reason"))
+                for name, why in refused.items()
+            ]
+            rejected.append(self._context.spark.session.range(1).select(F.inline(F.array(*files))))
+        if rejected:
+            stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
+            self._sides_used.add(QUARANTINE)
+            self._stage(self._sides[QUARANTINE], union(rejected).withColumns(stamps), small)
+
+    def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
+        self._sides_used.add(LEDGER)
+        self._opened.append(self._sides[LEDGER].name)
+        stage_entries(self._store, self._sides[LEDGER], self.id, entries)
+
+    def replace_quarantine(self, slice_: Ranges) -> None:
+        """A rebuild screens its rows again, so their earlier quarantine goes even if none takes its place."""
+        side = self._sides.get(QUARANTINE)
+        if side and QUARANTINE not in self._sides_used and side.files(slice_):
+            self._sides_used.add(QUARANTINE)
+            self._open(side)
+
+    def with_written(self, progress: Progress) -> Progress:
+        """Adds what the staged files tell to the record."""
+        if self._table.grain is None:
+            return progress
+        latest = greatest([progress.latest, *(file.range.end - TICK for file in self.stats)])
+        changed = progress.changed or self._table.grain.cover(extent(self.stats)).at_most(MAX_PENDING_RANGES)
+        return replace(progress, latest=latest, changed=changed)
+
+    def publish(
+        self,
+        progress: Progress,
+        replacing: Collection[DataFile] | None = None,
+        onto: TableState | None = None,
+    ) -> Commit:
+        """The one commit point. With `replacing`, even of nothing, consumers do not take it for an append."""
+        sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}
+        record = records.encode(replace(progress, batch=self.id, sides=sides))
+        summary = {**self._context.labels, records.SUMMARY_KEY: record}
+        edit = Edit(self.files, replacing or (), replacing is not None, summary)
+        stage = self._staged.get(self.base.name)
+        state = fence.publish(self._store, onto or self.base, edit, stage, tag=PROGRESS_TAG)
+        self._opened.clear()
+        if self._sides_used:
+            with suppress(LostRace):  # whoever moved on has settled them first
+                settle(self._store, state)
+        rejected = self._staged.get(self._sides[QUARANTINE].name) if QUARANTINE in self._sides else None
+        rows = (stage.rows if stage else 0, rejected.rows if rejected else 0)
+        return Commit(self._table, state, *rows, self.counts, time.monotonic() - self._started)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # If cleaning up fails too, the branches are left as a killed run's would be.
+        with suppress(Exception):
+            if self._opened and not self._store.reload(self.base.name).has_batch(self.id):
+                for name in self._opened:
+                    fence.discard(self._store, name, self.id)
+
+    def _open(self, state: TableState) -> str:
+        self._opened.append(state.name)
+        return fence.open_branch(self._store, state, self.id)
+
+    def _stage(self, state: TableState, rows: DataFrame, small: bool) -> None:
+        branch = self._open(state)
+        self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), small)
+        self._staged[state.name] = fence.staged(self._store.reload(state.name), self.id)
+        if self._staged[state.name] is None:
+            raise LostRace  # someone removed the branch

@@ -1,0 +1,50 @@
+"""Creates a table, its side tables and its first, empty commit."""
+
+from pyiceberg.schema import Schema
+from pyiceberg.types import NestedField, StringType, TimestamptzType
+from pyspark.sql.types import StructType
+
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Derived, Table
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.ranges import Grain
+from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.context import Context
+from lakehouse.spark.types import to_iceberg
+from lakehouse.storage import fence, ledger, records
+from lakehouse.storage.sides import LEDGER, QUARANTINE, create_side, side_name
+from lakehouse.storage.snapshots import Edit
+from lakehouse.storage.state import PROGRESS_TAG
+
+_QUARANTINE_SCHEMA = Schema(
+    NestedField(1, "reason", StringType()),
+    NestedField(2, "origin", StringType(), doc="The landed file, or else the input table."),
+    NestedField(3, "record", StringType(), doc="The line as it landed, or the row as JSON."),
+    NestedField(4, "event_time", TimestamptzType()),
+    NestedField(5, "quarantined_at", TimestamptzType()),
+    NestedField(6, "batch", StringType()),
+)
+
+
+def first_record(context: Context, table: Table) -> Progress:
+    floor = context.clock() if table.since == "now" else table.since
+    sides = [QUARANTINE] * table.has_quarantine + [LEDGER] * isinstance(table, Ingested)
+    return Progress(table.version, table.shape, floor=floor, sides=dict.fromkeys(sides, ""))
+
+
+def create(context: Context, table: Table, schema: StructType) -> Commit:
+    """Each step can be repeated, so a run that dies here is finished by the next."""
+    store, record = context.store, first_record(context, table)
+    state = store.load(table.name) or store.create(
+        table.name, to_iceberg(schema), table.event_time, table.grain
+    )
+    if QUARANTINE in record.sides:
+        # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
+        grain: Grain | None = table.grain if isinstance(table, Derived) else None
+        create_side(store, side_name(table.name, QUARANTINE), _QUARANTINE_SCHEMA, "event_time", grain)
+    if LEDGER in record.sides:
+        create_side(store, side_name(table.name, LEDGER), ledger.SCHEMA)
+    if state.head is None:
+        summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
+        state = fence.publish(store, state, Edit(summary=summary), tag=PROGRESS_TAG)
+    return Commit(table, state, written=0, quarantined=0, counts={}, seconds=0)

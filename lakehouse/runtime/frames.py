@@ -1,0 +1,66 @@
+"""The frames that a derived table's code is given: pinned, and cut down to the times that it needs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from lakehouse.errors import LakehouseError
+from lakehouse.kinds.table import Derived, Frames, Output
+from lakehouse.planning.advance import watermarks_of
+from lakehouse.planning.inputs import FileStats, extent
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.survey import Survey
+from lakehouse.spark.columns import within
+from lakehouse.storage.state import TableState
+
+
+def cut(rows: DataFrame, event_time: str | None, ranges: Ranges) -> DataFrame:
+    assert event_time is not None, "only tables with event time are inputs"
+    return rows.where(within(event_time, ranges))
+
+
+def inputs_as_recorded(context: Context, survey: Survey, output: Ranges) -> Frames:
+    frames = {}
+    for alias, (table, reach) in survey.table.inputs.items():
+        state, snapshot = survey.upstream[table.name], survey.state.progress.inputs[table.name].snapshot
+        frames[alias] = cut(context.spark.at(state.iceberg, snapshot), table.event_time, reach.needed(output))
+    return frames
+
+
+def lookups_now(context: Context, survey: Survey) -> Frames:
+    states = {alias: survey.upstream[table.name] for alias, table in survey.table.lookups.items()}
+    return {alias: context.spark.at(state.iceberg, state.head_id) for alias, state in states.items()}
+
+
+def batch_query(context: Context, survey: Survey, ranges: Ranges) -> Output:
+    """What the table should hold in `ranges`, by its record. Rebuilds and `verify` share it."""
+    frames = {**inputs_as_recorded(context, survey, ranges), **lookups_now(context, survey)}
+    return survey.table.batch(frames, watermarks_of(survey.state.progress))
+
+
+def output_schema(context: Context, table: Derived, upstream: Mapping[str, TableState]) -> StructType:
+    tables = {alias: input_.table for alias, input_ in table.inputs.items()} | dict(table.lookups)
+    frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in tables.items()}
+    return table.batch(frames, dict.fromkeys(upstream)).rows.schema
+
+
+def with_lookups(progress: Progress, survey: Survey) -> Progress:
+    """Notes the lookups just read. If they have moved, all that was written before is stale."""
+    if progress.lookups == survey.lookups:
+        return progress
+    written = extent(survey.state.files(ALL_TIME))
+    stale = survey.table.grain.cover(written.at_most(1))
+    return replace(progress, lookups=survey.lookups, stale=stale)
+
+
+def require_inside(written: list[FileStats], ranges: Ranges, table: Derived) -> None:
+    """Rows outside the planned partitions would be neither replaced nor repaired later."""
+    if strays := extent(written) - table.grain.cover(ranges):
+        raise LakehouseError(
+            f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null ({strays.at_most(1)}). "
+            "Nothing was published. Keep the event time as it is; to correct it, use the source's parse=."
+        )

@@ -1,0 +1,101 @@
+"""Takes newly landed files into a source."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from lakehouse.errors import LostRace
+from lakehouse.kinds.ingested import Ingested, Intake
+from lakehouse.kinds.screening import LATE
+from lakehouse.kinds.table import Table
+from lakehouse.planning.arrivals import Landed, LedgerEntry, next_batch
+from lakehouse.planning.times import TICK, greatest, shift
+from lakehouse.planning.watermarks import with_source_watermark
+from lakehouse.readers.files import blocks_of
+from lakehouse.runtime.batch import Batch, Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import create, first_record
+from lakehouse.runtime.survey import arrivals, load, require_current
+from lakehouse.storage.ledger import read_ledger
+from lakehouse.storage.sides import LEDGER, settle
+from lakehouse.storage.state import TableState
+
+
+def ingest(context: Context, table: Ingested) -> Iterator[Commit]:
+    """One batch, if there are new files."""
+    if (state := load(context.store, table)) is None:
+        nothing = Intake([], 0, first_record(context, table), context.clock())
+        created = create(context, table, table.ingest(context.spark.session, nothing)[0].rows.schema)
+        state = created.state
+        yield created
+    require_current(table, state)
+    ledger = read_ledger(settle(context.store, state)[LEDGER])
+    if new := arrivals(table, ledger).new:
+        files, backlog_end = next_batch(new, state.progress.backlog_end, context.limits)
+        yield _take(context, table, state, files, backlog_end)
+    elif state.progress.backlog_end is not None:  # the rest of the backlog was taken away
+        progress = replace(state.progress.next("advance"), backlog_end=None)
+        yield Batch(context, table, state).publish(with_source_watermark(progress, table.watermark_delay))
+
+
+def _take(
+    context: Context, table: Ingested, state: TableState, files: Sequence[Landed], backlog_end: int | None
+) -> Commit:
+    before = state.progress
+    block, ordinal = before.cursor.get("block", 0), before.cursor.get("ordinal", 0)
+    with Batch(context, table, state) as batch:
+        intake = Intake(
+            files, block, before, context.clock(), lambda: context.spark.at(state.iceberg, state.head_id)
+        )
+        output, refused = table.ingest(context.spark.session, intake)
+        batch.write(output, sum(file.size for file in files), refused)
+        if not table.reader.unchanged(files):
+            raise LostRace  # a file was still being written, so what was read is not what the ledger would say
+        batch.note_in_ledger(
+            [
+                LedgerEntry(
+                    f.name, f.size, f.modified_ns, n, table.read_settings if f.name in refused else None
+                )
+                for n, f in enumerate(files, ordinal)
+            ]
+        )
+        progress = replace(
+            batch.with_written(before.next("advance")),
+            version=table.version,
+            cursor={"block": block + blocks_of(files), "ordinal": ordinal + len(files)},
+            backlog_end=backlog_end,
+            late_rows=before.late_rows + batch.counts.get(LATE, 0),
+        )
+        replacing = list(state.timeline.files(state.head)) if output.replaces else None
+        return batch.publish(with_source_watermark(progress, table.watermark_delay), replacing)
+
+
+def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:
+    """Moves each source's watermark just far enough to decide every row that has arrived."""
+    states = {
+        t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context.store, t))
+    }
+    horizons = _horizons(tables, {name: state.progress.latest for name, state in states.items()})
+    for table in tables:
+        if (state := states.get(table.name)) and (horizon := horizons.get(table.name)):
+            if greatest([state.progress.watermark, horizon]) != state.progress.watermark:
+                yield Batch(context, table, state).publish(
+                    replace(state.progress.next("advance"), watermark=horizon)
+                )
+
+
+def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:
+    """For each source: the greatest event time among the sources that it meets, plus the reach there."""
+    sources: dict[str, set[str]] = {}
+    reach: dict[str, timedelta] = {}
+    horizons: dict[str, datetime | None] = {}
+    for table in tables:
+        inputs = list(table.inputs.values())
+        sources[table.name] = set().union(*(sources[i.table.name] for i in inputs)) or {table.name}
+        # A table's watermark trails the least of its inputs' by its own greatest reach.
+        inherited = max((reach[i.table.name] for i in inputs), default=TICK)
+        reach[table.name] = inherited + max((i.reach.after for i in inputs), default=timedelta(0))
+        if end := greatest(latest.get(source) for source in sources[table.name]):
+            for source in sources[table.name]:
+                horizons[source] = greatest([horizons.get(source), shift(end, reach[table.name])])
+    return horizons

@@ -1,0 +1,1 @@
+"""Spark itself: its jars and settings, pinned reads and branch writes. Works on Connect and classic."""

@@ -1,0 +1,86 @@
+"""Converts between Spark's types and Iceberg's."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+
+from pyiceberg import types as iceberg
+from pyiceberg.schema import Schema
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as spark
+
+from lakehouse.errors import LakehouseError
+from lakehouse.spark.columns import col
+
+_SAME: list[tuple[spark.DataType, iceberg.IcebergType]] = [
+    (spark.StringType(), iceberg.StringType()),
+    (spark.BooleanType(), iceberg.BooleanType()),
+    (spark.IntegerType(), iceberg.IntegerType()),
+    (spark.LongType(), iceberg.LongType()),
+    (spark.FloatType(), iceberg.FloatType()),
+    (spark.DoubleType(), iceberg.DoubleType()),
+    (spark.DateType(), iceberg.DateType()),
+    (spark.TimestampType(), iceberg.TimestamptzType()),
+    (spark.TimestampNTZType(), iceberg.TimestampType()),
+    (spark.BinaryType(), iceberg.BinaryType()),
+]
+_TO_ICEBERG = {type(ours): theirs for ours, theirs in _SAME} | {
+    spark.ByteType: iceberg.IntegerType(),
+    spark.ShortType: iceberg.IntegerType(),
+}
+_TO_SPARK = {type(theirs): ours for ours, theirs in _SAME} | {
+    iceberg.UUIDType: spark.StringType(),
+    iceberg.FixedType: spark.BinaryType(),
+}
+
+
+def to_iceberg(schema: spark.StructType) -> Schema:
+    """Every column is optional, so that a column can be added or left out later."""
+    names = Counter(name.lower() for name in schema.names)
+    if repeated := [name for name, times in names.items() if times > 1]:
+        raise LakehouseError(f"The column {repeated[0]} appears twice. Drop or rename one of them.")
+    return Schema(*_fields(schema, count(1)))
+
+
+def to_spark(schema: Schema | iceberg.StructType) -> spark.StructType:
+    return spark.StructType([spark.StructField(f.name, _spark_type(f.field_type)) for f in schema.fields])
+
+
+def sortable(field: spark.StructField) -> Column:
+    """A value to sort or compare a column by. Spark can do neither with maps."""
+    return F.to_json(col(field.name)) if "map<" in field.dataType.simpleString() else col(field.name)
+
+
+def _fields(struct: spark.StructType, ids: Iterator[int]) -> list[iceberg.NestedField]:
+    return [iceberg.NestedField(next(ids), f.name, _iceberg_type(f.dataType, f.name, ids)) for f in struct]
+
+
+def _iceberg_type(type_: spark.DataType, name: str, ids: Iterator[int]) -> iceberg.IcebergType:
+    if isinstance(type_, spark.StructType):
+        return iceberg.StructType(*_fields(type_, ids))
+    if isinstance(type_, spark.ArrayType):
+        return iceberg.ListType(next(ids), _iceberg_type(type_.elementType, name, ids), False)
+    if isinstance(type_, spark.MapType):
+        key, value = (_iceberg_type(part, name, ids) for part in (type_.keyType, type_.valueType))
+        return iceberg.MapType(next(ids), key, next(ids), value, False)
+    if isinstance(type_, spark.DecimalType):
+        return iceberg.DecimalType(type_.precision, type_.scale)
+    if type(type_) not in _TO_ICEBERG:
+        raise LakehouseError(
+            f"The column {name} has the type {type_.simpleString()}, which Iceberg cannot store. "
+            "Cast it to a number, a string or a timestamp."
+        )
+    return _TO_ICEBERG[type(type_)]
+
+
+def _spark_type(type_: iceberg.IcebergType) -> spark.DataType:
+    if isinstance(type_, iceberg.StructType):
+        return to_spark(type_)
+    if isinstance(type_, iceberg.ListType):
+        return spark.ArrayType(_spark_type(type_.element_type))
+    if isinstance(type_, iceberg.MapType):
+        return spark.MapType(_spark_type(type_.key_type), _spark_type(type_.value_type))
+    if isinstance(type_, iceberg.DecimalType):
+        return spark.DecimalType(type_.precision, type_.scale)
+    return _TO_SPARK[type(type_)]

@@ -1,0 +1,1 @@
+"""Iceberg through PyIceberg: the catalog, history, progress records and fenced commits."""

@@ -1,0 +1,101 @@
+"""Opens the catalog, and loads and creates its tables."""
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+from filelock import FileLock
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.exceptions import (
+    NamespaceAlreadyExistsError,
+    NoSuchTableError,
+    TableAlreadyExistsError,
+)
+from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.transforms import DayTransform, HourTransform
+from sqlalchemy.exc import IntegrityError
+
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.ranges import Grain
+from lakehouse.storage.records import FORMAT, require_known_format
+from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
+
+SQLITE = "sqlite:///"
+
+_TABLE_DEFAULTS = {
+    "format-version": "2",
+    FORMAT_PROPERTY: str(FORMAT),
+    # A live table commits every few seconds, and each commit writes all of its metadata again.
+    "write.metadata.delete-after-commit.enabled": "true",
+    "write.metadata.previous-versions-max": "30",
+    # Spark commits only to short-lived branches, often while another run moves main.
+    "commit.manifest-merge.enabled": "false",
+    "commit.retry.num-retries": "20",
+    "commit.retry.min-wait-ms": "20",
+    "commit.retry.max-wait-ms": "2000",
+}
+
+
+class Store:
+    """The tables of one Iceberg catalog."""
+
+    def __init__(self, name: str, properties: Mapping[str, str]) -> None:
+        self.name, self.properties = name, properties
+        uri = properties.get("uri", "")
+        self.catalog = (
+            _open_sqlite(name, properties) if uri.startswith(SQLITE) else load_catalog(name, **properties)
+        )
+
+    def load(self, name: str) -> TableState | None:
+        """A table that lakehouse manages, or None if it does not exist yet."""
+        try:
+            table = self.catalog.load_table(name)
+        except NoSuchTableError:
+            return None
+        if FORMAT_PROPERTY not in table.properties:
+            raise LakehouseError(
+                f"{name} already exists and was not made by lakehouse. Nothing was changed. "
+                "Give the declared table another name, or drop the existing one."
+            )
+        require_known_format(int(table.properties[FORMAT_PROPERTY]), name)
+        return TableState(name, table)
+
+    def reload(self, name: str) -> TableState:
+        """A table that existed a moment ago."""
+        if (state := self.load(name)) is None:
+            raise LakehouseError(f"{name} was dropped while it was in use. Run again to build it anew.")
+        return state
+
+    def create(
+        self, name: str, schema: Schema, event_time: str | None = None, grain: Grain | None = None
+    ) -> TableState:
+        """Creates the table, unless another run just has."""
+        properties, fields = dict(_TABLE_DEFAULTS), []
+        if event_time and grain:
+            transform = HourTransform() if grain is Grain.HOUR else DayTransform()
+            source = schema.find_field(event_time).field_id
+            fields.append(PartitionField(source, 1000, transform, f"_event_{grain}"))
+            properties[EVENT_TIME_PROPERTY] = event_time
+            # Planning reads this column's bounds, which wide tables do not keep by default.
+            properties[f"write.metadata.metrics.column.{event_time}"] = "full"
+        with suppress(NamespaceAlreadyExistsError, IntegrityError):
+            self.catalog.create_namespace(Catalog.namespace_from(name))
+        with suppress(TableAlreadyExistsError):
+            self.catalog.create_table(
+                name, schema, partition_spec=PartitionSpec(*fields), properties=properties
+            )
+        return self.reload(name)
+
+
+def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:
+    """Spark and several runs share the file: readers must not block, and writers must wait their turn."""
+    path = Path(properties["uri"].removeprefix(SQLITE).partition("?")[0])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Neither the change of journal nor PyIceberg's creation of its tables survives a race.
+    with FileLock(f"{path}.lock"):
+        with closing(sqlite3.connect(path, timeout=60)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+        uri = properties["uri"] if "?" in properties["uri"] else f"{properties['uri']}?timeout=60"
+        return load_catalog(name, **{**properties, "uri": uri})

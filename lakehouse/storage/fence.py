@@ -1,0 +1,192 @@
+"""Fenced commits: stage files on a private branch, then move main only if it has not moved."""
+
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.manifest import DataFile
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    RemoveSnapshotRefUpdate,
+    RemoveSnapshotsUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableRequirement,
+    TableUpdate,
+)
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from lakehouse.errors import LostRace
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.manifests import touched_entries
+from lakehouse.storage.snapshots import Edit, metadata_files, write_snapshot
+from lakehouse.storage.state import TableState
+
+BRANCH_PREFIX = "lakehouse_batch_"
+
+# Commits to other branches of the table collide with ours without moving main.
+retry_collisions = retry(
+    retry=retry_if_exception_type(CommitFailedException),
+    wait=wait_random_exponential(0.02, max=2),
+    stop=stop_after_attempt(20),
+    reraise=True,
+)
+
+
+def new_batch_id() -> str:
+    """It starts with the time, by which abandoned branches are found."""
+    return f"{int(time.time())}_{uuid.uuid4().hex[:12]}"
+
+
+def branch_of(batch: str) -> str:
+    return BRANCH_PREFIX + batch
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What a batch has written to its branch."""
+
+    branch: str
+    snapshot: Snapshot | None
+    files: Sequence[DataFile]
+
+    @property
+    def rows(self) -> int:
+        return sum(file.record_count for file in self.files)
+
+
+def open_branch(store: Store, state: TableState, batch: str) -> str:
+    """Cuts the batch's branch from the head that its plan read."""
+    assert state.head_id is not None, "every table starts with an empty snapshot"
+    retry_collisions(commit)(store, state, [], [_set_ref(branch_of(batch), state.head_id)])
+    return branch_of(batch)
+
+
+def staged(state: TableState, batch: str) -> Staged | None:
+    """None if the batch has no branch in this table."""
+    tip = state.iceberg.snapshot_by_name(branch_of(batch))
+    if tip is None:
+        return None
+    if not (tip.summary and tip.summary["lakehouse.staged"] == batch):
+        return Staged(branch_of(batch), None, [])
+    return Staged(
+        branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)]
+    )
+
+
+def staging_summary(batch: str) -> dict[str, str]:
+    """Whoever writes to a branch sets this, to tell its snapshot from the one it was cut from."""
+    return {"lakehouse.staged": batch}
+
+
+def publish(
+    store: Store,
+    base: TableState,
+    edit: Edit,
+    stage: Staged | None = None,
+    *,
+    tag: str | None = None,
+    properties: Mapping[str, str] | None = None,
+) -> TableState:
+    """Applies `edit` to main and removes the branch, in one commit, if main is still at `base`.
+
+    The staged files are committed anew, not fast-forwarded: the record in the summary describes what
+    was written, so it can only be made afterwards.
+    """
+
+    @retry_collisions
+    def attempt() -> TableState:
+        state = store.reload(base.name)
+        if (state.uuid, state.head_id) != (base.uuid, base.head_id):
+            raise LostRace
+        if stage and stage.branch not in state.iceberg.metadata.refs:
+            raise LostRace  # taken for abandoned, so its files may be gone
+        snapshot = write_snapshot(state, edit)
+        requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
+        updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref("main", snapshot.snapshot_id)]
+        if tag:
+            updates.append(_set_ref(tag, snapshot.snapshot_id, SnapshotRefType.TAG))
+        if properties:
+            updates.append(SetPropertiesUpdate(updates=dict(properties)))
+        if stage:
+            tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
+            requirements.append(AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip))
+            updates += _removal(stage)
+        try:
+            return commit(store, state, requirements, updates)
+        except Exception as error:
+            # The catalog may have taken the commit and lost only its reply.
+            after = store.reload(base.name)
+            if after.snapshot(snapshot.snapshot_id):
+                return after
+            if after.iceberg.metadata_location == state.iceberg.metadata_location:
+                raise
+            # The table has moved on, so this attempt can never land.
+            delete_files(state, metadata_files(state, snapshot))
+            raise CommitFailedException(str(error)) from error
+
+    published = attempt()
+    if stage and stage.snapshot:
+        delete_files(published, metadata_files(published, stage.snapshot))
+    return published
+
+
+def move_main(store: Store, base: TableState, snapshot_id: int, properties: Mapping[str, str]) -> None:
+    requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
+    updates = [_set_ref("main", snapshot_id), SetPropertiesUpdate(updates=dict(properties))]
+    try:
+        commit(store, base, requirements, updates)
+    except CommitFailedException as error:
+        raise LostRace from error
+
+
+@retry_collisions
+def discard(store: Store, name: str, batch: str) -> None:
+    """Removes a branch that will never be published, with its files."""
+    state = store.load(name)
+    if state is None or (stage := staged(state, batch)) is None:
+        return
+    paths = [file.file_path for file in stage.files]
+    paths += metadata_files(state, stage.snapshot) if stage.snapshot else []
+    # A publish removes the branch, so while the branch stands these files are not in main.
+    tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
+    commit(store, state, [AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip)], _removal(stage))
+    delete_files(state, paths)
+
+
+def commit(
+    store: Store, state: TableState, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
+) -> TableState:
+    """One catalog commit with exactly these requirements, which PyIceberg's transactions would merge."""
+    table = state.iceberg
+    same_table = AssertTableUUID(uuid=table.metadata.table_uuid)
+    response = store.catalog.commit_table(table, (same_table, *requirements), tuple(updates))
+    if table.properties.get("write.metadata.delete-after-commit.enabled") == "true":
+        logged = {entry.metadata_file for entry in response.metadata.metadata_log}
+        delete_files(state, {entry.metadata_file for entry in table.metadata.metadata_log} - logged)
+    after = type(table)(table.name(), response.metadata, response.metadata_location, table.io, store.catalog)
+    return TableState(state.name, after)
+
+
+def delete_files(state: TableState, paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(OSError):  # nothing refers to it, so the worst outcome is an orphan
+            state.iceberg.io.delete(path)
+
+
+def _set_ref(name: str, snapshot_id: int, kind: SnapshotRefType = SnapshotRefType.BRANCH) -> TableUpdate:
+    return SetSnapshotRefUpdate(ref_name=name, type=kind, snapshot_id=snapshot_id)
+
+
+def _removal(stage: Staged) -> list[TableUpdate]:
+    updates: list[TableUpdate] = [RemoveSnapshotRefUpdate(ref_name=stage.branch)]
+    if stage.snapshot:
+        updates.append(RemoveSnapshotsUpdate(snapshot_ids=[stage.snapshot.snapshot_id]))
+    return updates

@@ -1,0 +1,124 @@
+"""Keeps a stored table's columns and settings in step with its declaration."""
+
+from collections.abc import Mapping, Sequence
+
+from pyiceberg.schema import Schema
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import (
+    DecimalType,
+    DoubleType,
+    FloatType,
+    IcebergType,
+    IntegerType,
+    ListType,
+    LongType,
+    MapType,
+    NestedField,
+    StructType,
+)
+
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.ranges import Grain
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.fence import retry_collisions
+from lakehouse.storage.manifests import GRAINS
+from lakehouse.storage.state import EVENT_TIME_PROPERTY, TableState
+
+
+def require_layout(state: TableState, event_time: str | None, grain: Grain | None) -> None:
+    """A rebuild replaces whole files, so a table's partitioning cannot change under its rows."""
+    grains = [GRAINS.get(type(field.transform)) for field in state.iceberg.spec().fields]
+    stored = state.iceberg.properties.get(EVENT_TIME_PROPERTY)
+    if (stored, grains) != (event_time, [grain] if grain else []):
+        was = f"by {'/'.join(map(str, grains))} of {stored}" if grains else "not at all"
+        now = f"by {grain} of {event_time}" if grain else "not at all"
+        raise LakehouseError(
+            f"{state.name} is partitioned {was}, but is now declared partitioned {now}. Nothing was "
+            "changed. Restore the declaration, or drop the table to build it again."
+        )
+
+
+def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bool = False) -> TableState:
+    """Adds and widens columns. With `anew`, all history is to be rebuilt, so any change is allowed."""
+    if not any(_column_changes(state, wanted, anew)):
+        return state
+
+    @retry_collisions
+    def alter() -> None:
+        current = store.reload(state.name)
+        dropped, widened, added = _column_changes(current, wanted, anew)
+        with current.iceberg.update_schema() as update:
+            for field in dropped:
+                update.delete_column((field.name,))
+            for field in widened:
+                update.update_column((field.name,), field.field_type)
+            for field in added:
+                update.add_column((field.name,), field.field_type)
+
+    alter()
+    return store.reload(state.name)
+
+
+def _column_changes(
+    state: TableState, wanted: Schema, anew: bool
+) -> tuple[list[NestedField], list[NestedField], list[NestedField]]:
+    """The columns to drop, to widen and to add."""
+    stored = {field.name.lower(): field for field in state.iceberg.schema().fields}
+    dropped, widened, added = [], [], []
+    for field in wanted.fields:
+        old = stored.pop(field.name.lower(), None)
+        if old is None:
+            added.append(field)
+        elif describe(old.field_type) == describe(field.field_type):
+            continue
+        elif _widens(old.field_type, field.field_type):
+            widened.append(field.model_copy(update={"name": old.name}))
+        elif anew:
+            dropped.append(old)
+            added.append(field)
+        elif not _widens(field.field_type, old.field_type):
+            raise LakehouseError(
+                f"{state.name} stores {field.name} as {describe(old.field_type)}, but it now comes as "
+                f"{describe(field.field_type)}. Nothing was changed. Cast it back, or give it a new name; "
+                "a derived table can also raise its version= to be rebuilt with the new type."
+            )
+    return [*dropped, *(stored.values() if anew else ())], widened, added
+
+
+def conform_settings(
+    store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]
+) -> None:
+    table = state.iceberg
+    order = [table.schema().find_column_name(field.source_id) for field in table.sort_order().fields]
+    must_sort = bool(sort_by) and order != list(sort_by)
+    if not must_sort and properties.items() <= table.properties.items():
+        return
+
+    @retry_collisions
+    def alter() -> None:
+        with store.reload(state.name).iceberg.transaction() as transaction:
+            # With a sort order Spark would otherwise sample each batch, computing it twice.
+            transaction.set_properties({"write.distribution-mode": "hash", **properties})
+            if must_sort:
+                with transaction.update_sort_order() as update:
+                    for column in sort_by:
+                        update.asc(column, IdentityTransform())
+
+    alter()
+
+
+def describe(type_: IcebergType) -> str:
+    """A type without its field ids."""
+    if isinstance(type_, StructType):
+        return f"struct<{', '.join(f'{f.name}: {describe(f.field_type)}' for f in type_.fields)}>"
+    if isinstance(type_, ListType):
+        return f"array<{describe(type_.element_type)}>"
+    if isinstance(type_, MapType):
+        return f"map<{describe(type_.key_type)}, {describe(type_.value_type)}>"
+    return str(type_)
+
+
+def _widens(old: IcebergType, new: IcebergType) -> bool:
+    if isinstance(old, DecimalType) and isinstance(new, DecimalType):
+        return old.scale == new.scale and old.precision < new.precision
+    return (type(old), type(new)) in {(IntegerType, LongType), (FloatType, DoubleType)}

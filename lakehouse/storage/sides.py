@@ -1,0 +1,79 @@
+"""Side tables: a table's quarantine and its ledger of files.
+
+A batch stages their rows on branches, and its record names the batch. So the owner's fenced commit
+decides for all three tables, and whoever comes next can finish the job.
+"""
+
+from pyiceberg.schema import Schema
+
+from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.planning.ranges import Grain
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.fence import move_main, publish, staged
+from lakehouse.storage.snapshots import Edit
+from lakehouse.storage.state import TableState
+
+QUARANTINE = "quarantine"
+LEDGER = "files"
+
+_BATCH = "lakehouse.batch"
+
+
+def side_name(owner: str, side: str) -> str:
+    return f"{owner}__{side}"
+
+
+def create_side(
+    store: Store, name: str, schema: Schema, event_time: str | None = None, grain: Grain | None = None
+) -> None:
+    state = store.load(name) or store.create(name, schema, event_time, grain)
+    if state.head is None:
+        publish(store, state, Edit())  # branches need a snapshot to start from
+
+
+def is_settled(owner: TableState, side: str, state: TableState) -> bool:
+    return state.iceberg.properties.get(_BATCH, "") == owner.progress.sides[side]
+
+
+def load_side(store: Store, owner: TableState, side: str) -> TableState:
+    name = side_name(owner.name, side)
+    if (state := store.load(name)) is None:
+        raise LakehouseError(
+            f"{name} was dropped, and {owner.name} cannot go on without it. Nothing was changed. "
+            f"Restore it, or drop {owner.name} too and both will be built again."
+        )
+    return state
+
+
+def settle(store: Store, owner: TableState) -> dict[str, TableState]:
+    """Brings each side table to the batch that the owner's record names. Every commit does so first."""
+    settled = {}
+    for side in owner.progress.sides:
+        state = load_side(store, owner, side)
+        if not is_settled(owner, side, state):
+            # Read after the side table, so a side that is ahead of an unmoved owner means a rollback.
+            if store.reload(owner.name).head_id != owner.head_id:
+                raise LostRace
+            state = _settle(store, owner, state, owner.progress.sides[side])
+        settled[side] = state
+    return settled
+
+
+def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> TableState:
+    label = {_BATCH: batch}
+    if not batch:  # the owner was created again, or rolled back to before its first batch
+        return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
+    if stage := staged(side, batch):
+        record = owner.progress
+        replaced = (
+            list(side.timeline.files(side.head, record.changed)) if record.operation == "rebuild" else []
+        )
+        return publish(store, side, Edit(stage.files, replaced, summary=label), stage, properties=label)
+    for snapshot in side.iceberg.snapshots():
+        if snapshot.summary and snapshot.summary[_BATCH] == batch:
+            move_main(store, side, snapshot.snapshot_id, label)
+            return store.reload(side.name)
+    raise LakehouseError(
+        f"{owner.name} was rolled back further than the history of {side.name} goes. Nothing was changed. "
+        f"Undo the rollback, or drop {owner.name} to build it again."
+    )
