@@ -50,14 +50,10 @@ def _module(command: Command) -> Command:
 
 def _time_range(command: Command) -> Command:
     command = click.option("--to", "end", metavar="TIME", help="The end, excluded.")(command)
-    return click.option("--from", "start", metavar="TIME", help="The start, such as 2026-01-31T09:00 (UTC).")(
-        command
-    )
+    return click.option("--from", "start", metavar="TIME", help="The start, such as 2026-01-31T09:00 (UTC).")(command)
 
 
-_port = click.option(
-    "--port", "-p", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of the UI."
-)
+_port = click.option("--port", "-p", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of the UI.")
 
 
 def _ranges(start: str | None, end: str | None) -> "Ranges":
@@ -73,9 +69,7 @@ def _ranges(start: str | None, end: str | None) -> "Ranges":
 @main.command()
 @_port
 @click.option("--history", default="12h", show_default=True, help="How much history to generate.")
-@click.option(
-    "--rate", type=click.FloatRange(0, 20_000), default=20, show_default=True, help="Impressions a second."
-)
+@click.option("--rate", type=click.FloatRange(0, 20_000), default=20, show_default=True, help="Impressions a second.")
 @click.option("--traffic-for", metavar="DURATION", help="Stop the traffic after this long, and keep running.")
 @click.option("--seed", default=1, show_default=True)
 def demo(port: int, history: str, rate: float, traffic_for: str | None, seed: int) -> None:
@@ -93,7 +87,7 @@ def init(folder: Path) -> None:
     from lakehouse.demo.template import write_project
 
     write_project(folder, start=datetime.now(UTC).date() - timedelta(days=1))
-    click.echo(f"Wrote a project to {folder}. Its README.md has the first steps.")
+    click.echo(f"Wrote a project to {folder.resolve()}. Its README.md has the first steps.")
 
 
 @main.command()
@@ -156,9 +150,7 @@ def verify(module: str | None, table: str | None, start: str | None, end: str | 
 @main.command()
 @_module
 @click.argument("query")
-@click.option(
-    "--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True
-)
+@click.option("--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 def sql(module: str | None, query: str, format_: str) -> None:
     """Run Spark SQL on the lake. Only the result goes to standard output."""
     from lakehouse.cli.sql import run_query

@@ -50,14 +50,10 @@ def sole_owner(port: int) -> Iterator[None]:
                 raise LakehouseError(f"Port {port} is in use. Choose another with --port.")
             yield
     except Timeout:
-        raise LakehouseError(
-            f"Another lakehouse dev or demo is running on {home()}. Stop it first."
-        ) from None
+        raise LakehouseError(f"Another lakehouse dev or demo is running on {home()}. Stop it first.") from None
 
 
-def serve(
-    target: Target, port: int, meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext
-) -> None:
+def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
     """Runs until Ctrl-C. `meanwhile` is entered once everything is up."""
     for stop in _STOP_SIGNALS:
         signal.signal(stop, _interrupt)
@@ -82,28 +78,14 @@ def _start(target: Target, port: int, running: ExitStack) -> list[Child]:
 
     dagster_home = _prepare_dagster(target)
     command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(dagster_home / "workspace.yaml")]
-    command += [
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(port),
-        "--log-level",
-        "warning",
-        "--live-data-poll-rate",
-        "4000",
-    ]
-    dagster = Child(
-        "Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)}
-    )
+    command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--live-data-poll-rate", "4000"]
+    dagster = Child("Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)})
     running.callback(_end_unfinished_runs, dagster_home)
     running.callback(dagster.stop, 5)
     children.append(dagster)
 
     deadline = time.monotonic() + _SECONDS_TO_START
-    _watch(
-        children,
-        lambda: time.monotonic() > deadline or (is_listening(port) and (not spark or spark.is_ready)),
-    )
+    _watch(children, lambda: time.monotonic() > deadline or (is_listening(port) and (not spark or spark.is_ready)))
     if time.monotonic() > deadline:
         raise LakehouseError(
             f"Spark or Dagster did not start in {_SECONDS_TO_START} s. Their logs are in {home() / 'logs'}."
@@ -118,11 +100,7 @@ def _prepare_dagster(target: Target) -> Path:
     folder.mkdir(exist_ok=True)
     if not (folder / "dagster.yaml").exists():
         (folder / "dagster.yaml").write_text(_DAGSTER_YAML)
-    location = {
-        "module_name": target.module,
-        "working_directory": str(target.folder),
-        "location_name": "lakehouse",
-    }
+    location = {"module_name": target.module, "working_directory": str(target.folder), "location_name": "lakehouse"}
     (folder / "workspace.yaml").write_text(json.dumps({"load_from": [{"python_module": location}]}))
     _end_unfinished_runs(folder)
     return folder

@@ -24,13 +24,7 @@ class Child:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("w") as file:
             self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                env=env,
-                cwd=cwd,
-                start_new_session=True,
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, cwd=cwd, start_new_session=True
             )
         self._family = {psutil.Process(self.process.pid)}
 

@@ -64,14 +64,10 @@ class Project:
         definitions = _import_definitions(target)
         tables = with_upstream(table for pipeline in pipelines_in(definitions) for table in pipeline)
         if not tables:
-            raise LakehouseError(
-                f"{target.module} has no lakehouse tables. Make `defs` with lh.definitions([...])."
-            )
+            raise LakehouseError(f"{target.module} has no lakehouse tables. Make `defs` with lh.definitions([...]).")
         resources = dict(definitions.resources or {})
         if missing := sorted(RESOURCE_KEYS - resources.keys()):
-            raise LakehouseError(
-                f"The definitions in {target.module} lack the resources {', '.join(missing)}."
-            )
+            raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
         return cls(tables, resources)
 
     def table(self, name: str) -> Table:
@@ -105,9 +101,7 @@ def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
 
         yield (
             project,
-            stack.enter_context(
-                open_context(resource("lake"), LateSpark(), resource("global_watermark"), {})
-            ),
+            stack.enter_context(open_context(resource("lake"), LateSpark(), resource("global_watermark"), {})),
         )
 
 

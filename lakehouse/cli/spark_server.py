@@ -23,17 +23,12 @@ class SparkServer(Child):
         settings = dict(config)
         prepare_local_spark(settings)
         # Connect lets anyone who can reach it run code.
-        settings |= {
-            "spark.connect.grpc.binding.address": LOOPBACK,
-            "spark.connect.grpc.binding.port": str(self.port),
-        }
+        settings |= {"spark.connect.grpc.binding.address": LOOPBACK, "spark.connect.grpc.binding.port": str(self.port)}
         # In a private file, since every user of the machine can read a command line.
         properties = log.with_suffix(".properties")
         properties.parent.mkdir(parents=True, exist_ok=True)
         properties.touch(mode=0o600)
-        properties.write_text(
-            "".join(f"{_escaped(k)}={_escaped(str(v))}\n" for k, v in settings.items()), "utf-8"
-        )
+        properties.write_text("".join(f"{_escaped(k)}={_escaped(str(v))}\n" for k, v in settings.items()), "utf-8")
         command = [str(spark_home() / "bin" / "spark-submit"), "--properties-file", str(properties)]
         command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
         env = {
@@ -51,9 +46,7 @@ class SparkServer(Child):
 
     def announce(self) -> None:
         started = psutil.Process(self.process.pid).create_time()
-        _notice().write_text(
-            json.dumps({"address": self.address, "pid": self.process.pid, "started": started})
-        )
+        _notice().write_text(json.dumps({"address": self.address, "pid": self.process.pid, "started": started}))
 
     def stop(self, grace_seconds: float) -> None:
         if running_server() == self.address:

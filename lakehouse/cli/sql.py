@@ -62,11 +62,7 @@ def _print_csv(result: DataFrame) -> None:
 
 def _print_table(result: DataFrame) -> None:
     columns = [
-        Column(
-            field.name,
-            justify="right" if isinstance(field.dataType, NumericType) else "left",
-            overflow="fold",
-        )
+        Column(field.name, justify="right" if isinstance(field.dataType, NumericType) else "left", overflow="fold")
         for field in result.schema
     ]
     grid = Grid(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -75,9 +71,7 @@ def _print_table(result: DataFrame) -> None:
         grid.add_row(*("NULL" if value is None else _printable(value) for value in row))
     out.print(grid)
     if len(rows) > _MAX_TABLE_ROWS:
-        talk.print(
-            f"These are the first {_MAX_TABLE_ROWS:,} rows. For all of them, use --format csv or json."
-        )
+        talk.print(f"These are the first {_MAX_TABLE_ROWS:,} rows. For all of them, use --format csv or json.")
 
 
 def _printable(value: str) -> str:

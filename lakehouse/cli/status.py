@@ -32,9 +32,7 @@ def show_status(module: str | None, as_json: bool) -> None:
     for item in statuses:
         counts = (f"{count:,}" for count in (item.rows, item.late_rows, item.quarantined_rows))
         lag = "" if item.lag is None else show_duration(item.lag)
-        grid.add_row(
-            item.table, *counts, lag, show_instant(item.watermark) if item.watermark else "", item.waits_for
-        )
+        grid.add_row(item.table, *counts, lag, show_instant(item.watermark) if item.watermark else "", item.waits_for)
     out.print(grid)
     for item in statuses:
         if item.pending:

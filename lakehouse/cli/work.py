@@ -56,10 +56,7 @@ def _warn_of_altered_files(context: Context, tables: list[Table]) -> None:
     for table in tables:
         if isinstance(table, Ingested):
             for name in peek_arrivals(context.store, table, load(context.store, table)).altered[:10]:
-                talk.print(
-                    f"{table.name}: {name} changed after it was read, and is not read again. Land new rows in a new file.",
-                    style="yellow",
-                )
+                talk.print(f"{table.name}: {name} changed after it was read, and is not read again.", style="yellow")
 
 
 class _Display(Listener):
@@ -67,12 +64,7 @@ class _Display(Listener):
 
     def __init__(self, context: Context, show_failures: bool) -> None:
         self._context, self._show_failures = context, show_failures
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TimeElapsedColumn(),
-        )
+        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
         self._progress = Progress(*columns, console=talk, transient=True, disable=not talk.is_terminal)
         self._current = self._progress.add_task("Starting", total=None)
         self._bars: dict[Table, TaskID] = {}
@@ -102,24 +94,16 @@ class _Display(Listener):
         table, progress = commit.table, commit.state.progress
         if isinstance(table, Ingested):
             is_behind = progress.backlog_end is not None
-            left, unit = (
-                len(peek_arrivals(self._context.store, table, commit.state).new) if is_behind else 0,
-                "files",
-            )
+            left, unit = (len(peek_arrivals(self._context.store, table, commit.state).new) if is_behind else 0, "files")
         else:
             assert table.grain is not None
-            left, unit = (
-                sum((end - start) // table.grain.length for start, end in progress.pending),
-                "partitions",
-            )
+            left, unit = (sum((end - start) // table.grain.length for start, end in progress.pending), "partitions")
         if left:
             if table not in self._bars:
                 self._bars[table] = self._progress.add_task("")
             most = self._most[table] = max(self._most[table], left)
             description = f"{table.name}: {left:,} {unit} to go"
-            self._progress.update(
-                self._bars[table], description=description, total=most, completed=most - left
-            )
+            self._progress.update(self._bars[table], description=description, total=most, completed=most - left)
         elif table in self._bars:
             self._progress.remove_task(self._bars.pop(table))
             del self._most[table]

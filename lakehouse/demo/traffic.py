@@ -48,10 +48,7 @@ class Traffic:
         title = self._random.randrange(TITLES)
         who = {"profile_id": f"p{self._random.randrange(PROFILES)}", "title_id": f"t{title:02}"}
         device = self._random.choice(DEVICES)
-        yield (
-            "impressions",
-            {"impression_id": f"i{next(self._ids)}", **who, "event_time": time, "device": device},
-        )
+        yield ("impressions", {"impression_id": f"i{next(self._ids)}", **who, "event_time": time, "device": device})
         # Titles' take rates run from 5% to 45%, and so average one in four.
         if self._random.random() < 0.05 + 0.4 * title / (TITLES - 1):
             at_once = self._random.random() < 0.9

@@ -47,11 +47,7 @@ def aggregate(
         timezone: Starts windows of whole days at this zone's midnight, not UTC's.
     """
     with declaring(name):
-        if (
-            not isinstance(metrics, Mapping)
-            or not metrics
-            or not all(isinstance(m, Metric) for m in metrics.values())
-        ):
+        if not isinstance(metrics, Mapping) or not metrics or not all(isinstance(m, Metric) for m in metrics.values()):
             raise DeclarationError(f'metrics is {metrics!r}. Write it as {{"plays": lh.count(plays)}}.')
         streams = [a_stream(metric.table, f"The table of {label}") for label, metric in metrics.items()]
         key, windows = names(key, "key"), _windows(window, timezone)
@@ -78,9 +74,7 @@ def _windows(window: Duration, zone: str | None) -> Tumbling:
     if zone is not None:
         require_zone(zone, "timezone")
         if length % _DAY:
-            raise DeclarationError(
-                f"timezone aligns windows of whole days, and window is {window!r}. Leave it out."
-            )
+            raise DeclarationError(f"timezone aligns windows of whole days, and window is {window!r}. Leave it out.")
     return Tumbling(after=length, zone=zone)
 
 
@@ -92,9 +86,7 @@ def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
         raise DeclarationError(f"derive gives {label} as {sql!r}, which is not a SQL expression.") from None
     for column in tree.find_all(exp.Column):
         if (used := column.parts[0].name).lower() not in map(str.lower, columns):
-            raise DeclarationError(
-                f"{label} uses {used}, which is no key or metric.{did_you_mean(used, columns)}"
-            )
+            raise DeclarationError(f"{label} uses {used}, which is no key or metric.{did_you_mean(used, columns)}")
     divisions = list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod))
     for division in reversed(divisions):  # innermost first
         division.set("expression", exp.Nullif(this=division.expression, expression=exp.Literal.number(0)))
@@ -115,13 +107,10 @@ class Aggregate(Derived):
     def on_append(self, delta: Delta) -> Output:
         """Writes again each partition in which a value changes, and no other."""
         parts, is_stored = self._parts, F.col("_stored")
-        stored = delta.stored.select(
-            *self._group, *(col(p.name) for p in parts), F.lit(True).alias("_stored")
-        )
+        stored = delta.stored.select(*self._group, *(col(p.name) for p in parts), F.lit(True).alias("_stored"))
         totals = [part.combine(col(part.name)).cast(delta.schema[part.name].dataType) for part in parts]
         differs = [
-            ~total.eqNullSafe(F.max(F.when(is_stored, col(p.name))))
-            for p, total in zip(parts, totals, strict=True)
+            ~total.eqNullSafe(F.max(F.when(is_stored, col(p.name)))) for p, total in zip(parts, totals, strict=True)
         ]
         merged = (
             union([stored, self._contributions(delta.new)])
@@ -150,9 +139,7 @@ class Aggregate(Derived):
 
     def _finish(self, totals: DataFrame) -> DataFrame:
         hidden = [col(part.name) for part in self._parts if part.name not in self.metrics]
-        rows = totals.select(
-            *self._group, *(m.result(name).alias(name) for name, m in self.metrics.items()), *hidden
-        )
+        rows = totals.select(*self._group, *(m.result(name).alias(name) for name, m in self.metrics.items()), *hidden)
         for name, sql in self.derive.items():
             rows = rows.withColumn(name, F.expr(sql))
         return rows.select(*self._group, *map(col, [*self.metrics, *self.derive]), *hidden)
@@ -161,9 +148,7 @@ class Aggregate(Derived):
         """The same rule as `Tumbling.start_of`."""
         length, zone = self.windows.after, self.windows.zone
         if zone is None:
-            return F.timestamp_micros(
-                F.unix_micros(time) - F.pmod(F.unix_micros(time), F.lit(micros(length)))
-            )
+            return F.timestamp_micros(F.unix_micros(time) - F.pmod(F.unix_micros(time), F.lit(micros(length))))
         day = F.unix_date(F.to_date(F.from_utc_timestamp(time, zone)))
         first_day = F.date_from_unix_date(day - F.pmod(day, F.lit(length.days)))
         return F.to_utc_timestamp(first_day.cast("timestamp"), zone)
@@ -177,7 +162,5 @@ class Aggregate(Derived):
         return [part for name, metric in self.metrics.items() for part in metric.parts(name)]
 
     def _shape(self) -> tuple[object, ...]:
-        metrics = sorted(
-            (name, m.function, m.table.name, m.column, m.where) for name, m in self.metrics.items()
-        )
+        metrics = sorted((name, m.function, m.table.name, m.column, m.where) for name, m in self.metrics.items())
         return (self.kind, sorted(self.key), micros(self.windows.after), self.windows.zone, metrics)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
@@ -15,17 +15,7 @@ from lakehouse.kinds.screening import Expect, Screened, expectations
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import call, require_columns, require_event_time
 from lakehouse.planning.advance import Watermarks
-from lakehouse.spark.columns import (
-    BOOKKEEPING,
-    ORIGIN,
-    REASON,
-    RECORD,
-    SEQUENCE,
-    SOURCE_FILE,
-    as_json,
-    col,
-    union,
-)
+from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
 from lakehouse.spark.types import sortable
 
 _ROWS = "rows"
@@ -63,8 +53,9 @@ def by_row(
                 inspect.signature(function).bind(None, **tables)
             except TypeError:
                 raise DeclarationError(f"The function must take ({', '.join([_ROWS, *tables])}).") from None
+        described: dict[str, Any] = {"description": fields["description"] or inspect.getdoc(function)}
         return ByRow(
-            **fields | {"description": fields["description"] or inspect.getdoc(function)},
+            **fields | described,
             event_time=event_time,
             inputs={_ROWS: Input(table)},
             lookups=tables,
@@ -99,9 +90,7 @@ class ByRow(Derived):
         both = union([new.withColumn(_NEW, F.lit(True)), delta.old[_ROWS].withColumn(_NEW, F.lit(False))])
         winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
         winners = winners.where(f"_rank = 1 AND {_NEW}")
-        screened = self._transform(
-            winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups
-        )
+        screened = self._transform(winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups)
         # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
         displacing = None if SEQUENCE in new.columns else winners.where("_seen").select(col(self.event_time))
         return Output(screened.accepted, screened, outdated=displacing)

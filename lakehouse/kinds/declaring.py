@@ -51,8 +51,8 @@ def common(name: str, kind: str, options: Options, default_grain: Grain | None) 
             f"and does not end in {' or '.join(_SIDE_TABLES)}."
         )
     known = Options.__optional_keys__ - (set() if default_grain else {"partition", "since"})
-    for key in options.keys() - known:
-        raise DeclarationError(f"lh.{kind} takes no {key}=.{did_you_mean(key, sorted(known))}")
+    if unknown := min(options.keys() - known, default=None):
+        raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
     version = options.get("version", 1)
     if not isinstance(version, int) or version < 0:
         raise DeclarationError(f"version is {version!r}. Give a whole number, and raise it to rebuild.")
@@ -94,9 +94,7 @@ def choice(value: Choice, what: str, *allowed: Choice) -> Choice:
 
 def a_table(value: object, what: str) -> Table:
     if not isinstance(value, Table):
-        raise DeclarationError(
-            f"{what} is {value!r}. Pass the table itself, as lh.source or another kind returned it."
-        )
+        raise DeclarationError(f"{what} is {value!r}. Pass the table itself, as lh.source or another kind returned it.")
     return value
 
 

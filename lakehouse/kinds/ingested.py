@@ -21,17 +21,7 @@ from lakehouse.kinds.user_code import call
 from lakehouse.planning.arrivals import Landed
 from lakehouse.planning.progress import Progress
 from lakehouse.readers.files import Files
-from lakehouse.spark.columns import (
-    BOOKKEEPING,
-    ORIGIN,
-    REASON,
-    RECORD,
-    RESCUED,
-    SOURCE_FILE,
-    as_json,
-    col,
-    union,
-)
+from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, RESCUED, SOURCE_FILE, as_json, col, union
 
 Parse = Callable[[DataFrame], DataFrame]
 
@@ -63,9 +53,7 @@ class Ingested(Table, ABC):
     @cached_property
     def _declared(self) -> StructType:
         """Only a running Spark can parse DDL."""
-        return (
-            cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
-        )
+        return cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
 
     def ingest(self, spark: SparkSession, intake: Intake) -> tuple[Output, dict[str, str]]:
         """What to write, and the reason for each file that could not be read at all."""
@@ -74,9 +62,7 @@ class Ingested(Table, ABC):
 
     def _accept(self, rows: DataFrame, intake: Intake) -> Output:
         def stamp(frame: DataFrame) -> DataFrame:
-            return self.reader.stamp(frame, intake.files, intake.first_block).withColumn(
-                ORIGIN, F.col(SOURCE_FILE)
-            )
+            return self.reader.stamp(frame, intake.files, intake.first_block).withColumn(ORIGIN, F.col(SOURCE_FILE))
 
         if self.parse is None:
             rows = stamp(rows)
@@ -85,9 +71,7 @@ class Ingested(Table, ABC):
             self._check_parsed(parsed.schema)
             columns = [name for name in parsed.columns if name not in BOOKKEEPING]
             rescued = col(RESCUED) if RESCUED in parsed.columns else F.lit(None).cast("string")
-            parsed = parsed.select(
-                *map(col, columns), rescued.alias(RESCUED), as_json(*parsed.columns).alias(RECORD)
-            )
+            parsed = parsed.select(*map(col, columns), rescued.alias(RESCUED), as_json(*parsed.columns).alias(RECORD))
             unreadable = rows.where(F.col(REASON).isNotNull()).select(REASON, RECORD)
             rows = union([stamp(parsed), stamp(unreadable)])
         rows = rows.withColumn(REASON, F.coalesce(F.col(REASON), *self._faults(intake)))
@@ -108,9 +92,7 @@ class Ingested(Table, ABC):
     def _output(self, screened: Screened, intake: Intake) -> Output: ...
 
 
-def reading(
-    reader: Files, schema: str | StructType, parse: Parse | None, expect: Expect | None
-) -> dict[str, Any]:
+def reading(reader: Files, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:
     """The checked fields of an `Ingested`."""
     if not isinstance(reader, Files):
         raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders").')
@@ -132,9 +114,7 @@ def declared_types(schema: str | StructType) -> dict[str, str]:
     except (sqlglot.errors.SqlglotError, ValueError):
         columns = []
     if not columns or not all(isinstance(column, exp.ColumnDef) and column.kind for column in columns):
-        raise DeclarationError(
-            f'The schema {schema!r} cannot be read. Write it as "id string, at timestamp".'
-        )
+        raise DeclarationError(f'The schema {schema!r} cannot be read. Write it as "id string, at timestamp".')
     if len({column.name.lower() for column in columns}) < len(columns):
         raise DeclarationError(f"The schema {schema!r} names a column twice.")
     return {column.name: column.kind.sql("spark").lower() for column in columns}
@@ -144,6 +124,4 @@ def require_declared(schema: str | StructType, wanted: Sequence[str], what: str)
     declared = list(declared_types(schema))
     for name in wanted:
         if name not in declared:
-            raise DeclarationError(
-                f"{what} names {name}, which the schema lacks.{did_you_mean(name, declared)}"
-            )
+            raise DeclarationError(f"{what} names {name}, which the schema lacks.{did_you_mean(name, declared)}")

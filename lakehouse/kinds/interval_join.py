@@ -128,9 +128,7 @@ class IntervalJoin(Derived):
         candidate = F.when(F.col("rt").isNotNull(), F.struct("r", "rt", "r_new"))
         nearest = F.last(candidate, ignorenulls=True).over(so_far)
         nearest_old = F.last(F.when(~F.col("r_new"), F.col("rt")), ignorenulls=True).over(so_far)
-        rows = union([lefts, rights]).select(
-            "l", "lt", "l_new", nearest.alias("best"), nearest_old.alias("old")
-        )
+        rows = union([lefts, rights]).select("l", "lt", "l_new", nearest.alias("best"), nearest_old.alias("old"))
 
         best = F.when(self._in_window(F.col("best.rt")), F.col("best"))
         old = F.when(self._in_window(F.col("old")), F.col("old"))
@@ -148,9 +146,7 @@ class IntervalJoin(Derived):
         return rows.select(*self._packed("l", rows, self.left_key, self.event_time, new))
 
     def _pack_right(self, rows: DataFrame, new: bool) -> DataFrame:
-        tie = F.struct(
-            *(sortable(f).alias(f"c{i}") for i, f in enumerate(rows.schema) if f.name not in BOOKKEEPING)
-        )
+        tie = F.struct(*(sortable(f).alias(f"c{i}") for i, f in enumerate(rows.schema) if f.name not in BOOKKEEPING))
         packed = rows.select(*self._packed("r", rows, self.right_key, self.right_time, new), tie.alias("tie"))
         return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
 

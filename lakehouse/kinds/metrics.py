@@ -35,16 +35,11 @@ class Metric:
         if self.function == "count":
             return [Part(name, self.table, counted, _total)]
         if self.function == "mean":
-            return [
-                Part(f"_{name}_sum", self.table, value, F.sum),
-                Part(f"_{name}_count", self.table, counted, _total),
-            ]
+            return [Part(f"_{name}_sum", self.table, value, F.sum), Part(f"_{name}_count", self.table, counted, _total)]
         return [Part(name, self.table, value, {"sum": F.sum, "min": F.min, "max": F.max}[self.function])]
 
     def result(self, name: str) -> Column:
-        return (
-            F.try_divide(col(f"_{name}_sum"), col(f"_{name}_count")) if self.function == "mean" else col(name)
-        )
+        return F.try_divide(col(f"_{name}_sum"), col(f"_{name}_count")) if self.function == "mean" else col(name)
 
 
 def _total(counts: Column) -> Column:

@@ -79,13 +79,9 @@ class Screened:
         if flags:
             frame = frame.withColumns(flags)
         if broken:
-            frame = frame.withColumn(
-                REASON, F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit("")))
-            )
+            frame = frame.withColumn(REASON, F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit(""))))
         counted = {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
-        counted |= {ROWS: F.lit(True), REJECTED: ~readable} | (
-            {} if late is None else {LATE: readable & late}
-        )
+        counted |= {ROWS: F.lit(True), REJECTED: ~readable} | ({} if late is None else {LATE: readable & late})
 
         self._frame, self._event_time, self._trace = frame, event_time, trace
         self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
@@ -107,10 +103,5 @@ class Screened:
         rows = self._frame.where(F.col(REASON).isNotNull())
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
-        columns = {
-            "reason": F.col(REASON),
-            "origin": F.col(ORIGIN),
-            "record": F.col(RECORD),
-            "event_time": time,
-        }
+        columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
         return rows.select(*(value.alias(name) for name, value in columns.items()))

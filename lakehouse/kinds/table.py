@@ -41,9 +41,7 @@ class Table:
 
     @property
     def upstream(self) -> Sequence["Table"]:
-        return list(
-            dict.fromkeys([*(input_.table for input_ in self.inputs.values()), *self.lookups.values()])
-        )
+        return list(dict.fromkeys([*(input_.table for input_ in self.inputs.values()), *self.lookups.values()]))
 
     @property
     def shape(self) -> str:

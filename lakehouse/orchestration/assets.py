@@ -1,5 +1,6 @@
 """One asset for each table."""
 
+import warnings
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
@@ -22,7 +23,9 @@ _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 
 def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
     """Materializing partitions rebuilds those ranges. Materializing a source ingests what is new."""
-    return [_build_asset(pipeline, table) for table in pipeline]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
+        return [_build_asset(pipeline, table) for table in pipeline]
 
 
 def pipelines_in(definitions: dg.Definitions) -> list[Pipeline]:
@@ -54,18 +57,14 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
         metadata={"dagster/table_name": table.name, "kind": table.kind},
         required_resource_keys=RESOURCE_KEYS,
     )
-    def materialize(
-        context: dg.AssetExecutionContext,
-    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         with context_of_run(context) as run:
             keys = set(context.partition_keys) if table.grain else {None}
             reporter = Reporter(context.op_execution_context, pipeline, run.store, table, keys)
             failure = _move(context, run, table, reporter)
             reporter.finish()
             if failure is None:
-                yield dg.MaterializeResult(
-                    metadata=metadata_of(run.store, table, run.store.reload(table.name))
-                )
+                yield dg.MaterializeResult(metadata=metadata_of(run.store, table, run.store.reload(table.name)))
             for name in checks:
                 if (outcome := reporter.outcomes.get((table, name))) or failure is None:
                     yield dg.AssetCheckResult(check_name=name, **(outcome or Outcome(True))._asdict())
@@ -76,9 +75,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
     return materialize
 
 
-def _move(
-    context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter
-) -> Exception | None:
+def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
     try:
         if isinstance(table, Derived):
             window = context.partition_time_window

@@ -58,9 +58,7 @@ def metadata_of(store: Store, table: Table, state: TableState) -> dict[str, Any]
         "snapshot": str(state.head_id),  # too large for a number in a browser
     }
     if table.event_time:
-        metadata["watermark"] = (
-            f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
-        )
+        metadata["watermark"] = f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
         metadata["late rows"] = progress.late_rows
     if table.inputs:
         metadata["watermark held by"] = held_by(state) or "nothing"

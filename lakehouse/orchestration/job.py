@@ -22,9 +22,7 @@ UNFINISHED = [
 _LIFETIME = timedelta(hours=1)
 
 
-def build_advance_job(
-    pipeline: Pipeline, *, poll: Duration = "1s", linger: Duration = "10m"
-) -> dg.JobDefinition:
+def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Duration = "10m") -> dg.JobDefinition:
     """A job that moves every table in dependency order and reports each commit on its asset.
 
     Args:
@@ -35,7 +33,7 @@ def build_advance_job(
     if not pause:
         raise DeclarationError('poll is zero. Give a pause such as "1s".')
 
-    @dg.op(name=f"{pipeline.name}_advance_tables", required_resource_keys=RESOURCE_KEYS, out={})
+    @dg.op(name=f"{pipeline.name}_advance_tables", required_resource_keys=RESOURCE_KEYS)
     def advance_tables(context: dg.OpExecutionContext) -> None:
         if _has_elder(context):
             context.log.info("An earlier run is already moving these tables.")

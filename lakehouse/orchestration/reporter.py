@@ -22,9 +22,7 @@ _SECONDS_WHILE_BUSY, _SECONDS_WHILE_IDLE = 0.3, 2.0
 _SECONDS_BETWEEN_FILE_CHECKS = 60
 
 
-def unreported(
-    instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, state: TableState
-) -> list[str | None]:
+def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, state: TableState) -> list[str | None]:
     """What is built but unknown to Dagster, because it was built elsewhere or Dagster's storage is new."""
     if table.grain is None:
         return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
@@ -69,9 +67,7 @@ class Reporter(Listener):
                 self._owe(table, unreported(self._context.instance, self._pipeline, table, commit.state))
             else:
                 known = set(built_keys(self._pipeline, table, before.progress))
-                self._owe(
-                    table, (key for key in built_keys(self._pipeline, table, progress) if key not in known)
-                )
+                self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
             self._owe(table, keys_in(self._pipeline, table, progress.changed))
         metadata = metadata_of(self._store, table, commit.state)
         metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
@@ -123,9 +119,7 @@ class Reporter(Listener):
         paid = False
         while owed and not (paid and time.monotonic() >= deadline):
             key, _ = owed.popitem()
-            self._context.log_event(
-                dg.AssetMaterialization(asset_key(table), partition=key, metadata=metadata)
-            )
+            self._context.log_event(dg.AssetMaterialization(asset_key(table), partition=key, metadata=metadata))
             paid = True
         return paid
 
@@ -133,7 +127,5 @@ class Reporter(Listener):
         """Dagster keeps only a run's last result, so only changes are sent."""
         before, self.outcomes[table, name] = self.outcomes.get((table, name)), outcome
         if outcome != before and table is not self._own:
-            evaluation = dg.AssetCheckEvaluation(
-                asset_key=asset_key(table), check_name=name, **outcome._asdict()
-            )
-            self._context.log_event(evaluation)
+            evaluation = dg.AssetCheckEvaluation(asset_key=asset_key(table), check_name=name, **outcome._asdict())
+            self._context.log_event(evaluation)  # type: ignore[arg-type]  # taken, though not in its signature

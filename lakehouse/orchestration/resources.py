@@ -13,13 +13,7 @@ from pyspark.sql import SparkSession
 from lakehouse.home import home
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.context import Context
-from lakehouse.spark.settings import (
-    REMOTE_VARIABLE,
-    REQUIRED,
-    catalog_settings,
-    local_settings,
-    prepare_local_spark,
-)
+from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, catalog_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
@@ -36,11 +30,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
     def catalog_properties(self) -> dict[str, str]:
         if "uri" in self.properties or self.properties.get("type", "sql") != "sql":
             return dict(self.properties)
-        local = {
-            "type": "sql",
-            "uri": f"{SQLITE}{home()}/catalog.db",
-            "warehouse": f"file://{home()}/warehouse",
-        }
+        local = {"type": "sql", "uri": f"{SQLITE}{home()}/catalog.db", "warehouse": f"file://{home()}/warehouse"}
         return local | self.properties
 
     def _store(self) -> Store:
@@ -88,16 +78,12 @@ class HasSpark(Protocol):
     def spark_session(self) -> SparkSession: ...
 
 
-def open_context(
-    lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, labels: Mapping[str, str]
-) -> Context:
+def open_context(lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, labels: Mapping[str, str]) -> Context:
     def start_spark() -> SparkSession:
         prepare_local_spark(getattr(pyspark, "spark_config", {}))
         return pyspark.spark_session
 
-    return Context(
-        lake._store(), start_spark, parse_duration(alignment.max_drift, "max_drift"), labels=labels
-    )
+    return Context(lake._store(), start_spark, parse_duration(alignment.max_drift, "max_drift"), labels=labels)
 
 
 def context_of_run(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Context:

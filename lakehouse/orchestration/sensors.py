@@ -28,9 +28,7 @@ def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.Sensor
 def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
     """Starts `job` when a table is behind its inputs' snapshots or has pending ranges."""
     derived = [table for table in pipeline if table.upstream]
-    return _build_sensor(
-        pipeline, job, "snapshot", derived, "Compares each table with its inputs' snapshots."
-    )
+    return _build_sensor(pipeline, job, "snapshot", derived, "Compares each table with its inputs' snapshots.")
 
 
 def _build_sensor(

@@ -49,9 +49,7 @@ def compare(listing: Iterable[Landed], ledger: Mapping[str, LedgerEntry], settin
     return Arrivals(sorted(new), sorted(altered))
 
 
-def next_batch(
-    new: Sequence[Landed], backlog_end: int | None, limits: Limits
-) -> tuple[Sequence[Landed], int | None]:
+def next_batch(new: Sequence[Landed], backlog_end: int | None, limits: Limits) -> tuple[Sequence[Landed], int | None]:
     """The files to read, at least one, and the end of the backlog if they do not reach it.
 
     The end is fixed when a backlog is first seen, so that steady arrivals cannot put it off for ever.

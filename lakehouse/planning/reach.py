@@ -41,9 +41,7 @@ class Tumbling(Reach):
         return output.map(lambda r: (self._first_start_from(r.start), self._first_start_from(r.end)))
 
     def affected(self, changed: Ranges) -> Ranges:
-        return changed.map(
-            lambda r: (self.start_of(r.start), shift(self.start_of(shift(r.end, -TICK)), TICK))
-        )
+        return changed.map(lambda r: (self.start_of(r.start), shift(self.start_of(shift(r.end, -TICK)), TICK)))
 
     def settled(self, watermark: datetime) -> datetime:
         return self.start_of(watermark)

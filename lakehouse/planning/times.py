@@ -75,7 +75,7 @@ def show_instant(instant: datetime) -> str:
 
 def show_duration(duration: timedelta) -> str:
     """The two largest units: 45s, 6h 2m, 3d 4h."""
-    rest, parts = max(0, int(duration.total_seconds())), []
+    rest, parts = max(0, int(duration.total_seconds())), list[str]()
     for unit, seconds in (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)):
         amount, rest = divmod(rest, seconds)
         if amount or parts:

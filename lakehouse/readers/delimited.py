@@ -33,9 +33,7 @@ def inspect(file: Opener, request: Request) -> "Delimited":
         return next(csv.reader([first_line], delimiter=separator, quotechar=options.quote))
 
     try:
-        separator = max(
-            options.sep or _SEPARATORS, key=lambda s: len(match_columns(names(s), request.schema))
-        )
+        separator = max(options.sep or _SEPARATORS, key=lambda s: len(match_columns(names(s), request.schema)))
     except csv.Error as error:
         raise Refused("the first line is not a CSV header") from error
     header = names(separator)
@@ -122,9 +120,7 @@ class Delimited:
         cells = [F.coalesce(F.col(f"c{index}"), F.lit("")) for index in range(len(self.header))]
         line = F.coalesce(F.col(_CORRUPT), F.concat_ws(self.separator, *cells))
         # The decoder puts this character where bytes do not fit the encoding.
-        broken = F.when(
-            F.col("value").contains("\ufffd"), f"the line is not {self.encoding}; pass the option encoding"
-        )
+        broken = F.when(F.col("value").contains("\ufffd"), f"the line is not {self.encoding}; pass the option encoding")
         return frame.select(line.alias("value"), once(F.struct("*")).alias("cells")), broken
 
     def _cells(self) -> StructType:
@@ -134,15 +130,7 @@ class Delimited:
     def _spark_options(self, request: Request) -> dict[str, str]:
         quote = request.options.quote
         escape = request.options.escape or quote
-        return {
-            "sep": self.separator,
-            "quote": quote,
-            "escape": escape,
-            "columnNameOfCorruptRecord": _CORRUPT,
-        }
+        return {"sep": self.separator, "quote": quote, "escape": escape, "columnNameOfCorruptRecord": _CORRUPT}
 
     def _distinct_names(self) -> list[str]:
-        return [
-            f"{name}_{i + 1}" if name and name in self.header[:i] else name
-            for i, name in enumerate(self.header)
-        ]
+        return [f"{name}_{i + 1}" if name and name in self.header[:i] else name for i, name in enumerate(self.header)]

@@ -65,9 +65,7 @@ class Files:
         self.glob = glob
         self.options = ReadOptions.parse(options or {})
         if self.format and self.format not in _FORMATS:
-            raise DeclarationError(
-                f'lh.Files({self.path!r}) has format={format!r}. Give "json", "csv" or "parquet".'
-            )
+            raise DeclarationError(f'lh.Files({self.path!r}) has format={format!r}. Give "json", "csv" or "parquet".')
 
     def __repr__(self) -> str:
         return f"Files({self.path!r})"
@@ -77,9 +75,7 @@ class Files:
         if folder.only:
             found = [folder.system.get_file_info(f"{folder.root}/{folder.only}")]
         else:
-            found = folder.system.get_file_info(
-                fs.FileSelector(folder.root, allow_not_found=True, recursive=True)
-            )
+            found = folder.system.get_file_info(fs.FileSelector(folder.root, allow_not_found=True, recursive=True))
         files = (Landed(f.mtime_ns or 0, f.path[len(folder.root) + 1 :], f.size) for f in found if f.is_file)
         return [file for file in files if self._wanted(file.name)]
 
@@ -99,9 +95,7 @@ class Files:
         for file in files:
             try:
                 if file.size:
-                    groups[self._inspect(_File(folder.system, f"{folder.root}/{file.name}"), request)].append(
-                        file.name
-                    )
+                    groups[self._inspect(_File(folder.system, f"{folder.root}/{file.name}"), request)].append(file.name)
             except Refused as reason:
                 refused[file.name] = str(reason)
         for layout, names in groups.items():
@@ -113,9 +107,7 @@ class Files:
             nothing = F.lit(None).cast("string")
             empty = spark.range(0).limit(0)
             frames = [
-                typed_rows(
-                    empty, schema, self.options, texts={}, rescued=nothing, broken=nothing, record=nothing
-                )
+                typed_rows(empty, schema, self.options, texts={}, rescued=nothing, broken=nothing, record=nothing)
             ]
         return union(frames), refused
 

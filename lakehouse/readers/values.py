@@ -50,9 +50,7 @@ def typed_rows(
         if not field.nullable:
             faults.append(F.when(value.isNull(), f"{field.name} is null"))
         columns.append(value.alias(field.name))
-    return frame.select(
-        *columns, rescued.alias(RESCUED), F.coalesce(*faults).alias(REASON), record.alias(RECORD)
-    )
+    return frame.select(*columns, rescued.alias(RESCUED), F.coalesce(*faults).alias(REASON), record.alias(RECORD))
 
 
 def rescue(fields: Column) -> Column:

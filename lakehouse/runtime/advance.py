@@ -52,10 +52,7 @@ def _restart(context: Context, survey: Survey) -> Commit:
 
 def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) -> Commit:
     table, state = survey.table, survey.state
-    late = {
-        input_.table: _count_late(context, survey, input_)
-        for input_ in {v.table: v for v in view.inputs}.values()
-    }
+    late = {input_.table: _count_late(context, survey, input_) for input_ in {v.table: v for v in view.inputs}.values()}
     progress = replace(plan.progress, late_rows=plan.progress.late_rows + sum(late.values()))
     with Batch(context, table, state) as batch:
         if not plan.compute:
@@ -77,9 +74,7 @@ def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) ->
         return batch.publish(progress, replacing=list(state.timeline.files(state.head, partitions)))
 
 
-def _delta(
-    context: Context, survey: Survey, view: TableView, plan: Advance, late: Mapping[str, int]
-) -> Delta:
+def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
     table, state = survey.table, survey.state
     new = {
         alias: frames.cut(_appended(context, survey, input_), read.event_time, reach.needed(plan.compute))
@@ -111,12 +106,7 @@ def _count_late(context: Context, survey: Survey, input_: InputView) -> int:
     if watermark is None or all(file.range.end <= watermark for file in files):
         return sum(file.rows for file in files)
     event_time = next(t.event_time for t in survey.table.upstream if t.name == input_.table)
-    return (
-        _appended(context, survey, input_)
-        .where(col(event_time or "") < instant(watermark))
-        .coalesce(1)
-        .count()
-    )
+    return _appended(context, survey, input_).where(col(event_time or "") < instant(watermark)).coalesce(1).count()
 
 
 def _bytes_read(view: TableView, plan: Advance) -> int:

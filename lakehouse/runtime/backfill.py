@@ -20,9 +20,7 @@ def backfill(context: Context, table: Derived, ranges: Ranges, listener: Listene
         # Another run may have moved them in the meantime.
         if not moved and not own.one_pass() and is_waiting():
             own.raise_failures()
-            raise LakehouseError(
-                f"{table.name} cannot be rebuilt yet. To see what it waits for: lakehouse status"
-            )
+            raise LakehouseError(f"{table.name} cannot be rebuilt yet. To see what it waits for: lakehouse status")
 
     def is_waiting() -> bool:
         state = context.store.load(table.name)

@@ -95,10 +95,7 @@ class Batch:
                 )
         rejected = [output.screened.rejected] if self.counts[REJECTED] else []
         if refused:
-            files = [
-                F.struct(F.lit(name).alias("origin"), F.lit(why).alias("reason"))
-                for name, why in refused.items()
-            ]
+            files = [F.struct(F.lit(name).alias("origin"), F.lit(why).alias("reason")) for name, why in refused.items()]
             rejected.append(self._context.spark.session.range(1).select(F.inline(F.array(*files))))
         if rejected:
             stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
@@ -126,10 +123,7 @@ class Batch:
         return replace(progress, latest=latest, changed=changed)
 
     def publish(
-        self,
-        progress: Progress,
-        replacing: Collection[DataFile] | None = None,
-        onto: TableState | None = None,
+        self, progress: Progress, replacing: Collection[DataFile] | None = None, onto: TableState | None = None
     ) -> Commit:
         """The one commit point. With `replacing`, even of nothing, consumers do not take it for an append."""
         sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}

@@ -38,9 +38,7 @@ class Context:
             if self._spark is None:
                 session = self.start_spark()
                 self._replaced = {key: session.conf.get(key) for key in REQUIRED}
-                for key, value in (
-                    REQUIRED | catalog_settings(self.store.name, self.store.properties)
-                ).items():
+                for key, value in (REQUIRED | catalog_settings(self.store.name, self.store.properties)).items():
                     session.conf.set(key, value)
                 self._spark = Tables(session, self.store.name)
             return self._spark

@@ -35,9 +35,7 @@ def first_record(context: Context, table: Table) -> Progress:
 def create(context: Context, table: Table, schema: StructType) -> Commit:
     """Each step can be repeated, so a run that dies here is finished by the next."""
     store, record = context.store, first_record(context, table)
-    state = store.load(table.name) or store.create(
-        table.name, to_iceberg(schema), table.event_time, table.grain
-    )
+    state = store.load(table.name) or store.create(table.name, to_iceberg(schema), table.event_time, table.grain)
     if QUARANTINE in record.sides:
         # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
         grain: Grain | None = table.grain if isinstance(table, Derived) else None

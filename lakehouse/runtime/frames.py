@@ -61,6 +61,6 @@ def require_inside(written: list[FileStats], ranges: Ranges, table: Derived) -> 
     """Rows outside the planned partitions would be neither replaced nor repaired later."""
     if strays := extent(written) - table.grain.cover(ranges):
         raise LakehouseError(
-            f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null ({strays.at_most(1)}). "
-            "Nothing was published. Keep the event time as it is; to correct it, use the source's parse=."
+            f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null "
+            f"({strays.at_most(1)}). Nothing was published. Correct event times in the source's parse=."
         )

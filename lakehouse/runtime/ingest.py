@@ -9,7 +9,7 @@ from lakehouse.kinds.ingested import Ingested, Intake
 from lakehouse.kinds.screening import LATE
 from lakehouse.kinds.table import Table
 from lakehouse.planning.arrivals import Landed, LedgerEntry, next_batch
-from lakehouse.planning.times import TICK, greatest, shift
+from lakehouse.planning.times import EARLIEST, TICK, greatest, shift
 from lakehouse.planning.watermarks import with_source_watermark
 from lakehouse.readers.files import blocks_of
 from lakehouse.runtime.batch import Batch, Commit
@@ -44,18 +44,14 @@ def _take(
     before = state.progress
     block, ordinal = before.cursor.get("block", 0), before.cursor.get("ordinal", 0)
     with Batch(context, table, state) as batch:
-        intake = Intake(
-            files, block, before, context.clock(), lambda: context.spark.at(state.iceberg, state.head_id)
-        )
+        intake = Intake(files, block, before, context.clock(), lambda: context.spark.at(state.iceberg, state.head_id))
         output, refused = table.ingest(context.spark.session, intake)
         batch.write(output, sum(file.size for file in files), refused)
         if not table.reader.unchanged(files):
             raise LostRace  # a file was still being written, so what was read is not what the ledger would say
         batch.note_in_ledger(
             [
-                LedgerEntry(
-                    f.name, f.size, f.modified_ns, n, table.read_settings if f.name in refused else None
-                )
+                LedgerEntry(f.name, f.size, f.modified_ns, n, table.read_settings if f.name in refused else None)
                 for n, f in enumerate(files, ordinal)
             ]
         )
@@ -72,16 +68,12 @@ def _take(
 
 def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:
     """Moves each source's watermark just far enough to decide every row that has arrived."""
-    states = {
-        t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context.store, t))
-    }
+    states = {t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context.store, t))}
     horizons = _horizons(tables, {name: state.progress.latest for name, state in states.items()})
     for table in tables:
-        if (state := states.get(table.name)) and (horizon := horizons.get(table.name)):
-            if greatest([state.progress.watermark, horizon]) != state.progress.watermark:
-                yield Batch(context, table, state).publish(
-                    replace(state.progress.next("advance"), watermark=horizon)
-                )
+        state, horizon = states.get(table.name), horizons.get(table.name)
+        if state and horizon and horizon > (state.progress.watermark or EARLIEST):
+            yield Batch(context, table, state).publish(replace(state.progress.next("advance"), watermark=horizon))
 
 
 def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:

@@ -59,10 +59,7 @@ def _records_since(found: Survey, head: TableState, slice_: Ranges) -> list[Prog
         if record is None or (record.version, record.shape) != (base.progress.version, base.progress.shape):
             raise LostRace
         is_append = snapshot.summary is not None and snapshot.summary.operation == Operation.APPEND
-        if (record.changed & slice_ and not is_append) or record.lookups not in (
-            base.progress.lookups,
-            found.lookups,
-        ):
+        if (record.changed & slice_ and not is_append) or record.lookups not in (base.progress.lookups, found.lookups):
             raise LostRace
         records.append(frames.with_lookups(record, found))
     return records
@@ -72,9 +69,7 @@ def request_rebuild(context: Context, table: Derived, ranges: Ranges) -> Iterato
     """Makes the partitions of `ranges` pending. All of time also starts over from the inputs as they are."""
     yield from advance(context, table, restart=ranges == ALL_TIME)
     if (found := survey(context.store, table)) is None:
-        raise LakehouseError(
-            f"{table.name} cannot be built before the tables that it reads. Start with: lakehouse run"
-        )
+        raise LakehouseError(f"{table.name} cannot be built before the tables that it reads. Start with: lakehouse run")
     require_current(table, found.state)
     progress = found.state.progress.next("advance")
     view = found.as_recorded()

@@ -48,11 +48,7 @@ class Runner:
     """Takes `tables` in dependency order. A table that fails stops only what is downstream of it."""
 
     def __init__(
-        self,
-        context: Context,
-        tables: Sequence[Table],
-        listener: Listener | None = None,
-        within: Ranges = ALL_TIME,
+        self, context: Context, tables: Sequence[Table], listener: Listener | None = None, within: Ranges = ALL_TIME
     ) -> None:
         """Only the pending ranges `within` are rebuilt."""
         self._within = within
@@ -64,9 +60,7 @@ class Runner:
         while self.one_pass(complete=complete, retry=False):
             self._listener.between_passes(idle=False)
 
-    def follow(
-        self, poll: timedelta, linger: timedelta | None = None, lifetime: timedelta | None = None
-    ) -> None:
+    def follow(self, poll: timedelta, linger: timedelta | None = None, lifetime: timedelta | None = None) -> None:
         """Keeps working as data comes, until none has for `linger`. Failed tables are tried again."""
         started = last_work = time.monotonic()
         while lifetime is None or time.monotonic() - started < lifetime.total_seconds():

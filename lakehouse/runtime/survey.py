@@ -134,9 +134,7 @@ class Work(NamedTuple):
 def work_for(store: Store, table: Table) -> Work | None:
     """What a run could do for this table now."""
     state = load(store, table)
-    if state and not all(
-        is_settled(state, side, load_side(store, state, side)) for side in state.progress.sides
-    ):
+    if state and not all(is_settled(state, side, load_side(store, state, side)) for side in state.progress.sides):
         return Work("a batch to finish", str(state.head_id))
     if isinstance(table, Ingested):
         if new := peek_arrivals(store, table, state).new:

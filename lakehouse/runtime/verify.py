@@ -52,16 +52,12 @@ def _compare(context: Context, found: Survey, ranges: Ranges) -> Verdict:
             )
     ranges -= progress.pending
     time = col(table.event_time)
-    stored = context.spark.at(state.iceberg, state.head_id).where(
-        within(table.event_time, ranges) | time.isNull()
-    )
+    stored = context.spark.at(state.iceberg, state.head_id).where(within(table.event_time, ranges) | time.isNull())
     expected = frames.batch_query(context, found, ranges & progress.kept).rows
 
     # A lookup that has moved explains a difference, except where another writer has been.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.tampered
-    differing = difference(stored, expected).withColumn(
-        "_stale", within(table.event_time, stale).eqNullSafe(True)
-    )
+    differing = difference(stored, expected).withColumn("_stale", within(table.event_time, stale).eqNullSafe(True))
     surplus = F.col(SURPLUS)
     totals = differing.groupBy("_stale").agg(
         F.sum(F.greatest(-surplus, F.lit(0))), F.sum(F.greatest(surplus, F.lit(0)))

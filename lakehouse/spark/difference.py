@@ -23,9 +23,7 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     floats = [field.name for field in fields if isinstance(field.dataType, FloatType | DoubleType)]
     if not floats:
         return differing
-    values = F.array_repeat(
-        F.array(*(col(name).cast("double") for name in floats)), F.abs(SURPLUS).cast("int")
-    )
+    values = F.array_repeat(F.array(*(col(name).cast("double") for name in floats)), F.abs(SURPLUS).cast("int"))
 
     def side(is_on_it: Column) -> Column:
         return F.flatten(F.array_sort(F.flatten(F.collect_list(F.when(is_on_it, values)))))
@@ -34,9 +32,7 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     agree = (F.size(ours) == F.size(theirs)) & F.forall(F.zip_with(ours, theirs, _close), lambda close: close)
     groups = differing.groupBy(*(col(field.name) for field in fields if field.name not in floats))
     rows = F.collect_list(F.struct(*map(col, differing.columns)))
-    return (
-        groups.agg(agree.alias("_agree"), rows.alias("_rows")).where("NOT _agree").select(F.inline("_rows"))
-    )
+    return groups.agg(agree.alias("_agree"), rows.alias("_rows")).where("NOT _agree").select(F.inline("_rows"))
 
 
 def _close(a: Column, b: Column) -> Column:

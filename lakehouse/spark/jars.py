@@ -41,20 +41,13 @@ JARS = (
         "1.12.0",
         "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
     ),
-    Jar(
-        "org.xerial",
-        "sqlite-jdbc",
-        "3.54.1.0",
-        "f8dce420a6016278497f4f0560f65602b9db858de141b541cf91a4644ebe4639",
-    ),
+    Jar("org.xerial", "sqlite-jdbc", "3.54.1.0", "f8dce420a6016278497f4f0560f65602b9db858de141b541cf91a4644ebe4639"),
 )
 
 
 def folder() -> Path:
     chosen = os.environ.get(FOLDER_VARIABLE)
-    return (
-        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("lakehouse") / "jars"
-    )
+    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("lakehouse") / "jars"
 
 
 def spark_home() -> Path:
@@ -71,9 +64,7 @@ def require_java() -> str:
     java = shutil.which("java", path=str(Path(java_home, "bin")) if java_home else None)
     advice = "Install Java 17 or 21, and put it on PATH or set JAVA_HOME."
     if java is None:
-        raise LakehouseError(
-            f"Spark needs Java, and {'JAVA_HOME' if java_home else 'PATH'} has none. {advice}"
-        )
+        raise LakehouseError(f"Spark needs Java, and {'JAVA_HOME' if java_home else 'PATH'} has none. {advice}")
     banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', banner)
     if version is None or int(version[1]) not in JAVA_VERSIONS:
@@ -96,16 +87,7 @@ def _fetch(jar: Jar, java: str) -> None:
         ivy = next((spark_home() / "jars").glob("ivy-*.jar"))
         resolve = ["-cache", "cache", "-notransitive", "-dependency", jar.group, jar.artifact, jar.version]
         commands = [
-            [
-                java,
-                "-jar",
-                str(ivy),
-                *resolve,
-                "-confs",
-                "master",
-                "-retrieve",
-                "[artifact]-[revision].[ext]",
-            ],
+            [java, "-jar", str(ivy), *resolve, "-confs", "master", "-retrieve", "[artifact]-[revision].[ext]"],
             ["mvn", "-q", "-B", "dependency:copy", f"-Dartifact={jar.coordinates}", "-DoutputDirectory=."],
         ]
         for command in commands:

@@ -34,9 +34,7 @@ def catalog_settings(name: str, properties: Mapping[str, str]) -> dict[str, str]
         settings["type"] = "hive" if uri.startswith("thrift") else "rest"
     settings["cache-enabled"] = "false"  # PyIceberg commits behind Spark's back
     prefix = f"spark.sql.catalog.{name}"
-    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {
-        f"{prefix}.{k}": v for k, v in settings.items()
-    }
+    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {f"{prefix}.{k}": v for k, v in settings.items()}
 
 
 def local_settings() -> dict[str, str]:

@@ -31,18 +31,14 @@ class Tables:
         # Spark reads an old snapshot in its old columns.
         then = {field.field_id: col(field.name) for field in table.schemas()[snapshot.schema_id].fields}
         now = zip(table.schema().fields, to_spark(table.schema()), strict=True)
-        return rows.select(
-            *(then.get(f.field_id, F.lit(None)).cast(s.dataType).alias(f.name) for f, s in now)
-        )
+        return rows.select(*(then.get(f.field_id, F.lit(None)).cast(s.dataType).alias(f.name) for f, s in now))
 
     def appended(self, table: Table, from_exclusive: int | None, to_inclusive: int | None) -> DataFrame:
         """The rows that appends added. Iceberg passes over every other kind of snapshot in the range."""
         bounds = {"start-snapshot-id": from_exclusive, "end-snapshot-id": to_inclusive}
         return self.session.read.options(**bounds).table(self.identifier(table))
 
-    def write(
-        self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], small: bool
-    ) -> None:
+    def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], small: bool) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
         present = {name.lower() for name in rows.columns}
         rows = rows.select(

@@ -7,18 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock
 from pyiceberg.catalog import Catalog, load_catalog
-from pyiceberg.exceptions import (
-    NamespaceAlreadyExistsError,
-    NoSuchTableError,
-    TableAlreadyExistsError,
-)
+from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.transforms import DayTransform, HourTransform
 from sqlalchemy.exc import IntegrityError
 
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
+from lakehouse.storage.manifests import GRAINS
 from lakehouse.storage.records import FORMAT, require_known_format
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 
@@ -44,9 +40,7 @@ class Store:
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         self.name, self.properties = name, properties
         uri = properties.get("uri", "")
-        self.catalog = (
-            _open_sqlite(name, properties) if uri.startswith(SQLITE) else load_catalog(name, **properties)
-        )
+        self.catalog = _open_sqlite(name, properties) if uri.startswith(SQLITE) else load_catalog(name, **properties)
 
     def load(self, name: str) -> TableState | None:
         """A table that lakehouse manages, or None if it does not exist yet."""
@@ -74,7 +68,7 @@ class Store:
         """Creates the table, unless another run just has."""
         properties, fields = dict(_TABLE_DEFAULTS), []
         if event_time and grain:
-            transform = HourTransform() if grain is Grain.HOUR else DayTransform()
+            transform = next(kind for kind, length in GRAINS.items() if length is grain)()
             source = schema.find_field(event_time).field_id
             fields.append(PartitionField(source, 1000, transform, f"_event_{grain}"))
             properties[EVENT_TIME_PROPERTY] = event_time
@@ -83,9 +77,7 @@ class Store:
         with suppress(NamespaceAlreadyExistsError, IntegrityError):
             self.catalog.create_namespace(Catalog.namespace_from(name))
         with suppress(TableAlreadyExistsError):
-            self.catalog.create_table(
-                name, schema, partition_spec=PartitionSpec(*fields), properties=properties
-            )
+            self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
         return self.reload(name)
 
 

@@ -76,9 +76,7 @@ def staged(state: TableState, batch: str) -> Staged | None:
         return None
     if not (tip.summary and tip.summary["lakehouse.staged"] == batch):
         return Staged(branch_of(batch), None, [])
-    return Staged(
-        branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)]
-    )
+    return Staged(branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)])
 
 
 def staging_summary(batch: str) -> dict[str, str]:
@@ -182,7 +180,7 @@ def delete_files(state: TableState, paths: Iterable[str]) -> None:
 
 
 def _set_ref(name: str, snapshot_id: int, kind: SnapshotRefType = SnapshotRefType.BRANCH) -> TableUpdate:
-    return SetSnapshotRefUpdate(ref_name=name, type=kind, snapshot_id=snapshot_id)
+    return SetSnapshotRefUpdate.model_validate({"ref-name": name, "type": kind, "snapshot-id": snapshot_id})
 
 
 def _removal(stage: Staged) -> list[TableUpdate]:

@@ -85,9 +85,7 @@ def _column_changes(
     return [*dropped, *(stored.values() if anew else ())], widened, added
 
 
-def conform_settings(
-    store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]
-) -> None:
+def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]) -> None:
     table = state.iceberg
     order = [table.schema().find_column_name(field.source_id) for field in table.sort_order().fields]
     must_sort = bool(sort_by) and order != list(sort_by)

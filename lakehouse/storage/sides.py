@@ -65,9 +65,7 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> Ta
         return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
     if stage := staged(side, batch):
         record = owner.progress
-        replaced = (
-            list(side.timeline.files(side.head, record.changed)) if record.operation == "rebuild" else []
-        )
+        replaced = list(side.timeline.files(side.head, record.changed)) if record.operation == "rebuild" else []
         return publish(store, side, Edit(stage.files, replaced, summary=label), stage, properties=label)
     for snapshot in side.iceberg.snapshots():
         if snapshot.summary and snapshot.summary[_BATCH] == batch:

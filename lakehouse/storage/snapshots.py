@@ -19,13 +19,7 @@ from pyiceberg.manifest import (
     write_manifest,
     write_manifest_list,
 )
-from pyiceberg.table.snapshots import (
-    Operation,
-    Snapshot,
-    SnapshotSummaryCollector,
-    Summary,
-    update_snapshot_summaries,
-)
+from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 
 from lakehouse.storage.manifests import live_entries, manifests_of
 from lakehouse.storage.state import TableState
@@ -90,9 +84,7 @@ def metadata_files(state: TableState, snapshot: Snapshot) -> list[str]:
     return [*own, snapshot.manifest_list]
 
 
-def _sort_manifests(
-    state: TableState, removed: set[DataFile]
-) -> tuple[list[ManifestFile], list[list[ManifestFile]]]:
+def _sort_manifests(state: TableState, removed: set[DataFile]) -> tuple[list[ManifestFile], list[list[ManifestFile]]]:
     """The head's manifests: those to keep as they are, and groups to write again as one."""
     io, spec_id = state.iceberg.io, state.iceberg.metadata.default_spec_id
     kept, small, rewritten = [], [], []
