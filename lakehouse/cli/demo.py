@@ -7,6 +7,7 @@ from datetime import timedelta
 from threading import Event, Thread
 
 from lakehouse.cli.dev import serve, sole_owner
+from lakehouse.cli.processes import LOOPBACK
 from lakehouse.cli.project import Target
 from lakehouse.cli.terminal import talk
 from lakehouse.demo import feed, template
@@ -29,6 +30,7 @@ def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | N
             stop = Event()
             thread = Thread(target=feed.land_live, args=(traffic, rate, duration, stop))
             thread.start()
+            talk.print(f"Watch take rate update at http://{LOOPBACK}:{port}/assets/features/take_rate")
             talk.print('In another terminal, try: lakehouse sql "SELECT * FROM features.take_rate LIMIT 10"')
             try:
                 yield

@@ -101,7 +101,9 @@ def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
 
         yield (
             project,
-            stack.enter_context(open_context(resource("lake"), LateSpark(), resource("global_watermark"), {})),
+            stack.enter_context(
+                open_context(project.tables, resource("lake"), LateSpark(), resource("global_watermark"), {})
+            ),
         )
 
 

@@ -90,6 +90,9 @@ class _Display(Listener):
         if self._show_failures:
             talk.print(describe_failure(table, error), style="red")
 
+    def warned(self, message: str) -> None:
+        talk.print(message, style="yellow")
+
     def _show_backlog(self, commit: Commit) -> None:
         table, progress = commit.table, commit.state.progress
         if isinstance(table, Ingested):

@@ -84,13 +84,16 @@ def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
         tree = sqlglot.parse_one(sql, dialect="spark")
     except (sqlglot.errors.SqlglotError, TypeError):
         raise DeclarationError(f"derive gives {label} as {sql!r}, which is not a SQL expression.") from None
-    for column in tree.find_all(exp.Column):
-        if (used := column.parts[0].name).lower() not in map(str.lower, columns):
-            raise DeclarationError(f"{label} uses {used}, which is no key or metric.{did_you_mean(used, columns)}")
+    if unknown := min(_columns_in(tree) - {name.lower() for name in columns}, default=None):
+        raise DeclarationError(f"{label} uses {unknown}, which is no key or metric.{did_you_mean(unknown, columns)}")
     divisions = list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod))
     for division in reversed(divisions):  # innermost first
         division.set("expression", exp.Nullif(this=division.expression, expression=exp.Literal.number(0)))
     return tree.sql("spark") if divisions else sql
+
+
+def _columns_in(tree: exp.Expr) -> set[str]:
+    return {column.parts[0].name.lower() for column in tree.find_all(exp.Column)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -123,6 +126,17 @@ class Aggregate(Derived):
         partition = Window.partitionBy(F.date_trunc(str(self.grain), F.col(WINDOW_START)))
         changed = merged.withColumn("_changed", F.bool_or("_changed").over(partition)).where("_changed")
         return Output(self._finish(changed), replaces=True)
+
+    def figures(self, rows: DataFrame, group: Column) -> DataFrame:
+        """The metrics over all keys, and what derives from them alone."""
+        totals = rows.groupBy(group).agg(*(part.combine(col(part.name)).alias(part.name) for part in self._parts))
+        totals = totals.withColumns({name: metric.result(name) for name, metric in self.metrics.items()})
+        known = {name.lower() for name in self.metrics}
+        for name, sql in self.derive.items():
+            if _columns_in(sqlglot.parse_one(sql, dialect="spark")) <= known:
+                totals = totals.withColumn(name, F.expr(sql))
+                known.add(name.lower())
+        return totals.drop(*(part.name for part in self._parts if part.name not in self.metrics))
 
     def _contributions(self, frames: Frames) -> DataFrame:
         """One row for each input row. Grouping their union is the outer join of the metrics."""

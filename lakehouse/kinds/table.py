@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.kinds.screening import Expectation, Screened
@@ -111,6 +111,10 @@ class Derived(Table, ABC):
     @abstractmethod
     def on_append(self, delta: Delta) -> Output:
         """What to write so that the table equals `batch` again."""
+
+    def figures(self, rows: DataFrame, group: Column) -> DataFrame | None:
+        """Numbers that sum up each `group` of the table's stored rows, for people to watch."""
+        return None
 
     def released(self, before: Watermarks, after: Watermarks) -> Ranges:
         """Where rows may become decided by the watermarks' move alone."""

@@ -1,7 +1,7 @@
 """One asset for each table."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import dagster as dg
@@ -58,13 +58,17 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
         required_resource_keys=RESOURCE_KEYS,
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        with context_of_run(context) as run:
-            keys = set(context.partition_keys) if table.grain else {None}
-            reporter = Reporter(context.op_execution_context, pipeline, run.store, table, keys)
+        with context_of_run(context, pipeline) as run:
+            keys: Sequence[str | None] = context.partition_keys if table.grain else [None]
+            reporter = Reporter(context.op_execution_context, pipeline, run, table, set(keys))
             failure = _move(context, run, table, reporter)
             reporter.finish()
             if failure is None:
-                yield dg.MaterializeResult(metadata=metadata_of(run.store, table, run.store.reload(table.name)))
+                # A range of partitions gets one set of metadata, so only a single one has its figures.
+                figures = reporter.figures.get((table, keys[0]), {}) if len(keys) == 1 else {}
+                yield dg.MaterializeResult(
+                    metadata=metadata_of(run.store, table, run.store.reload(table.name)) | figures
+                )
             for name in checks:
                 if (outcome := reporter.outcomes.get((table, name))) or failure is None:
                     yield dg.AssetCheckResult(check_name=name, **(outcome or Outcome(True))._asdict())

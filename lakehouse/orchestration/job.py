@@ -38,8 +38,8 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
         if _has_elder(context):
             context.log.info("An earlier run is already moving these tables.")
             return
-        with context_of_run(context) as run:
-            reporter = Reporter(context, pipeline, run.store)
+        with context_of_run(context, pipeline) as run:
+            reporter = Reporter(context, pipeline, run)
             reporter.reconcile()
             runner = Runner(run, pipeline.tables, reporter)
             runner.follow(pause, patience, _LIFETIME)
@@ -53,6 +53,7 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
         name=f"{pipeline.name}_advance",
         description="Moves every table, and stays while data keeps coming.",
         executor_def=dg.in_process_executor,
+        config={"loggers": {"console": {"config": {"log_level": "INFO"}}}},  # not a line for each event
     )
     def advance() -> None:
         advance_tables()

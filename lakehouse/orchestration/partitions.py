@@ -17,19 +17,23 @@ def asset_key(table: Table) -> dg.AssetKey:
     return dg.AssetKey(list(table.asset_key))
 
 
+def key_of(grain: Grain, instant: datetime) -> str:
+    return grain.floor(instant).strftime(_FORMATS[grain])
+
+
 def partitions_def(pipeline: Pipeline, table: Table) -> dg.TimeWindowPartitionsDefinition | None:
     if table.grain is None:
         return None
     kind = dg.HourlyPartitionsDefinition if table.grain is Grain.HOUR else dg.DailyPartitionsDefinition
     # The offset shows the partition that is still being filled.
-    return kind(start_date=table.grain.floor(pipeline.start).strftime(_FORMATS[table.grain]), end_offset=1)
+    return kind(start_date=key_of(table.grain, pipeline.start), end_offset=1)
 
 
 def keys_in(pipeline: Pipeline, table: Table, ranges: Ranges) -> list[str]:
     """Oldest first. Dagster has no partitions before the pipeline's start or after the present."""
     assert table.grain is not None
     shown = Ranges.between(table.grain.floor(pipeline.start), datetime.now(UTC))
-    return [start.strftime(_FORMATS[table.grain]) for start in table.grain.starts(ranges & shown)]
+    return [key_of(table.grain, start) for start in table.grain.starts(ranges & shown)]
 
 
 def built_keys(pipeline: Pipeline, table: Table, progress: Progress) -> list[str]:

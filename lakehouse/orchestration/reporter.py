@@ -9,12 +9,13 @@ import dagster as dg
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.describe import FILES_UNCHANGED, SUCCEEDS, Outcome, metadata_of, outcomes_of
-from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
+from lakehouse.orchestration.partitions import asset_key, built_keys, key_of, keys_in
 from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.figures import figures_of
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.runner import Listener, describe_failure
 from lakehouse.runtime.survey import load, peek_arrivals
-from lakehouse.storage.catalog import Store
 from lakehouse.storage.state import TableState
 
 # A year of hours takes minutes to report, and new data must not wait for that.
@@ -37,12 +38,13 @@ class Reporter(Listener):
         self,
         context: dg.OpExecutionContext,
         pipeline: Pipeline,
-        store: Store,
+        run: Context,
         own: Table | None = None,
         own_keys: Collection[str | None] = (),
     ) -> None:
         self.outcomes: dict[tuple[Table, str], Outcome] = {}
-        self._context, self._pipeline, self._store = context, pipeline, store
+        self._context, self._pipeline, self._run, self._store = context, pipeline, run, run.store
+        self.figures: dict[tuple[Table, str | None], dict[str, int | float]] = {}
         self._own, self._own_keys = own, own_keys
         self._states: dict[Table, TableState] = {}
         self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
@@ -69,6 +71,8 @@ class Reporter(Listener):
                 known = set(built_keys(self._pipeline, table, before.progress))
                 self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
             self._owe(table, keys_in(self._pipeline, table, progress.changed))
+            for start, figures in figures_of(self._run, table, commit.state, progress.changed).items():
+                self.figures[table, key_of(table.grain, start)] = figures
         metadata = metadata_of(self._store, table, commit.state)
         metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
         if not self._pay(table, metadata, time.monotonic() + _SECONDS_WHILE_BUSY):
@@ -80,6 +84,9 @@ class Reporter(Listener):
         message = describe_failure(table, error)
         self._context.log.error(message, exc_info=error)
         self._check(table, SUCCEEDS, Outcome(False, message, dg.AssetCheckSeverity.ERROR))
+
+    def warned(self, message: str) -> None:
+        self._context.log.warning(message)
 
     def recovered(self, table: Table) -> None:
         self._check(table, SUCCEEDS, Outcome(True))
@@ -119,7 +126,8 @@ class Reporter(Listener):
         paid = False
         while owed and not (paid and time.monotonic() >= deadline):
             key, _ = owed.popitem()
-            self._context.log_event(dg.AssetMaterialization(asset_key(table), partition=key, metadata=metadata))
+            entries = {**metadata, **self.figures.pop((table, key), {})}
+            self._context.log_event(dg.AssetMaterialization(asset_key(table), partition=key, metadata=entries))
             paid = True
         return paid
 

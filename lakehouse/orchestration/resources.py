@@ -1,7 +1,7 @@
 """Where a pipeline runs: the lake, Spark and the global watermark."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -11,8 +11,10 @@ from pydantic import Field
 from pyspark.sql import SparkSession
 
 from lakehouse.home import home
+from lakehouse.kinds.table import Table
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, catalog_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
@@ -78,15 +80,16 @@ class HasSpark(Protocol):
     def spark_session(self) -> SparkSession: ...
 
 
-def open_context(lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, labels: Mapping[str, str]) -> Context:
+def open_context(
+    tables: Sequence[Table], lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, labels: Mapping[str, str]
+) -> Context:
     def start_spark() -> SparkSession:
         prepare_local_spark(getattr(pyspark, "spark_config", {}))
         return pyspark.spark_session
 
-    return Context(lake._store(), start_spark, parse_duration(alignment.max_drift, "max_drift"), labels=labels)
+    return Context(lake._store(), start_spark, tables, parse_duration(alignment.max_drift, "max_drift"), labels=labels)
 
 
-def context_of_run(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> Context:
-    resources = context.resources
-    labels = {"dagster.run-id": context.run.run_id}
-    return open_context(resources.lake, resources.pyspark, resources.global_watermark, labels)
+def context_of_run(context: dg.OpExecutionContext | dg.AssetExecutionContext, pipeline: Pipeline) -> Context:
+    resources, labels = context.resources, {"dagster.run-id": context.run.run_id}
+    return open_context(pipeline.tables, resources.lake, resources.pyspark, resources.global_watermark, labels)

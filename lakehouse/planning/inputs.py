@@ -68,3 +68,10 @@ class Limits:
     slice_partitions: int = 400
     ingest_bytes: int = 512 * 2**20
     ingest_files: int = 500
+
+    small_files: int = 40
+    """This many small files in one partition are compacted."""
+
+    small_file_bytes: int = 8 * 2**20
+    snapshots: int = 200
+    """How many expiry leaves. It runs when there are half as many again."""

@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 from lakehouse.readers.formats import Opener, Request
 from lakehouse.readers.values import Refused, once, rescue, typed_rows
 
+_OBJECTS = "array<map<string,string>>"
+
 
 def inspect(file: Opener, request: Request) -> "JsonLines":
     with file.stream() as stream:
@@ -22,7 +24,11 @@ class JsonLines:
     def read(self, paths: Sequence[str], request: Request) -> DataFrame:
         line, objects = F.col("value"), F.col("objects")
         # In brackets, since from_json would take the first of two objects on a line and ignore the rest.
-        parsed = F.from_json(F.concat(F.lit("["), line, F.lit("]")), "array<map<string,string>>")
+        bracketed = F.concat(F.lit("["), line, F.lit("]"))
+        parsed = F.from_json(bracketed, _OBJECTS)
+        if "decimal(" in request.schema.simpleString():
+            # from_json passes fractions through a double. This is slower, and keeps every digit.
+            parsed = F.coalesce(F.try_parse_json(bracketed).try_cast(_OBJECTS), parsed)
         frame = request.lines(paths).select(line, once(parsed).alias("objects"))
 
         fields = F.get(objects, 0)

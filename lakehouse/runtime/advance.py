@@ -19,6 +19,7 @@ from lakehouse.runtime.survey import Survey, load, load_upstream, require_curren
 from lakehouse.spark.columns import col, instant, within
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.schemas import conform_columns
+from lakehouse.storage.sides import settle
 
 
 def advance(context: Context, table: Derived, *, restart: bool = False) -> Iterator[Commit]:
@@ -31,6 +32,7 @@ def advance(context: Context, table: Derived, *, restart: bool = False) -> Itera
         state = created.state
         yield created
     require_current(table, state)
+    settle(context.store, state)
     survey = Survey(table, state, upstream)
     if restart or survey.must_restart:
         yield _restart(context, survey)

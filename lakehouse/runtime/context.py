@@ -1,6 +1,6 @@
 """What a run works with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -9,6 +9,7 @@ from typing import Self
 
 from pyspark.sql import SparkSession
 
+from lakehouse.kinds.table import Table
 from lakehouse.planning.inputs import Limits
 from lakehouse.spark.settings import REQUIRED, catalog_settings
 from lakehouse.spark.tables import Tables
@@ -21,6 +22,9 @@ class Context:
 
     store: Store
     start_spark: Callable[[], SparkSession]
+    tables: Sequence[Table] = ()
+    """All that the project declares, whichever of them this run moves."""
+
     max_drift: timedelta | None = None
     limits: Limits = field(default_factory=Limits)
     labels: Mapping[str, str] = field(default_factory=dict)

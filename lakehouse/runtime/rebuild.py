@@ -55,10 +55,13 @@ def _records_since(found: Survey, head: TableState, slice_: Ranges) -> list[Prog
         raise LostRace
     records = []
     for snapshot in snapshots:
+        operation = snapshot.summary.operation if snapshot.summary else None
+        if operation == Operation.REPLACE and not head.touched_by(snapshot) & slice_:
+            continue  # a compaction elsewhere
         record = record_of(snapshot, head.name)
         if record is None or (record.version, record.shape) != (base.progress.version, base.progress.shape):
             raise LostRace
-        is_append = snapshot.summary is not None and snapshot.summary.operation == Operation.APPEND
+        is_append = operation == Operation.APPEND
         if (record.changed & slice_ and not is_append) or record.lookups not in (base.progress.lookups, found.lookups):
             raise LostRace
         records.append(frames.with_lookups(record, found))

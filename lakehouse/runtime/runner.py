@@ -1,6 +1,7 @@
 """The loop that assets, the advance job and `lakehouse run` share."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,6 +19,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.ingest import assume_complete, ingest
 from lakehouse.runtime.rebuild import rebuild, request_rebuild
 from lakehouse.runtime.survey import Survey, load, survey
+from lakehouse.runtime.upkeep import keep_up
 from lakehouse.spark.failures import explain
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
@@ -31,6 +33,8 @@ class Listener:
     def committed(self, commit: Commit) -> None: ...
 
     def failed(self, table: Table, error: Exception) -> None: ...
+
+    def warned(self, message: str) -> None: ...
 
     def recovered(self, table: Table) -> None: ...
 
@@ -52,12 +56,14 @@ class Runner:
     ) -> None:
         """Only the pending ranges `within` are rebuilt."""
         self._within = within
+        self._commits_until_upkeep: Counter[Table] = Counter()
         self.failures: dict[Table, Failure] = {}
         self._context, self._tables, self._listener = context, tables, listener or Listener()
 
     def catch_up(self, *, complete: bool = False) -> None:
         """Works until nothing is left to do. With `complete`, no more input is expected for now."""
         while self.one_pass(complete=complete, retry=False):
+            self._keep_up()
             self._listener.between_passes(idle=False)
 
     def follow(self, poll: timedelta, linger: timedelta | None = None, lifetime: timedelta | None = None) -> None:
@@ -65,6 +71,7 @@ class Runner:
         started = last_work = time.monotonic()
         while lifetime is None or time.monotonic() - started < lifetime.total_seconds():
             worked = self.one_pass()
+            self._keep_up()
             self._listener.between_passes(idle=not worked)
             if worked:
                 last_work = time.monotonic()
@@ -127,8 +134,22 @@ class Runner:
         worked = False
         for commit in commits:
             worked = True
+            self._commits_until_upkeep[commit.table] -= 1
             self._listener.committed(commit)
         return worked
+
+    def _keep_up(self) -> None:
+        """After a table's first commit and then every few. Only commits call for it, so an idle lake stays still."""
+        for table in self._commits_until_upkeep:
+            if self._commits_until_upkeep[table] > 0:
+                continue
+            self._commits_until_upkeep[table] = self._context.limits.small_files // 4
+            try:
+                keep_up(self._context, table)
+            except LostRace:
+                continue
+            except Exception as error:  # the table is slower for it, but right
+                self._listener.warned(f"Upkeep of {table.name} failed, and will be tried again: {explain(error)}")
 
     def _derive(self, table: Derived) -> Iterator[Commit]:
         yield from advance(self._context, table)

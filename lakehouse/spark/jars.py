@@ -100,3 +100,10 @@ def _fetch(jar: Jar, java: str) -> None:
         f"Could not download {jar.coordinates}. Check the network, or put {jar.path.name} in {folder()} "
         f"(or in the folder that {FOLDER_VARIABLE} names)."
     )
+
+
+if __name__ == "__main__":
+    try:
+        require_jars()
+    except LakehouseError as error:
+        raise SystemExit(str(error)) from None

@@ -54,5 +54,16 @@ class Tables:
         # The branch must be in the name: as an option it is ignored, and the rows go to main.
         rows.writeTo(f"{self.identifier(table)}.{quote(f'branch_{branch}')}").options(**options).append()
 
+    def compact(self, table: Table, smaller_than: int, at_least: int) -> None:
+        options = f"map('min-file-size-bytes', '{smaller_than}', 'min-input-files', '{at_least}')"
+        self._call("rewrite_data_files", table, f"options => {options}")
+
+    def expire(self, table: Table, older_than_ms: int) -> None:
+        self._call("expire_snapshots", table, f"older_than => timestamp_millis({older_than_ms})")
+
+    def _call(self, procedure: str, table: Table, argument: str) -> None:
+        statement = f"CALL {quote(self.catalog)}.system.{procedure}(table => :name, {argument})"
+        self.session.sql(statement, {"name": self.identifier(table)}).collect()
+
     def identifier(self, table: Table) -> str:
         return ".".join(map(quote, (self.catalog, *table.name())))

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import DataFile
@@ -69,6 +70,21 @@ def open_branch(store: Store, state: TableState, batch: str) -> str:
     return branch_of(batch)
 
 
+@retry_collisions
+def stage_files(store: Store, name: str, batch: str, files: Sequence[DataFile]) -> None:
+    """Opens the batch's branch with files that were written without Spark."""
+    state = store.reload(name)
+    snapshot = write_snapshot(state, Edit(files, summary=staging_summary(batch)))
+    updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref(branch_of(batch), snapshot.snapshot_id)]
+    _add_snapshot(store, state, snapshot, [], updates)
+
+
+def batches_older_than(state: TableState, cutoff: datetime) -> list[str]:
+    branches = [name for name in state.iceberg.metadata.refs if name.startswith(BRANCH_PREFIX)]
+    batches = (branch.removeprefix(BRANCH_PREFIX) for branch in branches)
+    return [batch for batch in batches if int(batch.partition("_")[0]) < cutoff.timestamp()]
+
+
 def staged(state: TableState, batch: str) -> Staged | None:
     """None if the batch has no branch in this table."""
     tip = state.iceberg.snapshot_by_name(branch_of(batch))
@@ -117,18 +133,7 @@ def publish(
             tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
             requirements.append(AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip))
             updates += _removal(stage)
-        try:
-            return commit(store, state, requirements, updates)
-        except Exception as error:
-            # The catalog may have taken the commit and lost only its reply.
-            after = store.reload(base.name)
-            if after.snapshot(snapshot.snapshot_id):
-                return after
-            if after.iceberg.metadata_location == state.iceberg.metadata_location:
-                raise
-            # The table has moved on, so this attempt can never land.
-            delete_files(state, metadata_files(state, snapshot))
-            raise CommitFailedException(str(error)) from error
+        return _add_snapshot(store, state, snapshot, requirements, updates)
 
     published = attempt()
     if stage and stage.snapshot:
@@ -171,6 +176,28 @@ def commit(
         delete_files(state, {entry.metadata_file for entry in table.metadata.metadata_log} - logged)
     after = type(table)(table.name(), response.metadata, response.metadata_location, table.io, store.catalog)
     return TableState(state.name, after)
+
+
+def _add_snapshot(
+    store: Store,
+    state: TableState,
+    snapshot: Snapshot,
+    requirements: Sequence[TableRequirement],
+    updates: Sequence[TableUpdate],
+) -> TableState:
+    try:
+        return commit(store, state, requirements, updates)
+    except Exception as error:
+        # The catalog may have taken the commit and lost only its reply.
+        after = store.reload(state.name)
+        if after.snapshot(snapshot.snapshot_id):
+            return after
+        if after.iceberg.metadata_location == state.iceberg.metadata_location:
+            raise
+        # Another commit came between, which PyIceberg reports in several ways.
+        if isinstance(error, CommitFailedException | ValueError):
+            delete_files(state, metadata_files(state, snapshot))
+        raise CommitFailedException(str(error)) from error
 
 
 def delete_files(state: TableState, paths: Iterable[str]) -> None:

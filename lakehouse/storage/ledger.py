@@ -7,12 +7,14 @@ from threading import Lock
 import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import LRUCache
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
+from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
 
 from lakehouse.planning.arrivals import LedgerEntry
 from lakehouse.storage.catalog import Store
-from lakehouse.storage.fence import open_branch, staging_summary
+from lakehouse.storage.fence import stage_files
 from lakehouse.storage.state import TableState
 
 SCHEMA = Schema(
@@ -48,6 +50,18 @@ def read_ledger(ledger: TableState) -> dict[str, LedgerEntry]:
 
 
 def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequence[LedgerEntry]) -> None:
-    branch = open_branch(store, ledger, batch)
-    rows = pa.Table.from_pylist([asdict(entry) for entry in entries], schema=SCHEMA.as_arrow())
-    store.reload(ledger.name).iceberg.append(rows, staging_summary(batch), branch=branch)
+    table, buffer = ledger.iceberg, pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist([asdict(entry) for entry in entries], schema=SCHEMA.as_arrow()), buffer)
+    content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{batch}.parquet")
+    with table.io.new_output(path).create() as stream:
+        stream.write(content)
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=path,
+        file_format=FileFormat.PARQUET,
+        partition=Record(),
+        record_count=len(entries),
+        file_size_in_bytes=len(content),
+    )
+    file.spec_id = table.metadata.default_spec_id
+    stage_files(store, ledger.name, batch, [file])

@@ -113,6 +113,9 @@ class TableState:
                 rewritten += files
         return Changes(tuple(appended), self._extent(rewritten), at_risk)
 
+    def touched_by(self, snapshot: Snapshot) -> Ranges:
+        return self._extent(entry.data_file for entry in touched_entries(snapshot, self.iceberg.io))
+
     @property
     def tampered(self) -> Ranges:
         """Where other writers have changed rows since the last record."""

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test test-end-to-end lint setup pins
+
+demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
+	@exec $(BIN)/lakehouse demo $(ARGS)
+
+test: setup  ## Against real Spark, Iceberg and Dagster
+	$(BIN)/pytest --ignore tests/end_to_end $(ARGS)
+
+test-end-to-end: setup  ## The demo in a browser, and installs from a wheel and from git. Needs Chromium.
+	$(BIN)/pytest tests/end_to_end $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(INSTALLED)
+	@$(BIN)/python -m lakehouse.spark.jars
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lakehouse needs Python 3.11 or newer. Name one with: make PYTHON=...")'
+	@echo "Installing the pinned packages into .venv. This takes a few minutes, once."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@touch $@
+
+pins:  ## After changing the dependencies in pyproject.toml. Needs uv.
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt

@@ -1,0 +1,52 @@
+"""Keeps a live table as quick as a new one, with Iceberg's own procedures.
+
+A table that commits every few seconds gathers small files and snapshots, and every step pays for both.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import timedelta
+
+from lakehouse.kinds.table import Table
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.survey import load
+from lakehouse.storage import fence
+from lakehouse.storage.sides import settle
+from lakehouse.storage.state import TableState
+
+_ABANDONED_AFTER = timedelta(days=1)
+
+
+def keep_up(context: Context, table: Table) -> None:
+    """Does nothing, and needs no Spark, until a limit is passed."""
+    store = context.store
+    state = store.reload(table.name)
+    for stored in (state, *settle(store, state).values()):
+        for batch in fence.batches_older_than(stored, context.clock() - _ABANDONED_AFTER):
+            fence.discard(store, stored.name, batch)
+        _compact(context, stored)
+        if len(stored.iceberg.snapshots()) > context.limits.snapshots * 3 // 2:
+            consumers = [other for other in context.tables if stored is state and table in other.upstream]
+            _expire(context, stored, consumers)
+
+
+def _compact(context: Context, state: TableState) -> None:
+    limits = context.limits
+    files = state.timeline.files(state.head)
+    small = Counter(file.partition for file in files if file.file_size_in_bytes < limits.small_file_bytes)
+    if max(small.values(), default=0) >= limits.small_files:
+        context.spark.compact(state.iceberg, limits.small_file_bytes, limits.small_files)
+
+
+def _expire(context: Context, state: TableState, consumers: Iterable[Table]) -> None:
+    """Keeps the newest snapshots, and all from the oldest that a consumer stands on."""
+    kept = list(state.ancestry())[: context.limits.snapshots]
+    for consumer in consumers:
+        loaded = load(context.store, consumer)
+        position = loaded.progress.inputs.get(state.name) if loaded else None
+        if position and (consumed := state.snapshot(position.snapshot)):
+            kept.append(consumed)
+    oldest_ms = min(snapshot.timestamp_ms for snapshot in kept)
+    expirable = sum(snapshot.timestamp_ms < oldest_ms for snapshot in state.iceberg.snapshots())
+    if expirable >= context.limits.snapshots // 2:
+        context.spark.expire(state.iceberg, older_than_ms=oldest_ms)

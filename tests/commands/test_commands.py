@@ -1,0 +1,128 @@
+import csv
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.command import LAKEHOUSE, lakehouse
+from tests.support.lake import at
+
+
+def event(kind, id, time, profile="p"):
+    return {f"{kind}_id": id, "profile_id": profile, "title_id": "[bold]t", "event_time": time}
+
+
+@pytest.fixture
+def project(tmp_path):
+    lakehouse("init", "project", cwd=tmp_path)
+    return tmp_path / "project"
+
+
+def test_a_project_is_run_queried_checked_and_repaired(lake, project):
+    def sql(query, *flags):
+        return lakehouse("sql", query, *flags, cwd=project, env=os.environ | {"TZ": "Asia/Kathmandu"}).stdout
+
+    shown = [event("impression", f"i{n}", at(9, n), f"p{n}") for n in range(4)]
+    lake.land("impressions", [*shown, shown[0], "broken", event("impression", "x", at(9), None)])
+    lake.land("playbacks", [event("playback", "v", at(10), "p1")])
+    assert "a run: 1 new file" in lakehouse("status", cwd=project).stdout
+    done = lakehouse("run", "--assume-complete", cwd=project)
+    assert (done.stdout, done.stderr.splitlines()[-1]) == ("", "Every table is up to date.")
+
+    query = "SELECT * FROM features.take_rate"
+    values = {"window_start": "2026-03-01T09:00:00.000000Z", "title_id": "[bold]t", "impressions": 4, "plays": 1}
+    assert json.loads(sql(query, "--format", "json")) == values | {"take_rate": 0.25}
+    header, line = csv.reader(sql(query, "--format", "csv").splitlines())
+    assert (header, line) == ([*values, "take_rate"], ["2026-03-01 09:00:00", "[bold]t", "4", "1", "0.25"])
+    assert "[bold]t" in sql(query)
+
+    status = {item["table"]: item for item in json.loads(lakehouse("status", "--json", cwd=project).stdout)}
+    assert [(status[t]["rows"], status[t]["quarantined_rows"]) for t in ("raw.impressions", "cleaned.impressions")] == [
+        (6, 1),
+        (4, 1),
+    ]
+    assert status["features.attributions"]["pending"] == []
+    assert lakehouse("verify", cwd=project).stdout.count(": ok") == 7
+
+    sql("UPDATE features.take_rate SET plays = 3")
+    report = lakehouse("verify", "features.take_rate", cwd=project, code=1).stdout
+    assert "WRONG, 1 missing and 1 unexpected" in report
+    assert '"plays":3' in report
+    lakehouse("verify", "features.take_rate", "--from", "2026-03-02", cwd=project)
+    lakehouse("backfill", "cleaned.impressions", "--from", "2026-03-01", "--to", "2026-03-02", cwd=project)
+    assert lake.rows("features.take_rate", "plays") == {1: 1}
+
+
+def test_follow_takes_files_as_they_land_until_ctrl_c(lake, project):
+    with subprocess.Popen([LAKEHOUSE, "run", "--follow"], cwd=project, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            for number in (1, 2):
+                lake.land("impressions", [event("impression", str(number), at(9))])
+                next(line for line in run.stderr if line.startswith("features.take_rate"))
+                assert lake.rows("features.take_rate", "impressions") == {number: 1}
+        finally:
+            run.send_signal(signal.SIGINT)
+        assert "Traceback" not in run.stderr.read()
+    assert run.returncode == 0
+
+
+def error_of(*arguments, cwd, **settings):
+    done = lakehouse(*arguments, cwd=cwd, code=1, **settings)
+    (line,) = done.stderr.splitlines()
+    assert done.stdout == ""
+    return line
+
+
+def test_a_mistake_gets_one_line(lake, project, tmp_path):
+    assert "lakehouse init DIR" in error_of("run", cwd=tmp_path)
+    assert "already exists. Nothing was written" in error_of("init", "project", cwd=tmp_path)
+    assert "no module nowhere" in error_of("--module", "nowhere", "status", cwd=project)
+    assert "Did you mean features.take_rate?" in error_of("verify", "features.takerate", cwd=project)
+    assert "is not before --to" in error_of("verify", "--from", "2026-03-02", "--to", "2026-03-01", cwd=project)
+    assert "Syntax error at or near 'SELEC'" in error_of("sql", "SELEC 1", cwd=project)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "is in use" in error_of("dev", "--port", str(taken.getsockname()[1]), cwd=project)
+
+    features = project / "assets/features.py"
+    features.write_text(features.read_text().replace('"6h"', '"six hours"'))
+    assert f"features.attributions ({features}:6): after is 'six hours'" in error_of("run", cwd=project)
+    features.write_text("\nundefined\n")
+    assert f"{features}:2: NameError" in error_of("status", "-m", str(project / "definitions.py"), cwd=tmp_path)
+
+
+def test_missing_java_and_an_unreachable_jar_each_get_one_line(project, tmp_path):
+    no_java = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": str(tmp_path)}
+    for command in ("run", "demo"):
+        assert "Install Java 17 or 21" in error_of(command, cwd=project, env=no_java)
+
+    java = tmp_path / "java"  # one that fetches nothing
+    java.write_text("#!/bin/sh\necho 'openjdk version \"17.0.1\"' >&2\n")
+    java.chmod(0o755)
+    line = error_of("run", cwd=project, env=no_java | {"LAKEHOUSE_JARS": str(tmp_path / "jars")})
+    assert "Could not download org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0" in line
+    assert f"in {tmp_path / 'jars'}" in line
+
+    java.write_text(java.read_text().replace("17.0.1", "11.0.2"))
+    assert "which is Java 11" in error_of("run", cwd=project, env=no_java)
+
+
+def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_log_noise(tmp_path):
+    project = tmp_path / "a b+é"
+    lakehouse("init", str(project), cwd=tmp_path)
+    env = {name: value for name, value in os.environ.items() if name != "LAKEHOUSE_HOME"} | {"TZ": "America/New_York"}
+    folder = project / ".lakehouse/landing/impressions"
+    folder.mkdir(parents=True)
+    for name, time_ in (("1.jsonl", "2026-03-08T02:30:00"), ("2.jsonl", "2026-03-08T02:45:00")):  # not in New York
+        (folder / name).write_text(json.dumps(event("impression", name, time_)) + "\nbroken\n")
+        done = lakehouse("run", cwd=project, env=env)
+        assert all(line.startswith(("raw.", "cleaned.", "features.", "Every")) for line in done.stderr.splitlines())
+    query = "SELECT window_start, impressions, (SELECT max(origin) FROM raw.impressions__quarantine) FROM features.take_rate"
+    done = lakehouse("sql", query, "--format", "csv", cwd=project, env=env)
+    assert (done.stdout.splitlines()[1:], done.stderr) == (["2026-03-08 02:00:00,2,2.jsonl"], "")
+    assert {path.name for path in project.iterdir()} <= {
+        *(".lakehouse", ".gitignore", "README.md", "__pycache__"),
+        *("assets", "resources", "sensors", "definitions.py", "workspace.yaml"),
+    }

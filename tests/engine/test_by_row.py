@@ -1,0 +1,116 @@
+import json
+
+import pytest
+from pyspark.sql import functions as F
+
+import lakehouse as lh
+from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.runner import Runner
+from tests.support.lake import at, events, row
+
+raw = events("events", "id string, key string, t timestamp, n int")
+
+
+def same(rows):
+    return rows
+
+
+def test_the_first_copy_ingested_wins_within_and_across_batches(lake):
+    clean = lh.by_row("clean.events", raw, dedupe_by="id")(same)
+    lake.land("events", [row("a", at(0), n=5), row("a", at(0), n=1), row("a", at(1), n=2)])
+    lake.run(clean)
+    lake.land("events", [row("a", at(0), n=0), row("b", at(2), n=9), row("b", at(2), n=3)])
+    commits = lake.run(clean)
+    assert lake.rows(clean, "id", "t", "n") == {("a", at(0), 5): 1, ("a", at(1), 2): 1, ("b", at(2), 9): 1}
+    assert commits.rebuilt(clean) == []
+
+
+def test_rejected_rows_keep_their_file_even_if_the_function_drops_it(lake):
+    expect = {"has_key": "key IS NOT NULL", "small": "n < 10", "even": lh.warn("n % 2 = 0")}
+    clean = lh.by_row("clean.events", raw, dedupe_by="id", expect=expect)(
+        lambda rows: rows.select("id", "key", "t", "n")
+    )
+    lake.land("events", [row("odd", at(0), n=1), row("both", at(1), key=None, n=10)], "one.jsonl")
+    lake.land("events", [row("null", at(2)), row(None, at(3), n=2), row(None, at(3), n=4)], "two.jsonl")
+    counts = lake.run(clean).all[-1].counts
+
+    assert lake.rows(clean, "id") == {"odd": 1}
+    expected = {("one.jsonl", "has_key, small"): 1, ("two.jsonl", "small"): 1, ("two.jsonl", "id is null"): 2}
+    assert lake.quarantine(clean, "origin", "reason") == expected
+    assert {json.loads(record)["n"] for record in lake.quarantine(clean, "record")} == {10, None, 2, 4}
+    assert (counts["has_key"], counts["small"], counts["even"]) == (1, 2, 2)
+
+    lake.backfill(clean)
+    assert lake.quarantine(clean, "origin", "reason") == expected
+
+    lenient = lh.by_row("clean.events", raw, version=2)(same)
+    lake.run(lenient)
+    assert (lake.rows(lenient, "id").total(), lake.quarantine(lenient, "reason")) == (5, {})
+
+
+def test_a_failed_expectation_publishes_nothing_and_stops_only_what_is_downstream(lake):
+    strict = lh.by_row("clean.strict", raw, expect={"has_key": "key IS NOT NULL", "small": lh.fail("n < 10")})(same)
+    after, beside = lh.by_row("clean.after", strict)(same), lh.by_row("clean.beside", raw)(same)
+    lake.land("events", [row("a", at(0), n=1)])
+    lake.run(after, beside)
+    before = lake.iceberg(strict).current_snapshot()
+
+    lake.land("events", [row("b", at(1), n=2), row("c", at(1), key=None, n=3), row("d", at(1), n=10)])
+    with pytest.raises(lh.LakehouseError, match=r"clean.strict: 1 of .* the expectation small \(n < 10\)"):
+        lake.run(after, beside)
+    assert lake.iceberg(strict).current_snapshot() == before
+    assert set(lake.iceberg(strict).refs()) == {"main", "lakehouse_progress"}
+    assert (lake.quarantine(strict, "reason"), lake.rows(after, "id")) == ({}, {"a": 1})
+    assert lake.rows(beside, "id").total() == 4
+
+
+def test_a_fault_in_a_function_names_its_table_file_and_line(lake):
+    def raises(rows):
+        raise KeyError("oops")
+
+    functions = {
+        "raises": (raises, rf"test_by_row.py:{raises.__code__.co_firstlineno + 1}: KeyError: 'oops'"),
+        "misspells": (lambda rows: rows.select("t", "kye"), r"test_by_row.py:\d+: .*`kye` cannot be resolved"),
+        "forgets": (lambda rows: None, "returned NoneType. Return a DataFrame"),
+        "timeless": (lambda rows: rows.drop("t"), "The event time names t, which is not a column"),
+        "shifts": (lambda rows: rows.withColumn("t", F.expr("t + INTERVAL 1 DAY")), "moved rows to other times"),
+        "divides": (lambda rows: rows.withColumn("x", F.expr("1 / n")), "DIVIDE_BY_ZERO"),
+    }
+    tables = {lh.by_row(f"clean.{name}", raw)(function): message for name, (function, message) in functions.items()}
+    lake.land("events", [row("a", at(0), n=0)])
+    runner = Runner(lake.context, with_upstream(tables))
+    runner.catch_up()
+    for table, message in tables.items():
+        with pytest.raises(lh.LakehouseError, match=rf"(?m)^{table.name}: .*{message}") as raised:
+            runner.raise_failures()
+        state = lake.store.load(table.name)
+        assert state is None or state.rows == 0
+    assert len(str(raised.value).splitlines()) == len(tables)
+
+
+def test_a_changed_lookup_rewrites_no_history_until_someone_backfills(lake):
+    kinds = lh.reference("raw.kinds", lh.Files("kinds"), schema="key string, kind string", key="key")
+    clean = lh.by_row("clean.events", raw, lookups={"kinds": kinds})(lambda rows, kinds: rows.join(kinds, "key"))
+    lake.land("kinds", [{"key": "k", "kind": "old"}])
+    lake.land("events", [row("a", at(0))])
+    lake.run(clean)
+    lake.land("kinds", [{"key": "k", "kind": "new"}])
+    lake.run(clean)
+    assert lake.verify(clean).outcome == "stale"
+
+    lake.land("events", [row("b", at(5))])
+    lake.run(clean)
+    assert lake.rows(clean, "id", "kind") == {("a", "old"): 1, ("b", "new"): 1}
+    assert lake.verify(clean).outcome == "stale"
+
+    lake.sql("DELETE FROM lake.clean.events WHERE id = 'a'")
+    assert lake.verify(clean).outcome == "wrong"
+
+    lake.backfill(clean)
+    assert lake.rows(clean, "id", "kind") == {("a", "new"): 1, ("b", "new"): 1}
+    assert lake.verify(clean).outcome == "right"
+
+
+def test_a_decorated_function_stays_callable(spark):
+    doubled = lh.by_row("clean.doubled", raw)(lambda rows: rows.select((2 * F.col("id")).alias("id")))
+    assert doubled(spark.range(1, 3)).collect() == [(2,), (4,)]

@@ -1,0 +1,195 @@
+"""Whatever the order, batching, duplication and lateness of its input, every kind equals its batch query.
+
+The expected rows come from SQLite, by queries written for this test. To try more seeds:
+SEEDS="4 5 6" make test ARGS="-k equals_batch"
+"""
+
+import os
+import random
+import sqlite3
+from collections import Counter
+from datetime import datetime, timedelta
+from itertools import product
+
+import pytest
+from pyspark.sql import functions as F
+
+import lakehouse as lh
+from lakehouse.planning.inputs import Limits
+from tests.support.lake import MIDNIGHT, at, events
+
+# Times are whole multiples of five minutes, so rows often lie exactly on a bound or a watermark.
+BEFORE, AFTER, DELAY, WINDOW, SPAN = 10, 45, 15, 30, 360
+JOINS = list(product(["inner", "left"], ["all", "first", "last"]))
+SCHEMA = "id string, key string, t timestamp, amount int"
+
+
+def declare():
+    shown = events("shown", SCHEMA, watermark_delay=f"{DELAY}m")
+    played = events("played", SCHEMA, watermark_delay=f"{DELAY}m")
+    kinds = lh.reference("raw.kinds", lh.Files("kinds"), schema="key string, kind string", key="key")
+    notes = lh.reference("raw.notes", lh.Files("notes"), schema="id string, amount int", key="id")
+
+    @lh.by_row("clean.shown", shown, lookups={"kinds": kinds}, dedupe_by="id", expect={"positive": "amount > 0"})
+    def clean(rows, kinds):
+        return rows.join(kinds, "key", "left")
+
+    joins = {
+        (how, match): lh.interval_join(
+            f"joined.{how}_{match}",
+            clean,
+            played,
+            key="key",
+            before=f"{BEFORE}m",
+            after=f"{AFTER}m",
+            how=how,
+            match=match,
+        )
+        for how, match in JOINS
+    }
+
+    @lh.by_row("joined.deduped", joins["inner", "all"], dedupe_by="id")  # by value: joins have no sequence
+    def deduped(rows):
+        return rows
+
+    first = joins["left", "first"]
+    totals = lh.aggregate(
+        "features.totals",
+        key="key",
+        window=f"{WINDOW}m",
+        metrics={
+            "shown": lh.count(clean),
+            "matched": lh.count(first, "id_right"),
+            "large": lh.sum(played, "amount", where="amount > 4"),
+            "least": lh.min(first, "amount_right"),
+            "most": lh.max(clean, "amount"),
+            "mean": lh.mean(played, "amount"),
+        },
+        derive={"rate": "matched / shown"},
+    )
+
+    @lh.by_row("features.doubled", totals)
+    def doubled(rows):
+        return rows.select("window_start", "key", (2 * F.col("shown")).alias("twice"))
+
+    return notes, clean, joins, deduped, totals, doubled
+
+
+def arrivals(rng, prefix):
+    """Events in their order of arrival, as (minute of arrival, row)."""
+    arrived = []
+    for number in range(45):
+        minute = rng.randrange(0, SPAN, 5)
+        key = rng.choice(["a", "a", "b", "c", None])
+        for _ in range(rng.choice([1, 1, 1, 2, 3])):  # copies, which need not agree
+            delay = rng.choice([0, 0, 0, 5, DELAY, rng.randrange(SPAN)])
+            row = {"id": f"{prefix}{number}", "key": key, "t": minute, "amount": rng.choice([None, *range(10)])}
+            arrived.append((minute + delay, row))
+    return sorted(arrived, key=lambda arrival: arrival[0])
+
+
+def joined(how, match, watermark):
+    """The SQL for a join, given that every right row below `watermark` has arrived."""
+    window = f"r.key = l.key AND r.t BETWEEN l.t - {BEFORE} AND l.t + {AFTER}"
+    closed = f"l.t + {AFTER} < {watermark}"
+    order = "r.t, r.id, r.amount" if match == "first" else "r.t DESC, r.id DESC, r.amount DESC"
+    on = window if match == "all" else f"p.seq = (SELECT seq FROM played r WHERE {window} ORDER BY {order} LIMIT 1)"
+    decided = {"all": f"p.t IS NOT NULL OR {closed}", "first": f"p.t < {watermark} OR {closed}", "last": closed}
+    return f"""
+        SELECT l.id, l.key, l.t, l.amount, p.id AS id_right, p.t AS t_right, p.amount AS amount_right
+        FROM clean l {how} JOIN played p ON {on.replace("r.", "p.") if match == "all" else on}
+        WHERE {decided[match]}"""
+
+
+def aggregated(watermark):
+    def per_window(table, metric):
+        return f"(SELECT {metric} FROM {table} x WHERE x.key IS g.key AND x.t / {WINDOW} * {WINDOW} = g.start)"
+
+    return f"""
+        WITH firsts AS ({joined("left", "first", watermark)}),
+        groups_ AS (SELECT t / {WINDOW} * {WINDOW} AS start, key FROM clean
+                    UNION SELECT t / {WINDOW} * {WINDOW}, key FROM played)
+        SELECT *, 1.0 * matched / shown FROM (
+            SELECT start, key, {per_window("clean", "count(*)")} AS shown,
+                {per_window("firsts", "count(id_right)")} AS matched,
+                {per_window("played", "sum(CASE WHEN amount > 4 THEN amount END)")},
+                {per_window("firsts", "min(amount_right)")}, {per_window("clean", "max(amount)")},
+                {per_window("played", "avg(amount)")}
+            FROM groups_ g)"""
+
+
+def in_minutes(rows):
+    def plain(value):
+        return (value - MIDNIGHT) // timedelta(minutes=1) if isinstance(value, datetime) else value
+
+    return Counter({tuple(map(plain, row)): copies for row, copies in rows.items()})
+
+
+@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").split()])
+def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
+    rng = random.Random(seed)
+    notes, clean, joins, deduped, totals, doubled = declare()
+    tables = [notes, deduped, doubled, *joins.values()]
+    if seed % 3 == 0:  # every batch is a backlog, rebuilt in several slices under a tight drift
+        lake.context.limits = Limits(advance_bytes=4000, slice_partitions=4, ingest_files=1)
+        lake.context.max_drift = timedelta(hours=1)
+
+    oracle = sqlite3.connect(":memory:")
+    for name in ("shown", "played"):
+        oracle.execute(f"CREATE TABLE {name} (seq INTEGER PRIMARY KEY, id, key, t, amount)")
+    oracle.execute(
+        "CREATE VIEW firsts_in AS SELECT * FROM shown WHERE seq IN (SELECT min(seq) FROM shown GROUP BY id, t)"
+    )
+    oracle.execute("CREATE VIEW clean AS SELECT * FROM firsts_in WHERE amount > 0")
+    lake.land("kinds", "key,kind\na,A\nb,B\n", "kinds.csv")
+    latest_notes = {}
+
+    def check(watermark):
+        def expected(sql):
+            return Counter(oracle.execute(sql))
+
+        def stored(table, *columns):
+            return in_minutes(lake.rows(table, *columns))
+
+        assert stored(notes, "id", "amount") == Counter(latest_notes.items())
+        assert stored(clean, "id", "t", "amount", "kind") == expected(
+            "SELECT id, t, amount, CASE WHEN key IN ('a', 'b') THEN upper(key) END FROM clean"
+        )
+        assert in_minutes(lake.quarantine(clean, "reason", "event_time")) == expected(
+            "SELECT 'positive', t FROM firsts_in WHERE coalesce(amount, 0) <= 0"
+        )
+        for (how, match), table in joins.items():
+            columns = "id", "key", "t", "amount", "id_right", "t_right", "amount_right"
+            assert stored(table, *columns) == expected(joined(how, match, watermark)), (how, match)
+        assert stored(deduped, "id", "t", "id_right") == expected(
+            f"SELECT id, t, min(id_right) FROM ({joined('inner', 'all', watermark)}) GROUP BY id, t"
+        )
+        columns = "window_start", "key", "shown", "matched", "large", "least", "most", "mean", "rate"
+        assert stored(totals, *columns) == expected(aggregated(watermark))
+        assert stored(doubled, "window_start", "key", "twice") == expected(
+            f"SELECT start, key, 2 * shown FROM ({aggregated(watermark)})"
+        )
+
+    waiting = {"shown": arrivals(rng, "s"), "played": arrivals(rng, "p")}
+    for now in [*sorted(rng.sample(range(30, SPAN + 60), 3)), 2 * SPAN]:
+        for name, queue in waiting.items():
+            if now < 2 * SPAN and rng.random() < 0.15:
+                continue  # this input stalls
+            batch = [row for minute, row in queue if minute <= now]
+            del queue[: len(batch)]
+            rng.shuffle(batch)
+            cut = rng.randint(0, len(batch))
+            for rows in (batch[:cut], batch[cut:]):
+                lake.land(name, [row | {"t": at(minutes=row["t"])} for row in rows])
+                oracle.executemany(f"INSERT INTO {name} VALUES (NULL, :id, :key, :t, :amount)", rows)
+            if name == "played":
+                lake.land("notes", [{"id": row["id"], "amount": row["amount"]} for row in batch])
+                latest_notes |= {row["id"]: row["amount"] for row in batch}
+        lake.run(*tables)
+        (latest,) = oracle.execute("SELECT coalesce(max(t), -1e9) FROM played").fetchone()
+        check(watermark=latest - DELAY)
+
+    lake.run(*tables, complete=True)
+    check(watermark=10 * SPAN)
+    assert lake.progress(joins["left", "first"]).late_rows > 0
+    assert lake.run(*tables, complete=True).all == []

@@ -1,0 +1,35 @@
+from lakehouse.planning.progress import Position, Progress
+from lakehouse.planning.ranges import Grain, Ranges
+from lakehouse.storage.records import decode, encode
+from tests.support.lake import at
+
+STORED = """{"format": 1, "version": 2, "shape": "abc", "batch": "1_x", "operation": "advance",
+    "inputs": {"raw.a": {"uuid": "u", "snapshot": 9007199254740993, "watermark": "2026-03-01T01:00:00.000001Z",
+                         "pending": [["2026-03-01T00:00:00Z", "2026-03-01T01:00:00Z"]]}},
+    "lookups": {"raw.b": 4}, "sides": {"quarantine": "1_x"}, "floor": "2026-03-01T00:00:00Z", "late_rows": 3,
+    "pending": [["2026-03-01T00:00:00Z", "2026-03-01T01:00:00Z"]]}"""
+
+
+def test_a_record_of_format_1_is_read_whole_and_survives_being_written():
+    hour = Ranges.between(at(0), at(1))
+    expected = Progress(
+        version=2,
+        shape="abc",
+        batch="1_x",
+        operation="advance",
+        inputs={"raw.a": Position("u", 2**53 + 1, at(1, microseconds=1), hour)},
+        lookups={"raw.b": 4},
+        sides={"quarantine": "1_x"},
+        floor=at(0),
+        late_rows=3,
+        pending=hour,
+    )
+    assert decode(STORED, "t") == decode(encode(expected), "t") == expected
+
+
+def test_a_record_stays_small_however_scattered_its_pending_ranges():
+    scattered = Ranges((at(3 * n), at(3 * n, 1)) for n in range(2000))
+    progress = Progress(1, "").mark(scattered, Grain.HOUR, unbuilt=True)
+    assert not scattered - progress.pending
+    assert not (progress.marked | progress.unbuilt) - progress.pending
+    assert len(encode(progress)) < 8000

@@ -1,0 +1,100 @@
+"""A lake to test against. Rows are read back with PyIceberg, not with the code under test."""
+
+import json
+import os
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import lakehouse as lh
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.runtime.backfill import backfill
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.runner import Listener, Runner
+from lakehouse.runtime.verify import verify
+from lakehouse.storage.catalog import Store
+
+MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def at(hours=0, minutes=0, seconds=0, microseconds=0):
+    return MIDNIGHT + timedelta(hours=hours, minutes=minutes, seconds=seconds, microseconds=microseconds)
+
+
+def events(name, schema="id string, key string, t timestamp", **settings):
+    """A source named raw.<name> that reads the folder <name>."""
+    settings = {"partition": "hour", "event_time": "t"} | settings
+    return lh.source(f"raw.{name}", settings.pop("files", lh.Files(name)), schema=schema, **settings)
+
+
+def row(id, t, key="k", **others):
+    return {"id": id, "key": key, "t": t, **others}
+
+
+class Commits(Listener):
+    def __init__(self):
+        self.all = []
+
+    def committed(self, commit):
+        self.all.append(commit)
+
+    def warned(self, message):
+        raise AssertionError(message)
+
+    def rebuilt(self, table):
+        records = (c.state.progress for c in self.all if c.table is table)
+        return [range_ for record in records if record.operation == "rebuild" for range_ in record.changed]
+
+
+class Lake:
+    def __init__(self, home, spark):
+        self.home = home
+        self.store = Store("lake", lh.Lake().catalog_properties())
+        self.context = Context(self.store, lambda: spark)
+        self._numbers = count(1)
+
+    def land(self, folder, content, name=None):
+        """Rows become JSON Lines; text and bytes land as they are. Files land in the order of the calls."""
+        number = next(self._numbers)
+        path = self.home / "landing" / folder / (name or f"{number:04}.jsonl")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            lines = (r if isinstance(r, str) else json.dumps(r, default=datetime.isoformat) for r in content)
+            content = "".join(f"{line}\n" for line in lines)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        os.utime(path, (1_700_000_000 + number,) * 2)
+        return path
+
+    def run(self, *tables, complete=False):
+        commits = Commits()
+        self.context.tables = with_upstream([*self.context.tables, *tables])
+        runner = Runner(self.context, with_upstream(tables), commits)
+        runner.catch_up(complete=complete)
+        runner.raise_failures()
+        return commits
+
+    def backfill(self, table, ranges=ALL_TIME):
+        commits = Commits()
+        backfill(self.context, table, ranges, commits)
+        return commits
+
+    def iceberg(self, table):
+        return self.store.catalog.load_table(getattr(table, "name", table))
+
+    def progress(self, table):
+        return self.store.load(table.name).progress
+
+    def rows(self, table, *columns):
+        """The values of one column, or tuples of several, as a multiset."""
+        stored = self.iceberg(table).scan(selected_fields=columns).to_arrow().to_pylist()
+        return Counter(r[columns[0]] if len(columns) == 1 else tuple(r[c] for c in columns) for r in stored)
+
+    def quarantine(self, table, *columns):
+        return self.rows(f"{table.name}__quarantine", *columns)
+
+    def sql(self, statement):
+        return self.context.spark.session.sql(statement).collect()
+
+    def verify(self, table):
+        return verify(self.context, table)
