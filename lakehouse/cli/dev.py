@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from lakehouse.cli.processes import LOOPBACK, Child, is_free, is_listening
+from lakehouse.cli.processes import LOOPBACK, Child, interrupt_on_stop_signals, is_free, is_listening
 from lakehouse.cli.project import Project, Target
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.cli.terminal import out, talk
@@ -32,7 +31,6 @@ retention:
     purge_after_days:
       skipped: 1
 """
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_START = 300
 
 
@@ -55,8 +53,7 @@ def sole_owner(port: int) -> Iterator[None]:
 
 def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
     """Runs until Ctrl-C. `meanwhile` is entered once everything is up."""
-    for stop in _STOP_SIGNALS:
-        signal.signal(stop, _interrupt)
+    interrupt_on_stop_signals()
     with suppress(KeyboardInterrupt), ExitStack() as running:
         with talk.status("Starting Spark and Dagster"):
             children = _start(target, port, running)
@@ -119,12 +116,6 @@ def _watch(children: list[Child], until: Callable[[], bool]) -> None:
         for child in children:
             child.require_alive()
         time.sleep(1)
-
-
-def _interrupt(*_: object) -> None:
-    for stop in _STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
-        signal.signal(stop, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _say_stopping() -> None:

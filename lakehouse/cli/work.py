@@ -7,6 +7,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
+from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import talk
 from lakehouse.errors import LakehouseError
@@ -25,6 +26,7 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
     with open_project(module) as (project, context), _Display(context, show_failures=follow) as display:
         runner = Runner(context, project.tables, display)
         if follow:
+            interrupt_on_stop_signals()
             with suppress(KeyboardInterrupt):
                 if complete:
                     runner.catch_up(complete=True)

@@ -141,7 +141,7 @@ def test_a_new_column_flows_down_a_wider_type_passes_and_another_type_stops(lake
     assert lake.rows(clean, "id", "n") == {("a", None): 1, ("b", 1): 1, ("c", 2**40): 1}
 
     lake.land("events", [{"id": "d", "t": at(0), "n": "text"}])
-    with pytest.raises(lh.LakehouseError, match="raw.events stores n as long, but it now comes as string"):
+    with pytest.raises(lh.LakehouseError, match=r"raw.events stores n as long, but it now comes as string"):
         lake.run(pipeline(", n string"))
 
 
@@ -150,7 +150,7 @@ def test_raising_the_version_rebuilds_history_and_the_old_code_may_not_commit(bu
     built.run(newer)
     assert [field.name for field in built.iceberg(clean).schema().fields] == ["t", "key"]
     assert built.rows(clean, "key") == {2: 8}
-    with pytest.raises(lh.LakehouseError, match="clean.events is at version 2, and this code declares 1"):
+    with pytest.raises(lh.LakehouseError, match=r"clean.events is at version 2, and this code declares 1"):
         built.run(clean)
 
 
@@ -178,5 +178,5 @@ def test_a_newer_stored_format_is_refused(built):
     table = built.iceberg(raw)
     record = json.loads(table.current_snapshot().summary["lakehouse.progress"]) | {"format": 2, "unheard of": 1}
     table.append(table.schema().as_arrow().empty_table(), {"lakehouse.progress": json.dumps(record)})
-    with pytest.raises(lh.LakehouseError, match="raw.events was written by a newer lakehouse"):
+    with pytest.raises(lh.LakehouseError, match=r"raw.events was written by a newer lakehouse"):
         built.run(raw)

@@ -232,6 +232,6 @@ def test_the_order_of_ingestion_holds_within_a_file_that_is_split_among_tasks(la
 def test_a_table_of_the_same_name_that_is_not_ours_is_left_alone(lake):
     lake.sql("CREATE NAMESPACE lake.raw")
     lake.sql("CREATE TABLE lake.raw.events AS SELECT 'theirs' AS id")
-    with pytest.raises(lh.LakehouseError, match="raw.events already exists and was not made by lakehouse"):
+    with pytest.raises(lh.LakehouseError, match=r"raw.events already exists and was not made by lakehouse"):
         lake.run(events("events"))
     assert lake.rows("raw.events", "id") == {"theirs": 1}

@@ -177,7 +177,7 @@ def test_a_failure_shows_on_its_asset_and_is_retried_after_a_pause(lake, deploym
     assert not deployment.advance().success
     assert deployment.asking() == set()
     with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda now=time.time(): now + 21)
+        patch.setattr(time, "time", lambda now=time.time: now() + 21)
         assert deployment.asking() == {"snapshot"}
     assert not deployment.materialize(clean, 0, 0).success
 

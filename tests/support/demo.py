@@ -1,0 +1,68 @@
+"""A running `lakehouse demo`, and every process that it starts."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from urllib.request import ProxyHandler, Request, build_opener
+
+import psutil
+
+from lakehouse.cli.processes import free_port
+from tests.support.command import LAKEHOUSE
+
+
+def eventually(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Not true after {seconds} s"
+        time.sleep(1)
+    return result
+
+
+class Demo:
+    def __init__(self, process, url):
+        self.process, self.url = process, url
+
+    def graphql(self, query):
+        request = Request(f"{self.url}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"})
+        with build_opener(ProxyHandler({})).open(request) as response:
+            return json.load(response)["data"]
+
+    def runs(self):
+        return self.graphql("{ runsOrError { ... on Runs { results { runId jobName status } } } }")["runsOrError"]["results"]
+
+    def all_materialized(self):
+        nodes = self.graphql("{ assetNodes { assetMaterializations(limit: 1) { timestamp } } }")["assetNodes"]
+        return len(nodes) == 7 and all(node["assetMaterializations"] for node in nodes)
+
+    def processes(self):
+        """By a mark in their environment, which finds even those that have lost their parent."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("DEMO_UNDER_TEST") == self.url:
+                    found.append(process)
+        return found
+
+    def ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+        return self.process.wait(60)
+
+
+@contextmanager
+def running_demo(cwd, *flags, program=LAKEHOUSE):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command, env = [program, "demo", "--port", str(port), *flags], os.environ | {"DEMO_UNDER_TEST": url}
+    with subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        demo = Demo(process, url)
+        try:
+            assert process.stdout.readline() == f"Dagster is at {url}\n"
+            yield demo
+        finally:
+            for leftover in demo.processes():
+                with suppress(psutil.Error):
+                    leftover.kill()
