@@ -9,5 +9,9 @@ class DeclarationError(LakehouseError, ValueError):
     """A table or a setting is declared wrongly. Raised when the definitions load."""
 
 
+class SetupError(LakehouseError):
+    """Spark cannot start. No table is at fault and none can move, so a run ends at once."""
+
+
 class LostRace(Exception):
     """Another run committed first. Nothing was published; plan again from the new head."""

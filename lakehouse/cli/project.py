@@ -17,7 +17,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.cli.spark_server import running_server
 from lakehouse.demo import feed, template
-from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.errors import DeclarationError, LakehouseError, SetupError
 from lakehouse.home import home
 from lakehouse.kinds.declaring import did_you_mean
 from lakehouse.kinds.table import Table
@@ -156,7 +156,7 @@ def _quiet_jvm() -> Iterator[None]:
                 os.dup2(file.fileno(), descriptor)
         yield
     except Exception as error:
-        raise LakehouseError(f"Spark did not start: {explain(error)} Its log is {log}.") from error
+        raise SetupError(f"Spark did not start: {explain(error)} Its log is {log}.") from error
     finally:
         for descriptor, saved in terminal.items():
             os.dup2(saved, descriptor)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
-from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.errors import LakehouseError, LostRace, SetupError
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
 from lakehouse.planning.alignment import global_watermark, may_start
@@ -121,6 +121,8 @@ class Runner:
             worked = self._report(work())
         except LostRace:
             return True
+        except SetupError:
+            raise
         except Exception as error:
             pause = min(2 * failure.pause, _LONGEST_PAUSE) if failure else _FIRST_PAUSE
             self.failures[table] = Failure(error, pause, time.monotonic() + pause)

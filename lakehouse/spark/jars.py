@@ -13,7 +13,7 @@ from typing import NamedTuple
 import platformdirs
 import pyspark
 
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import SetupError
 
 FOLDER_VARIABLE = "LAKEHOUSE_JARS"
 JAVA_VERSIONS = (17, 21)
@@ -64,12 +64,12 @@ def require_java() -> str:
     java = shutil.which("java", path=str(Path(java_home, "bin")) if java_home else None)
     advice = "Install Java 17 or 21, and put it on PATH or set JAVA_HOME."
     if java is None:
-        raise LakehouseError(f"Spark needs Java, and {'JAVA_HOME' if java_home else 'PATH'} has none. {advice}")
+        raise SetupError(f"Spark needs Java, and {'JAVA_HOME' if java_home else 'PATH'} has none. {advice}")
     banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', banner)
     if version is None or int(version[1]) not in JAVA_VERSIONS:
         found = f"is Java {version[1]}" if version else "does not run"
-        raise LakehouseError(f"Spark 4.1 cannot use {java}, which {found}. {advice}")
+        raise SetupError(f"Spark 4.1 cannot use {java}, which {found}. {advice}")
     return java
 
 
@@ -96,7 +96,7 @@ def _fetch(jar: Jar, java: str) -> None:
             if fetched.exists() and hashlib.sha256(fetched.read_bytes()).hexdigest() == jar.sha256:
                 fetched.replace(jar.path)
                 return
-    raise LakehouseError(
+    raise SetupError(
         f"Could not download {jar.coordinates}. Check the network, or put {jar.path.name} in {folder()} "
         f"(or in the folder that {FOLDER_VARIABLE} names)."
     )
@@ -105,5 +105,5 @@ def _fetch(jar: Jar, java: str) -> None:
 if __name__ == "__main__":
     try:
         require_jars()
-    except LakehouseError as error:
+    except SetupError as error:
         raise SystemExit(str(error)) from None

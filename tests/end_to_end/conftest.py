@@ -8,11 +8,17 @@ from playwright.sync_api import expect, sync_playwright
 @pytest.fixture
 def page():
     """Of the Chromium that CHROMIUM names, or the one on PATH. It can reach only this machine."""
-    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    path = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
     assert path, "Install Chromium, or set CHROMIUM to a browser of its family."
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        flags = [
+            "--disable-background-networking",
+            "--disable-quic",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]
         browser = playwright.chromium.launch(executable_path=path, args=flags)
         page = browser.new_page(viewport={"width": 1600, "height": 1200})
         page.set_default_timeout(120_000)

@@ -10,7 +10,14 @@ from playwright.sync_api import expect
 from tests.support.command import lakehouse
 from tests.support.demo import eventually, running_demo
 
-ASSETS = ["raw/impressions", "raw/playbacks", "cleaned/impressions", "cleaned/playbacks", "features/attributions", "features/take_rate"]
+ASSETS = [
+    "raw/impressions",
+    "raw/playbacks",
+    "cleaned/impressions",
+    "cleaned/playbacks",
+    "features/attributions",
+    "features/take_rate",
+]
 
 
 def metadata(page, name):
@@ -50,7 +57,11 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         expect(page.get_by_text("Success", exact=True).first).to_be_visible()
         records = "SELECT summary['lakehouse.progress'] FROM features.attributions.snapshots ORDER BY committed_at"
         lines = lakehouse("sql", records, "--format", "csv", cwd=tmp_path).stdout.splitlines()[1:]
-        rebuilt = [r["changed"] for (text,) in csv.reader(lines) if text and (r := json.loads(text)).get("operation") == "rebuild"]
+        rebuilt = [
+            r["changed"]
+            for (text,) in csv.reader(lines)
+            if text and (r := json.loads(text)).get("operation") == "rebuild"
+        ]
         assert f"{oldest[:10]}T{oldest[11:]}:00Z" in [ranges[0][0] for ranges in rebuilt[1:]]  # after the first build
 
         eventually(is_still)

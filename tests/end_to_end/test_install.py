@@ -34,14 +34,18 @@ def test_init_run_and_demo_work(tmp_path, monkeypatch, source):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     install = ["install", "--no-deps", "--no-build-isolation", "--ignore-installed", source(tmp_path)]
     subprocess.run([python, *PIP, *install], check=True)
-    where = subprocess.run([python, "-c", "import lakehouse; print(lakehouse.__file__)"], cwd=tmp_path, capture_output=True, text=True)
+    where = subprocess.run(
+        [python, "-c", "import lakehouse; print(lakehouse.__file__)"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert where.stdout.startswith(str(packages))
 
     lakehouse("init", "project", cwd=tmp_path, program=program)
     project = tmp_path / "project"
     # The first steps in the project's own README, up to the one that runs until it is stopped.
     steps = (project / "README.md").read_text().split("```sh")[1].split("lakehouse dev")[0]
-    done = subprocess.run(["bash", "-ec", f'PATH="{python.parent}:$PATH"\n{steps}'], cwd=project, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", f'PATH="{python.parent}:$PATH"\n{steps}'], cwd=project, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].split()[2:] == ["t", "1", "0", "0.0"]
 

@@ -27,12 +27,16 @@ class Demo:
         self.process, self.url = process, url
 
     def graphql(self, query):
-        request = Request(f"{self.url}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"})
+        request = Request(
+            f"{self.url}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
+        )
         with build_opener(ProxyHandler({})).open(request) as response:
             return json.load(response)["data"]
 
     def runs(self):
-        return self.graphql("{ runsOrError { ... on Runs { results { runId jobName status } } } }")["runsOrError"]["results"]
+        return self.graphql("{ runsOrError { ... on Runs { results { runId jobName status } } } }")["runsOrError"][
+            "results"
+        ]
 
     def all_materialized(self):
         nodes = self.graphql("{ assetNodes { assetMaterializations(limit: 1) { timestamp } } }")["assetNodes"]
@@ -57,7 +61,9 @@ def running_demo(cwd, *flags, program=LAKEHOUSE):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command, env = [program, "demo", "--port", str(port), *flags], os.environ | {"DEMO_UNDER_TEST": url}
-    with subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         demo = Demo(process, url)
         try:
             assert process.stdout.readline() == f"Dagster is at {url}\n"
