@@ -90,8 +90,9 @@ class Batch:
         for rule in self._table.expectations:
             if rule.action == "fail" and self.counts[rule.name]:
                 raise LakehouseError(
-                    f"{self.counts[rule.name]:,} of the batch's rows broke the expectation {rule.name} ({rule.condition}). "
-                    "Nothing was published. Fix the input, or drop lh.fail to quarantine such rows."
+                    f"{self.counts[rule.name]:,} of the batch's rows broke the expectation {rule.name} "
+                    f"({rule.condition}). Nothing was published. "
+                    "Fix the input, or drop lh.fail to quarantine such rows."
                 )
         rejected = [output.screened.rejected] if self.counts[REJECTED] else []
         if refused:

@@ -119,7 +119,8 @@ def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_
         (folder / name).write_text(json.dumps(event("impression", name, time_)) + "\nbroken\n")
         done = lakehouse("run", cwd=project, env=env)
         assert all(line.startswith(("raw.", "cleaned.", "features.", "Every")) for line in done.stderr.splitlines())
-    query = "SELECT window_start, impressions, (SELECT max(origin) FROM raw.impressions__quarantine) FROM features.take_rate"
+    origin = "SELECT max(origin) FROM raw.impressions__quarantine"
+    query = f"SELECT window_start, impressions, ({origin}) FROM features.take_rate"
     done = lakehouse("sql", query, "--format", "csv", cwd=project, env=env)
     assert (done.stdout.splitlines()[1:], done.stderr) == (["2026-03-08 02:00:00,2,2.jsonl"], "")
     assert {path.name for path in project.iterdir()} <= {

@@ -75,7 +75,8 @@ def test_every_format_gives_the_same_row(lake):
         "plain.csv": csv,
         "excel.CSV": "\ufeff" + csv.replace("\n", "\r\n") + "\r\n",
         "utf16.csv": csv.encode("utf-16"),
-        "reordered.csv": 'T;OK;Day ;Price;N;ID\n2026-03-01T01:30:00.000001Z;TRUE;2026-03-02;123456789012345678.1;3.0;"é, ""q"""',
+        "reordered.csv": "T;OK;Day ;Price;N;ID\n"
+        '2026-03-01T01:30:00.000001Z;TRUE;2026-03-02;123456789012345678.1;3.0;"é, ""q"""',
         "micros.parquet": parquet(n=[3], t=pa.array([time], pa.timestamp("us", "UTC")), **same),
         "nanos.parquet": parquet(n=[3.0], t=pa.array([time.replace(tzinfo=None)], pa.timestamp("ns")), **same),
     }
