@@ -10,7 +10,7 @@ demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end $(ARGS)
 
-test-end-to-end: setup  ## The demo in a browser, and installs from a wheel and from git. Needs Chromium.
+test-end-to-end: setup  ## The slow ones: browsers, installs, replays and a year of flights. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end $(ARGS)
 
 lint: $(INSTALLED)

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from lakehouse.errors import LakehouseError as LakehouseError
     from lakehouse.kinds.aggregate import aggregate as aggregate
     from lakehouse.kinds.by_row import by_row as by_row
+    from lakehouse.kinds.external import external as external
     from lakehouse.kinds.interval_join import interval_join as interval_join
     from lakehouse.kinds.metrics import count as count
     from lakehouse.kinds.metrics import max as max
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from lakehouse.kinds.source import source as source
     from lakehouse.kinds.table import Table as Table
     from lakehouse.orchestration.assets import build_assets as build_assets
+    from lakehouse.orchestration.conditions import when_complete as when_complete
     from lakehouse.orchestration.definitions import definitions as definitions
     from lakehouse.orchestration.job import build_advance_job as build_advance_job
     from lakehouse.orchestration.resources import GlobalWatermark as GlobalWatermark
@@ -34,6 +36,7 @@ else:
         "errors": ["LakehouseError"],
         "kinds.aggregate": ["aggregate"],
         "kinds.by_row": ["by_row"],
+        "kinds.external": ["external"],
         "kinds.interval_join": ["interval_join"],
         "kinds.metrics": ["count", "max", "mean", "min", "sum"],
         "kinds.reference": ["reference"],
@@ -41,6 +44,7 @@ else:
         "kinds.source": ["source"],
         "kinds.table": ["Table"],
         "orchestration.assets": ["build_assets"],
+        "orchestration.conditions": ["when_complete"],
         "orchestration.definitions": ["definitions"],
         "orchestration.job": ["build_advance_job"],
         "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],

@@ -13,5 +13,9 @@ class SetupError(LakehouseError):
     """Spark cannot start. No table is at fault and none can move, so a run ends at once."""
 
 
+class OutdatedCode(LakehouseError):
+    """Newer code has taken a table over. A long-lived run ends, so that its successor can load that code."""
+
+
 class LostRace(Exception):
     """Another run committed first. Nothing was published; plan again from the new head."""

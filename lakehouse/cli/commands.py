@@ -106,7 +106,7 @@ def dev(module: str | None, port: int) -> None:
 @click.option("--assume-complete", is_flag=True, help="Decide all rows, as if no more input were to come.")
 def run(module: str | None, follow: bool, assume_complete: bool) -> None:
     """Bring every table up to date, without the UI."""
-    from lakehouse.cli.work import run_tables
+    from lakehouse.cli.run import run_tables
 
     run_tables(module, follow, assume_complete)
 
@@ -116,13 +116,21 @@ def run(module: str | None, follow: bool, assume_complete: bool) -> None:
 @click.argument("table")
 @_time_range
 @click.option("--all", "everything", is_flag=True, help="All history, from the inputs as they are now.")
-def backfill(module: str | None, table: str, start: str | None, end: str | None, everything: bool) -> None:
-    """Rebuild a range of TABLE. The tables downstream follow."""
-    from lakehouse.cli.work import backfill_table
+@click.option("--dry-run", is_flag=True, help="Print the slices and what follows downstream, and change nothing.")
+def backfill(
+    module: str | None, table: str, start: str | None, end: str | None, everything: bool, dry_run: bool
+) -> None:
+    """Rebuild a range of TABLE. The tables downstream follow.
 
+    If it is stopped, the same command goes on from where it was.
+    """
     if (start, end).count(None) != (2 if everything else 0):
         raise click.UsageError("Give --from and --to, or else --all.")
-    backfill_table(module, table, _ranges(start, end))
+    ranges = _ranges(start, end)
+
+    from lakehouse.cli.backfill import run_backfill, show_forecast
+
+    (show_forecast if dry_run else run_backfill)(module, table, ranges)
 
 
 @main.command()

@@ -23,6 +23,7 @@ from lakehouse.kinds.declaring import did_you_mean
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.assets import pipelines_in
 from lakehouse.orchestration.resources import RESOURCE_KEYS, open_context
+from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.failures import explain
@@ -58,17 +59,19 @@ class Target:
 class Project:
     tables: list[Table]
     resources: dict[str, Any]
+    code: Code
 
     @classmethod
     def load(cls, target: Target) -> "Project":
         definitions = _import_definitions(target)
-        tables = with_upstream(table for pipeline in pipelines_in(definitions) for table in pipeline)
+        pipelines = pipelines_in(definitions)
+        tables = with_upstream(table for pipeline in pipelines for table in pipeline)
         if not tables:
             raise LakehouseError(f"{target.module} has no lakehouse tables. Make `defs` with lh.definitions([...]).")
         resources = dict(definitions.resources or {})
         if missing := sorted(RESOURCE_KEYS - resources.keys()):
             raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
-        return cls(tables, resources)
+        return cls(tables, resources, pipelines[-1].code)
 
     def table(self, name: str) -> Table:
         for table in self.tables:
@@ -99,12 +102,10 @@ def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
                     session: SparkSession = resource("pyspark").spark_session
                     return session
 
-        yield (
-            project,
-            stack.enter_context(
-                open_context(project.tables, resource("lake"), LateSpark(), resource("global_watermark"), {})
-            ),
+        context = open_context(
+            project.tables, resource("lake"), LateSpark(), resource("global_watermark"), project.code
         )
+        yield project, stack.enter_context(context)
 
 
 def _import_definitions(target: Target) -> dg.Definitions:

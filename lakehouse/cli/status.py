@@ -1,7 +1,6 @@
 """`lakehouse status`."""
 
 import json
-from datetime import UTC, datetime
 
 from rich import box
 from rich.table import Column
@@ -9,15 +8,16 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out
+from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_duration, show_instant
-from lakehouse.runtime.status import Status, status
+from lakehouse.runtime.status import Status, statuses
 
 
 def show_status(module: str | None, as_json: bool) -> None:
-    with open_project(module) as (project, context):
-        statuses = [status(context.store, table, datetime.now(UTC)) for table in project.tables]
+    with open_project(module) as (_, context):
+        items = statuses(context)
     if as_json:
-        print(json.dumps([_as_json(item) for item in statuses], indent=2))
+        print(json.dumps([_as_json(item) for item in items], indent=2))
         return
     numbers = (Column(name, justify="right", no_wrap=True) for name in ("rows", "late", "quarantined", "lag"))
     grid = Grid(
@@ -29,14 +29,18 @@ def show_status(module: str | None, as_json: bool) -> None:
         pad_edge=False,
         show_edge=False,
     )
-    for item in statuses:
+    for item in items:
         counts = (f"{count:,}" for count in (item.rows, item.late_rows, item.quarantined_rows))
         lag = "" if item.lag is None else show_duration(item.lag)
         grid.add_row(item.table, *counts, lag, show_instant(item.watermark) if item.watermark else "", item.waits_for)
     out.print(grid)
-    for item in statuses:
-        if item.pending:
-            out.print(f"{item.table} is pending for {item.pending}")
+    for item in items:
+        for cause, ranges in item.causes.items():
+            mark = item.global_watermarks.get(cause)
+            aligned = f", global watermark {show_instant(mark)}" if mark else ""
+            out.print(f"{item.table} is pending for {ranges} ({cause}{aligned})")
+        for warning in item.warnings:
+            out.print(warning, style="yellow")
         if item.altered_files:
             out.print(
                 f"{item.table} will not read these changed files again: {', '.join(item.altered_files[:10])}",
@@ -54,11 +58,20 @@ def _as_json(item: Status) -> dict[str, object]:
         "snapshot": item.snapshot,
         "watermark": item.watermark.isoformat() if item.watermark else None,
         "lag_seconds": None if item.lag is None else item.lag.total_seconds(),
-        "held_by": item.held_by,
-        "pending": [[start.isoformat(), end.isoformat()] for start, end in item.pending],
+        "held_by": item.held_by[0] if item.held_by else None,
+        "held_by_source": item.held_by[-1] if item.held_by else None,
+        "pending": _pairs(item.pending),
+        "pending_by_cause": {cause: _pairs(ranges) for cause, ranges in item.causes.items()},
+        "global_watermarks": {cause: mark.isoformat() for cause, mark in item.global_watermarks.items()},
+        "rebuilding": _pairs(item.rebuilding),
         "late_rows": item.late_rows,
         "quarantined_rows": item.quarantined_rows,
         "altered_files": list(item.altered_files),
         "waits_for": item.waits_for,
+        "warnings": list(item.warnings),
         "error": item.error,
     }
+
+
+def _pairs(ranges: Ranges) -> list[list[str]]:
+    return [[start.isoformat(), end.isoformat()] for start, end in ranges]

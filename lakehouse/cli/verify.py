@@ -4,7 +4,7 @@ from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.runner import describe_failure
+from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.verify import Verdict, verify
 
 
@@ -29,6 +29,7 @@ def _show(table: Table, verdict: Verdict) -> None:
     rebuild = f"lakehouse backfill {table.name} --all"
     text, style = {
         "right": (f"ok, {verdict.rows:,} rows" + ("" if table.upstream else ", none twice"), "green"),
+        "external": ("written by another engine, so there is nothing to check", "default"),
         "unbuilt": ("not built yet", "yellow"),
         "stale": (
             f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",

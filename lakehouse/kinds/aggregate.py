@@ -17,7 +17,7 @@ from lakehouse.kinds.declaring import Options, a_stream, common, declaring, did_
 from lakehouse.kinds.metrics import Metric, Part
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import require_columns
-from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.readers.options import require_zone

@@ -14,7 +14,7 @@ from lakehouse.kinds.declaring import Options, a_stream, a_table, common, declar
 from lakehouse.kinds.screening import Expect, Screened, expectations
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import call, require_columns, require_event_time
-from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.inputs import Watermarks
 from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
 from lakehouse.spark.types import sortable
 
@@ -92,7 +92,8 @@ class ByRow(Derived):
         winners = winners.where(f"_rank = 1 AND {_NEW}")
         screened = self._transform(winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups)
         # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
-        displacing = None if SEQUENCE in new.columns else winners.where("_seen").select(col(self.event_time))
+        is_ordered = SEQUENCE in new.columns and self.is_in_ingestion_order
+        displacing = None if is_ordered else winners.where("_seen").select(col(self.event_time))
         return Output(screened.accepted, screened, outdated=displacing)
 
     @property

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import Grain
-from lakehouse.planning.times import Instant, parse_instant
+from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 
 _NAME = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _SIDE_TABLES = ("__quarantine", "__files")
@@ -20,19 +20,25 @@ _SIDE_TABLES = ("__quarantine", "__files")
 Choice = TypeVar("Choice", bound=str)
 
 
-class Options(TypedDict, total=False):
+class ReadOptions(TypedDict, total=False):
     """The keywords that every table takes."""
 
     partition: Literal["hour", "day"]
-    since: Instant
-    version: int
-    sort_by: str | Sequence[str]
-    table_properties: Mapping[str, str]
+    max_lag: Duration
     description: str
     asset_key: str | Sequence[str]
     group: str
     owners: Sequence[str]
     tags: Mapping[str, str]
+
+
+class Options(ReadOptions, total=False):
+    """The keywords of every table that lakehouse writes."""
+
+    since: Instant
+    version: int
+    sort_by: str | Sequence[str]
+    table_properties: Mapping[str, str]
 
 
 @contextmanager
@@ -44,35 +50,48 @@ def declaring(name: str) -> Iterator[None]:
 
 
 def common(name: str, kind: str, options: Options, default_grain: Grain | None) -> dict[str, Any]:
-    """The fields that every `Table` has."""
+    """The fields of every table that lakehouse writes."""
     if not isinstance(name, str) or not _NAME.fullmatch(name) or name.endswith(_SIDE_TABLES):
         raise DeclarationError(
             'A name is "namespace.table", in letters, digits and underscores, such as "raw.orders", '
             f"and does not end in {' or '.join(_SIDE_TABLES)}."
         )
-    known = Options.__optional_keys__ - (set() if default_grain else {"partition", "since"})
-    if unknown := min(options.keys() - known, default=None):
-        raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
-    version = options.get("version", 1)
+    fields = described(name, kind, options, Options.__optional_keys__, default_grain)
+    version, since = options.get("version", 1), options.get("since")
     if not isinstance(version, int) or version < 0:
         raise DeclarationError(f"version is {version!r}. Give a whole number, and raise it to rebuild.")
-    since, key = options.get("since"), options.get("asset_key", name.split("."))
-    grain = default_grain and Grain(choice(options.get("partition", default_grain), "partition", *Grain))
-    return {
-        "name": name,
-        "kind": kind,
-        "declared_at": _users_line(),
-        "grain": grain,
-        "description": options.get("description"),
+    return fields | {
         "since": since if since in (None, "now") else parse_instant(since, "since"),
         "version": version,
         "sort_by": names(options.get("sort_by", ()), "sort_by"),
         "table_properties": {k: str(v) for k, v in options.get("table_properties", {}).items()},
+    }
+
+
+def described(
+    name: str, kind: str, options: ReadOptions, known: frozenset[str], default_grain: Grain | None
+) -> dict[str, Any]:
+    """The fields that every `Table` has. One without a `default_grain` has no event time."""
+    known -= set() if default_grain else {"partition", "since", "max_lag"}
+    if unknown := min(options.keys() - known, default=None):
+        raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
+    key = options.get("asset_key", name.split("."))
+    return {
+        "name": name,
+        "kind": kind,
+        "declared_at": _users_line(),
+        "grain": default_grain and Grain(choice(options.get("partition", default_grain), "partition", *Grain)),
+        "max_lag": optional_duration(options.get("max_lag"), "max_lag"),
+        "description": options.get("description"),
         "asset_key": tuple(key.split("/") if isinstance(key, str) else getattr(key, "path", key)),
-        "group": options.get("group", name.split(".")[0]),
+        "group": options.get("group", re.sub(r"\W", "_", name.split(".")[0], flags=re.ASCII)),
         "owners": names(options.get("owners", ()), "owners"),
         "tags": dict(options.get("tags", {})),
     }
+
+
+def optional_duration(value: Duration | None, what: str) -> timedelta | None:
+    return None if value is None else parse_duration(value, what)
 
 
 def names(value: str | Sequence[str], what: str, *, required: bool = False) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from lakehouse.kinds.declaring import Options, a_stream, choice, common, declaring, micros, names
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import require_columns
-from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros

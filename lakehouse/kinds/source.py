@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, common, declaring
+from lakehouse.kinds.declaring import Options, common, declaring, optional_duration
 from lakehouse.kinds.ingested import Ingested, Intake, Parse, declared_types, reading, require_declared
 from lakehouse.kinds.screening import Expect, Screened
 from lakehouse.kinds.table import Output, Table
@@ -27,6 +27,7 @@ def source(
     schema: str | StructType,
     event_time: str,
     watermark_delay: Duration = "0s",
+    idle_after: Duration | None = None,
     parse: Parse | None = None,
     expect: Expect | None = None,
     max_future: Duration = "1d",
@@ -40,6 +41,7 @@ def source(
         schema: The input's columns, as Spark DDL. Other fields are kept in `_rescued`.
         event_time: The timestamp column that says when a row happened.
         watermark_delay: How far behind the greatest event time a row may come without being late.
+        idle_after: After this long without a new row, it no longer holds back the tables that it is joined to.
         parse: Reshapes the readable rows, one at a time, before `event_time` is read.
         expect: SQL conditions by name. A row for which one is false or null goes to quarantine.
         max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.
@@ -56,6 +58,7 @@ def source(
             **fields,
             event_time=event_time,
             watermark_delay=parse_duration(watermark_delay, "watermark_delay"),
+            idle_after=optional_duration(idle_after, "idle_after"),
             max_future=parse_duration(max_future, "max_future"),
         )
 

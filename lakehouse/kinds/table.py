@@ -4,14 +4,14 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.kinds.screening import Expectation, Screened
-from lakehouse.planning.advance import Watermarks
+from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Reach
 
@@ -28,6 +28,8 @@ class Table:
     description: str | None = None
     since: datetime | Literal["now"] | None = None
     version: int = 1
+    max_lag: timedelta | None = None
+    idle_after: timedelta | None = None
     sort_by: Sequence[str] = ()
     table_properties: Mapping[str, str] = field(default_factory=dict)
     asset_key: Sequence[str] = ()
@@ -44,9 +46,15 @@ class Table:
         return list(dict.fromkeys([*(input_.table for input_ in self.inputs.values()), *self.lookups.values()]))
 
     @property
+    def is_in_ingestion_order(self) -> bool:
+        """Whether a row that is appended later always has a greater `_sequence`, if it has one."""
+        return all(input_.table.is_in_ingestion_order for input_ in self.inputs.values())
+
+    @property
     def shape(self) -> str:
         """Stored rows can be continued only under the same shape."""
-        return hashlib.sha256(repr(self._shape()).encode()).hexdigest()[:12]
+        settings = (*self._shape(), str(self.since)) if self.since else self._shape()
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
     def _shape(self) -> tuple[object, ...]:
         """Plain values only, whose `repr` never changes: the digest is stored."""

@@ -2,30 +2,40 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import dagster as dg
 
 from lakehouse.errors import LakehouseError
+from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Derived, Table
-from lakehouse.orchestration.describe import Outcome, checks_of, metadata_of
+from lakehouse.orchestration.describe import KIND, MAX_LAG, TABLE_NAME, Outcome, checks_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
+from lakehouse.orchestration.watch import lag_outcome
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.backfill import backfill
+from lakehouse.planning.times import show_duration
+from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.survey import is_behind
 
 _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 
 
 def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    """Materializing partitions rebuilds those ranges. Materializing a source ingests what is new."""
+    """Materializing partitions rebuilds those ranges. Materializing a source ingests what is new.
+
+    An external table is an asset that is only observed. Each `max_lag` is a check.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
-        return [_build_asset(pipeline, table) for table in pipeline]
+        assets = [_observed_asset(t) if isinstance(t, External) else _build_asset(pipeline, t) for t in pipeline]
+        return assets + [_lag_check(table, table.max_lag) for table in pipeline if table.max_lag is not None]
 
 
 def pipelines_in(definitions: dg.Definitions) -> list[Pipeline]:
@@ -34,27 +44,47 @@ def pipelines_in(definitions: dg.Definitions) -> list[Pipeline]:
     return list(dict.fromkeys(_PIPELINES[a.node_def] for a in assets if a.node_def in _PIPELINES))  # type: ignore[index]
 
 
+def _described(table: Table) -> dict[str, Any]:
+    return {
+        "key": asset_key(table),
+        "description": table.description or f"`lh.{table.kind}`",
+        "group_name": table.group,
+        "owners": list(table.owners),
+        "tags": table.tags,
+        "metadata": {TABLE_NAME: table.name, KIND: table.kind},
+    }
+
+
+def _observed_asset(table: External) -> dg.AssetsDefinition:
+    return dg.AssetsDefinition(specs=[dg.AssetSpec(**_described(table), kinds={"iceberg"})])
+
+
+def _lag_check(table: Table, max_lag: timedelta) -> dg.AssetsDefinition:
+    description = f"The watermark is within {show_duration(max_lag)} of the clock."
+
+    @dg.asset_check(asset=asset_key(table), name=MAX_LAG, description=description, required_resource_keys={"lake"})
+    def check_lag(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+        return dg.AssetCheckResult(**lag_outcome(Context(context.resources.lake._store(), None), table)._asdict())
+
+    return check_lag
+
+
 def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
     key, checks = asset_key(table), checks_of(table)
     # A day may start before the first hour that its input shows.
     by_time = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
 
-    @dg.asset(
-        key=key,
+    @dg.asset(  # type: ignore[untyped-decorator]
+        **_described(table),
         deps=[
-            dg.AssetDep(asset_key(read), partition_mapping=by_time if read.grain and table.grain else None)
+            dg.AssetDep(asset_key(read), partition_mapping=by_time if partitions_def(pipeline, read) else None)
             for read in table.upstream
         ],
-        description=table.description or f"`lh.{table.kind}`",
         partitions_def=partitions_def(pipeline, table),
         backfill_policy=dg.BackfillPolicy.single_run() if table.grain else None,
         check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in checks.items()],
         code_version=str(table.version),
-        group_name=table.group,
-        owners=list(table.owners),
-        tags=table.tags,
         kinds={"iceberg", "pyspark"},
-        metadata={"dagster/table_name": table.name, "kind": table.kind},
         required_resource_keys=RESOURCE_KEYS,
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
@@ -66,9 +96,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
             if failure is None:
                 # A range of partitions gets one set of metadata, so only a single one has its figures.
                 figures = reporter.figures.get((table, keys[0]), {}) if len(keys) == 1 else {}
-                yield dg.MaterializeResult(
-                    metadata=metadata_of(run.store, table, run.store.reload(table.name)) | figures
-                )
+                yield dg.MaterializeResult(metadata=metadata_of(run, table, run.store.reload(table.name)) | figures)
             for name in checks:
                 if (outcome := reporter.outcomes.get((table, name))) or failure is None:
                     yield dg.AssetCheckResult(check_name=name, **(outcome or Outcome(True))._asdict())
@@ -76,19 +104,28 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
                 raise dg.Failure(str(failure)) from failure
 
     _PIPELINES[materialize.op] = pipeline
-    return materialize
+    return cast(dg.AssetsDefinition, materialize)
 
 
 def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
     try:
         if isinstance(table, Derived):
-            window = context.partition_time_window
-            backfill(run, table, Ranges([(window.start, window.end)]), reporter)
+            backfill = _backfill_of(context, run, reporter)
+            backfill.run()
+            backfill.require_done([table])
         else:
             runner = Runner(run, [table], reporter)
-            while runner.one_pass() and run.store.reload(table.name).progress.backlog_end is not None:
-                reporter.between_passes(idle=False)
-            runner.raise_failures()
+            runner.catch_up(until=lambda: not is_behind(run, table))
+            runner.failures.raise_any()
     except LakehouseError as error:
         return error
     return None
+
+
+def _backfill_of(context: dg.AssetExecutionContext, run: Context, reporter: Reporter) -> Backfill:
+    """Every step asks for all the run's tables, so that they move in step and each range is rebuilt once."""
+    selected, window = context.job_def.asset_layer.executable_asset_keys, context.partition_time_window
+    tables = [table for table in run.tables if isinstance(table, Derived) and asset_key(table) in selected]
+    # One backfill in the UI may become several runs. A run that is executed again is a new request.
+    launch = context.run.tags.get("dagster/backfill") if context.run.parent_run_id is None else None
+    return Backfill(run, tables, Ranges.between(window.start, window.end), reporter, launch or context.run.run_id)

@@ -8,15 +8,20 @@ from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.planning.times import show_instant
 from lakehouse.runtime.batch import Commit
-from lakehouse.runtime.status import held_by, quarantined_rows
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.status import held_by, quarantined_rows, waits_for
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.external import ExternalState
 from lakehouse.storage.sides import QUARANTINE, side_name
 from lakehouse.storage.state import TableState
 
 SUCCEEDS = "last_batch_succeeded"
 NONE_QUARANTINED = "no_rows_quarantined"
 FILES_UNCHANGED = "read_files_unchanged"
+MAX_LAG = "max_lag"
+
+TABLE_NAME = "dagster/table_name"
+KIND = "lakehouse/kind"
 
 
 class Outcome(NamedTuple):
@@ -36,7 +41,7 @@ def checks_of(table: Table) -> dict[str, str]:
 
 
 def outcomes_of(commit: Commit) -> dict[str, Outcome]:
-    outcomes = {SUCCEEDS: Outcome(True)}
+    outcomes = {}
     if commit.counts:
         where = side_name(commit.table.name, QUARANTINE)
         outcomes[NONE_QUARANTINED] = _none(commit.quarantined, f"went to {where}")
@@ -49,7 +54,7 @@ def _none(rows: int, what: str) -> Outcome:
     return Outcome(False, f"{rows:,} row{'s' * (rows > 1)} {what}.") if rows else Outcome(True)
 
 
-def metadata_of(store: Store, table: Table, state: TableState) -> dict[str, Any]:
+def metadata_of(context: Context, table: Table, state: TableState) -> dict[str, Any]:
     progress = state.progress
     columns = [dg.TableColumn(f.name, f.dataType.simpleString()) for f in to_spark(state.iceberg.schema())]
     metadata: dict[str, Any] = {
@@ -59,10 +64,15 @@ def metadata_of(store: Store, table: Table, state: TableState) -> dict[str, Any]
     }
     if table.event_time:
         metadata["watermark"] = f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
+    if isinstance(state, ExternalState):
+        return metadata | {"rows without event time": state.census.rows_without_time}
+    if table.event_time:
         metadata["late rows"] = progress.late_rows
     if table.inputs:
-        metadata["watermark held by"] = held_by(state) or "nothing"
-        metadata["pending"] = str(progress.pending)
+        metadata["watermark held by"] = ", held by ".join(held_by(context, table, state)) or "nothing"
+        metadata["waits for"] = waits_for(context, table, state)
+        causes = progress.pending_by_cause.items()
+        metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes) or "nothing"
     if table.has_quarantine:
-        metadata["quarantined rows"] = quarantined_rows(store, state)
+        metadata["quarantined rows"] = quarantined_rows(context, state)
     return metadata

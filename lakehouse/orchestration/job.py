@@ -45,7 +45,7 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
             runner.follow(pause, patience, _LIFETIME)
             reporter.finish()
             try:
-                runner.raise_failures()
+                runner.failures.raise_any()
             except LakehouseError as error:
                 raise dg.Failure(str(error)) from error
 

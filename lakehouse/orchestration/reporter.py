@@ -6,15 +6,18 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.describe import FILES_UNCHANGED, SUCCEEDS, Outcome, metadata_of, outcomes_of
 from lakehouse.orchestration.partitions import asset_key, built_keys, key_of, keys_in
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.figures import figures_of
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.pace import Pace
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.runner import Listener, describe_failure
 from lakehouse.runtime.survey import load, peek_arrivals
 from lakehouse.storage.state import TableState
 
@@ -43,17 +46,18 @@ class Reporter(Listener):
         own_keys: Collection[str | None] = (),
     ) -> None:
         self.outcomes: dict[tuple[Table, str], Outcome] = {}
-        self._context, self._pipeline, self._run, self._store = context, pipeline, run, run.store
+        self._context, self._pipeline, self._run = context, pipeline, run
         self.figures: dict[tuple[Table, str | None], dict[str, int | float]] = {}
         self._own, self._own_keys = own, own_keys
         self._states: dict[Table, TableState] = {}
         self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
         self._next_file_check = 0.0
+        self._pace = Pace()
 
     def reconcile(self) -> None:
         for table in self._pipeline:
             try:
-                if state := load(self._store, table):
+                if not isinstance(table, External) and (state := load(self._run, table)):
                     self._states[table] = state
                     self._owe(table, unreported(self._context.instance, self._pipeline, table, state))
             except Exception as error:  # the table's own turn reports it
@@ -70,20 +74,28 @@ class Reporter(Listener):
             else:
                 known = set(built_keys(self._pipeline, table, before.progress))
                 self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
-            self._owe(table, keys_in(self._pipeline, table, progress.changed))
+            self._owe(table, keys_in(self._pipeline, table, progress.changed), bool(progress.pending))
             for start, figures in figures_of(self._run, table, commit.state, progress.changed).items():
                 self.figures[table, key_of(table.grain, start)] = figures
-        metadata = metadata_of(self._store, table, commit.state)
+        metadata = metadata_of(self._run, table, commit.state)
         metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
+        self._pace.note(table, progress)
+        if progress.operation == "rebuild" and self._pace.time_left:
+            metadata["progress"] = str(self._pace)
+            self._context.log.info(f"{table.name}: rebuilt {progress.changed.at_most(1)}. {self._pace}.")
         if not self._pay(table, metadata, time.monotonic() + _SECONDS_WHILE_BUSY):
             self._context.log_event(dg.AssetObservation(asset_key(table), metadata=metadata))
-        for name, outcome in outcomes_of(commit).items():
+        is_failing = not self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed
+        for name, outcome in (outcomes_of(commit) | ({} if is_failing else {SUCCEEDS: Outcome(True)})).items():
             self._check(table, name, outcome)
 
     def failed(self, table: Table, error: Exception) -> None:
         message = describe_failure(table, error)
         self._context.log.error(message, exc_info=error)
         self._check(table, SUCCEEDS, Outcome(False, message, dg.AssetCheckSeverity.ERROR))
+
+    def noted(self, message: str) -> None:
+        self._context.log.info(message)
 
     def warned(self, message: str) -> None:
         self._context.log.warning(message)
@@ -104,21 +116,22 @@ class Reporter(Listener):
     def _check_files(self) -> None:
         for table, state in self._states.items():
             if isinstance(table, Ingested) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
-                altered = peek_arrivals(self._store, table, state).altered
+                altered = peek_arrivals(self._run, table, state).altered
                 message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
                 self._check(table, FILES_UNCHANGED, Outcome(False, message) if altered else Outcome(True))
 
-    def _owe(self, table: Table, keys: Iterable[str | None]) -> None:
+    def _owe(self, table: Table, keys: Iterable[str | None], is_early: bool = False) -> None:
+        """A step reports its own keys at its end. If it `is_early`, it may be killed before that."""
         owed = self._owed.setdefault(table, {})
         for key in keys:
-            if table is not self._own or key not in self._own_keys:
+            if is_early or table is not self._own or key not in self._own_keys:
                 owed.pop(key, None)
                 owed[key] = None
 
     def _pay_all(self, deadline: float) -> None:
         for table, owed in self._owed.items():
             if owed and time.monotonic() < deadline:
-                self._pay(table, metadata_of(self._store, table, self._states[table]), deadline)
+                self._pay(table, metadata_of(self._run, table, self._states[table]), deadline)
 
     def _pay(self, table: Table, metadata: Mapping[str, Any], deadline: float) -> bool:
         """Newest first, and at least one if any is owed."""
@@ -134,6 +147,6 @@ class Reporter(Listener):
     def _check(self, table: Table, name: str, outcome: Outcome) -> None:
         """Dagster keeps only a run's last result, so only changes are sent."""
         before, self.outcomes[table, name] = self.outcomes.get((table, name)), outcome
-        if outcome != before and table is not self._own:
+        if outcome != before and table is not self._own and not isinstance(table, External):
             evaluation = dg.AssetCheckEvaluation(asset_key=asset_key(table), check_name=name, **outcome._asdict())
             self._context.log_event(evaluation)  # type: ignore[arg-type]  # taken, though not in its signature

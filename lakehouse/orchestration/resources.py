@@ -12,7 +12,9 @@ from pyspark.sql import SparkSession
 
 from lakehouse.home import home
 from lakehouse.kinds.table import Table
+from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
+from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, catalog_settings, local_settings, prepare_local_spark
@@ -45,7 +47,9 @@ class GlobalWatermark(dg.ConfigurableResource):  # type: ignore[type-arg]
     It holds no state. The watermark is read from the tables' progress records, so every run sees the same.
     """
 
-    max_drift: str = Field(default="6h", description='A duration such as "30m" or "6h".')
+    max_drift: str | None = Field(default="6h", description='A duration such as "6h", or None for no bound.')
+    slice_mb: float = Field(default=128, ge=0, description="How much stored input one slice reads, in MiB.")
+    parallel_slices: int = Field(default=4, ge=1, description="How many slices a run rebuilds at once.")
 
     def __init__(self, **settings: Any) -> None:
         if isinstance(drift := settings.get("max_drift"), timedelta):
@@ -81,15 +85,19 @@ class HasSpark(Protocol):
 
 
 def open_context(
-    tables: Sequence[Table], lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, labels: Mapping[str, str]
+    tables: Sequence[Table], lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, code: Code
 ) -> Context:
     def start_spark() -> SparkSession:
         prepare_local_spark(getattr(pyspark, "spark_config", {}))
         return pyspark.spark_session
 
-    return Context(lake._store(), start_spark, tables, parse_duration(alignment.max_drift, "max_drift"), labels=labels)
+    drift = None if alignment.max_drift is None else parse_duration(alignment.max_drift, "max_drift")
+    limits = Limits(slice_bytes=int(alignment.slice_mb * 2**20), parallel_slices=alignment.parallel_slices)
+    return Context(lake._store(), start_spark, tables, drift, limits, code=code)
 
 
 def context_of_run(context: dg.OpExecutionContext | dg.AssetExecutionContext, pipeline: Pipeline) -> Context:
-    resources, labels = context.resources, {"dagster.run-id": context.run.run_id}
-    return open_context(pipeline.tables, resources.lake, resources.pyspark, resources.global_watermark, labels)
+    resources = context.resources
+    run = open_context(pipeline.tables, resources.lake, resources.pyspark, resources.global_watermark, pipeline.code)
+    run.labels = {"dagster.run-id": context.run.run_id}
+    return run

@@ -8,31 +8,43 @@ from itertools import takewhile
 
 import dagster as dg
 
-from lakehouse.kinds.table import Table
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Derived, Table
 from lakehouse.orchestration.job import UNFINISHED
 from lakehouse.orchestration.reporter import unreported
+from lakehouse.orchestration.watch import news
+from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.survey import Work, load, work_for
+from lakehouse.runtime.survey import load
+from lakehouse.runtime.work import Work, work_for
 from lakehouse.spark.failures import explain
-from lakehouse.storage.catalog import Store
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600
 
 
 def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
     """Starts `job` when a source has files that it has not read."""
-    sources = [table for table in pipeline if not table.upstream]
-    return _build_sensor(pipeline, job, "landing", sources, "Watches the sources for new files.")
+    sources = [table for table in pipeline if isinstance(table, Ingested)]
+    return _build_sensor(pipeline, job, "landing", "Watches the sources for new files.", sources)
 
 
 def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
-    """Starts `job` when a table is behind its inputs' snapshots or has pending ranges."""
-    derived = [table for table in pipeline if table.upstream]
-    return _build_sensor(pipeline, job, "snapshot", derived, "Compares each table with its inputs' snapshots.")
+    """Starts `job` when a table is behind its inputs' snapshots or has pending ranges.
+
+    It also observes the external tables and checks each `max_lag`.
+    """
+    derived = [table for table in pipeline if isinstance(table, Derived)]
+    description = "Compares each table with its inputs' snapshots."
+    return _build_sensor(pipeline, job, "snapshot", description, derived, watched=pipeline.tables)
 
 
 def _build_sensor(
-    pipeline: Pipeline, job: dg.JobDefinition, name: str, tables: Sequence[Table], description: str
+    pipeline: Pipeline,
+    job: dg.JobDefinition,
+    name: str,
+    description: str,
+    tables: Sequence[Table],
+    watched: Sequence[Table] = (),
 ) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{pipeline.name}_{name}_sensor",
@@ -42,35 +54,40 @@ def _build_sensor(
         default_status=dg.DefaultSensorStatus.RUNNING,
         required_resource_keys={"lake"},
     )
-    def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
-            return dg.SkipReason("A run is under way, and takes new data by itself.")
+    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         # The cursor only saves effort. Without it the sensor would ask for the same work.
         memory: dict[str, str] = json.loads(context.cursor or "{}")
-        store = context.resources.lake._store()
-        found = {table.name: _work(context.instance, store, pipeline, table, memory) for table in tables}
+        lake = Context(context.resources.lake._store(), start_spark=None)
+        events = [event for table in watched for event in news(lake, table, memory)]
+        skip_reason = reason_to_skip(context, lake, memory)
+        # No run key: Dagster never launches one twice, and work that failed must be asked for again.
+        requests = [] if skip_reason else [dg.RunRequest()]
+        return dg.SensorResult(requests, skip_reason, json.dumps(memory), asset_events=list(events))
+
+    def reason_to_skip(context: dg.SensorEvaluationContext, lake: Context, memory: dict[str, str]) -> str | None:
+        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
+            return "A run is under way, and takes new data by itself."
+        found = {table.name: _work(context.instance, lake, pipeline, table, memory) for table in tables}
         work = {table: work for table, work in found.items() if work}
         token = hashlib.sha256(repr(work).encode()).hexdigest()[:16]
         is_repeat, memory["asked"] = memory.get("asked") == token, token
-        context.update_cursor(json.dumps(memory))
         if not work:
-            return dg.SkipReason("Every table is up to date.")
+            return "Every table is up to date."
         if is_repeat and (seconds := _seconds_until_retry(context.instance, job.name)) > 0:
-            return dg.SkipReason(f"The last run failed on this work. Trying again in {seconds:.0f} s.")
+            return f"The last run failed on this work. Trying again in {seconds:.0f} s."
         context.log.info("; ".join(f"{table}: {found.what}" for table, found in work.items()))
-        # No run key: Dagster never launches one twice, and work that failed must be asked for again.
-        return dg.RunRequest()
+        return None
 
     return watch
 
 
 def _work(
-    instance: dg.DagsterInstance, store: Store, pipeline: Pipeline, table: Table, memory: dict[str, str]
+    instance: dg.DagsterInstance, lake: Context, pipeline: Pipeline, table: Table, memory: dict[str, str]
 ) -> Work | None:
     try:
-        if work := work_for(store, table):
+        if work := work_for(lake, table):
             return work
-        state = load(store, table)
+        state = load(lake, table)
         if state is None or memory.get(table.name) == str(state.head_id):
             return None
         if unreported(instance, pipeline, table, state):

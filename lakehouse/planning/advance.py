@@ -1,69 +1,60 @@
 """Plans an advance: which changes take the fast path, and which make ranges pending."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from lakehouse.planning.inputs import Changes, InputView, Limits, ListFiles, extent
-from lakehouse.planning.progress import Position, Progress
-from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.inputs import Changes, Interim, Limits, TableView, extent
+from lakehouse.planning.progress import (
+    BACKLOG,
+    CHANGE,
+    FIRST_BUILD,
+    LATE_ROWS,
+    LATE_UPSTREAM,
+    Position,
+    Progress,
+    Request,
+)
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import greatest
-from lakehouse.planning.watermarks import with_derived_watermark
-
-Watermarks = Mapping[str, datetime | None]
+from lakehouse.planning.watermarks import watermarks_of, with_derived_watermark
 
 # A fast-path read filters on its ranges, so they are kept few.
 _MAX_COMPUTED_RANGES = 16
 
 
-@dataclass(frozen=True)
-class TableView:
-    """A derived table at its head."""
-
-    progress: Progress
-    grain: Grain
-    files: ListFiles
-    inputs: Sequence[InputView]
-    released: Callable[[Watermarks, Watermarks], Ranges]
-    """The output that may become decided when the inputs' watermarks move from one value to the next."""
-
-    tampered: Ranges = NOTHING
-    """Where another writer has changed rows since the record was written."""
-
-    @property
-    def blocked(self) -> Ranges:
-        """Partitions that depend on a pending range of an input."""
-        return self.grain.cover(Ranges.union(v.reach.affected(v.position.pending) for v in self.inputs))
-
-    def occupied(self, within: Ranges) -> Ranges:
-        """The part of `within` where the table has rows, or should have."""
-        stored = extent(self.files(within)) & within
-        return stored | Ranges.union(view.affected_within(within) for view in self.inputs)
+class Mark(NamedTuple):
+    ranges: Ranges
+    cause: str = CHANGE
+    unbuilt: bool = False
+    request: Request | None = None
 
 
 @dataclass(frozen=True)
 class Advance:
-    """The record to commit, once the fast path has written the output for `compute`."""
+    """Moves to `positions`, once the fast path has written the output for `compute`."""
 
-    progress: Progress
+    positions: Mapping[str, Position]
+    marks: Sequence[Mark] = ()
     compute: Ranges = NOTHING
+    touched: Ranges = NOTHING
+    """All that the new input affects, whether it is computed now or left to a rebuild."""
 
 
-def watermarks_of(progress: Progress) -> Watermarks:
-    return {table: position.watermark for table, position in progress.inputs.items()}
+@dataclass(frozen=True)
+class Written:
+    """What came of the fast path."""
 
+    replaced: Ranges = NOTHING
+    """Where it merged into the stored rows, rather than adding to them."""
 
-def plan_restart(table: TableView, version: int, shape: str) -> Advance:
-    """Pin the inputs as they are now and make all history pending."""
-    progress = replace(
-        table.progress.next("advance"),
-        version=version,
-        shape=shape,
-        inputs={view.table: view.position for view in table.inputs},
-    )
-    everything = table.occupied(ALL_TIME) | table.blocked
-    progress = progress.mark(everything, table.grain, unbuilt=not table.progress.inputs)
-    return Advance(with_derived_watermark(progress, table.inputs))
+    quarantined: Ranges = NOTHING
+    outdated: Ranges = NOTHING
+    """Where a late row has made stored rows wrong."""
+
+    late_rows: int = 0
+    lookups: Mapping[str, int | None] = field(default_factory=dict)
 
 
 def plan_advance(table: TableView, limits: Limits) -> Advance | None:
@@ -73,37 +64,87 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
     news = table.tampered or any(view.changes != Changes() for view in table.inputs)
     if not news and all(_alike(before.inputs[name], now) for name, now in positions.items()):
         return None
-    progress = replace(before.next("advance"), inputs=positions)
 
     rewritten = Ranges.union(view.reach.affected(view.changes.rewritten) for view in table.inputs)
-    progress = progress.mark(_bounded(table, rewritten | table.tampered), grain)
-
+    rewritten = _bounded(table, rewritten | table.tampered)
     appended = Ranges.union(view.reach.affected(extent(view.changes.appended)) for view in table.inputs)
     size = sum(file.size for view in table.inputs for file in view.changes.appended)
-    released = table.released(watermarks_of(before), watermarks_of(progress))
+    released = table.released(watermarks_of(before), {name: now.watermark for name, now in positions.items()})
     if _is_leap(table, released):
         released = table.occupied(released)
-        size += sum(view.bytes_for(released) for view in table.inputs)
-    touched = _bounded(table, appended | released) & progress.kept
-    if size > limits.advance_bytes:
-        progress = progress.mark(touched, grain, unbuilt=True)
+        size += table.bytes_for(released)
+    touched = _bounded(table, appended | released) & before.kept
 
+    backlog = Mark(touched if size > limits.advance_bytes else NOTHING, BACKLOG, unbuilt=True)
     # History that was never built gets no partial results: its rebuild reads these rows too.
-    progress = progress.mark(touched & progress.unbuilt, grain)
-    left_to_rebuild = progress.marked | progress.unbuilt
+    marks = [Mark(rewritten), backlog, Mark(touched & before.unbuilt, unbuilt=True)]
+    left_to_rebuild = grain.cover(rewritten | backlog.ranges) | before.unbuilt
     compute = (touched - left_to_rebuild).at_most(_MAX_COMPUTED_RANGES) - left_to_rebuild
+    return Advance(positions, [*marks, *_inherited(table)], compute, touched)
 
-    progress = progress.mark(table.blocked, grain)
-    return Advance(with_derived_watermark(progress, table.inputs), compute)
+
+def after_advance(
+    table: TableView, plan: Advance, written: Written | None = None, interim: Sequence[Interim] = ()
+) -> Progress | None:
+    """The record to commit. None if the batch cannot go on top of the `interim` commits, oldest first.
+
+    It can if they left the inputs where they were, as slices do. Otherwise a backfill could starve live data.
+    """
+    head = table.progress
+    for record, replaced in interim:
+        if (record and record.inputs != head.inputs) or (written and replaced & written.replaced):
+            return None
+        head = record or head
+    progress = _marked(replace(head.next("advance"), inputs=plan.positions), table, plan.marks)
+    if written:
+        # A rebuild that is under way keeps the rows that were appended meanwhile. It cannot keep anything else.
+        unkept = (written.replaced | written.quarantined) & progress.pending
+        progress = _marked(progress, table, [Mark(unkept), Mark(written.outdated, LATE_ROWS)])
+        progress = replace(progress, late_rows=progress.late_rows + written.late_rows)
+        if plan.compute:
+            progress = progress.with_lookups(written.lookups, table.grain)
+    return with_derived_watermark(progress, table.inputs)
+
+
+def after_restart(table: TableView, version: int, shape: str, floor: datetime | None, cause: str) -> Progress:
+    """Pins the inputs as they are now and makes all history pending, even what lies below a new `floor`."""
+    before = table.progress
+    positions = {
+        view.table: _onward(before.inputs.get(view.table, view.position), view.position) for view in table.inputs
+    }
+    progress = replace(before.next("advance"), version=version, shape=shape, inputs=positions, floor=None)
+    kept = Ranges.between(floor, None)
+    everything = before.pending | extent(table.files(ALL_TIME)) | table.occupied(kept) | (table.blocked & kept)
+    is_first = not before.inputs
+    progress = progress.mark(everything, table.grain, FIRST_BUILD if is_first else cause, unbuilt=is_first)
+    return with_derived_watermark(_marked(replace(progress, floor=floor), table, _inherited(table)), table.inputs)
+
+
+def _inherited(table: TableView) -> Iterator[Mark]:
+    yield Mark(table.blocked)
+    for view in table.inputs:
+        for cause, ranges in view.causes.items():
+            own_cause = LATE_UPSTREAM if cause == LATE_ROWS else cause  # the input has gathered them already
+            yield Mark(view.reach.affected(ranges), own_cause, request=view.requests.get(cause))
+
+
+def _marked(progress: Progress, table: TableView, marks: Iterable[Mark]) -> Progress:
+    for ranges, cause, unbuilt, request in marks:
+        progress = progress.mark(ranges, table.grain, cause, unbuilt=unbuilt)
+        if request and ranges:
+            progress = progress.remember(cause, request, table.grain.cover(ranges))
+    return progress
 
 
 def _onward(consumed: Position, now: Position) -> Position:
     """A rollback takes an input's watermark back, but what it decided here stays decided."""
+    if consumed.uuid != now.uuid:
+        return now
     return replace(now, watermark=greatest([consumed.watermark, now.watermark]))
 
 
 def _alike(consumed: Position, now: Position) -> bool:
-    return (consumed.watermark, consumed.pending) == (now.watermark, now.pending)
+    return replace(consumed, snapshot=now.snapshot) == now
 
 
 def _bounded(table: TableView, ranges: Ranges) -> Ranges:

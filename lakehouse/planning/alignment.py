@@ -1,14 +1,93 @@
-"""Keeps the tables of one backlog close together in event time."""
+"""Chooses the slices to start, so that the tables of one backlog or backfill stay close in event time."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from lakehouse.planning.inputs import Limits, TableView
+from lakehouse.planning.ranges import NOTHING, Ranges, TimeRange
+from lakehouse.planning.rebuild import first_slice
 
 
 def global_watermark(starts: Iterable[datetime]) -> datetime | None:
-    """The least start among the slices that can run now. Work that waits does not count."""
+    """The least start among the slices that run or can run now. Work that waits does not count."""
     return min(starts, default=None)
 
 
-def may_start(start: datetime, global_watermark: datetime, max_drift: timedelta) -> bool:
+def may_start(start: datetime, global_watermark: datetime, max_drift: timedelta | None) -> bool:
     """The slowest table defines the global watermark, so its next slice always passes."""
-    return start <= global_watermark + max_drift
+    return max_drift is None or start - global_watermark <= max_drift
+
+
+def out_of_orderness(slices: Iterable[TimeRange], max_drift: timedelta) -> timedelta:
+    """The most by which one row being read can lie ahead of another: the drift plus the widest slice."""
+    return max_drift + max((end - start for start, end in slices), default=timedelta(0))
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One table's pending work, as one run sees it."""
+
+    view: TableView
+    wanted: Mapping[str, Ranges]
+    """By cause, the pending ranges that this run would rebuild. It leaves out what has failed."""
+
+    claimed: Sequence[Ranges] = ()
+    """The slices under way, in any run."""
+
+
+class Slice(NamedTuple):
+    table: str
+    cause: str
+    ranges: Ranges
+    start: datetime
+    """Its least event time, by the statistics of its files."""
+
+
+def global_watermarks(lanes: Mapping[str, Lane]) -> dict[str, datetime]:
+    """One for each cause. It is always a slice that is running or that this run may start, so nothing deadlocks."""
+    starts: defaultdict[str, list[datetime]] = defaultdict(list)
+    for lane in lanes.values():
+        running = Ranges.union(lane.claimed)
+        for cause, pending in lane.view.progress.pending_by_cause.items():
+            if moving := (pending & running) | (lane.wanted.get(cause, NOTHING) - lane.view.blocked):
+                starts[cause].append(_start(lane.view, moving))
+    return {cause: least for cause, times in starts.items() if (least := global_watermark(times))}
+
+
+def plan_slices(lanes: Mapping[str, Lane], limits: Limits, max_drift: timedelta | None, room: int) -> list[Slice]:
+    """Up to `room` slices to start now. The table with the fewest under way goes first, and then the oldest slice."""
+    if room <= 0:
+        return []
+    watermarks = global_watermarks(lanes)
+    taken = {table: Ranges.union(lane.claimed) | lane.view.blocked for table, lane in lanes.items()}
+    busy = Counter({table: len(lane.claimed) for table, lane in lanes.items()})
+    chosen: list[Slice] = []
+
+    def offers(table: str) -> Collection[Slice]:
+        view, found = lanes[table].view, []
+        for cause, wanted in lanes[table].wanted.items():
+            if (free := wanted - taken[table]) and may_start(start := _start(view, free), watermarks[cause], max_drift):
+                found.append(Slice(table, cause, free, start))
+        return found
+
+    offered = {table: offers(table) for table in lanes}
+    while len(chosen) < room and any(offered.values()):
+        # Of one table's causes the smallest goes first, so that a repair does not wait for a year's backfill.
+        best = (min(found, key=lambda s: (_length(s.ranges), s.start)) for found in offered.values() if found)
+        offer = min(best, key=lambda s: (busy[s.table], s.start))
+        chosen.append(offer._replace(ranges=first_slice(lanes[offer.table].view, offer.ranges, limits)))
+        taken[offer.table] |= chosen[-1].ranges
+        busy[offer.table] += 1
+        offered[offer.table] = offers(offer.table)
+    return chosen
+
+
+def _start(table: TableView, partitions: Ranges) -> datetime:
+    return (table.occupied(partitions) or partitions).start
+
+
+def _length(ranges: Ranges) -> timedelta:
+    return sum((end - start for start, end in ranges), timedelta(0))

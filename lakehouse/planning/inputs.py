@@ -1,12 +1,15 @@
 """What planning knows about a table and its inputs, all of it from metadata."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from lakehouse.planning.progress import Position
-from lakehouse.planning.ranges import NOTHING, Ranges, TimeRange
+from lakehouse.planning.progress import Position, Progress, Request
+from lakehouse.planning.ranges import NOTHING, Grain, Ranges, TimeRange
 from lakehouse.planning.reach import Reach
+
+Watermarks = Mapping[str, datetime | None]
 
 
 class FileStats(NamedTuple):
@@ -34,6 +37,9 @@ class Changes:
     at_risk: bool = False
     """Whether to move on even if no row changed, before the consumed snapshot can expire."""
 
+    lost_history: bool = False
+    """Whether `rewritten` is a guess on the safe side, because snapshots expired before they were read."""
+
     @property
     def extent(self) -> Ranges:
         return extent(self.appended) | self.rewritten
@@ -48,6 +54,8 @@ class InputView:
     position: Position
     files: ListFiles
     changes: Changes = Changes()
+    causes: Mapping[str, Ranges] = field(default_factory=dict)
+    requests: Mapping[str, Request] = field(default_factory=dict)
 
     def affected_within(self, output: Ranges) -> Ranges:
         """The part of `output` for which this input has rows."""
@@ -55,6 +63,44 @@ class InputView:
 
     def bytes_for(self, output: Ranges) -> int:
         return sum(file.size for file in self.files(self.reach.needed(output)))
+
+
+@dataclass(frozen=True)
+class TableView:
+    """A derived table at its head."""
+
+    progress: Progress
+    grain: Grain
+    files: ListFiles
+    inputs: Sequence[InputView]
+    released: Callable[[Watermarks, Watermarks], Ranges]
+    """The output that may become decided when the inputs' watermarks move from one value to the next."""
+
+    tampered: Ranges = NOTHING
+    """Where another writer has changed rows since the record was written."""
+
+    @property
+    def blocked(self) -> Ranges:
+        """Partitions that depend on a pending range of an input."""
+        return self.grain.cover(Ranges.union(v.reach.affected(v.position.pending) for v in self.inputs))
+
+    def occupied(self, within: Ranges) -> Ranges:
+        """The part of `within` where the table has rows, or should have."""
+        stored = extent(self.files(within)) & within
+        return stored | Ranges.union(view.affected_within(within) for view in self.inputs)
+
+    def bytes_for(self, output: Ranges) -> int:
+        return sum(view.bytes_for(output) for view in self.inputs)
+
+
+class Interim(NamedTuple):
+    """A commit that another run made to a table while a batch for it was being computed."""
+
+    record: Progress | None
+    """None for a compaction."""
+
+    replaced: Ranges = NOTHING
+    """The partitions whose files it replaced."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +112,10 @@ class Limits:
 
     slice_bytes: int = 128 * 2**20
     slice_partitions: int = 400
+    parallel_slices: int = 4
+    repair_every: timedelta = timedelta(seconds=30)
+    """While following, a table repairs what late rows have changed at most this often."""
+
     ingest_bytes: int = 512 * 2**20
     ingest_files: int = 500
 

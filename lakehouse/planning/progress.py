@@ -8,11 +8,21 @@ from datetime import datetime
 from typing import Any, Literal
 
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
+from lakehouse.planning.times import TICK
 
-Operation = Literal["create", "advance", "rebuild"]
+Operation = Literal["create", "advance", "request", "rebuild"]
 
-# Keeps the record small. Beyond this, the nearest pending ranges are merged.
+# Why a range is pending. The slices of one cause are kept in step, and each backfill is a cause of its own.
+FIRST_BUILD = "first build"
+NEW_VERSION = "new version"
+BACKLOG = "backlog"
+LATE_ROWS = "late rows"
+LATE_UPSTREAM = "late rows upstream"
+CHANGE = "changed rows"
+
+# These keep the record small. Beyond the first, the nearest pending ranges are merged.
 MAX_PENDING_RANGES = 48
+_MAX_FINISHED_REQUESTS = 2
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,23 @@ class Position:
     snapshot: int | None
     watermark: datetime | None = None
     pending: Ranges = NOTHING
+    schema: int | None = None
+    """Kept for external inputs, whose columns can change without a snapshot."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A backfill, as one table knows it."""
+
+    at: datetime
+    code: str
+    """A digest of the project's code in the run that asked."""
+
+    key: str
+    """Equal for requests of the same tables and ranges by the same code."""
+
+    ranges: Ranges = NOTHING
+    """All that it has made pending in this table."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +68,9 @@ class Progress:
     backlog_end: int | None = None
     """Set while a source works through a backlog, in its reader's order of arrival."""
 
+    arrived: datetime | None = None
+    """By the clock, when a source last took in a row, or else was created."""
+
     sides: Mapping[str, str] = field(default_factory=dict)
     """For the quarantine and the ledger, the last batch that belongs in each."""
 
@@ -52,6 +82,12 @@ class Progress:
     pending: Ranges = NOTHING
     unbuilt: Ranges = NOTHING
     """The part of `pending` that is still to be built for the first time. It holds the watermark."""
+
+    causes: Mapping[str, Ranges] = field(default_factory=dict)
+    """Parts of `pending`, which may overlap, by why they are. The rest is pending for `CHANGE`."""
+
+    requests: Mapping[str, Request] = field(default_factory=dict)
+    """The backfills among the causes, and the last few that have finished."""
 
     stale: Ranges = NOTHING
     """Written while a lookup was at another snapshot."""
@@ -70,18 +106,47 @@ class Progress:
         """The event times that the table holds."""
         return Ranges.between(self.floor, None)
 
+    @property
+    def pending_by_cause(self) -> Mapping[str, Ranges]:
+        rest = self.pending - Ranges.union(self.causes.values())
+        return {**self.causes, CHANGE: rest} if rest else self.causes
+
     def next(self, operation: Operation) -> Progress:
         return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING)
 
-    def mark(self, ranges: Ranges, grain: Grain, *, unbuilt: bool = False) -> Progress:
+    def mark(self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False) -> Progress:
         """Make the partitions of `ranges` pending."""
-        marks = grain.cover(ranges & self.kept)
-        if not marks:
+        if not (marks := grain.cover(ranges & self.kept)):
             return self
         pending = (self.pending | marks).at_most(MAX_PENDING_RANGES)
+
+        def with_marks(part: Ranges) -> Ranges:
+            return (part | marks).at_most(MAX_PENDING_RANGES) & pending
+
+        caused = {} if cause == CHANGE else {cause: with_marks(self.causes.get(cause, NOTHING))}
         return replace(
             self,
             pending=pending,
-            marked=(self.marked | marks).at_most(MAX_PENDING_RANGES) & pending,
-            unbuilt=(self.unbuilt | marks).at_most(MAX_PENDING_RANGES) & pending if unbuilt else self.unbuilt,
+            marked=with_marks(self.marked),
+            unbuilt=with_marks(self.unbuilt) if unbuilt else self.unbuilt,
+            causes={**self.causes, **caused},
         )
+
+    def clear(self, ranges: Ranges) -> Progress:
+        causes = {cause: left for cause, part in self.causes.items() if (left := part - ranges)}
+        return replace(self, pending=self.pending - ranges, unbuilt=self.unbuilt - ranges, causes=causes)
+
+    def remember(self, cause: str, request: Request, ranges: Ranges) -> Progress:
+        """Notes that a backfill has covered `ranges`, so that asking again repeats nothing."""
+        known = self.requests[cause].ranges if cause in self.requests else NOTHING
+        requests = {**self.requests, cause: replace(request, ranges=known | ranges)}
+        finished = sorted(requests.keys() - self.causes.keys() - {cause}, key=lambda other: requests[other].at)
+        forgotten = finished[:-_MAX_FINISHED_REQUESTS]
+        return replace(self, requests={name: kept for name, kept in requests.items() if name not in forgotten})
+
+    def with_lookups(self, lookups: Mapping[str, int | None], grain: Grain) -> Progress:
+        """Notes the lookups just read. If they have moved, all that was written before is stale."""
+        if lookups == self.lookups:
+            return self
+        written = grain.cover(Ranges.between(None, self.latest + TICK)) if self.latest else NOTHING
+        return replace(self, lookups=lookups, stale=written)

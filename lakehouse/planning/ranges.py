@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
-import portion
-
 from lakehouse.planning.times import EARLIEST, EPOCH, LATEST, TICK, show_instant
+
+_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_END = itemgetter(1)
+_BEFORE_ALL, _AFTER_ALL = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 class TimeRange(NamedTuple):
@@ -25,10 +29,22 @@ class TimeRange(NamedTuple):
 
 
 class Ranges:
-    """An immutable set of time ranges. Iterating gives them apart from each other, oldest first."""
+    """An immutable set of time ranges. Iterating gives them apart from each other, oldest first.
+
+    Planning asks about every file of a table, and `portion`, against which this is tested, is too slow for that.
+    """
+
+    __slots__ = ("_ranges",)
 
     def __init__(self, ranges: Iterable[tuple[datetime, datetime]] = ()) -> None:
-        self._set = portion.Interval(*(portion.closedopen(start, end) for start, end in set(ranges)))
+        merged: list[TimeRange] = []
+        for start, end in sorted(ranges):
+            if merged and start <= merged[-1].end:
+                if end > merged[-1].end:
+                    merged[-1] = TimeRange(merged[-1].start, end)
+            elif start < end:
+                merged.append(TimeRange(start, end))
+        self._ranges = tuple(merged)
 
     @classmethod
     def between(cls, start: datetime | None, end: datetime | None) -> Ranges:
@@ -36,59 +52,63 @@ class Ranges:
 
     @classmethod
     def union(cls, sets: Iterable[Ranges]) -> Ranges:
-        return cls(range_ for ranges in sets for range_ in ranges)
-
-    @classmethod
-    def _of(cls, interval: portion.Interval) -> Ranges:
-        ranges = cls()
-        ranges._set = interval
-        return ranges
+        return cls(range_ for ranges in sets for range_ in ranges._ranges)
 
     @property
     def start(self) -> datetime:
-        start: datetime = self._set.lower
-        return start
+        return self._ranges[0].start
 
     @property
     def end(self) -> datetime:
-        end: datetime = self._set.upper
-        return end
+        return self._ranges[-1].end
 
     def overlaps(self, range_: TimeRange) -> bool:
-        return bool(self._set.overlaps(portion.closedopen(*range_)))
+        index = bisect_right(self._ranges, range_.start, key=_END)
+        return index < len(self._ranges) and self._ranges[index].start < range_.end
 
     def map(self, move: Callable[[TimeRange], tuple[datetime, datetime]]) -> Ranges:
-        return Ranges(move(range_) for range_ in self)
+        return Ranges(map(move, self._ranges))
 
     def at_most(self, count: int) -> Ranges:
         """A superset in no more than `count` ranges, made by closing the narrowest gaps."""
+        if len(self) <= count:
+            return self
         gaps = [(left.end, right.start) for left, right in pairwise(self)]
         gaps.sort(key=lambda gap: gap[1] - gap[0])
-        return self | Ranges(gaps[: max(0, len(self) - count)])
+        return self | Ranges(gaps[: len(self) - count])
 
     def __or__(self, other: Ranges) -> Ranges:
-        return self._of(self._set | other._set)
+        return Ranges(self._ranges + other._ranges) if self._ranges and other._ranges else self or other
 
     def __and__(self, other: Ranges) -> Ranges:
-        return self._of(self._set & other._set)
+        shared, theirs = [], other._ranges
+        for start, end in self._ranges:
+            index = bisect_right(theirs, start, key=_END)
+            while index < len(theirs) and theirs[index].start < end:
+                shared.append((max(start, theirs[index].start), min(end, theirs[index].end)))
+                index += 1
+        return Ranges(shared) if shared else NOTHING
 
     def __sub__(self, other: Ranges) -> Ranges:
-        return self._of(self._set - other._set)
+        if not (self._ranges and other._ranges):
+            return self
+        edges = [_BEFORE_ALL, *(edge for range_ in other._ranges for edge in range_), _AFTER_ALL]
+        return self & Ranges(zip(edges[::2], edges[1::2], strict=True))
 
     def __contains__(self, instant: datetime) -> bool:
-        return instant in self._set
+        return self.overlaps(TimeRange(instant, instant + TICK))
 
     def __iter__(self) -> Iterator[TimeRange]:
-        return (TimeRange(part.lower, part.upper) for part in self._set)
+        return iter(self._ranges)
 
     def __len__(self) -> int:
-        return len(self._set)
+        return len(self._ranges)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Ranges) and bool(self._set == other._set)
+        return isinstance(other, Ranges) and self._ranges == other._ranges
 
     def __hash__(self) -> int:
-        return hash(tuple(self))
+        return hash(self._ranges)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self)) or "nothing"
@@ -109,7 +129,7 @@ class Grain(StrEnum):
 
     @property
     def length(self) -> timedelta:
-        return timedelta(hours=1) if self is Grain.HOUR else timedelta(days=1)
+        return _HOUR if self is Grain.HOUR else _DAY
 
     def floor(self, instant: datetime) -> datetime:
         return instant - (instant - EPOCH) % self.length
@@ -120,6 +140,10 @@ class Grain(StrEnum):
     def cover(self, ranges: Ranges) -> Ranges:
         """The whole partitions that hold any part of `ranges`."""
         return ranges.map(lambda range_: (self.floor(range_.start), self.ceil(range_.end)))
+
+    def partitions_in(self, ranges: Ranges) -> int:
+        """How many partitions cover `ranges`."""
+        return sum((end - start) // self.length for start, end in self.cover(ranges))
 
     def starts(self, ranges: Ranges) -> Iterator[datetime]:
         """The start of each partition that covers `ranges`, oldest first."""

@@ -1,46 +1,48 @@
-"""Plans a rebuild: the next slice of pending ranges, and the record that follows it."""
+"""Plans a rebuild: a slice of pending ranges, and the record that follows it."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from lakehouse.planning.advance import TableView
-from lakehouse.planning.inputs import Limits
+from lakehouse.planning.inputs import Interim, Limits, TableView
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.watermarks import with_derived_watermark
 
 
-def next_slice(table: TableView, limits: Limits, within: Ranges) -> Ranges:
-    """The oldest pending partitions whose inputs are clean, up to the limits and at least one."""
-    ready = (table.progress.pending - table.blocked) & table.grain.cover(within)
-    if not ready:
-        return NOTHING
+def first_slice(table: TableView, partitions: Ranges, limits: Limits) -> Ranges:
+    """The oldest of `partitions`, up to the limits and at least one."""
     # Partitions without rows cost nothing, so only the others count.
-    starts = list(islice(table.grain.starts(table.occupied(ready)), limits.slice_partitions + 1))
-    choices = [ready & Ranges.between(None, start) for start in starts[1:]]
-    if len(starts) <= limits.slice_partitions:
-        choices.append(ready)
+    starts = list(islice(table.grain.starts(table.occupied(partitions)), limits.slice_partitions + 1))
+    ends = [*starts[1:], None][: limits.slice_partitions]
 
-    low, high = 0, len(choices) - 1
-    while low < high:
-        middle = (low + high + 1) // 2
-        if sum(view.bytes_for(choices[middle]) for view in table.inputs) <= limits.slice_bytes:
-            low = middle
-        else:
-            high = middle - 1
-    return choices[low]
+    def up_to(index: int) -> Ranges:
+        return partitions & Ranges.between(None, ends[index])
+
+    # Where files are wide, one partition may pass the limit. Those that share its files then come free.
+    budget = max(limits.slice_bytes, table.bytes_for(up_to(0)))
+    return up_to(bisect_right(range(len(ends)), budget, key=lambda index: table.bytes_for(up_to(index))) - 1)
 
 
-def after_rebuild(table: TableView, slice_: Ranges, since: Sequence[Progress] = ()) -> Progress:
-    """`since` holds the records, oldest first, that others committed while the slice was computed."""
-    head = since[-1] if since else table.progress
-    cleared = slice_ - Ranges.union(record.marked for record in since)
-    progress = replace(
-        head.next("rebuild"),
-        changed=slice_,
-        pending=head.pending - cleared,
-        unbuilt=head.unbuilt - cleared,
-        stale=head.stale - cleared,
-    )
-    return with_derived_watermark(progress, table.inputs)
+def slices(table: TableView, partitions: Ranges, limits: Limits) -> Iterator[Ranges]:
+    while partitions:
+        yield (slice_ := first_slice(table, partitions, limits))
+        partitions -= slice_
+
+
+def after_rebuild(
+    table: TableView, slice_: Ranges, lookups: Mapping[str, int | None], interim: Sequence[Interim] = ()
+) -> Progress | None:
+    """The record to commit on top of the `interim` commits, oldest first. None if they leave nothing to commit.
+
+    Only its `changed` partitions are to be written. The rows that others have appended there stay.
+    """
+    written = slice_ - Ranges.union(commit.replaced for commit in interim)
+    if not written:
+        return None
+    records = [commit.record for commit in interim if commit.record]
+    cleared = written - Ranges.union(record.marked for record in records)
+    fresh = cleared - Ranges.union(record.changed for record in records if record.lookups != lookups)
+    progress = [table.progress, *records][-1].next("rebuild").with_lookups(lookups, table.grain).clear(cleared)
+    return with_derived_watermark(replace(progress, changed=written, stale=progress.stale - fresh), table.inputs)

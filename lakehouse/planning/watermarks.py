@@ -1,12 +1,17 @@
 """Watermarks. A row is late if it is below one; None means that nothing is late yet."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from lakehouse.planning.inputs import InputView
+from lakehouse.planning.inputs import InputView, Watermarks
 from lakehouse.planning.progress import Progress
+from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest, shift
+
+
+def watermarks_of(progress: Progress) -> Watermarks:
+    return {table: position.watermark for table, position in progress.inputs.items()}
 
 
 def with_source_watermark(progress: Progress, delay: timedelta) -> Progress:
@@ -27,7 +32,17 @@ def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> P
     return replace(progress, watermark=greatest([progress.watermark, watermark]))
 
 
-def is_complete(progress: Progress, start: datetime, end: datetime) -> bool:
-    """Only a late row or a backfill can change a complete range."""
-    passed = progress.watermark is not None and end <= progress.watermark
-    return passed and not any(range_.start < end and start < range_.end for range_ in progress.pending)
+def lift_idle(inputs: Sequence[InputView], idle: Collection[str]) -> Sequence[InputView]:
+    """An idle input counts as being as far as the slowest of the others. If all are idle, nothing moves."""
+    least = min((view.position.watermark or EARLIEST for view in inputs if view.table not in idle), default=EARLIEST)
+    return [
+        replace(view, position=replace(view.position, watermark=least))
+        if (view.position.watermark or EARLIEST) < least
+        else view
+        for view in inputs
+    ]
+
+
+def complete(progress: Progress) -> Ranges:
+    """The watermark has passed these times, and none is pending. Only a late row or a backfill changes them."""
+    return Ranges.between(None, progress.watermark) - progress.pending if progress.watermark else NOTHING

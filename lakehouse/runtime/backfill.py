@@ -1,36 +1,173 @@
-"""Rebuilds a range of one table, and waits until that is done."""
+"""Backfills: makes a range of some tables pending, and rebuilds it there and downstream."""
 
-from lakehouse.errors import LakehouseError
-from lakehouse.kinds.table import Derived
-from lakehouse.planning.ranges import Ranges
+import hashlib
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from lakehouse.errors import LakehouseError, LostRace, SetupError
+from lakehouse.kinds.table import Derived, Table
+from lakehouse.planning.backfill import after_request, already_rebuilt
+from lakehouse.planning.progress import Progress, Request
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.runtime.advance import advance
+from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Listener, Runner
-from lakehouse.runtime.survey import load_upstream
+from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.survey import is_behind, load, load_upstream, survey
+
+BACKFILL = "backfill "
 
 
-def backfill(context: Context, table: Derived, ranges: Ranges, listener: Listener) -> None:
-    """Tables upstream are moved only if this one cannot go on without them."""
-    own = Runner(context, [table], listener, within=ranges)
-    upstream = Runner(context, with_upstream(table.upstream), listener)
+class Backfill(Runner):
+    """A run that does only what one request needs, and leaves live data to others.
 
-    def move_upstream() -> None:
-        moved = upstream.one_pass()
-        upstream.raise_failures()
-        # Another run may have moved them in the meantime.
-        if not moved and not own.one_pass() and is_waiting():
-            own.raise_failures()
-            raise LakehouseError(f"{table.name} cannot be rebuilt yet. To see what it waits for: lakehouse status")
+    Args:
+        launch: Names what launched it. Asking again in that name, with the same code, repeats nothing.
+    """
 
-    def is_waiting() -> bool:
-        state = context.store.load(table.name)
-        return state is None or bool(state.progress.pending & table.grain.cover(ranges))
+    def __init__(
+        self,
+        context: Context,
+        tables: Sequence[Derived],
+        ranges: Ranges,
+        listener: Listener | None = None,
+        launch: str | None = None,
+    ) -> None:
+        self._asked, self._ranges = tables, ranges
+        self._moved = [t for t in with_followers(context.tables, tables) if t in tables or _is_built(context, t)]
+        super().__init__(context, with_upstream(self._moved), listener)
+        code = context.code.digest
+        self._cause = BACKFILL + _digest(launch or uuid.uuid4().hex, code)
+        self._request = Request(datetime.now(UTC), code, _digest(sorted(t.name for t in tables), list(ranges), code))
+        self._resumed: set[str] = set()
 
-    while isinstance(load_upstream(context.store, table), str):
-        move_upstream()
-    own.request(table, ranges)
-    while is_waiting():
-        if not own.one_pass():
-            own.raise_failures()
-            move_upstream()
-        listener.between_passes(idle=False)
+    @property
+    def followers(self) -> list[Derived]:
+        return [table for table in self._moved if table not in self._asked]
+
+    @property
+    def has_work(self) -> bool:
+        """False if there were no rows in the range."""
+        return any(record and self._cause in record.requests for record in map(self._progress, self._asked))
+
+    def run(self) -> None:
+        """Returns when no more can be done. Then call `require_done`."""
+        self.request()
+        self.catch_up()
+
+    def request(self) -> None:
+        self._build_inputs()
+        records = [self._progress(table) for table in self._moved]
+        key = self._request.key
+        self._resumed = {c for p in records if p for c in p.causes.keys() & p.requests if p.requests[c].key == key}
+        if self._resumed - {self._cause}:
+            self._listener.noted("The same backfill was begun before. What it finished is not rebuilt again.")
+        for table in self._moved:
+            if not any(map(self.failures.stops, table.upstream)):
+                mark = self._mark if table in self._asked else partial(advance, self._context)
+                self._insist(table, partial(mark, table))
+
+    def require_done(self, tables: Sequence[Derived]) -> None:
+        for table in tables:
+            left = self._left(self._progress(table))
+            if left or self.failures.stops(table):
+                self.failures.raise_any(with_upstream([table]))
+                raise LakehouseError(
+                    f"{table.name} is still pending for {left.at_most(1)}. To see what it waits for: lakehouse status"
+                )
+
+    def _build_inputs(self) -> None:
+        """Tables upstream take in new data only if there is no going on without."""
+
+        def are_there() -> bool:
+            return not any(
+                isinstance(load_upstream(self._context, t), str) or is_behind(self._context, t) for t in self._asked
+            )
+
+        if not are_there():
+            read = with_upstream(upstream for table in self._asked for upstream in table.upstream)
+            Runner(self._context, read, self._listener, self.failures).catch_up(until=are_there)
+
+    def _mark(self, table: Derived) -> Iterator[Commit]:
+        """All of time also starts over from the inputs as they are, in the columns that the code now gives."""
+        before = self._progress(table)
+        is_known = before is not None and bool(before.requests.keys() & {self._cause, *self._resumed})
+        restart_for = self._cause if self._ranges == ALL_TIME and not is_known else None
+        yield from advance(self._context, table, restart_for=restart_for)
+        found = survey(self._context, table)
+        if found is None:
+            raise LakehouseError(f"{table.name} cannot be built before what it reads. Start with: lakehouse run")
+        if not found.is_intact:
+            raise LostRace
+        progress = found.state.progress
+        done = already_rebuilt(progress, self._resumed) if progress.lookups == found.lookups else NOTHING
+        if record := after_request(found.as_recorded(), self._ranges, self._cause, self._request, done):
+            yield Batch(self._context, table, found.state).publish(record)
+
+    def _insist(self, table: Table, work: Callable[[], Iterable[Commit]]) -> None:
+        while True:
+            try:
+                self.report(work())
+            except LostRace:
+                continue
+            except SetupError:
+                raise
+            except Exception as error:
+                self.failures.add(table, error)
+            return
+
+    def _is_due(self, table: Table) -> bool:
+        """A derived table advances to learn that an input has been rebuilt."""
+        if not isinstance(table, Derived):
+            return is_behind(self._context, table)
+        found = survey(self._context, table) if self._to_rebuild()[table] else None
+        if found is None:
+            return False
+        pins = found.state.progress.inputs.items()
+        moved = any(
+            name not in found.upstream or pin.pending != found.upstream[name].progress.pending for name, pin in pins
+        )
+        return found.must_restart or moved or not found.is_intact
+
+    def _to_rebuild(self) -> Mapping[Derived, Ranges]:
+        """The request's own ranges, and whatever else is pending upstream where they read."""
+        needed: defaultdict[Table, Ranges] = defaultdict(Ranges)
+        wanted = {}
+        for table in reversed(self._tables):
+            if isinstance(table, Derived):
+                progress = self._progress(table)
+                pending = progress.pending if progress else NOTHING
+                wanted[table] = self._left(progress) | (pending & table.grain.cover(needed[table]))
+                for input_, reach in table.inputs.values():
+                    needed[input_] |= reach.needed(wanted[table])
+        return dict(reversed(wanted.items()))
+
+    def _left(self, progress: Progress | None) -> Ranges:
+        causes = progress.causes if progress else {}
+        return Ranges.union(causes.get(cause, NOTHING) for cause in {self._cause, *self._resumed})
+
+    def _progress(self, table: Table) -> Progress | None:
+        state = load(self._context, table)
+        return state.progress if state else None
+
+
+def with_followers(project: Iterable[Table], tables: Sequence[Derived]) -> list[Derived]:
+    """`tables` and all into which their rows flow, in dependency order. A lookup's readers do not follow it."""
+    found: list[Derived] = []
+    for table in with_upstream([*project, *tables]):
+        if isinstance(table, Derived) and (table in tables or any(i.table in found for i in table.inputs.values())):
+            found.append(table)
+    return found
+
+
+def _is_built(context: Context, table: Table) -> bool:
+    return load(context, table) is not None
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:8]

@@ -1,7 +1,7 @@
 """One attempt to move one table: stage its rows, quarantine and ledger, then publish all or nothing."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,7 +15,7 @@ from lakehouse.kinds.screening import REJECTED
 from lakehouse.kinds.table import Output, Table
 from lakehouse.kinds.user_code import require_columns
 from lakehouse.planning.arrivals import LedgerEntry
-from lakehouse.planning.inputs import FileStats, extent
+from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
@@ -23,6 +23,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
+from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
@@ -45,6 +46,7 @@ class Commit:
     """Among them the violations of each expectation, if the batch screened rows."""
 
     seconds: float
+    warnings: Sequence[str] = ()
 
 
 class Batch:
@@ -68,7 +70,7 @@ class Batch:
 
     @property
     def stats(self) -> list[FileStats]:
-        return [self.base.timeline.stats(file) for file in self.files]
+        return [part for file in self.files for part in self.base.timeline.parts(file)]
 
     @property
     def quarantined(self) -> Ranges:
@@ -123,22 +125,45 @@ class Batch:
         changed = progress.changed or self._table.grain.cover(extent(self.stats)).at_most(MAX_PENDING_RANGES)
         return replace(progress, latest=latest, changed=changed)
 
-    def publish(
-        self, progress: Progress, replacing: Collection[DataFile] | None = None, onto: TableState | None = None
-    ) -> Commit:
-        """The one commit point. With `replacing`, even of nothing, consumers do not take it for an append."""
+    def publish(self, progress: Progress, replacing: Collection[DataFile] | None = None) -> Commit:
+        """With `replacing`, even of nothing, consumers do not take it for an append."""
+        return self._publish(progress, Edit(self.files, replacing or (), replacing is not None), self.base)
+
+    def publish_over(self, record: Callable[[Sequence[Interim]], Progress | None], partitions: Ranges) -> Commit:
+        """Replaces `partitions`, or else appends, on top of whatever commits `record` can make a record after."""
+        head, timeline = self.base, self.base.timeline
+        while progress := record(interim_commits(self.base, head)):
+            progress, edit = self.with_written(progress), Edit(self.files)
+            if replaced := partitions & progress.changed:
+                # Only the base's files go, so rows that others have appended since then stay.
+                added = [file for file in self.files if replaced.overlaps(timeline.range_of(file))]
+                edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
+            try:
+                return self._publish(progress, edit, head)
+            except LostRace:
+                head = self._next_head(head)
+        raise LostRace
+
+    def _next_head(self, tried: TableState) -> TableState:
+        while (head := self._store.reload(self.base.name)).head_id != tried.head_id:
+            with suppress(LostRace):  # it has moved yet again
+                settle(self._store, head)
+                return head
+        raise LostRace
+
+    def _publish(self, progress: Progress, edit: Edit, head: TableState) -> Commit:
+        """The one commit point."""
         sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}
         record = records.encode(replace(progress, batch=self.id, sides=sides))
-        summary = {**self._context.labels, records.SUMMARY_KEY: record}
-        edit = Edit(self.files, replacing or (), replacing is not None, summary)
+        edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
         stage = self._staged.get(self.base.name)
-        state = fence.publish(self._store, onto or self.base, edit, stage, tag=PROGRESS_TAG)
+        state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
             with suppress(LostRace):  # whoever moved on has settled them first
                 settle(self._store, state)
         rejected = self._staged.get(self._sides[QUARANTINE].name) if QUARANTINE in self._sides else None
-        rows = (stage.rows if stage else 0, rejected.rows if rejected else 0)
+        rows = (sum(file.record_count for file in edit.added), rejected.rows if rejected else 0)
         return Commit(self._table, state, *rows, self.counts, time.monotonic() - self._started)
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.kinds.table import Table
 from lakehouse.planning.inputs import Limits
+from lakehouse.runtime.code import Code
 from lakehouse.spark.settings import REQUIRED, catalog_settings
 from lakehouse.spark.tables import Tables
 from lakehouse.storage.catalog import Store
@@ -21,7 +22,9 @@ class Context:
     """Spark is started only when there are rows to process. Leaving restores the session's settings."""
 
     store: Store
-    start_spark: Callable[[], SparkSession]
+    start_spark: Callable[[], SparkSession] | None
+    """None where only metadata may be read, as in a sensor."""
+
     tables: Sequence[Table] = ()
     """All that the project declares, whichever of them this run moves."""
 
@@ -31,13 +34,21 @@ class Context:
     """Added to the summary of each snapshot, such as the id of the Dagster run."""
 
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+    code: Code = field(default_factory=Code)
+    assumed_watermarks: dict[str, datetime] = field(default_factory=dict)
+    """For external tables, which cannot store them."""
 
     _spark: Tables | None = field(default=None, init=False)
     _replaced: dict[str, str | None] = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
 
     @property
+    def may_read_rows(self) -> bool:
+        return self.start_spark is not None
+
+    @property
     def spark(self) -> Tables:
+        assert self.start_spark is not None
         with self._lock:
             if self._spark is None:
                 session = self.start_spark()

@@ -1,5 +1,7 @@
 """Creates a table, its side tables and its first, empty commit."""
 
+from datetime import datetime
+
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType, TimestamptzType
 from pyspark.sql.types import StructType
@@ -26,10 +28,15 @@ _QUARANTINE_SCHEMA = Schema(
 )
 
 
+def floor_of(context: Context, table: Table, recorded: datetime | None = None) -> datetime | None:
+    """Once recorded, "now" stays what it was."""
+    return (recorded or context.clock()) if table.since == "now" else table.since
+
+
 def first_record(context: Context, table: Table) -> Progress:
-    floor = context.clock() if table.since == "now" else table.since
+    floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
     sides = [QUARANTINE] * table.has_quarantine + [LEDGER] * isinstance(table, Ingested)
-    return Progress(table.version, table.shape, floor=floor, sides=dict.fromkeys(sides, ""))
+    return Progress(table.version, table.shape, floor=floor, arrived=arrived, sides=dict.fromkeys(sides, ""))
 
 
 def create(context: Context, table: Table, schema: StructType) -> Commit:

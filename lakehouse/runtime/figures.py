@@ -21,7 +21,7 @@ def figures_of(
     """By the start of each partition. Most kinds have none, and then nothing is read."""
     if not (isinstance(table, Derived) and ranges and state.rows):
         return {}
-    rows = cut(context.spark.at(state.iceberg, state.head_id), table.event_time, ranges).coalesce(1)
+    rows = cut(context.spark.at(state.iceberg, state.head_id), state, ranges).coalesce(1)
     start = F.unix_micros(F.date_trunc(str(table.grain), col(table.event_time))).alias("_start")
     if (figures := table.figures(rows, start)) is None:
         return {}

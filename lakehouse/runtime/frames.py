@@ -1,33 +1,36 @@
 """The frames that a derived table's code is given: pinned, and cut down to the times that it needs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
+from pyiceberg.types import TimestamptzType
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.table import Derived, Frames, Output
-from lakehouse.planning.advance import watermarks_of
 from lakehouse.planning.inputs import FileStats, extent
-from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.survey import Survey
-from lakehouse.spark.columns import within
+from lakehouse.spark.columns import col, within
 from lakehouse.storage.state import TableState
 
 
-def cut(rows: DataFrame, event_time: str | None, ranges: Ranges) -> DataFrame:
-    assert event_time is not None, "only tables with event time are inputs"
-    return rows.where(within(event_time, ranges))
+def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
+    """The `rows` of a table that lie in `ranges`."""
+    name = state.event_time
+    assert name is not None, "only tables with event time are inputs"
+    if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
+        return rows.where(within(name, ranges))
+    return rows.where(within(name, ranges, zoneless=True)).withColumn(name, col(name).cast("timestamp"))
 
 
 def inputs_as_recorded(context: Context, survey: Survey, output: Ranges) -> Frames:
     frames = {}
     for alias, (table, reach) in survey.table.inputs.items():
         state, snapshot = survey.upstream[table.name], survey.state.progress.inputs[table.name].snapshot
-        frames[alias] = cut(context.spark.at(state.iceberg, snapshot), table.event_time, reach.needed(output))
+        frames[alias] = cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
     return frames
 
 
@@ -43,18 +46,10 @@ def batch_query(context: Context, survey: Survey, ranges: Ranges) -> Output:
 
 
 def output_schema(context: Context, table: Derived, upstream: Mapping[str, TableState]) -> StructType:
-    tables = {alias: input_.table for alias, input_ in table.inputs.items()} | dict(table.lookups)
-    frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in tables.items()}
+    frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in table.lookups.items()}
+    for alias, (read, _) in table.inputs.items():
+        frames[alias] = cut(context.spark.empty(upstream[read.name].iceberg), upstream[read.name], ALL_TIME)
     return table.batch(frames, dict.fromkeys(upstream)).rows.schema
-
-
-def with_lookups(progress: Progress, survey: Survey) -> Progress:
-    """Notes the lookups just read. If they have moved, all that was written before is stale."""
-    if progress.lookups == survey.lookups:
-        return progress
-    written = extent(survey.state.files(ALL_TIME))
-    stale = survey.table.grain.cover(written.at_most(1))
-    return replace(progress, lookups=survey.lookups, stale=stale)
 
 
 def require_inside(written: list[FileStats], ranges: Ranges, table: Derived) -> None:

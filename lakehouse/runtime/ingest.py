@@ -1,15 +1,12 @@
 """Takes newly landed files into a source."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
 
 from lakehouse.errors import LostRace
 from lakehouse.kinds.ingested import Ingested, Intake
 from lakehouse.kinds.screening import LATE
-from lakehouse.kinds.table import Table
 from lakehouse.planning.arrivals import Landed, LedgerEntry, next_batch
-from lakehouse.planning.times import EARLIEST, TICK, greatest, shift
 from lakehouse.planning.watermarks import with_source_watermark
 from lakehouse.readers.files import blocks_of
 from lakehouse.runtime.batch import Batch, Commit
@@ -23,7 +20,7 @@ from lakehouse.storage.state import TableState
 
 def ingest(context: Context, table: Ingested) -> Iterator[Commit]:
     """One batch, if there are new files."""
-    if (state := load(context.store, table)) is None:
+    if (state := load(context, table)) is None:
         nothing = Intake([], 0, first_record(context, table), context.clock())
         created = create(context, table, table.ingest(context.spark.session, nothing)[0].rows.schema)
         state = created.state
@@ -60,34 +57,8 @@ def _take(
             version=table.version,
             cursor={"block": block + blocks_of(files), "ordinal": ordinal + len(files)},
             backlog_end=backlog_end,
+            arrived=context.clock() if batch.files else before.arrived,
             late_rows=before.late_rows + batch.counts.get(LATE, 0),
         )
         replacing = list(state.timeline.files(state.head)) if output.replaces else None
         return batch.publish(with_source_watermark(progress, table.watermark_delay), replacing)
-
-
-def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:
-    """Moves each source's watermark just far enough to decide every row that has arrived."""
-    states = {t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context.store, t))}
-    horizons = _horizons(tables, {name: state.progress.latest for name, state in states.items()})
-    for table in tables:
-        state, horizon = states.get(table.name), horizons.get(table.name)
-        if state and horizon and horizon > (state.progress.watermark or EARLIEST):
-            yield Batch(context, table, state).publish(replace(state.progress.next("advance"), watermark=horizon))
-
-
-def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:
-    """For each source: the greatest event time among the sources that it meets, plus the reach there."""
-    sources: dict[str, set[str]] = {}
-    reach: dict[str, timedelta] = {}
-    horizons: dict[str, datetime | None] = {}
-    for table in tables:
-        inputs = list(table.inputs.values())
-        sources[table.name] = set().union(*(sources[i.table.name] for i in inputs)) or {table.name}
-        # A table's watermark trails the least of its inputs' by its own greatest reach.
-        inherited = max((reach[i.table.name] for i in inputs), default=TICK)
-        reach[table.name] = inherited + max((i.reach.after for i in inputs), default=timedelta(0))
-        if end := greatest(latest.get(source) for source in sources[table.name]):
-            for source in sources[table.name]:
-                horizons[source] = greatest([horizons.get(source), shift(end, reach[table.name])])
-    return horizons

@@ -7,6 +7,7 @@ from lakehouse.errors import DeclarationError
 from lakehouse.kinds.declaring import a_table
 from lakehouse.kinds.table import Table
 from lakehouse.planning.times import Instant, parse_instant
+from lakehouse.runtime.code import code_of
 
 
 class Pipeline:
@@ -21,6 +22,7 @@ class Pipeline:
         self.start = parse_instant(start, "start")
         self.name = name
         self.tables = with_upstream(a_table(table, "An item of the pipeline") for table in tables)
+        self.code = code_of(self.tables)
         seen: dict[str, Table] = {}
         for table in self.tables:
             if (other := seen.setdefault(table.name.lower(), table)) is not table:

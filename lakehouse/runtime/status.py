@@ -1,16 +1,23 @@
 """Where each table stands and what it waits for, from metadata alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from lakehouse.errors import LakehouseError
+from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
+from lakehouse.planning.alignment import Lane, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.planning.times import EARLIEST
-from lakehouse.runtime.survey import load, load_upstream, peek_arrivals, require_current, work_for
-from lakehouse.storage.catalog import Store
+from lakehouse.planning.times import EARLIEST, show_duration
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.lanes import lane_of
+from lakehouse.runtime.observe import warnings_about
+from lakehouse.runtime.survey import load, load_external, load_upstream, peek_arrivals, require_current
+from lakehouse.runtime.work import work_for
+from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE, load_side
 from lakehouse.storage.state import TableState
 
@@ -26,57 +33,116 @@ class Status:
     lag: timedelta | None = None
     """How far the watermark is behind the clock."""
 
-    held_by: str | None = None
-    """The input whose watermark is the least."""
+    held_by: Sequence[str] = ()
+    """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
 
     pending: Ranges = NOTHING
+    causes: Mapping[str, Ranges] = field(default_factory=dict)
+    global_watermarks: Mapping[str, datetime] = field(default_factory=dict)
+    """Of the causes, where any slice can run."""
+
+    rebuilding: Ranges = NOTHING
     late_rows: int = 0
     quarantined_rows: int = 0
     altered_files: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     error: str | None = None
 
 
-def status(store: Store, table: Table, now: datetime) -> Status:
+def statuses(context: Context) -> list[Status]:
+    lanes: dict[str, Lane] = {}
+    for table in context.tables:
+        with suppress(LakehouseError):  # the table's own status has it
+            if isinstance(table, Derived) and (found := lane_of(context, table)):
+                lanes[table.name] = found[1]
+    return [_status(context, table, lanes) for table in context.tables]
+
+
+def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status:
     try:
-        state = load(store, table)
+        state = load(context, table)
         if state is None:
-            return Status(table.name, table.kind, _waits_for(store, table, None))
-        require_current(table, state)
+            return Status(table.name, table.kind, _waits_for_a_start(context, table))
+        warnings: list[str] = []
+        if isinstance(table, External):
+            warnings += warnings_about(table, load_external(context, table)).values()
+        else:
+            require_current(table, state)
         progress = state.progress
         return Status(
             table.name,
             table.kind,
-            _waits_for(store, table, state),
+            _waits_for_a_run(context, table, lanes) or waits_for(context, table, state),
             rows=state.rows,
             snapshot=state.head_id,
             watermark=progress.watermark,
-            lag=now - progress.watermark if progress.watermark else None,
-            held_by=held_by(state),
+            lag=context.clock() - progress.watermark if progress.watermark else None,
+            held_by=held_by(context, table, state),
             pending=progress.pending,
+            causes=progress.pending_by_cause,
+            global_watermarks={c: t for c, t in global_watermarks(lanes).items() if c in progress.pending_by_cause},
+            rebuilding=Ranges.union(claim.ranges for claim in claims_on(state)),
             late_rows=progress.late_rows,
-            quarantined_rows=quarantined_rows(store, state),
-            altered_files=peek_arrivals(store, table, state).altered if isinstance(table, Ingested) else (),
+            quarantined_rows=quarantined_rows(context, state),
+            altered_files=peek_arrivals(context, table, state).altered if isinstance(table, Ingested) else (),
+            warnings=[*warnings, *filter(None, [lag_warning(context, table, state)])],
         )
     except LakehouseError as error:
         return Status(table.name, table.kind, "a fix", error=str(error))
 
 
-def held_by(state: TableState) -> str | None:
-    inputs = state.progress.inputs
-    return min(inputs, key=lambda name: inputs[name].watermark or EARLIEST, default=None)
+def held_by(context: Context, table: Table, state: TableState | None) -> list[str]:
+    positions = state.progress.inputs if state else {}
+    inputs = [input_.table for input_ in table.inputs.values() if input_.table.name in positions]
+    if not inputs:
+        return []
+    slowest = min(inputs, key=lambda input_: positions[input_.name].watermark or EARLIEST)
+    return [slowest.name, *held_by(context, slowest, load(context, slowest) if slowest.inputs else None)]
 
 
-def quarantined_rows(store: Store, state: TableState) -> int:
-    return load_side(store, state, QUARANTINE).rows if QUARANTINE in state.progress.sides else 0
+def lag_warning(context: Context, table: Table, state: TableState | None) -> str | None:
+    """None while the watermark is within `max_lag` of the clock."""
+    if table.max_lag is None:
+        return None
+    watermark = state.progress.watermark if state else None
+    if watermark and context.clock() - watermark <= table.max_lag:
+        return None
+    lag = f"is {show_duration(context.clock() - watermark)} behind" if watermark else "has no watermark yet"
+    holders = held_by(context, table, state)
+    cause = f" It is held back by {holders[-1]}." if holders else ""
+    return f"{table.name} {lag}, and its max_lag is {show_duration(table.max_lag)}.{cause}"
 
 
-def _waits_for(store: Store, table: Table, state: TableState | None) -> str:
-    if isinstance(table, Derived) and isinstance(missing := load_upstream(store, table), str):
-        return f"{missing} to be built"
-    if work := work_for(store, table):
-        return f"a run: {work.what}"
-    if state is None or not table.upstream:
-        return "new files"
-    if rebuilding := [name for name, position in state.progress.inputs.items() if position.pending]:
+def quarantined_rows(context: Context, state: TableState) -> int:
+    return load_side(context.store, state, QUARANTINE).rows if QUARANTINE in state.progress.sides else 0
+
+
+def waits_for(context: Context, table: Table, state: TableState) -> str:
+    """By its record alone."""
+    progress = state.progress
+    if not table.inputs:
+        return "its writer" if isinstance(table, External) else "new files"
+    if rebuilding := [name for name, position in progress.inputs.items() if position.pending]:
         return f"{', '.join(rebuilding)} to be rebuilt"
-    return f"new rows in {held_by(state)}"
+    if progress.pending or not progress.inputs:
+        return "its pending ranges to be rebuilt"
+    return f"new rows in {held_by(context, table, state)[-1]}"
+
+
+def _waits_for_a_start(context: Context, table: Table) -> str:
+    if isinstance(table, Derived) and isinstance(missing := load_upstream(context, table), str):
+        return f"{missing} to be built"
+    work = work_for(context, table)
+    return f"a run: {work.what}" if work else "a run"
+
+
+def _waits_for_a_run(context: Context, table: Table, lanes: Mapping[str, Lane]) -> str | None:
+    lane = lanes.get(table.name)
+    if lane and lane.claimed:
+        return f"{len(lane.claimed)} slice{'s' * (len(lane.claimed) > 1)} under way"
+    if lane and lane.view.progress.pending - lane.view.blocked:
+        startable = plan_slices(lanes, context.limits, context.max_drift, room=len(lanes))
+        if not any(slice_.table == table.name for slice_ in startable) and any(o.claimed for o in lanes.values()):
+            return "the global watermark"
+    work = work_for(context, table)
+    return work and f"a run: {work.what}"

@@ -1,46 +1,55 @@
 """Gathers what planning needs to know about a table, from metadata alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import LakehouseError, OutdatedCode
+from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
-from lakehouse.planning.advance import TableView, plan_advance
 from lakehouse.planning.arrivals import Arrivals, LedgerEntry, compare
-from lakehouse.planning.inputs import Changes, InputView, Limits
-from lakehouse.storage.catalog import Store
+from lakehouse.planning.inputs import Changes, InputView, TableView
+from lakehouse.planning.watermarks import lift_idle
+from lakehouse.runtime.context import Context
+from lakehouse.storage.external import ExternalState, Reading
 from lakehouse.storage.ledger import read_ledger
 from lakehouse.storage.schemas import require_layout
-from lakehouse.storage.sides import LEDGER, is_settled, load_side
+from lakehouse.storage.sides import LEDGER, load_side
 from lakehouse.storage.state import TableState
 
 
-def load(store: Store, table: Table) -> TableState | None:
+def load(context: Context, table: Table) -> TableState | None:
     """None until the table has its first commit."""
-    state = store.load(table.name)
+    if isinstance(table, External):
+        return load_external(context, table)
+    state = context.store.load(table.name)
     return state if state and state.head else None
+
+
+def load_external(context: Context, table: External) -> ExternalState:
+    cutoff, assumed = context.clock() + table.max_future, context.assumed_watermarks.get(table.name)
+    reading = Reading(table.event_time, table.watermark_delay, cutoff, context.may_read_rows, assumed)
+    return ExternalState(table.name, context.store.load_foreign(table.name), reading)
 
 
 def require_current(table: Table, state: TableState) -> None:
     """Refuses to write a table on behalf of a declaration that does not fit it."""
-    require_layout(state, table.event_time, table.grain)
     if table.version < state.progress.version:
-        raise LakehouseError(
+        raise OutdatedCode(
             f"{table.name} is at version {state.progress.version}, and this code declares {table.version}. "
             "Nothing was changed. Run the newer code, or give this one a higher version."
         )
+    require_layout(state, table.event_time, table.grain)
 
 
 def arrivals(table: Ingested, ledger: Mapping[str, LedgerEntry]) -> Arrivals:
     return compare(table.reader.list(), ledger, table.read_settings)
 
 
-def peek_arrivals(store: Store, table: Ingested, state: TableState | None) -> Arrivals:
+def peek_arrivals(context: Context, table: Ingested, state: TableState | None) -> Arrivals:
     """Without committing anything, so the last batch's files may still show as new."""
-    return arrivals(table, read_ledger(load_side(store, state, LEDGER)) if state else {})
+    return arrivals(table, read_ledger(load_side(context.store, state, LEDGER)) if state else {})
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,13 @@ class Survey:
     def must_restart(self) -> bool:
         progress = self.state.progress
         return not progress.inputs or progress.version < self.table.version
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether the record still describes the table, and its input snapshots can still be read."""
+        pins = self.state.progress.inputs.items()
+        readable = all(pin.snapshot is None or self.upstream[name].snapshot(pin.snapshot) for name, pin in pins)
+        return readable and not self.state.tampered
 
     @property
     def lookups(self) -> dict[str, int | None]:
@@ -77,22 +93,26 @@ class Survey:
                     f"To start over from the new table: {restart}"
                 )
 
-    def at_heads(self, *, with_changes: bool = True) -> TableView:
+    def at_heads(self, context: Context, *, with_changes: bool = True) -> TableView:
         """For an advance: each input as it is now."""
         views = []
         for table, reach in self.table.inputs.values():
-            state = self.upstream[table.name]
-            consumed = self.state.progress.inputs.get(table.name)
+            state, consumed = self.upstream[table.name], self.state.progress.inputs.get(table.name)
             changes = state.changes_since(consumed.snapshot) if consumed and with_changes else Changes()
-            views.append(InputView(table.name, reach, state.position, state.files, changes))
-        return self._view(views)
+            causes, requests = state.progress.causes, state.progress.requests
+            views.append(InputView(table.name, reach, state.position, state.files, changes, causes, requests))
+        inputs = [input_.table for input_ in self.table.inputs.values()]
+        idle = {
+            table.name for table in inputs if len(inputs) > 1 and _is_idle(context, table, self.upstream[table.name])
+        }
+        return self._view(list(lift_idle(views, idle)))
 
     def as_recorded(self) -> TableView:
         """For a rebuild or a check: each input as the record pins it."""
         views = []
         for table, reach in self.table.inputs.values():
             position = self.state.progress.inputs[table.name]
-            files = partial(self.upstream[table.name].files, at=position.snapshot)
+            files = partial(self.upstream[table.name].files_at, position.snapshot)
             views.append(InputView(table.name, reach, position, files))
         return self._view(views)
 
@@ -101,11 +121,34 @@ class Survey:
         return TableView(state.progress, table.grain, state.files, inputs, table.released, state.tampered)
 
 
-def load_upstream(store: Store, table: Derived) -> dict[str, TableState] | str:
+def _is_idle(context: Context, table: Table, state: TableState | None) -> bool:
+    """Whether every source behind `table` has been silent for its `idle_after`, with nothing on the way from it."""
+    if state is None or any(source.idle_after is None for source in sources_of(table)):
+        return False
+    progress = state.progress
+    if table.idle_after is not None:
+        silent = progress.arrived is not None and context.clock() - progress.arrived >= table.idle_after
+        return silent and progress.backlog_end is None
+    for input_, _ in table.inputs.values():
+        read, consumed = load(context, input_), progress.inputs.get(input_.name)
+        if not (read and consumed and _is_idle(context, input_, read)) or read.changes_since(consumed.snapshot).extent:
+            return False
+    return not progress.unbuilt
+
+
+def sources_of(table: Table) -> Iterator[Table]:
+    """The sources and external tables whose rows flow into `table`."""
+    if not table.inputs:
+        yield table
+    for input_ in table.inputs.values():
+        yield from sources_of(input_.table)
+
+
+def load_upstream(context: Context, table: Derived) -> dict[str, TableState] | str:
     """The tables that `table` reads, or the name of one that it must wait for."""
     states = {}
     for upstream in table.upstream:
-        state = load(store, upstream)
+        state = load(context, upstream)
         # A lookup is read whole, so half of one would give wrong rows that nothing repairs.
         if state is None or (upstream in table.lookups.values() and _is_building(upstream, state)):
             return upstream.name
@@ -119,41 +162,15 @@ def _is_building(table: Table, state: TableState) -> bool:
     return unplanned or bool(progress.unbuilt) or progress.backlog_end is not None
 
 
-def survey(store: Store, table: Derived) -> Survey | None:
+def survey(context: Context, table: Derived) -> Survey | None:
     """None if the table, or one that it reads, is not there yet."""
-    state, upstream = load(store, table), load_upstream(store, table)
+    state, upstream = load(context, table), load_upstream(context, table)
     return None if state is None or isinstance(upstream, str) else Survey(table, state, upstream)
 
 
-class Work(NamedTuple):
-    what: str
-    token: str = ""
-    """Differs when there is more to it than before."""
-
-
-def work_for(store: Store, table: Table) -> Work | None:
-    """What a run could do for this table now."""
-    state = load(store, table)
-    if state and not all(is_settled(state, side, load_side(store, state, side)) for side in state.progress.sides):
-        return Work("a batch to finish", str(state.head_id))
-    if isinstance(table, Ingested):
-        if new := peek_arrivals(store, table, state).new:
-            return Work(f"{len(new):,} new file{'s' * (len(new) > 1)}", str(new[-1]))
-        if state and state.progress.backlog_end is not None:
-            return Work("a backlog to finish")
-        return None if state else Work("the table to create")
-    assert isinstance(table, Derived)
-    upstream = load_upstream(store, table)
-    if isinstance(upstream, str):
-        return None
-    if state is None:
-        return Work("the table to create")
-    found = Survey(table, state, upstream)
-    if found.must_restart:
-        return Work("history to build")
-    found.require_continuity()
-    view = found.at_heads()
-    if plan_advance(view, Limits()):
-        return Work("changes to consume", str([input_.position.snapshot for input_ in view.inputs]))
-    ready = state.progress.pending - view.blocked
-    return Work("pending ranges to rebuild", str(ready)) if ready else None
+def is_behind(context: Context, table: Table) -> bool:
+    """Whether a source that `table` depends on is in the middle of a backlog of files."""
+    if not isinstance(table, Ingested):
+        return any(is_behind(context, upstream) for upstream in table.upstream)
+    state = load(context, table)
+    return state is not None and state.progress.backlog_end is not None

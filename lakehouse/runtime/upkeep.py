@@ -42,7 +42,7 @@ def _expire(context: Context, state: TableState, consumers: Iterable[Table]) -> 
     """Keeps the newest snapshots, and all from the oldest that a consumer stands on."""
     kept = list(state.ancestry())[: context.limits.snapshots]
     for consumer in consumers:
-        loaded = load(context.store, consumer)
+        loaded = load(context, consumer)
         position = loaded.progress.inputs.get(state.name) if loaded else None
         if position and (consumed := state.snapshot(position.snapshot)):
             kept.append(consumed)

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.errors import LakehouseError
+from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Derived, Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime import frames
@@ -23,7 +24,7 @@ _SAMPLES = 5
 @dataclass(frozen=True)
 class Verdict:
     table: str
-    outcome: Literal["right", "wrong", "stale", "unbuilt"]
+    outcome: Literal["right", "wrong", "stale", "unbuilt", "external"]
     rows: int = 0
     missing: int = 0
     unexpected: int = 0
@@ -34,10 +35,12 @@ class Verdict:
 
 def verify(context: Context, table: Table, ranges: Ranges = ALL_TIME) -> Verdict:
     if isinstance(table, Derived):
-        found = survey(context.store, table)
+        found = survey(context, table)
         if found and not found.must_restart:
             return _compare(context, found, ranges)
-    elif state := load(context.store, table):
+    elif state := load(context, table):
+        if isinstance(table, External):
+            return Verdict(table.name, "external", state.rows)
         return _find_doubles(context, table, state, ranges)
     return Verdict(table.name, "unbuilt")
 
@@ -74,7 +77,7 @@ def _compare(context: Context, found: Survey, ranges: Ranges) -> Verdict:
 def _find_doubles(context: Context, table: Table, state: TableState, ranges: Ranges) -> Verdict:
     """A source has no query, and its owner may delete from it. But no row may be in it twice."""
     stored = context.spark.at(state.iceberg, state.head_id)
-    stored = frames.cut(stored, table.event_time, ranges) if table.event_time else stored
+    stored = frames.cut(stored, state, ranges) if table.event_time else stored
     doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(SOURCE_FILE, SEQUENCE)
     surplus = doubles.agg((F.count("*") - 1).alias(SURPLUS)).where(F.col(SURPLUS) > 0)
     if unexpected := surplus.agg(F.sum(SURPLUS)).collect()[0][0]:

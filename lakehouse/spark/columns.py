@@ -36,13 +36,13 @@ def instant(value: datetime) -> Column:
     return F.timestamp_micros(F.lit(to_micros(value)))
 
 
-def within(name: str, ranges: Ranges) -> Column:
-    """A filter that Iceberg can prune files with."""
-    column = quote(name)
-    tests = (
-        f"({column} >= timestamp_micros({to_micros(start)}) AND {column} < timestamp_micros({to_micros(end)}))"
-        for start, end in ranges
-    )
+def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
+    """A filter that Iceberg can prune files with. A `zoneless` column is taken to be in UTC."""
+
+    def bound(time: datetime) -> str:
+        return f"timestamp_micros({to_micros(time)}){'::timestamp_ntz' * zoneless}"
+
+    tests = (f"({quote(name)} >= {bound(start)} AND {quote(name)} < {bound(end)})" for start, end in ranges)
     return F.expr(" OR ".join(tests) or "false")
 
 

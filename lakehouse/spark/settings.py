@@ -47,6 +47,9 @@ def local_settings() -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
         "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} -XX:+UseParallelGC",
+        # Live batches must not queue behind the slices of a backfill.
+        "spark.scheduler.mode": "FAIR",
+        "spark.scheduler.allocation.file": Path(__file__).with_name("fair-pool.xml").as_uri(),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(home() / "spark-warehouse"),

@@ -83,4 +83,6 @@ def _spark_type(type_: iceberg.IcebergType) -> spark.DataType:
         return spark.MapType(_spark_type(type_.key_type), _spark_type(type_.value_type))
     if isinstance(type_, iceberg.DecimalType):
         return spark.DecimalType(type_.precision, type_.scale)
+    if type(type_) not in _TO_SPARK:
+        raise LakehouseError(f"A column has the Iceberg type {type_}, which lakehouse cannot read with Spark.")
     return _TO_SPARK[type(type_)]

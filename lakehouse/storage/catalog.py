@@ -10,13 +10,14 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
+from pyiceberg.table import Table
 from sqlalchemy.exc import IntegrityError
 
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
-from lakehouse.storage.manifests import GRAINS
 from lakehouse.storage.records import FORMAT, require_known_format
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
+from lakehouse.storage.timeline import GRAINS
 
 SQLITE = "sqlite:///"
 
@@ -51,10 +52,19 @@ class Store:
         if FORMAT_PROPERTY not in table.properties:
             raise LakehouseError(
                 f"{name} already exists and was not made by lakehouse. Nothing was changed. "
-                "Give the declared table another name, or drop the existing one."
+                "To read it, declare it with lh.external. Otherwise choose another name, or drop it."
             )
         require_known_format(int(table.properties[FORMAT_PROPERTY]), name)
         return TableState(name, table)
+
+    def load_foreign(self, name: str) -> Table:
+        try:
+            return self.catalog.load_table(name)
+        except NoSuchTableError:
+            raise LakehouseError(
+                f"{name} is declared with lh.external, but the catalog {self.name} has no such table. "
+                "Create it there, or correct the name."
+            ) from None
 
     def reload(self, name: str) -> TableState:
         """A table that existed a moment ago."""

@@ -137,7 +137,8 @@ def publish(
 
     published = attempt()
     if stage and stage.snapshot:
-        delete_files(published, metadata_files(published, stage.snapshot))
+        left_out = {file.file_path for file in stage.files} - {file.file_path for file in edit.added}
+        delete_files(published, [*left_out, *metadata_files(published, stage.snapshot)])
     return published
 
 

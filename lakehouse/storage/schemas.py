@@ -21,8 +21,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import retry_collisions
-from lakehouse.storage.manifests import GRAINS
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, TableState
+from lakehouse.storage.timeline import GRAINS
 
 
 def require_layout(state: TableState, event_time: str | None, grain: Grain | None) -> None:
@@ -59,6 +59,11 @@ def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bo
     return store.reload(state.name)
 
 
+def require_types(state: TableState, wanted: Schema) -> None:
+    """Refuses a column whose new type the stored one can neither hold nor widen to."""
+    _column_changes(state, wanted, anew=False)
+
+
 def _column_changes(
     state: TableState, wanted: Schema, anew: bool
 ) -> tuple[list[NestedField], list[NestedField], list[NestedField]]:
@@ -83,6 +88,12 @@ def _column_changes(
                 "a derived table can also raise its version= to be rebuilt with the new type."
             )
     return [*dropped, *(stored.values() if anew else ())], widened, added
+
+
+def lost_columns(state: TableState, schema_id: int) -> list[str]:
+    """The columns of an earlier schema that have since been dropped or renamed."""
+    then, now = state.iceberg.schemas().get(schema_id), {(f.field_id, f.name) for f in state.iceberg.schema().fields}
+    return [field.name for field in then.fields if (field.field_id, field.name) not in now] if then else []
 
 
 def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]) -> None:

@@ -64,9 +64,11 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> Ta
     if not batch:  # the owner was created again, or rolled back to before its first batch
         return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
     if stage := staged(side, batch):
-        record = owner.progress
-        replaced = list(side.timeline.files(side.head, record.changed)) if record.operation == "rebuild" else []
-        return publish(store, side, Edit(stage.files, replaced, summary=label), stage, properties=label)
+        record, edit = owner.progress, Edit(stage.files, summary=label)
+        if record.operation == "rebuild":  # of which only a part may have been committed
+            added = [file for file in stage.files if record.changed.overlaps(side.timeline.range_of(file))]
+            edit = Edit(added, list(side.timeline.files(side.head, record.changed)), summary=label)
+        return publish(store, side, edit, stage, properties=label)
     for snapshot in side.iceberg.snapshots():
         if snapshot.summary and snapshot.summary[_BATCH] == batch:
             move_main(store, side, snapshot.snapshot_id, label)

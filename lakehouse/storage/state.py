@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 
@@ -11,17 +10,18 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Changes, FileStats
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
-from lakehouse.storage.manifests import Timeline, touched_entries
+from lakehouse.storage.manifests import differing_files, touched_entries
 from lakehouse.storage.records import SUMMARY_KEY, record_of
+from lakehouse.storage.timeline import Timeline
 
 FORMAT_PROPERTY = "lakehouse.format"
 EVENT_TIME_PROPERTY = "lakehouse.event-time"
 PROGRESS_TAG = "lakehouse_progress"
 
-_MAX_SNAPSHOTS_BEHIND = 50
-
 
 class TableState:
+    _max_snapshots_behind = 50
+
     def __init__(self, name: str, iceberg: Table) -> None:
         self.name = name
         self.iceberg = iceberg
@@ -37,9 +37,13 @@ class TableState:
     def rows(self) -> int:
         return int(self.head.summary["total-records"] or 0) if self.head and self.head.summary else 0
 
+    @property
+    def event_time(self) -> str | None:
+        return self.iceberg.properties.get(EVENT_TIME_PROPERTY)
+
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline(self.iceberg, self.iceberg.properties.get(EVENT_TIME_PROPERTY))
+        return Timeline(self.iceberg, self.event_time)
 
     @cached_property
     def recorded(self) -> Snapshot | None:
@@ -86,45 +90,65 @@ class TableState:
         records = (record_of(snapshot, self.name) for snapshot in self._snapshots.values())
         return any(record and record.batch == batch for record in records)
 
-    def files(self, within: Ranges, at: int | None = None) -> Sequence[FileStats]:
-        snapshot = self.head if at is None else self.snapshot(at)
-        return [self.timeline.stats(file) for file in self.timeline.files(snapshot, within)]
+    def files(self, within: Ranges) -> Sequence[FileStats]:
+        return self.files_at(self.head_id, within)
+
+    def files_at(self, snapshot_id: int | None, within: Ranges) -> Sequence[FileStats]:
+        files = self.timeline.files(self.snapshot(snapshot_id), within)
+        return [part for file in files for part in self.timeline.parts(file) if within.overlaps(part.range)]
 
     def changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
         """Iceberg's range reads skip all but appends, so every other change must show up here."""
         if snapshot_id_exclusive == self.head_id:
             return Changes()
-        snapshots = self.snapshots_since(snapshot_id_exclusive)
+        snapshots, consumed = self.snapshots_since(snapshot_id_exclusive), self.snapshot(snapshot_id_exclusive)
+        if snapshots is None and (consumed or snapshot_id_exclusive is None):
+            oldest = [None, *self.ancestry()][-1]
+            has_gap = bool(consumed and oldest and oldest.timestamp_ms > consumed.timestamp_ms)
+            return Changes(rewritten=self._difference(consumed, self.head), at_risk=True, lost_history=has_gap)
         if snapshots is None:
-            return Changes(rewritten=self._difference(self.snapshot(snapshot_id_exclusive)), at_risk=True)
+            return self._changes_after_expired(snapshot_id_exclusive)
         appended: list[FileStats] = []
-        rewritten: list[DataFile] = []
-        at_risk = len(snapshots) >= _MAX_SNAPSHOTS_BEHIND
+        rewritten: list[Ranges] = []
+        at_risk = len(snapshots) >= self._max_snapshots_behind
         for snapshot in snapshots:
-            operation = snapshot.summary.operation if snapshot.summary else None
-            if operation == Operation.REPLACE:  # compaction: other files, the same rows
+            if operation_of(snapshot) == Operation.REPLACE:  # compaction: other files, the same rows
                 at_risk = True
-                continue
-            files = [entry.data_file for entry in touched_entries(snapshot, self.iceberg.io)]
-            # Another writer's rows have no place in the order of ingestion, on which deduplication relies.
-            if operation == Operation.APPEND and snapshot.summary and snapshot.summary[SUMMARY_KEY]:
-                appended += map(self.timeline.stats, files)
+            elif self._is_streamable(snapshot):
+                files = (entry.data_file for entry in touched_entries(snapshot, self.iceberg.io))
+                appended += (part for file in files for part in self.timeline.parts(file))
             else:
-                rewritten += files
-        return Changes(tuple(appended), self._extent(rewritten), at_risk)
+                rewritten.append(self.touched_by(snapshot))
+        return Changes(tuple(appended), Ranges.union(rewritten), at_risk)
 
     def touched_by(self, snapshot: Snapshot) -> Ranges:
-        return self._extent(entry.data_file for entry in touched_entries(snapshot, self.iceberg.io))
+        """Not every writer lists the files that it removes, so this compares with the parent where it can."""
+        if parent := self.snapshot(snapshot.parent_snapshot_id):
+            return self._difference(parent, snapshot)
+        if operation_of(snapshot) != Operation.APPEND:
+            return ALL_TIME
+        return self.timeline.extent((entry.data_file, snapshot) for entry in touched_entries(snapshot, self.iceberg.io))
 
-    @property
+    @cached_property
     def tampered(self) -> Ranges:
         """Where other writers have changed rows since the last record."""
         return self.changes_since(self.recorded.snapshot_id).extent if self.recorded else NOTHING
 
-    def _difference(self, other: Snapshot | None) -> Ranges:
-        if other is None:
-            return ALL_TIME
-        return self._extent(set(self.timeline.files(other)) ^ set(self.timeline.files(self.head)))
+    def _is_streamable(self, snapshot: Snapshot) -> bool:
+        """Another writer's rows have no place in the order of ingestion, on which deduplication relies."""
+        return operation_of(snapshot) == Operation.APPEND and bool(snapshot.summary and snapshot.summary[SUMMARY_KEY])
 
-    def _extent(self, files: Iterable[DataFile]) -> Ranges:
-        return Ranges(map(self.timeline.range_of, files))
+    def _changes_after_expired(self, snapshot_id: int | None) -> Changes:
+        """If the snapshot's child is still there, nothing that came after it is lost."""
+        history = list(self.ancestry())
+        if not history or history[-1].parent_snapshot_id != snapshot_id:
+            return Changes(rewritten=ALL_TIME, at_risk=True, lost_history=True)
+        touched = Ranges.union(self.touched_by(s) for s in history if operation_of(s) != Operation.REPLACE)
+        return Changes(rewritten=touched, at_risk=True, lost_history=touched == ALL_TIME)
+
+    def _difference(self, one: Snapshot | None, other: Snapshot | None) -> Ranges:
+        return self.timeline.extent(differing_files(one, other, self.iceberg.io))
+
+
+def operation_of(snapshot: Snapshot) -> Operation | None:
+    return snapshot.summary.operation if snapshot.summary else None

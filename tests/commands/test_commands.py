@@ -115,14 +115,18 @@ def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_
     env = {name: value for name, value in os.environ.items() if name != "LAKEHOUSE_HOME"} | {"TZ": "America/New_York"}
     folder = project / ".lakehouse/landing/impressions"
     folder.mkdir(parents=True)
-    for name, time_ in (("1.jsonl", "2026-03-08T02:30:00"), ("2.jsonl", "2026-03-08T02:45:00")):  # not in New York
-        (folder / name).write_text(json.dumps(event("impression", name, time_)) + "\nbroken\n")
+    # New York has no 02:30 on the first day. On the second, 05:30 and 06:30 UTC are both its 01:30.
+    landings = {"1.jsonl": ["03-08T02:30", "11-01T05:30"], "2.jsonl": ["03-08T02:45", "11-01T06:30"]}
+    for name, times in landings.items():
+        lines = [json.dumps(event("impression", name, f"2026-{time_}:00")) for time_ in times]
+        (folder / name).write_text("\n".join([*lines, "broken"]))
         done = lakehouse("run", cwd=project, env=env)
         assert all(line.startswith(("raw.", "cleaned.", "features.", "Every")) for line in done.stderr.splitlines())
     origin = "SELECT max(origin) FROM raw.impressions__quarantine"
-    query = f"SELECT window_start, impressions, ({origin}) FROM features.take_rate"
+    query = f"SELECT window_start, impressions, ({origin}) FROM features.take_rate ORDER BY 1"
     done = lakehouse("sql", query, "--format", "csv", cwd=project, env=env)
-    assert (done.stdout.splitlines()[1:], done.stderr) == (["2026-03-08 02:00:00,2,2.jsonl"], "")
+    expected = ["2026-03-08 02:00:00,2,2.jsonl", "2026-11-01 05:00:00,1,2.jsonl", "2026-11-01 06:00:00,1,2.jsonl"]
+    assert (done.stdout.splitlines()[1:], done.stderr) == (expected, "")
     assert {path.name for path in project.iterdir()} <= {
         *(".lakehouse", ".gitignore", "README.md", "__pycache__"),
         *("assets", "resources", "sensors", "definitions.py", "workspace.yaml"),

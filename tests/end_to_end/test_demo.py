@@ -8,7 +8,7 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from tests.support.command import lakehouse
-from tests.support.demo import eventually, running_demo
+from tests.support.demo import eventually, materialize, running
 
 ASSETS = [
     "raw/impressions",
@@ -34,7 +34,7 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         time.sleep(20)  # four turns of the sensors, and twenty polls of the run
         return (heads(), demo.runs()) == before
 
-    with running_demo(tmp_path, "--history", "3h", "--traffic-for", "150s") as demo:
+    with running(tmp_path, "demo", "--history", "3h", "--traffic-for", "120s") as demo:
         eventually(demo.all_materialized)
         page.goto(f"{demo.url}/assets/features/take_rate")
         expect(page.locator("table").last).to_contain_text(re.compile(r"take_rate.*0\.\d"))
@@ -47,11 +47,7 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
 
         page.goto(f"{demo.url}/assets/features/attributions?view=partitions")
         oldest = page.get_by_text(re.compile(r"^\d{4}-\d\d-\d\d-\d\d:00$")).last.inner_text()
-        page.get_by_role("button", name=re.compile("Materialize")).first.click()
-        dialog = page.get_by_role("dialog")
-        dialog.get_by_role("textbox").first.fill(oldest)
-        page.keyboard.press("Enter")
-        dialog.get_by_role("button", name=re.compile("Launch")).click()
+        materialize(page, demo, "features/attributions", oldest)
         (run,) = eventually(lambda: [r for r in demo.runs() if r["jobName"] != "lakehouse_advance"])
         page.goto(f"{demo.url}/runs/{run['runId']}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible()

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from tests.support.command import ROOT, lakehouse
-from tests.support.demo import eventually, running_demo
+from tests.support.demo import eventually, running
 
 PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
 
@@ -26,7 +26,9 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_init_run_and_demo_work(tmp_path, monkeypatch, source):
+def test_init_run_and_demo_work(tmp_path, monkeypatch, request, source):
+    if source is from_git:  # the wheel starts its own Spark; once is enough
+        request.getfixturevalue("spark")
     monkeypatch.delenv("LAKEHOUSE_HOME")
     python, program = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/lakehouse")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
@@ -49,7 +51,7 @@ def test_init_run_and_demo_work(tmp_path, monkeypatch, source):
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].split()[2:] == ["t", "1", "0", "0.0"]
 
-    with running_demo(project, "--history", "1h", program=program) as demo:
+    with running(project, "demo", "--history", "1h", program=program) as demo:
         eventually(demo.all_materialized)
         assert demo.ctrl_c() == 0
         assert demo.processes() == []

@@ -82,7 +82,7 @@ def test_a_fault_in_a_function_names_its_table_file_and_line(lake):
     runner.catch_up()
     for table, message in tables.items():
         with pytest.raises(lh.LakehouseError, match=rf"(?m)^{table.name}: .*{message}") as raised:
-            runner.raise_failures()
+            runner.failures.raise_any()
         state = lake.store.load(table.name)
         assert state is None or state.rows == 0
     assert len(str(raised.value).splitlines()) == len(tables)

@@ -6,17 +6,12 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.planning.ranges import TimeRange
 from lakehouse.runtime.advance import advance
-from tests.support.lake import at, events, row
+from tests.support.lake import at, events, hour, row
 
 raw = events("events")
 clean = lh.by_row("clean.events", raw)(lambda rows: rows)
 hourly = lh.aggregate("features.hourly", key="key", window="1h", metrics={"n": lh.count(clean)})
-
-
-def hour(number):
-    return TimeRange(at(number), at(number + 1))
 
 
 @pytest.fixture
@@ -26,14 +21,6 @@ def built(lake):
     )
     lake.run(hourly)
     return lake
-
-
-def expire(lake, table):
-    lake.sql(f"CALL lake.system.expire_snapshots('{table.name}', TIMESTAMP '2999-01-01', 1)")
-
-
-def compact(lake, table):
-    lake.sql(f"CALL lake.system.rewrite_data_files('{table.name}', options => map('rewrite-all', 'true'))")
 
 
 @pytest.mark.parametrize("mode", ["copy-on-write", "merge-on-read"])
@@ -58,7 +45,7 @@ def test_update_delete_and_merge_rebuild_only_what_they_touch(built, mode):
 def test_compacting_an_input_rebuilds_nothing(built):
     built.land("events", [row("before", at(3, 30))])
     built.run(raw)
-    compact(built, raw)
+    built.compact(raw)
     built.land("events", [row("after", at(3, 40))])
     commits = built.run(hourly)
     assert commits.rebuilt(clean) == commits.rebuilt(hourly) == []
@@ -67,11 +54,11 @@ def test_compacting_an_input_rebuilds_nothing(built):
 
 def test_progress_survives_someone_compacting_and_expiring_every_table(built):
     for table in (raw, clean, hourly):
-        compact(built, table)
-        compact(built, table)
-        expire(built, table)
+        built.compact(table)
+        built.compact(table)
+        built.expire(table)
     built.land("events", [row("after", at(3, 40))])
-    built.run(hourly)
+    built.run(hourly, warns=True)
     assert built.rows(raw, "id").total() == built.rows(clean, "id").total() == 9
     assert built.rows(hourly, "n") == {2: 3, 3: 1}
 
@@ -81,8 +68,9 @@ def test_history_that_expired_unread_is_rebuilt(built):
         built.land("events", [row("unread", at(number))])
         built.run(raw)
     built.sql("DELETE FROM lake.raw.events WHERE t < TIMESTAMP '2026-03-01 01:00:00'")
-    expire(built, raw)
-    built.run(hourly)
+    built.expire(raw)
+    (warning,) = built.run(hourly, warns=True).warnings
+    assert "snapshots of raw.events expired before it had read them" in warning
     assert built.rows(hourly, "window_start", "n") == {(at(h), 2 if h < 4 else 1): 1 for h in range(1, 6)}
 
 
@@ -180,3 +168,14 @@ def test_a_newer_stored_format_is_refused(built):
     table.append(table.schema().as_arrow().empty_table(), {"lakehouse.progress": json.dumps(record)})
     with pytest.raises(lh.LakehouseError, match=r"raw.events was written by a newer lakehouse"):
         built.run(raw)
+
+
+def test_rolling_an_input_back_takes_the_undone_rows_out_of_every_table(built):
+    good = built.iceberg(raw).current_snapshot().snapshot_id
+    undone = built.land("events", [row("undone", at(3, 30)), row("undone", at(6))])
+    built.run(hourly)
+    undone.unlink()
+    built.sql(f"CALL lake.system.rollback_to_snapshot('raw.events', {good})")
+    assert built.run(hourly).rebuilt(hourly) == [hour(3), hour(6)]
+    assert "undone" not in built.rows(clean, "id")
+    assert built.rows(hourly, "window_start", "n") == {(at(h), 2): 1 for h in range(4)}

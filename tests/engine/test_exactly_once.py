@@ -13,9 +13,9 @@ import lakehouse as lh
 from lakehouse.errors import LostRace
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.advance import advance
+from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.rebuild import rebuild
-from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.survey import survey
 from lakehouse.storage import fence
 from tests.support.command import ROOT
@@ -128,8 +128,8 @@ def test_rolling_a_source_back_restores_its_ledger_and_quarantine(lake):
 
 
 def plan_a_rebuild(lake, table, ranges):
-    Runner(lake.context, [table]).request(table, ranges)
-    return survey(lake.store, table)
+    Backfill(lake.context, [table], ranges).request()
+    return survey(lake.context, table)
 
 
 def test_rows_appended_during_a_rebuild_stay(lake):

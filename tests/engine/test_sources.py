@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.ingest import ingest
-from lakehouse.runtime.status import status
+from lakehouse.runtime.status import statuses
 from tests.support.lake import at, events, row
 
 
@@ -165,7 +165,7 @@ def test_a_file_that_changes_after_it_was_read_is_reported_and_not_doubled(lake)
     lake.run(table)
     lake.land("events", [row("a", at(0)), row("b", at(0))], "log.jsonl")
     assert lake.run(table).all == []
-    assert status(lake.store, table, at(0)).altered_files == ["log.jsonl"]
+    assert statuses(lake.context)[0].altered_files == ["log.jsonl"]
 
 
 def test_parse_may_select_and_rows_still_know_their_file(lake):

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
+from lakehouse.runtime.batch import Batch
 from lakehouse.storage import fence
 from tests.support.lake import at, events, row
 
@@ -15,9 +16,12 @@ def test_a_live_table_keeps_few_files_and_snapshots_but_all_that_a_consumer_has_
     lake.run(clean)
     for number in range(1, 7):
         lake.land("events", [row(str(number), at(0, number))])
+        for _ in range(8):  # quicker than a batch of rows, and as much a snapshot
+            state = lake.store.load(raw.name)
+            Batch(lake.context, raw, state).publish(state.progress.next("advance"))
         lake.run(raw)
     assert len(list(lake.iceberg(raw).scan().plan_files())) < 4
-    assert len(lake.iceberg(raw).snapshots()) > 7
+    assert len(lake.iceberg(raw).snapshots()) > 50
     assert len(lake.iceberg("raw.events__files").snapshots()) < 8
 
     assert lake.run(clean).rebuilt(clean) == []

@@ -2,26 +2,15 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
-from dagster_pyspark import LazyPySparkResource, PySparkResource
+from dagster_pyspark import PySparkResource
 
 import lakehouse as lh
 from tests.support.command import ROOT
+from tests.support.deployment import Deployment, hour, key
 from tests.support.lake import events, row
-
-START = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(hours=6)
-
-
-def hour(number, minutes=0):
-    return START + timedelta(hours=number, minutes=minutes)
-
-
-def key(number):
-    return f"{hour(number):%Y-%m-%d-%H:%M}"
-
 
 raw = events("events")
 clean = lh.by_row("clean.events", raw, expect={"has_key": "key IS NOT NULL", "sane": lh.fail("id != 'poison'")})(
@@ -32,69 +21,10 @@ hourly = lh.aggregate(
 )
 
 
-class Deployment:
-    def __init__(self, instance, spark_resource=LazyPySparkResource):
-        pipeline = lh.Pipeline([hourly], start=START)
-        job = lh.build_advance_job(pipeline, poll="100ms", linger="0s")
-        self.instance = instance
-        self.sensors = {
-            "landing": lh.build_landing_sensor(pipeline, job),
-            "snapshot": lh.build_snapshot_sensor(pipeline, job),
-        }
-        self.assets = lh.build_assets(pipeline)
-        self.resources = {
-            "lake": lh.Lake(),
-            "pyspark": spark_resource(spark_config=lh.spark_config()),
-            "global_watermark": lh.GlobalWatermark(),
-        }
-        self.defs = dg.Definitions(self.assets, sensors=self.sensors.values(), resources=self.resources)
-        self.job = self.defs.resolve_job_def(job.name)
-        self._cursors = {}
-
-    def asking(self):
-        """The sensors that ask for a run. They are given no Spark."""
-        names = set()
-        for name, sensor in self.sensors.items():
-            resources, cursor = {"lake": lh.Lake()}, self._cursors.get(name)
-            with dg.build_sensor_context(
-                instance=self.instance, cursor=cursor, resources=resources, definitions=self.defs
-            ) as context:
-                tick = sensor.evaluate_tick(context)
-            self._cursors[name] = tick.cursor
-            names |= {name} if tick.run_requests else set()
-        return names
-
-    def advance(self, **settings):
-        return self.job.execute_in_process(instance=self.instance, raise_on_error=False, **settings)
-
-    def materialize(self, table, first, last):
-        tags = {"dagster/asset_partition_range_start": key(first), "dagster/asset_partition_range_end": key(last)}
-        return dg.materialize(
-            self.assets,
-            selection=table.name.replace(".", "/"),
-            instance=self.instance,
-            resources=self.resources,
-            tags=tags,
-            raise_on_error=False,
-        )
-
-    def partitions(self, table):
-        return self.instance.get_materialized_partitions(dg.AssetKey(table.name.split(".")))
-
-    def metadata(self, table, partition):
-        wanted = dg.AssetRecordsFilter(dg.AssetKey(table.name.split(".")), asset_partitions=[partition])
-        (record,) = self.instance.fetch_materializations(wanted, limit=1).records
-        return {name: value.value for name, value in record.asset_materialization.metadata.items()}
-
-    def check(self, table, name):
-        check = dg.AssetCheckKey(dg.AssetKey(table.name.split(".")), name)
-        return self.instance.get_latest_asset_check_evaluation_record(check).evaluation
-
-
 @pytest.fixture
 def deployment(lake):
     with dg.instance_for_test() as instance:
-        yield Deployment(instance)
+        yield Deployment(instance, [hourly])
 
 
 def test_the_workspace_loads_with_dagsters_own_command(tmp_path):
@@ -179,7 +109,7 @@ def test_a_failure_shows_on_its_asset_and_is_retried_after_a_pause(lake, deploym
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda now=time.time: now() + 21)
         assert deployment.asking() == {"snapshot"}
-    assert not deployment.materialize(clean, 0, 0).success
+    assert not deployment.materialize([clean], 0, 0).success
 
     lake.sql("DELETE FROM lake.raw.events")
     assert deployment.advance().success
@@ -188,18 +118,32 @@ def test_a_failure_shows_on_its_asset_and_is_retried_after_a_pause(lake, deploym
 
 def test_materializing_partitions_rebuilds_just_those_with_either_spark_resource(lake, deployment):
     lake.land("events", [row(str(number), hour(number)) for number in range(4)])
-    assert deployment.materialize(hourly, 0, 3).success  # on an empty lake, it builds what it needs
+    assert deployment.materialize([hourly], 0, 3).success  # on an empty lake, it builds what it needs
     assert lake.rows(hourly, "n") == {1: 4}
 
     def files():
         return {task.file.file_path for task in lake.iceberg(clean).scan().plan_files()}
 
     before = files()
-    result = Deployment(deployment.instance, PySparkResource).materialize(clean, 1, 2)
-    assert sorted(event.partition for event in result.get_asset_materialization_events()) == [key(1), key(2)]
+    result = Deployment(deployment.instance, [hourly], PySparkResource).materialize([clean], 1, 2)
+    reported = [(event.asset_key.path[0], event.partition) for event in result.get_asset_materialization_events()]
+    assert sorted(reported) == [(group, key(n)) for group in ("clean", "features") for n in (1, 2)]
     assert Counter(path in before for path in files()) == {True: 2, False: 2}
-    assert "snapshot" in deployment.asking()
+    assert not lake.progress(hourly).pending
 
     lake.land("events", [row("new", hour(0))])
-    assert deployment.materialize(raw, 3, 3).success
+    assert deployment.materialize([raw], 3, 3).success
     assert "new" in lake.rows(raw, "id")
+
+
+def test_materializing_several_assets_rebuilds_each_range_once(lake, deployment):
+    lake.land("events", [row(str(number), hour(number)) for number in range(3)])
+    lake.run(hourly)
+    run = deployment.materialize([raw, clean, hourly], 1, 2)
+    assert run.success
+    for table in (clean, hourly):
+        own = [s.summary for s in lake.iceberg(table).snapshots() if s.summary["dagster.run-id"] == run.run_id]
+        assert [summary["added-records"] for summary in own if summary["added-records"]] == ["2"]
+    shown = deployment.metadata(hourly, key(2))
+    assert (shown["waits for"], shown["pending"]) == ("new rows in raw.events", "nothing")
+    assert shown["watermark held by"] == "clean.events, held by raw.events"

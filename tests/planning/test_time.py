@@ -1,6 +1,8 @@
+import operator
 import random
 from datetime import UTC, date, datetime, timedelta
 
+import portion
 import pytest
 
 from lakehouse.errors import DeclarationError
@@ -70,3 +72,18 @@ def test_reach_agrees_with_its_definition_minute_by_minute():
                 t for t, read in inputs_of.items() if {*read} & {*given}
             ]
             assert {t for t in minutes if at(0, t) in needed} == {t for out in given for t in inputs_of.get(out, ())}
+
+
+def test_ranges_agree_with_the_interval_library_portion():
+    rng = random.Random(1)
+
+    def both():
+        pairs = [(at(start := rng.randrange(20)), at(start + rng.randint(-1, 5))) for _ in range(rng.randrange(5))]
+        return Ranges(pairs), portion.Interval(*(portion.closedopen(*pair) for pair in pairs))
+
+    for _ in range(500):
+        (a, theirs_a), (b, theirs_b) = both(), both()
+        for operation in (operator.or_, operator.and_, operator.sub):
+            assert list(operation(a, b)) == [(part.lower, part.upper) for part in operation(theirs_a, theirs_b)]
+        assert any(map(a.overlaps, b)) == theirs_a.overlaps(theirs_b)
+        assert [at(n) in a for n in range(25)] == [at(n) in theirs_a for n in range(25)]

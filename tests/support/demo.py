@@ -1,7 +1,8 @@
-"""A running `lakehouse demo`, and every process that it starts."""
+"""A running `lakehouse demo` or `dev`, and every process that it starts."""
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -14,11 +15,11 @@ from lakehouse.cli.processes import free_port
 from tests.support.command import LAKEHOUSE
 
 
-def eventually(condition, seconds=240):
+def eventually(condition, seconds=240, pause=1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Not true after {seconds} s"
-        time.sleep(1)
+        time.sleep(pause)
     return result
 
 
@@ -34,9 +35,13 @@ class Demo:
             return json.load(response)["data"]
 
     def runs(self):
-        return self.graphql("{ runsOrError { ... on Runs { results { runId jobName status } } } }")["runsOrError"][
-            "results"
-        ]
+        answer = self.graphql("{ runsOrError { ... on Runs { results { runId jobName status } } } }")
+        return answer["runsOrError"]["results"]
+
+    def log(self, run):
+        events = "... on EventConnection { events { ... on MessageEvent { message } } }"
+        answer = self.graphql(f'{{ logsForRun(runId: "{run["runId"]}", limit: 100) {{ {events} }} }}')
+        return [event["message"] for event in answer["logsForRun"]["events"]]
 
     def all_materialized(self):
         nodes = self.graphql("{ assetNodes { assetMaterializations(limit: 1) { timestamp } } }")["assetNodes"]
@@ -56,11 +61,21 @@ class Demo:
         return self.process.wait(60)
 
 
+def materialize(page, demo, asset, partitions):
+    """Clicks through the UI's dialog."""
+    page.goto(f"{demo.url}/assets/{asset}?view=partitions")
+    page.get_by_role("button", name=re.compile("Materialize")).first.click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("textbox").first.fill(partitions)
+    page.keyboard.press("Enter")
+    dialog.get_by_role("button", name=re.compile("Launch")).click()
+
+
 @contextmanager
-def running_demo(cwd, *flags, program=LAKEHOUSE):
+def running(cwd, *arguments, program=LAKEHOUSE):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command, env = [program, "demo", "--port", str(port), *flags], os.environ | {"DEMO_UNDER_TEST": url}
+    command, env = [program, *arguments, "--port", str(port)], os.environ | {"DEMO_UNDER_TEST": url}
     with subprocess.Popen(
         command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:

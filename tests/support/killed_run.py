@@ -41,4 +41,4 @@ if __name__ == "__main__":
     )
     runner = Runner(Context(store, SparkSession.builder.getOrCreate), with_upstream([clean]))
     runner.catch_up()
-    runner.raise_failures()
+    runner.failures.raise_any()

@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import lakehouse as lh
-from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.backfill import backfill
+from lakehouse.planning.ranges import ALL_TIME, Ranges, TimeRange
+from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Listener, Runner
+from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.verify import verify
 from lakehouse.storage.catalog import Store
 
@@ -20,6 +21,14 @@ MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
 
 def at(hours=0, minutes=0, seconds=0, microseconds=0):
     return MIDNIGHT + timedelta(hours=hours, minutes=minutes, seconds=seconds, microseconds=microseconds)
+
+
+def hour(number):
+    return TimeRange(at(number), at(number + 1))
+
+
+def hours(start, end):
+    return Ranges.between(at(start), at(end))
 
 
 def events(name, schema="id string, key string, t timestamp", **settings):
@@ -33,18 +42,21 @@ def row(id, t, key="k", **others):
 
 
 class Commits(Listener):
-    def __init__(self):
-        self.all = []
+    """Any warning fails the test, unless it `warns`."""
+
+    def __init__(self, warns=False):
+        self.all, self.warnings, self._warns = [], [], warns
 
     def committed(self, commit):
         self.all.append(commit)
 
     def warned(self, message):
-        raise AssertionError(message)
+        assert self._warns, message
+        self.warnings.append(message)
 
     def rebuilt(self, table):
         records = (c.state.progress for c in self.all if c.table is table)
-        return [range_ for record in records if record.operation == "rebuild" for range_ in record.changed]
+        return sorted(range_ for record in records if record.operation == "rebuild" for range_ in record.changed)
 
 
 class Lake:
@@ -66,17 +78,20 @@ class Lake:
         os.utime(path, (1_700_000_000 + number,) * 2)
         return path
 
-    def run(self, *tables, complete=False):
-        commits = Commits()
-        self.context.tables = with_upstream([*self.context.tables, *tables])
+    def run(self, *tables, complete=False, warns=False):
+        commits = Commits(warns)
+        declared = {table.name: table for table in [*self.context.tables, *with_upstream(tables)]}
+        self.context.tables = list(declared.values())
         runner = Runner(self.context, with_upstream(tables), commits)
         runner.catch_up(complete=complete)
-        runner.raise_failures()
+        runner.failures.raise_any()
         return commits
 
     def backfill(self, table, ranges=ALL_TIME):
         commits = Commits()
-        backfill(self.context, table, ranges, commits)
+        backfill = Backfill(self.context, [table], ranges, commits)
+        backfill.run()
+        backfill.require_done([table, *backfill.followers])
         return commits
 
     def iceberg(self, table):
@@ -95,6 +110,12 @@ class Lake:
 
     def sql(self, statement):
         return self.context.spark.session.sql(statement).collect()
+
+    def expire(self, table):
+        self.sql(f"CALL lake.system.expire_snapshots('{table.name}', TIMESTAMP '2999-01-01', 1)")
+
+    def compact(self, table):
+        self.sql(f"CALL lake.system.rewrite_data_files('{table.name}', options => map('rewrite-all', 'true'))")
 
     def verify(self, table):
         return verify(self.context, table)

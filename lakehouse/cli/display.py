@@ -1,0 +1,86 @@
+"""Shows a run in the terminal."""
+
+from collections import Counter
+from typing import Self
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+
+from lakehouse.cli.terminal import talk
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Table
+from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.failures import describe_failure
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.pace import Pace
+from lakehouse.runtime.survey import peek_arrivals
+
+
+class Display(Listener):
+    """A line for each batch, and in a terminal a bar for each table with a backlog."""
+
+    def __init__(self, context: Context, show_failures: bool) -> None:
+        self._context, self._show_failures = context, show_failures
+        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+        self._progress = Progress(*columns, console=talk, transient=True, disable=not talk.is_terminal)
+        self._current = self._progress.add_task("Starting", total=None)
+        self._bars: dict[Table, TaskID] = {}
+        self._most: Counter[Table] = Counter()
+        self._pace = Pace()
+
+    def working(self, table: Table) -> None:
+        if not self._pace.left.total():
+            self._progress.update(self._current, description=table.name)
+
+    def between_passes(self, idle: bool) -> None:
+        if self._pace.left.total():
+            self._progress.update(self._current, description=str(self._pace))
+        elif idle:
+            self._progress.update(self._current, description="Waiting for data")
+
+    def committed(self, commit: Commit) -> None:
+        progress = commit.state.progress
+        self._pace.note(commit.table, progress)
+        is_slice = progress.operation == "rebuild"
+        if commit.written or commit.quarantined or is_slice:
+            what = f"rebuilt {progress.changed.at_most(1)}: " if is_slice else ""
+            quarantined = f", {commit.quarantined:,} quarantined" if commit.quarantined else ""
+            rows = f"{commit.written:,} row{'s' * (commit.written != 1)}"
+            outlook = f"; {self._pace}" if is_slice and self._pace.left.total() else ""
+            talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
+        self._show_backlog(commit)
+
+    def failed(self, table: Table, error: Exception) -> None:
+        if self._show_failures:
+            talk.print(describe_failure(table, error), style="red")
+
+    def noted(self, message: str) -> None:
+        talk.print(message)
+
+    def warned(self, message: str) -> None:
+        talk.print(message, style="yellow")
+
+    def _show_backlog(self, commit: Commit) -> None:
+        table = commit.table
+        if isinstance(table, Ingested):
+            is_behind = commit.state.progress.backlog_end is not None
+            left, unit = (len(peek_arrivals(self._context, table, commit.state).new) if is_behind else 0, "files")
+        else:
+            left, unit = self._pace.left[table], "partitions"
+        if left:
+            if table not in self._bars:
+                self._bars[table] = self._progress.add_task("")
+            most = self._most[table] = max(self._most[table], left)
+            description = f"{table.name}: {left:,} {unit} to go"
+            self._progress.update(self._bars[table], description=description, total=most, completed=most - left)
+        elif table in self._bars:
+            self._progress.remove_task(self._bars.pop(table))
+            del self._most[table]
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if talk.is_terminal:
+            self._progress.stop()

@@ -1,0 +1,46 @@
+"""Tells one state of a project's code from another."""
+
+import hashlib
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from lakehouse.kinds.table import Table
+
+_LIBRARY = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True)
+class Code:
+    digest: str = ""
+    loaded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+def code_of(tables: Iterable[Table]) -> Code:
+    """Digests the source files that are loaded now: the packages that declare `tables`, and all that is not installed.
+
+    Call it while the definitions load, since the files may be edited afterwards.
+    """
+    declaring = {table.declared_at.rpartition(":")[0] for table in tables}
+    files = {name: str(vars(module).get("__file__")) for name, module in list(sys.modules.items()) if _is_plain(module)}
+    packages = {name.partition(".")[0] for name, path in files.items() if path in declaring}
+    installed = (sys.prefix, sys.base_prefix, _LIBRARY)
+    own = {
+        path
+        for name, path in files.items()
+        if name.partition(".")[0] in packages
+        or not (name.startswith("__") or path.startswith(installed) or "site-packages" in path)
+    }
+    digests = []
+    for path in own:
+        with suppress(OSError):  # built in, or in an archive
+            digests.append(hashlib.sha256(Path(path).read_bytes()).digest())
+    return Code(hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:8])
+
+
+def _is_plain(module: object) -> bool:
+    """`sys.modules` may hold anything, and asking a lazy module for an attribute would load it."""
+    return type(module) is type(sys)

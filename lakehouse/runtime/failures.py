@@ -1,0 +1,79 @@
+"""What has failed in a run, and when to try it again."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lakehouse.errors import LakehouseError
+from lakehouse.kinds.table import Table
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.runtime.listener import Listener
+from lakehouse.spark.failures import explain
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: Exception
+    pause: float
+    retry_at: float
+    ranges: Ranges
+
+
+class Failures:
+    """A table's live step fails apart from the slices of each cause, so a bad hour of history stops no new data."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.retry = False
+        self._listener = listener
+        self._failures: dict[tuple[Table, str | None], Failure] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._failures)
+
+    def __contains__(self, table: Table) -> bool:
+        return any(failed is table for failed, _ in self._failures)
+
+    @property
+    def errors(self) -> list[Exception]:
+        return [failure.error for failure in self._failures.values()]
+
+    def add(self, table: Table, error: Exception, cause: str | None = None, ranges: Ranges = NOTHING) -> None:
+        before = self._failures.get((table, cause))
+        if before and self.is_paused(table, cause):
+            return  # a slice that ran beside the one that failed first
+        pause = min(2 * before.pause, _LONGEST_PAUSE) if before else _FIRST_PAUSE
+        self._failures[table, cause] = Failure(error, pause, time.monotonic() + pause, ranges)
+        self._listener.failed(table, error)
+
+    def stepped(self, table: Table) -> None:
+        self._forget(table, [None])
+
+    def rebuilt(self, table: Table, pending: Ranges) -> None:
+        """A slice that failed is forgotten once it is no longer `pending`, whoever has rebuilt it."""
+        own = {cause: failure for (failed, cause), failure in self._failures.items() if failed is table and cause}
+        self._forget(table, [cause for cause, failure in own.items() if not failure.ranges & pending])
+
+    def is_paused(self, table: Table, cause: str | None = None) -> bool:
+        failure = self._failures.get((table, cause))
+        return failure is not None and not (self.retry and time.monotonic() >= failure.retry_at)
+
+    def stops(self, table: Table) -> bool:
+        """Whether the live step of this table has failed, or that of one upstream."""
+        return (table, None) in self._failures or any(map(self.stops, table.upstream))
+
+    def raise_any(self, tables: Collection[Table] | None = None) -> None:
+        found = {table: f.error for (table, _), f in self._failures.items() if tables is None or table in tables}
+        if found:
+            message = "\n".join(describe_failure(table, error) for table, error in found.items())
+            raise LakehouseError(message) from next(iter(found.values()))
+
+    def _forget(self, table: Table, causes: Collection[str | None]) -> None:
+        if [cause for cause in causes if self._failures.pop((table, cause), None)] and table not in self:
+            self._listener.recovered(table)
+
+
+def describe_failure(table: Table, error: Exception) -> str:
+    message = explain(error)
+    return message if message.startswith(table.name) else f"{table.name}: {message}"

@@ -1,0 +1,36 @@
+"""Looks at external tables, and says what a user should know of them."""
+
+from lakehouse.kinds.external import External
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.survey import load_external
+from lakehouse.storage.external import ExternalState
+
+
+class Observer:
+    """A run gives each kind of warning once."""
+
+    def __init__(self, context: Context, listener: Listener) -> None:
+        self._context, self._listener = context, listener
+        self._warned: set[tuple[External, str]] = set()
+
+    def observe(self, table: External) -> None:
+        for topic, warning in warnings_about(table, load_external(self._context, table)).items():
+            if (table, topic) not in self._warned:
+                self._warned.add((table, topic))
+                self._listener.warned(warning)
+
+
+def warnings_about(table: External, state: ExternalState) -> dict[str, str]:
+    name, column, census, warnings = table.name, table.event_time, state.census, {}
+    if census.files_without_statistics:
+        warnings["statistics"] = (
+            f"{name} has files without statistics of {column}, so that column is read to plan, which is slower. "
+            f"Its owner can set the table property write.metadata.metrics.column.{column} to full."
+        )
+    if rows := census.rows_without_time:
+        warnings["nulls"] = (
+            f"{name} has {rows:,} row{'s' * (rows > 1)} whose {column} is null. "
+            "Without an event time a row reaches no table downstream, until its owner gives it one."
+        )
+    return warnings

@@ -1,0 +1,54 @@
+"""What a run could do for a table now. Sensors and `status` ask."""
+
+from typing import NamedTuple
+
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Derived, Table
+from lakehouse.planning.advance import plan_advance
+from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.survey import Survey, load, load_upstream, peek_arrivals
+from lakehouse.storage.claims import claims_on
+from lakehouse.storage.sides import is_settled, load_side
+from lakehouse.storage.state import TableState
+
+
+class Work(NamedTuple):
+    what: str
+    token: str = ""
+    """Differs when there is more to it than before."""
+
+
+def work_for(context: Context, table: Table) -> Work | None:
+    state = load(context, table)
+    sides = state.progress.sides if state else ()
+    if state and not all(is_settled(state, side, load_side(context.store, state, side)) for side in sides):
+        return Work("a batch to finish", str(state.head_id))
+    if isinstance(table, Ingested):
+        return _to_ingest(context, table, state)
+    return _to_derive(context, table, state) if isinstance(table, Derived) else None
+
+
+def _to_ingest(context: Context, table: Ingested, state: TableState | None) -> Work | None:
+    if new := peek_arrivals(context, table, state).new:
+        return Work(f"{len(new):,} new file{'s' * (len(new) > 1)}", str(new[-1]))
+    if state and state.progress.backlog_end is not None:
+        return Work("a backlog to finish")
+    return None if state else Work("the table to create")
+
+
+def _to_derive(context: Context, table: Derived, state: TableState | None) -> Work | None:
+    upstream = load_upstream(context, table)
+    if isinstance(upstream, str):
+        return None
+    if state is None:
+        return Work("the table to create")
+    found = Survey(table, state, upstream)
+    if found.must_restart:
+        return Work("history to build")
+    found.require_continuity()
+    view = found.at_heads(context)
+    if plan_advance(view, context.limits):
+        return Work("changes to consume", str([input_.position.snapshot for input_ in view.inputs]))
+    ready = state.progress.pending - view.blocked - Ranges.union(claim.ranges for claim in claims_on(state))
+    return Work("pending ranges to rebuild", str(ready)) if ready else None

@@ -1,0 +1,78 @@
+"""Claims: table properties that say which slices are under way, so that runs share work and stay aligned.
+
+A claim only saves effort. Two runs that rebuild the same slice still commit it once.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.table.update import RemovePropertiesUpdate, SetPropertiesUpdate, TableUpdate
+
+from lakehouse.planning.ranges import Ranges
+from lakehouse.storage import records
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.fence import commit, retry_collisions
+from lakehouse.storage.state import TableState
+
+# The slices of a run that was killed are free again after this long.
+LIFETIME = timedelta(seconds=15)
+
+_PREFIX = "lakehouse.claim."
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    ranges: Ranges
+    exclusive: bool = False
+    """Live data has spoiled these ranges once, so an advance that would touch them waits."""
+
+
+def claims_on(state: TableState) -> list[Claim]:
+    stored = {key.removeprefix(_PREFIX): json.loads(text) for key, text in _properties(state).items()}
+    return [
+        Claim(id_, records.to_ranges(claim["ranges"]), claim["exclusive"])
+        for id_, claim in stored.items()
+        if claim["until"] > time.time()
+    ]
+
+
+def take(store: Store, name: str, claim: Claim) -> bool:
+    """False if another run was first. Commits are serial, so the later of two sees the earlier."""
+    state = renew(store, name, claim)
+    others = Ranges.union(other.ranges for other in claims_on(state) if other.id != claim.id)
+    if claim.ranges - (state.progress.pending - others):
+        release(store, name, claim)
+        return False
+    return True
+
+
+@retry_collisions
+def renew(store: Store, name: str, claim: Claim) -> TableState:
+    until = round(time.time() + LIFETIME.total_seconds(), 1)
+    text = records.to_json({"ranges": claim.ranges, "exclusive": claim.exclusive, "until": until})
+    return _commit(store, store.reload(name), [SetPropertiesUpdate(updates={_PREFIX + claim.id: text})])
+
+
+@retry_collisions
+def release(store: Store, name: str, claim: Claim) -> None:
+    """Removes the claims that have lapsed too."""
+    state = store.reload(name)
+    kept = {_PREFIX + other.id for other in claims_on(state) if other.id != claim.id}
+    if removals := [key for key in _properties(state) if key not in kept]:
+        _commit(store, state, [RemovePropertiesUpdate(removals=removals)])
+
+
+def _properties(state: TableState) -> dict[str, str]:
+    return {key: text for key, text in state.iceberg.properties.items() if key.startswith(_PREFIX)}
+
+
+def _commit(store: Store, state: TableState, updates: Sequence[TableUpdate]) -> TableState:
+    try:
+        return commit(store, state, [], updates)
+    except KeyError as error:  # another run has just removed the same property
+        raise CommitFailedException(str(error)) from error

@@ -1,0 +1,28 @@
+"""The commits that others have made to a table since a batch was planned."""
+
+from pyiceberg.table.snapshots import Operation
+
+from lakehouse.errors import LostRace
+from lakehouse.planning.inputs import Interim
+from lakehouse.planning.ranges import NOTHING
+from lakehouse.storage.records import record_of
+from lakehouse.storage.state import TableState, operation_of
+from lakehouse.storage.timeline import GRAINS
+
+
+def interim_commits(base: TableState, head: TableState) -> list[Interim]:
+    """Oldest first. Raises `LostRace` after a rollback, another writer's change or a new declaration."""
+    snapshots = head.snapshots_since(base.head_id) if head.uuid == base.uuid else None
+    if snapshots is None:
+        raise LostRace
+    commits = []
+    for snapshot in snapshots:
+        if operation_of(snapshot) == Operation.REPLACE:
+            grain = GRAINS[type(base.iceberg.spec().fields[0].transform)]
+            commits.append(Interim(None, grain.cover(head.touched_by(snapshot))))
+            continue
+        record = record_of(snapshot, head.name)
+        if record is None or (record.version, record.shape) != (base.progress.version, base.progress.shape):
+            raise LostRace
+        commits.append(Interim(record, NOTHING if operation_of(snapshot) == Operation.APPEND else record.changed))
+    return commits

@@ -1,0 +1,111 @@
+"""Tells from a table's manifests which event times each file holds."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestFile
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.transforms import DayTransform, HourTransform
+
+from lakehouse.planning.inputs import FileStats
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges, TimeRange
+from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros
+from lakehouse.storage.manifests import live_entries, manifests_of
+
+ANYWHERE = TimeRange(EARLIEST, LATEST)
+GRAINS: dict[type, Grain] = {HourTransform: Grain.HOUR, DayTransform: Grain.DAY}
+
+_DELETED_FROM = 2147483546  # the field id of `file_path` in a position delete file
+
+
+class Timeline:
+    """Places a table's files in event time."""
+
+    def __init__(self, table: Table, event_time: str | None) -> None:
+        self._io = table.io
+        self._field = table.schema().find_field(event_time).field_id if event_time else None
+        self._grains = {
+            spec.spec_id: (index, GRAINS[type(field.transform)])
+            for spec in table.metadata.partition_specs
+            for index, field in enumerate(spec.fields)
+            if field.source_id == self._field and type(field.transform) in GRAINS
+        }
+
+    def parts(self, file: DataFile) -> Sequence[FileStats]:
+        """Where a data file's rows lie."""
+        return [FileStats(self.range_of(file), file.record_count, file.file_size_in_bytes)]
+
+    def range_of(self, file: DataFile) -> TimeRange:
+        """From the file's statistics, else from its partition. Without either it may hold any time."""
+        if bounds := self._bounds(file):
+            return bounds
+        if file.spec_id in self._grains:
+            index, grain = self._grains[file.spec_id]
+            if (ordinal := file.partition[index]) is not None:
+                return _partitions(grain, ordinal, ordinal)
+        return ANYWHERE
+
+    def files(self, snapshot: Snapshot | None, within: Ranges = ALL_TIME) -> Iterator[DataFile]:
+        """The data files of a snapshot that may hold rows in `within`."""
+        everything = within == ALL_TIME
+        for manifest in self._data_manifests(snapshot) if within else ():
+            if everything or within.overlaps(self._range_of_manifest(manifest)):
+                for entry in live_entries(manifest, self._io):
+                    if everything or within.overlaps(self.range_of(entry.data_file)):
+                        yield entry.data_file
+
+    def extent(self, files: Iterable[tuple[DataFile, Snapshot]]) -> Ranges:
+        """The times of the rows that these files hold or, in the snapshot that has them, delete."""
+        ranges: list[TimeRange] = []
+        deletes: defaultdict[int, list[DataFile]] = defaultdict(list)
+        snapshots = {}
+        for file, snapshot in files:
+            if file.content == DataFileContent.DATA:
+                ranges += (part.range for part in self.parts(file))
+            elif self._field in (file.equality_ids or ()) and (bounds := self._bounds(file)):
+                ranges.append(bounds)
+            else:
+                deletes[snapshot.snapshot_id].append(file)
+                snapshots[snapshot.snapshot_id] = snapshot
+        for snapshot_id, own in deletes.items():
+            for file in self.files(snapshots[snapshot_id]):
+                if any(_may_apply(delete, file) for delete in own):
+                    ranges += (part.range for part in self.parts(file))
+        return Ranges(ranges)
+
+    def _bounds(self, file: DataFile) -> TimeRange | None:
+        if self._field is None:
+            return None
+        lower, upper = ((bounds or {}).get(self._field) for bounds in (file.lower_bounds, file.upper_bounds))
+        return TimeRange(from_micros(_number(lower)), from_micros(_number(upper) + 1)) if lower and upper else None
+
+    def _data_manifests(self, snapshot: Snapshot | None) -> Iterator[ManifestFile]:
+        manifests = manifests_of(snapshot, self._io) if snapshot else ()
+        return (manifest for manifest in manifests if manifest.content == ManifestContent.DATA)
+
+    def _range_of_manifest(self, manifest: ManifestFile) -> TimeRange:
+        if manifest.partition_spec_id not in self._grains or not manifest.partitions:
+            return ANYWHERE
+        index, grain = self._grains[manifest.partition_spec_id]
+        summary = manifest.partitions[index]
+        if summary.contains_null or not summary.lower_bound or not summary.upper_bound:
+            return ANYWHERE
+        return _partitions(grain, _number(summary.lower_bound), _number(summary.upper_bound))
+
+
+def _may_apply(delete: DataFile, data: DataFile) -> bool:
+    """A delete file applies within its partition, or everywhere if it has none, and may name its data files."""
+    if len(delete.partition) and (delete.spec_id, delete.partition) != (data.spec_id, data.partition):
+        return False
+    first, last = ((bounds or {}).get(_DELETED_FROM) for bounds in (delete.lower_bounds, delete.upper_bounds))
+    return not (first and last) or first <= data.file_path.encode() <= last
+
+
+def _number(bound: bytes) -> int:
+    return int.from_bytes(bound, "little", signed=True)
+
+
+def _partitions(grain: Grain, first: int, last: int) -> TimeRange:
+    micros = grain.length // TICK
+    return TimeRange(from_micros(first * micros), from_micros((last + 1) * micros))

@@ -1,0 +1,91 @@
+"""History replayed in slices: aligned by the global watermark, and equal to what was written live."""
+
+import json
+from datetime import datetime, timedelta
+
+import pytest
+from pyspark.sql import functions as F
+
+import lakehouse as lh
+from assets import pipeline
+from assets.cleaned import impressions, playbacks
+from assets.features import attributions, take_rate
+from lakehouse.demo.traffic import Traffic
+from lakehouse.kinds.interval_join import IntervalJoin
+from lakehouse.planning.inputs import Limits
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.runtime.backfill import Backfill
+from lakehouse.runtime.runner import Runner
+from tests.support.lake import at, events, row
+
+AN_HOUR = timedelta(hours=1)
+
+
+def costly(rows):
+    """Each row takes a tenth of a second, so that four times the rows are slower on any machine."""
+    return rows.where(F.expr("reflect('java.lang.Thread', 'sleep', 100L) IS NOT NULL"))
+
+
+@pytest.mark.parametrize("drift", [AN_HOUR, None], ids=["bounded", "lifted"])
+def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, monkeypatch, drift):
+    shown, played = events("shown"), events("played")
+    heavy, light = lh.by_row("clean.shown", shown)(costly), lh.by_row("clean.played", played)(costly)
+    joined = lh.interval_join("features.joined", heavy, light, key="key", after="6h", how="left", match="first")
+    lake.land("shown", [row(f"s{h}", at(h, 5 * n), f"{h}/{n}") for h in range(24) for n in range(8)])
+    lake.land("played", [row(f"p{h}", at(h, 5 * n), f"{h - 3 * n}/{n}") for h in range(24) for n in range(2)])
+    lake.run(shown, played)
+    lake.context.limits, lake.context.max_drift = Limits(slice_bytes=0, slice_partitions=1), drift
+    leads, plays_read = {}, []
+    commit_table, batch = lake.store.catalog.commit_table, IntervalJoin.batch
+
+    def record_the_lead(table, requirements, updates):
+        """A slice starts with the commit of its claim."""
+        response = commit_table(table, requirements, updates)
+        claims = (json.loads(text) for key, text in response.metadata.properties.items() if ".claim." in key)
+        if ".".join(table.name()) == light.name:
+            pending = json.loads(lake.iceberg(heavy).current_snapshot().summary["lakehouse.progress"]).get("pending")
+            for start in (datetime.fromisoformat(claim["ranges"][0][0]) for claim in claims):
+                leads.setdefault(start, start - datetime.fromisoformat(pending[0][0]) if pending else timedelta(0))
+        return response
+
+    def record_the_plays(join, frames, watermarks):
+        plays_read.append(frames["right"].select(F.hour("t")).distinct().count())
+        return batch(join, frames, watermarks)
+
+    monkeypatch.setattr(lake.store.catalog, "commit_table", record_the_lead)
+    monkeypatch.setattr(IntervalJoin, "batch", record_the_plays)
+    runner = Runner(lake.context, [shown, played, heavy, light, joined])
+    runner.catch_up(complete=True, until=lambda: any(lead > 2 * AN_HOUR for lead in list(leads.values())))
+    runner.failures.raise_any()
+
+    if drift is None:
+        assert max(leads.values()) > 2 * AN_HOUR
+    else:
+        assert (len(leads), max(leads.values())) == (24, AN_HOUR)
+        assert max(plays_read) == 7
+        matches = lake.rows(joined, "id_right")
+        assert (matches.total(), matches.total() - matches[None]) == (24 * 8, 24 + 21)
+
+
+def test_backfilled_output_equals_live_output_row_for_row(lake):
+    def contents():
+        names = [t.name for t in (impressions, playbacks, attributions, take_rate)]
+        names += [f"{table.name}__quarantine" for table in (impressions, playbacks)]
+        stamps = {"quarantined_at", "batch"}
+        return {n: lake.rows(n, *(c for c in lake.iceberg(n).schema().column_names if c not in stamps)) for n in names}
+
+    traffic, start = Traffic(lake.home / "landing", seed=1, start=at(0).timestamp()), at(0).timestamp()
+    traffic.land_titles()
+    for step in range(1, 7):
+        traffic.land_until(start + step * 5000, rate=1)
+        lake.run(*pipeline)
+    live, files = contents(), {task.file for task in lake.iceberg(attributions).scan().plan_files()}
+    assert live["cleaned.impressions__quarantine"]
+    assert lake.progress(attributions).late_rows
+
+    lake.context.limits = Limits(slice_partitions=3)
+    backfill = Backfill(lake.context, [impressions, playbacks], ALL_TIME)
+    backfill.run()
+    backfill.require_done([impressions, playbacks, attributions, take_rate])
+    assert not files & {task.file for task in lake.iceberg(attributions).scan().plan_files()}
+    assert contents() == live

@@ -1,0 +1,263 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from threading import Event, current_thread, main_thread
+
+import pytest
+from pyspark.sql import functions as F
+
+import lakehouse as lh
+from lakehouse.planning.inputs import Limits
+from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.advance import advance
+from lakehouse.runtime.backfill import Backfill
+from lakehouse.runtime.code import Code
+from lakehouse.runtime.forecast import forecast
+from lakehouse.runtime.rebuild import rebuild
+from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.status import statuses
+from lakehouse.runtime.survey import survey
+from lakehouse.storage import claims, fence
+from tests.support.lake import Commits, at, events, hour, hours, row
+
+raw = events("events")
+
+
+def pipeline(function=lambda rows: rows, **settings):
+    clean = lh.by_row("clean.events", raw, **settings)(function)
+    return clean, lh.aggregate("features.hourly", key="key", window="1h", metrics={"n": lh.count(clean)})
+
+
+def fixed(rows):
+    return rows.withColumn("key", F.upper("key"))
+
+
+def deploy(lake, *tables, code):
+    lake.context.tables, lake.context.code = [raw, *tables], Code(code)
+    return tables
+
+
+@pytest.fixture
+def built(lake):
+    """Four hours of history by the faulty code. Then the fix is deployed, and slices hold one partition."""
+    lake.land("events", [row(str(number), at(number, 30)) for number in range(4)])
+    lake.run(pipeline()[1])
+    lake.context.limits = Limits(slice_bytes=0)
+    return deploy(lake, *pipeline(fixed), code="fixed")
+
+
+def keys(lake, table):
+    return "".join(key for _, key in sorted(lake.rows(table, table.event_time, "key")))
+
+
+def test_a_fix_reaches_just_the_range_asked_for_and_downstream_follows_once(lake, built):
+    clean, hourly = built
+    commits = lake.backfill(clean, Ranges.between(at(1, 45), at(3)))
+    assert commits.rebuilt(clean) == commits.rebuilt(hourly) == [hour(1), hour(2)]
+    assert keys(lake, clean) == keys(lake, hourly) == "kKKk"
+    assert lake.run(hourly).all == []
+    assert not [name for name in lake.iceberg(clean).properties if "claim" in name]
+
+
+def test_a_backfill_that_was_stopped_goes_on_unless_the_code_has_changed(lake, built):
+    def stop_after_the_first_slice():
+        Backfill(lake.context, [clean], hours(0, 4)).request()
+        rebuild(lake.context, survey(lake.context, clean), hours(0, 1))
+
+    clean, hourly = built
+    stop_after_the_first_slice()
+    commits = lake.backfill(clean, hours(0, 4))
+    assert commits.rebuilt(clean) == [hour(1), hour(2), hour(3)]
+    assert keys(lake, hourly) == "KKKK"
+
+    stop_after_the_first_slice()
+    lake.context.limits = Limits()
+    clean, hourly = deploy(lake, *pipeline(lambda rows: rows.withColumn("key", F.lit("x"))), code="fixed again")
+    lake.backfill(clean, hours(0, 4))
+    assert keys(lake, hourly) == "xxxx"
+
+
+def test_two_overlapping_backfills_end_right(lake, built):
+    clean, hourly = built
+    with ThreadPoolExecutor() as pool:
+        for run in [pool.submit(lake.backfill, clean, ranges) for ranges in (hours(0, 2), hours(1, 3))]:
+            run.result()
+    assert keys(lake, clean) == keys(lake, hourly) == "KKKk"
+    assert not lake.progress(hourly).pending
+
+
+def test_a_run_that_still_holds_the_fault_leaves_the_backfill_alone_and_makes_way(lake, built):
+    clean, hourly = built
+    old = replace(lake.context, code=Code("faulty"))
+    Backfill(lake.context, [clean], hours(0, 1)).request()
+
+    commits = Commits(warns=True)
+    Runner(old, [raw, *pipeline()], commits).follow(timedelta(0), linger=None, lifetime=timedelta(days=1))
+    assert commits.all == []
+    assert "code that has changed since this run began" in commits.warnings[0]
+
+    lake.run(hourly)
+    assert keys(lake, hourly) == "Kkkk"
+
+
+def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses(lake, built, monkeypatch):
+    clean, hourly = built
+    lake.context.max_drift = timedelta(hours=1)
+    Backfill(lake.context, [clean], hours(0, 4)).request()
+    held = claims.Claim("another run", hours(0, 1))
+    assert claims.take(lake.store, clean.name, held)
+    assert not claims.take(lake.store, clean.name, claims.Claim("too late", hours(0, 2)))
+
+    commits, passes = Commits(), iter(range(3))
+    runner = Runner(lake.context, [clean], commits)
+    runner.catch_up(until=lambda: bool(commits.all) and next(passes) == 2)
+    assert commits.rebuilt(clean) == [hour(1)]
+    status = {item.table: item for item in statuses(lake.context)}
+    assert (status[clean.name].waits_for, status[clean.name].rebuilding) == ("1 slice under way", hours(0, 1))
+    assert list(status[clean.name].global_watermarks.values()) == [at(0, 30)]
+
+    monkeypatch.setattr(claims, "LIFETIME", timedelta(seconds=1))
+    claims.renew(lake.store, clean.name, held)
+    assert lake.run(hourly).rebuilt(clean) == [hour(0), hour(2), hour(3)]
+
+
+def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, built):
+    may_end = Event()
+
+    def slow_in_a_slice(rows):
+        if current_thread() is not main_thread():
+            assert may_end.wait(120)
+        return fixed(rows)
+
+    def is_counted():
+        if not lake.rows(raw, "id")["live"] and claims.claims_on(lake.store.load(clean.name)):
+            lake.land("events", [row("live", at(3, 40))], "live.jsonl")
+        if lake.rows(hourly, "n", "window_start")[1, at(3)] == 2:  # one of each key
+            may_end.set()
+        return False
+
+    clean, hourly = deploy(lake, *pipeline(slow_in_a_slice), code="slow")
+    lake.context.limits = Limits()
+    Backfill(lake.context, [clean], hours(0, 4)).request()
+    runner = Runner(lake.context, [raw, clean, hourly])
+    runner.catch_up(until=is_counted)
+    runner.failures.raise_any()
+    assert lake.rows(hourly, "key", "n") == {("K", 1): 3, ("K", 2): 1}
+
+
+def test_a_slice_and_a_live_merge_that_overtake_each_other_both_commit(lake, built):
+    clean, hourly = built
+    Backfill(lake.context, [hourly], hours(0, 4)).request()
+    planned, publish = survey(lake.context, hourly), fence.publish
+    lake.land("events", [row("live", at(3, 40))])
+    lake.run(clean)
+
+    def publish_after_a_slice(*arguments, **keywords):
+        monkeypatch.undo()
+        rebuild(lake.context, planned, hours(0, 1))
+        return publish(*arguments, **keywords)
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(fence, "publish", publish_after_a_slice)
+        assert len(list(advance(lake.context, hourly))) == 1
+    assert rebuild(lake.context, planned, hours(1, 4)).state.progress.changed == hours(1, 3)
+    assert lake.progress(hourly).pending == hours(3, 4)
+    assert keys(lake, hourly) == "kkkKk"
+
+    # The second try at that hour is not overtaken again.
+    claims.take(lake.store, hourly.name, claims.Claim("second try", hours(3, 4), exclusive=True))
+    lake.land("events", [row("waits", at(3, 50))])
+    lake.run(clean)
+    assert list(advance(lake.context, hourly)) == []
+
+
+def test_a_slice_that_fails_stays_pending_and_stops_no_live_data(lake, built):
+    clean, hourly = deploy(lake, *pipeline(expect={"sane": lh.fail("id != '1'")}), code="strict")
+    with pytest.raises(lh.LakehouseError, match=r"clean.events: 1 of the batch's rows broke the expectation sane"):
+        lake.backfill(clean, hours(1, 2))
+    lake.land("events", [row("live", at(4))])
+    with pytest.raises(lh.LakehouseError, match="sane"):
+        lake.run(hourly)
+    assert lake.rows(hourly, "n") == {1: 5}
+    assert lake.progress(hourly).pending == hours(1, 2)
+
+
+def test_a_forecast_gives_slices_bytes_and_downstream_ranges_and_changes_nothing(lake, built):
+    clean, hourly = built
+    paired = lh.interval_join("features.paired", raw, clean, key="key", after="90m")
+    lake.run(paired)
+    heads = [lake.iceberg(table).metadata_location for table in (clean, hourly, paired)]
+    context = replace(lake.context, start_spark=None, max_drift=timedelta(hours=1))
+
+    plan = forecast(context, clean, hours(2, 100))
+    sizes = {
+        task.file.partition[0] % 24: task.file.file_size_in_bytes for task in lake.iceberg(raw).scan().plan_files()
+    }
+    assert [(s.ranges, s.size) for s in plan.slices[clean]] == [(hours(2, 3), sizes[2]), (hours(3, 4), sizes[3])]
+    assert Ranges.union(s.ranges for s in plan.slices[paired]) == hours(0, 4)
+    assert Ranges.union(s.ranges for s in plan.slices[hourly]) == hours(2, 4)
+    assert [lake.iceberg(table).metadata_location for table in (clean, hourly, paired)] == heads
+
+
+def test_a_table_far_behind_writes_each_row_once_and_then_goes_on_incrementally(lake, built):
+    clean, hourly = built
+    lake.context.limits = Limits(advance_bytes=5000, slice_bytes=0)
+    for minute in (10, 20):
+        lake.land("events", [row("backlog", at(number, minute)) for number in (5, 6)])
+        lake.run(raw)
+    commits = lake.run(hourly)
+    assert commits.rebuilt(clean) == [hour(5), hour(6)]
+    assert sum(commit.written for commit in commits.all if commit.table is hourly) == 2
+
+    lake.land("events", [row("live", at(6, 30))])
+    assert lake.run(hourly).rebuilt(hourly) == []
+    assert lake.rows(hourly, "n") == {1: 4, 2: 1, 3: 1}
+
+
+def test_since_can_be_moved_either_way_and_now_means_when_the_table_is_made(lake, built):
+    lake.context.limits = Limits()
+    later, _ = pipeline(since=at(2))
+    with pytest.raises(lh.LakehouseError, match="other inputs or settings"):
+        lake.run(later)
+    lake.backfill(later)
+    assert set(lake.rows(later, "id")) == {"2", "3"}
+
+    earlier, hourly = pipeline(since=at(1), version=2)
+    lake.run(hourly)
+    assert set(lake.rows(earlier, "id")) == {"1", "2", "3"}
+    assert lake.rows(hourly, "n") == {1: 3}
+
+    fresh = lh.by_row("clean.fresh", raw, since="now")(lambda rows: rows)
+    lake.context.clock = lambda: at(3, 45)
+    lake.run(fresh)
+    lake.land("events", [row("new", at(3, 50))])
+    lake.context.clock = lambda: at(9)
+    lake.run(fresh)
+    assert set(lake.rows(fresh, "id")) == {"new"}
+
+
+def test_a_live_run_gathers_repairs_on_a_timer(lake):
+    plays = events("plays")
+    joined = lh.interval_join("features.joined", raw, plays, key="key", after="5m", how="left")
+    lake.land("events", [row(key, at(0), key) for key in "abc"])
+    lake.land("plays", [row("passing", at(2), "z")])
+    lake.run(joined)
+    lake.context.limits = Limits(repair_every=timedelta(seconds=12))
+    late, repaired_at = list("abc"), []
+
+    class Feeder(Commits):
+        """Lands the next late play whenever nothing is being done."""
+
+        def between_passes(self, idle):
+            if idle and late:
+                lake.land("plays", [row("late", at(0, 1), late.pop())])
+
+        def committed(self, commit):
+            if commit.state.progress.operation == "rebuild":
+                repaired_at.append(time.monotonic())
+
+    Runner(lake.context, [raw, plays, joined], Feeder()).follow(timedelta(milliseconds=50), timedelta(seconds=1))
+    assert lake.rows(joined, "id_right") == {"late": 3}
+    first, second = repaired_at  # one at once, and one for the other two
+    assert second - first > 8

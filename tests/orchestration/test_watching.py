@@ -1,0 +1,87 @@
+"""What Dagster learns without a run, and what other assets can wait for."""
+
+import re
+from datetime import timedelta
+
+import dagster as dg
+import pyarrow as pa
+import pytest
+
+import lakehouse as lh
+from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.backfill import Backfill
+from tests.support.deployment import START, Deployment, hour, key
+from tests.support.lake import events, row
+
+
+@pytest.fixture
+def instance(lake):
+    with dg.instance_for_test() as instance:
+        yield instance
+
+
+def test_an_external_table_is_an_observed_asset_whose_lag_is_checked_without_a_run(lake, instance):
+    def append(time):
+        lake.iceberg(orders).append(pa.table({"t": [time]}))
+
+    def sensed():
+        events, deployment.sensed = deployment.sensed, []
+        return {type(event): event for event in events}
+
+    orders = lh.external("shop.orders", event_time="t", partition="hour", max_lag="4h")
+    clean = lh.by_row("clean.orders", orders)(lambda rows: rows)
+    deployment = Deployment(instance, [clean])
+    node = deployment.defs.resolve_asset_graph().get(dg.AssetKey(["shop", "orders"]))
+    assert (node.is_materializable, node.child_keys) == (False, {dg.AssetKey(["clean", "orders"])})
+
+    lake.store.catalog.create_namespace("shop")
+    lake.store.catalog.create_table("shop.orders", pa.schema({"t": pa.timestamp("us", "UTC")}))
+    append(hour(0))
+    assert deployment.asking() == {"snapshot"}
+    assert sensed()[dg.AssetObservation].metadata["dagster/row_count"].value == 1
+    assert deployment.advance().success
+    assert deployment.materialize([clean], 0, 0).success
+    assert deployment.partitions(clean) == {key(0)}
+
+    deployment = Deployment(instance, [clean])
+    assert deployment.asking() == set()
+    check = sensed()[dg.AssetCheckEvaluation]
+    assert (check.check_name, check.passed) == ("max_lag", False)
+    assert re.match(r"shop.orders is [67]h.* behind, and its max_lag is 4h", check.description)
+    assert (deployment.asking(), sensed()) == (set(), {})
+
+    append(hour(5))
+    assert deployment.asking() == {"snapshot"}
+    assert sensed()[dg.AssetCheckEvaluation].passed
+
+
+def test_a_downstream_asset_runs_once_a_partition_is_complete_and_again_after_a_backfill(lake, instance):
+    clean = lh.by_row("clean.events", events("events"), max_lag=timedelta(days=1))(lambda rows: rows)
+    deployment, cursor = Deployment(instance, [clean]), None
+    hourly = dg.HourlyPartitionsDefinition(start_date=key(0))
+
+    @dg.asset(deps=[dg.AssetKey(["clean", "events"])], partitions_def=hourly, automation_condition=lh.when_complete())
+    def report(): ...
+
+    def requested():
+        nonlocal cursor
+        defs = dg.Definitions([*deployment.assets, report], resources=deployment.resources)
+        result = dg.evaluate_automation_conditions(defs, instance, cursor=cursor)
+        cursor = result.cursor
+        return result.get_requested_partitions(report.key)
+
+    assert requested() == set()
+    lake.land("events", [row("a", START), row("b", hour(2, 30))])
+    deployment.advance()
+    assert requested() == {key(0), key(1)}
+    assert requested() == set()
+
+    lake.context.code = deployment.code
+    Backfill(lake.context, [clean], Ranges.between(hour(1), hour(3))).request()
+    lake.land("events", [row("c", hour(3))])
+    lake.run(clean.upstream[0])
+    assert requested() == set()
+    deployment.advance()
+    assert requested() == {key(2)}
+    deployment.materialize([clean], 0, 0)
+    assert requested() == {key(0)}
