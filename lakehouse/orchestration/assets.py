@@ -22,7 +22,6 @@ from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.survey import is_behind
 
 _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 
@@ -115,7 +114,7 @@ def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporte
             backfill.require_done([table])
         else:
             runner = Runner(run, [table], reporter)
-            runner.catch_up(until=lambda: not is_behind(run, table))
+            runner.catch_up()
             runner.failures.raise_any()
     except LakehouseError as error:
         return error

@@ -112,7 +112,7 @@ class Backfill(Runner):
     def _insist(self, table: Table, work: Callable[[], Iterable[Commit]]) -> None:
         while True:
             try:
-                self.report(work())
+                self._report(work())
             except LostRace:
                 continue
             except SetupError:

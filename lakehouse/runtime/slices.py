@@ -15,21 +15,22 @@ from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.failures import Failures
 from lakehouse.runtime.lanes import lane_of
+from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.survey import Survey
 from lakehouse.runtime.workers import Workers
 
 
 class Slices:
-    def __init__(self, context: Context, failures: Failures) -> None:
+    def __init__(self, context: Context, failures: Failures, listener: Listener) -> None:
         self.workers = Workers(context)
         self.gathers_repairs = False
         self.has_gathered = False
         """Whether repairs are waiting for their timer."""
 
-        self.for_newer_code: list[Table] = []
-        """The tables with a backfill that this run may not do."""
+        self.needs_newer_code = False
+        """Whether it has met a backfill that it may not do."""
 
-        self._context, self._failures = context, failures
+        self._context, self._failures, self._listener = context, failures, listener
         self._is_claimed = False
         self._repair_at: defaultdict[Table, float] = defaultdict(float)
         self._spoiled: defaultdict[Table, Ranges] = defaultdict(Ranges)
@@ -41,7 +42,7 @@ class Slices:
 
     def start(self, within: Mapping[Derived, Ranges]) -> bool:
         """Starts what may start of each table's ranges `within`. True if there was any."""
-        self.has_gathered, self.for_newer_code = False, []
+        self.has_gathered = False
         surveys, lanes = {}, {}
         for table, ranges in within.items():
             if found := self._lane(table, ranges):
@@ -84,8 +85,13 @@ class Slices:
             return None
         survey, lane = found
         code = self._context.code
-        if forbidden := for_newer_code(lane.view.progress, code.digest, code.loaded_at):
-            self.for_newer_code.append(table)
+        forbidden = for_newer_code(lane.view.progress, code.digest, code.loaded_at)
+        if forbidden and not self.needs_newer_code:
+            self.needs_newer_code = True
+            self._listener.warned(
+                f"{table.name} is being backfilled by code that has changed since this run began. "
+                "This run leaves those ranges alone, and has the old code until it is started again."
+            )
         wanted = {c: (r & within) - forbidden for c, r in lane.wanted.items() if not self._failures.is_paused(table, c)}
         if wanted.get(LATE_ROWS) and self.gathers_repairs and time.monotonic() < self._repair_at[table]:
             self.has_gathered = True

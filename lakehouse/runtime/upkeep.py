@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 
+from lakehouse.errors import LostRace
 from lakehouse.kinds.table import Table
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.survey import load
+from lakehouse.spark.failures import explain
 from lakehouse.storage import fence
 from lakehouse.storage.sides import settle
 from lakehouse.storage.state import TableState
@@ -17,7 +20,29 @@ from lakehouse.storage.state import TableState
 _ABANDONED_AFTER = timedelta(days=1)
 
 
-def keep_up(context: Context, table: Table) -> None:
+class Upkeep:
+    """Comes after a table's first commit and then every few. Only commits call for it, so an idle lake stays still."""
+
+    def __init__(self, context: Context, listener: Listener) -> None:
+        self._context, self._listener = context, listener
+        self._commits_to_go: dict[Table, int] = {}
+
+    def count(self, table: Table) -> None:
+        self._commits_to_go[table] = self._commits_to_go.get(table, 0) - 1
+
+    def keep_up(self, table: Table) -> None:
+        if self._commits_to_go.get(table, 1) > 0:
+            return
+        self._commits_to_go[table] = max(1, self._context.limits.small_files // 4)
+        try:
+            _keep_up(self._context, table)
+        except LostRace:
+            return
+        except Exception as error:  # the table is slower for it, but right
+            self._listener.warned(f"Upkeep of {table.name} failed, and will be tried again: {explain(error)}")
+
+
+def _keep_up(context: Context, table: Table) -> None:
     """Does nothing, and needs no Spark, until a limit is passed."""
     store = context.store
     state = store.reload(table.name)

@@ -45,7 +45,7 @@ def test_a_fix_is_backfilled_while_traffic_runs_and_goes_on_after_its_run_is_kil
 
     lakehouse("init", "project", cwd=tmp_path)
     project, first = tmp_path / "project", datetime.fromisoformat(feed.start_of(lake.home)).replace(tzinfo=UTC)
-    lakehouse("run", cwd=project)
+    lakehouse("run", cwd=project)  # in one slice
     edit(project / "resources/__init__.py", 'max_drift="6h"', 'max_drift="0s", slice_mb=0')
 
     with running(project, "dev") as dev:

@@ -130,18 +130,18 @@ def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, bui
             assert may_end.wait(120)
         return fixed(rows)
 
-    def is_counted():
-        if not lake.rows(raw, "id")["live"] and claims.claims_on(lake.store.load(clean.name)):
-            lake.land("events", [row("live", at(3, 40))], "live.jsonl")
-        if lake.rows(hourly, "n", "window_start")[1, at(3)] == 2:  # one of each key
-            may_end.set()
-        return False
+    class Feeder(Commits):
+        def between_passes(self, idle):
+            if not lake.rows(raw, "id")["live"] and claims.claims_on(lake.store.load(clean.name)):
+                lake.land("events", [row("live", at(3, 40))], "live.jsonl")
+            if lake.rows(hourly, "n", "window_start")[1, at(3)] == 2:  # one of each key
+                may_end.set()
 
     clean, hourly = deploy(lake, *pipeline(slow_in_a_slice), code="slow")
     lake.context.limits = Limits()
     Backfill(lake.context, [clean], hours(0, 4)).request()
-    runner = Runner(lake.context, [raw, clean, hourly])
-    runner.catch_up(until=is_counted)
+    runner = Runner(lake.context, [raw, clean, hourly], Feeder())
+    runner.follow(timedelta(milliseconds=50), linger=timedelta(0))
     runner.failures.raise_any()
     assert lake.rows(hourly, "key", "n") == {("K", 1): 3, ("K", 2): 1}
 
@@ -235,6 +235,20 @@ def test_since_can_be_moved_either_way_and_now_means_when_the_table_is_made(lake
     lake.context.clock = lambda: at(9)
     lake.run(fresh)
     assert set(lake.rows(fresh, "id")) == {"new"}
+
+
+def test_catching_up_ends_even_though_files_keep_landing(lake, built):
+    class Feeder(Commits):
+        def committed(self, commit):
+            super().committed(commit)
+            assert len(self.all) < 10
+            lake.land("events", [row("later", at(5))])
+
+    lake.land("events", [row("landed before", at(4))])
+    runner = Runner(lake.context, lake.context.tables, Feeder())
+    runner.catch_up()
+    runner.failures.raise_any()
+    assert lake.rows(built[1], "n").total() == 5
 
 
 def test_a_live_run_gathers_repairs_on_a_timer(lake):
