@@ -10,6 +10,7 @@ import dagster as dg
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
+from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
 from lakehouse.orchestration.describe import KIND, MAX_LAG, TABLE_NAME, Outcome, checks_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key, partitions_def
@@ -109,9 +110,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
 def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
     try:
         if isinstance(table, Derived):
-            backfill = _backfill_of(context, run, reporter)
-            backfill.run()
-            backfill.require_done([table])
+            _backfill(context, run, table, reporter)
         else:
             runner = Runner(run, [table], reporter)
             runner.catch_up()
@@ -121,10 +120,19 @@ def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporte
     return None
 
 
-def _backfill_of(context: dg.AssetExecutionContext, run: Context, reporter: Reporter) -> Backfill:
-    """Every step asks for all the run's tables, so that they move in step and each range is rebuilt once."""
-    selected, window = context.job_def.asset_layer.executable_asset_keys, context.partition_time_window
-    tables = [table for table in run.tables if isinstance(table, Derived) and asset_key(table) in selected]
-    # One backfill in the UI may become several runs. A run that is executed again is a new request.
-    launch = context.run.tags.get("dagster/backfill") if context.run.parent_run_id is None else None
-    return Backfill(run, tables, Ranges.between(window.start, window.end), reporter, launch or context.run.run_id)
+def _backfill(context: dg.AssetExecutionContext, run: Context, table: Derived, reporter: Reporter) -> None:
+    """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
+    selected, launch = set(context.job_def.asset_layer.executable_asset_keys), context.run.run_id
+    # Dagster may split one backfill into several runs. A run that is executed again is a new request.
+    if (whole := context.run.tags.get("dagster/backfill")) and context.run.parent_run_id is None:
+        record, launch = context.instance.get_backfill(whole), whole
+        selected.update((record and record.asset_selection) or ())
+    tables = [other for other in run.tables if asset_key(other) in selected]
+    references = [other for other in tables if isinstance(other, Ingested) and not other.event_time]
+    Runner(run, references, reporter).catch_up()  # nothing repairs what is rebuilt with an old lookup
+
+    window = context.partition_time_window
+    alike = [other for other in tables if isinstance(other, Derived) and other.grain is table.grain]
+    backfill = Backfill(run, alike, Ranges.between(window.start, window.end), reporter, launch)
+    backfill.run()
+    backfill.require_done([table])

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from lakehouse.errors import LostRace
 from lakehouse.kinds.table import Table
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.survey import load
@@ -49,15 +50,16 @@ def _keep_up(context: Context, table: Table) -> None:
     for stored in (state, *settle(store, state).values()):
         for batch in fence.batches_older_than(stored, context.clock() - _ABANDONED_AFTER):
             fence.discard(store, stored.name, batch)
-        _compact(context, stored)
+        _compact(context, stored, ALL_TIME - state.progress.pending if stored is state else ALL_TIME)
         if len(stored.iceberg.snapshots()) > context.limits.snapshots * 3 // 2:
             consumers = [other for other in context.tables if stored is state and table in other.upstream]
             _expire(context, stored, consumers)
 
 
-def _compact(context: Context, state: TableState) -> None:
+def _compact(context: Context, state: TableState, settled: Ranges) -> None:
+    """Files outside `settled` are about to be replaced, so they do not count."""
     limits = context.limits
-    files = state.timeline.files(state.head)
+    files = state.timeline.files(state.head, settled)
     small = Counter(file.partition for file in files if file.file_size_in_bytes < limits.small_file_bytes)
     if max(small.values(), default=0) >= limits.small_files:
         context.spark.compact(state.iceberg, limits.small_file_bytes, limits.small_files)

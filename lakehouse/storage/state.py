@@ -122,7 +122,7 @@ class TableState:
         return Changes(tuple(appended), Ranges.union(rewritten), at_risk)
 
     def touched_by(self, snapshot: Snapshot) -> Ranges:
-        """Not every writer lists the files that it removes, so this compares with the parent where it can."""
+        """By comparing with its parent. Without one, only an append is known to have removed nothing."""
         if parent := self.snapshot(snapshot.parent_snapshot_id):
             return self._difference(parent, snapshot)
         if operation_of(snapshot) != Operation.APPEND:

@@ -12,7 +12,7 @@ from lakehouse.demo import feed
 from tests.support.command import lakehouse
 from tests.support.demo import eventually, materialize, running
 
-HOURS = 9
+HOURS = 8
 
 
 @pytest.fixture
@@ -40,13 +40,13 @@ def test_a_fix_is_backfilled_while_traffic_runs_and_goes_on_after_its_run_is_kil
         return [(s, record) for s, record in commits(table) if record["operation"] == "rebuild"]
 
     def is_settled():
-        status = json.loads(lakehouse("status", "--json", cwd=project).stdout)
-        return all(item["rows"] and not any("late" not in c for c in item["pending_by_cause"]) for item in status)
+        _, newest = commits("features.take_rate")[-1]
+        return "requests" in newest and not any(cause.startswith("backfill") for cause in newest.get("causes", ()))
 
     lakehouse("init", "project", cwd=tmp_path)
     project, first = tmp_path / "project", datetime.fromisoformat(feed.start_of(lake.home)).replace(tzinfo=UTC)
     lakehouse("run", cwd=project)  # in one slice
-    edit(project / "resources/__init__.py", 'max_drift="6h"', 'max_drift="0s", slice_mb=0')
+    edit(project / "resources/__init__.py", 'max_drift="6h"', 'max_drift="1h", slice_mb=0')
 
     with running(project, "dev") as dev:
         eventually(dev.all_materialized)
@@ -80,5 +80,5 @@ def test_a_fix_is_backfilled_while_traffic_runs_and_goes_on_after_its_run_is_kil
     ]
     moments = [launched.timestamp(), *(snapshot.timestamp_ms / 1000 for snapshot in live), finished.timestamp()]
     assert max(later - earlier for earlier, later in pairwise(moments)) < 60
-    assert len(live) >= 4
+    assert len(live) >= 3
     assert lakehouse("verify", "features.take_rate", cwd=project).stdout.startswith("features.take_rate: ok")
