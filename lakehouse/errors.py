@@ -13,6 +13,10 @@ class SetupError(LakehouseError):
     """Spark cannot start. No table is at fault and none can move, so a run ends at once."""
 
 
+class Discontinuity(LakehouseError):
+    """A table's stored rows cannot be continued. It goes on once all its history is made pending."""
+
+
 class OutdatedCode(LakehouseError):
     """Newer code has taken a table over. A long-lived run ends, so that its successor can load that code."""
 

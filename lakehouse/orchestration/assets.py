@@ -129,7 +129,9 @@ def _backfill(context: dg.AssetExecutionContext, run: Context, table: Derived, r
         selected.update((record and record.asset_selection) or ())
     tables = [other for other in run.tables if asset_key(other) in selected]
     references = [other for other in tables if isinstance(other, Ingested) and not other.event_time]
-    Runner(run, references, reporter).catch_up()  # nothing repairs what is rebuilt with an old lookup
+    lookups = Runner(run, references, reporter)
+    lookups.catch_up()  # nothing repairs what is rebuilt with an old lookup
+    lookups.failures.raise_any()
 
     window = context.partition_time_window
     alike = [other for other in tables if isinstance(other, Derived) and other.grain is table.grain]

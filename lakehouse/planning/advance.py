@@ -39,7 +39,7 @@ class Advance:
     marks: Sequence[Mark] = ()
     compute: Ranges = NOTHING
     touched: Ranges = NOTHING
-    """All that the new input affects, whether it is computed now or left to a rebuild."""
+    """All that the changes affect, whether it is computed now or left to a rebuild."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,15 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
         size += table.bytes_for(released)
     touched = _bounded(table, appended | released) & before.kept
 
+    if any(view.changes.lost_consumed for view in table.inputs):  # the fast path reads the consumed snapshots
+        rewritten |= touched
+
     backlog = Mark(touched if size > limits.advance_bytes else NOTHING, BACKLOG, unbuilt=True)
     # History that was never built gets no partial results: its rebuild reads these rows too.
     marks = [Mark(rewritten), backlog, Mark(touched & before.unbuilt, unbuilt=True)]
     left_to_rebuild = grain.cover(rewritten | backlog.ranges) | before.unbuilt
     compute = (touched - left_to_rebuild).at_most(_MAX_COMPUTED_RANGES) - left_to_rebuild
-    return Advance(positions, [*marks, *_inherited(table)], compute, touched)
+    return Advance(positions, [*marks, *_inherited(table)], compute, touched | rewritten)
 
 
 def after_advance(

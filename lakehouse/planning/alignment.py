@@ -50,9 +50,11 @@ def global_watermarks(lanes: Mapping[str, Lane]) -> dict[str, datetime]:
     """One for each cause. It is always a slice that is running or that this run may start, so nothing deadlocks."""
     starts: defaultdict[str, list[datetime]] = defaultdict(list)
     for lane in lanes.values():
-        running = Ranges.union(lane.claimed)
-        for cause, pending in lane.view.progress.pending_by_cause.items():
-            if moving := (pending & running) | (lane.wanted.get(cause, NOTHING) - lane.view.blocked):
+        running, pending = Ranges.union(lane.claimed), lane.view.progress.pending_by_cause
+        for cause in {*pending, *lane.wanted}:
+            if moving := (pending.get(cause, NOTHING) & running) | (
+                lane.wanted.get(cause, NOTHING) - lane.view.blocked
+            ):
                 starts[cause].append(_start(lane.view, moving))
     return {cause: least for cause, times in starts.items() if (least := global_watermark(times))}
 

@@ -30,9 +30,5 @@ def after_request(table: TableView, ranges: Ranges, cause: str, request: Request
 
 
 def for_newer_code(progress: Progress, code: str, loaded_at: datetime) -> Ranges:
-    """What is pending for a backfill by other code, asked for since this code was loaded.
-
-    Backfills follow a fix, and a run that still holds the fault must not do their work.
-    """
-    newer = (cause for cause, request in progress.requests.items() if request.code != code and request.at > loaded_at)
-    return Ranges.union(progress.causes.get(cause, NOTHING) for cause in newer)
+    """The ranges of the backfills that other code has asked for since this code was loaded, even finished ones."""
+    return Ranges.union(request.ranges for request in progress.requests.values() if request.supersedes(code, loaded_at))

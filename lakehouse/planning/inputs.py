@@ -37,6 +37,7 @@ class Changes:
     at_risk: bool = False
     """Whether to move on even if no row changed, before the consumed snapshot can expire."""
 
+    lost_consumed: bool = False
     lost_history: bool = False
     """Whether `rewritten` is a guess on the safe side, because snapshots expired before they were read."""
 

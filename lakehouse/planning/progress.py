@@ -51,6 +51,10 @@ class Request:
     ranges: Ranges = NOTHING
     """All that it has made pending in this table."""
 
+    def supersedes(self, code: str, loaded_at: datetime) -> bool:
+        """Backfills follow a fix, and a run that still holds the fault must not do their work."""
+        return self.code != code and self.at > loaded_at
+
 
 @dataclass(frozen=True)
 class Progress:

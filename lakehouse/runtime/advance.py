@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import Discontinuity
 from lakehouse.kinds.table import Delta, Derived
 from lakehouse.planning.advance import Advance, Written, after_advance, after_restart, plan_advance
 from lakehouse.planning.inputs import InputView, TableView, extent
@@ -86,7 +86,7 @@ def _require_same_columns(context: Context, survey: Survey) -> None:
             require_types(survey.state, to_iceberg(frames.output_schema(context, table, survey.upstream)))
             stored = {field.name.lower() for field in survey.state.iceberg.schema().fields}
             if used := [column for column in lost if column.lower() in stored]:
-                raise LakehouseError(
+                raise Discontinuity(
                     f"{table.name} reads {name}, whose column {used[0]} was dropped or renamed. Nothing was changed. "
                     f"To rebuild it with the new columns: lakehouse backfill {table.name} --all"
                 )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from lakehouse.errors import LakehouseError, LostRace, SetupError
+from lakehouse.errors import Discontinuity, LakehouseError, LostRace, SetupError
 from lakehouse.kinds.table import Derived, Table
 from lakehouse.planning.backfill import after_request, already_rebuilt
 from lakehouse.planning.progress import Progress, Request
@@ -18,9 +18,11 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.slices import Wanted
 from lakehouse.runtime.survey import is_behind, load, load_upstream, survey
 
 BACKFILL = "backfill "
+_NEEDED = "needed by a backfill"
 
 
 class Backfill(Runner):
@@ -74,7 +76,7 @@ class Backfill(Runner):
 
     def require_done(self, tables: Sequence[Derived]) -> None:
         for table in tables:
-            left = self._left(self._progress(table))
+            left = Ranges.union(self._own(self._progress(table)).values())
             if left or self.failures.stops(table):
                 self.failures.raise_any(with_upstream([table]))
                 raise LakehouseError(
@@ -97,8 +99,13 @@ class Backfill(Runner):
         """All of time also starts over from the inputs as they are, in the columns that the code now gives."""
         before = self._progress(table)
         is_known = before is not None and bool(before.requests.keys() & {self._cause, *self._resumed})
-        restart_for = self._cause if self._ranges == ALL_TIME and not is_known else None
-        yield from advance(self._context, table, restart_for=restart_for)
+        restarts = self._ranges == ALL_TIME and not is_known
+        try:
+            yield from advance(self._context, table, restart_for=self._cause if restarts else None)
+        except Discontinuity:
+            if self._ranges != ALL_TIME:
+                raise
+            yield from advance(self._context, table, restart_for=self._cause)  # it marks all that was done, too
         found = survey(self._context, table)
         if found is None:
             raise LakehouseError(f"{table.name} cannot be built before what it reads. Start with: lakehouse run")
@@ -134,22 +141,24 @@ class Backfill(Runner):
         )
         return found.must_restart or moved or not found.is_intact
 
-    def _to_rebuild(self) -> Mapping[Derived, Ranges]:
+    def _to_rebuild(self) -> Mapping[Derived, Wanted]:
         """The request's own ranges, and whatever else is pending upstream where they read."""
         needed: defaultdict[Table, Ranges] = defaultdict(Ranges)
         wanted = {}
         for table in reversed(self._tables):
             if isinstance(table, Derived):
                 progress = self._progress(table)
-                pending = progress.pending if progress else NOTHING
-                wanted[table] = self._left(progress) | (pending & table.grain.cover(needed[table]))
+                own = self._own(progress)
+                pending = (progress.pending if progress else NOTHING) - Ranges.union(own.values())
+                # As a cause of their own, or they would wait for the global watermark of someone else's backfill.
+                wanted[table] = own | ({_NEEDED: r} if (r := pending & table.grain.cover(needed[table])) else {})
                 for input_, reach in table.inputs.values():
-                    needed[input_] |= reach.needed(wanted[table])
+                    needed[input_] |= reach.needed(Ranges.union(wanted[table].values()))
         return dict(reversed(wanted.items()))
 
-    def _left(self, progress: Progress | None) -> Ranges:
+    def _own(self, progress: Progress | None) -> dict[str, Ranges]:
         causes = progress.causes if progress else {}
-        return Ranges.union(causes.get(cause, NOTHING) for cause in {self._cause, *self._resumed})
+        return {cause: causes[cause] for cause in (self._cause, *sorted(self._resumed)) if cause in causes}
 
     def _progress(self, table: Table) -> Progress | None:
         state = load(self._context, table)

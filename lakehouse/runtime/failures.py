@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.table import Table
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.listener import Listener
 from lakehouse.spark.failures import explain
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
+# After this many further slices have failed in one pause, the fault is likely in the code and not in the rows.
+_MAX_NEW_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Failure:
     pause: float
     retry_at: float
     ranges: Ranges
+    new_failures: int = 0
 
 
 class Failures:
@@ -41,11 +44,24 @@ class Failures:
 
     def add(self, table: Table, error: Exception, cause: str | None = None, ranges: Ranges = NOTHING) -> None:
         before = self._failures.get((table, cause))
+        known = before.ranges if before else NOTHING
         if before and self.is_paused(table, cause):
-            return  # a slice that ran beside the one that failed first
+            count = before.new_failures + bool(ranges - known)
+            self._failures[table, cause] = replace(before, ranges=known | ranges, new_failures=count)
+            return
         pause = min(2 * before.pause, _LONGEST_PAUSE) if before else _FIRST_PAUSE
-        self._failures[table, cause] = Failure(error, pause, time.monotonic() + pause, ranges)
+        self._failures[table, cause] = Failure(error, pause, time.monotonic() + pause, known | ranges)
         self._listener.failed(table, error)
+
+    def failed_ranges(self, table: Table, cause: str) -> Ranges:
+        failure = self._failures.get((table, cause))
+        return failure.ranges if failure else NOTHING
+
+    def paused_ranges(self, table: Table, cause: str) -> Ranges:
+        if not self.is_paused(table, cause):
+            return NOTHING
+        failure = self._failures[table, cause]
+        return failure.ranges if failure.new_failures < _MAX_NEW_FAILURES else ALL_TIME
 
     def stepped(self, table: Table) -> None:
         self._forget(table, [None])

@@ -2,6 +2,7 @@
 
 from lakehouse.kinds.table import Derived
 from lakehouse.planning.alignment import Lane
+from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.survey import Survey, is_behind, load, require_current, survey
 from lakehouse.storage.claims import claims_on
@@ -22,3 +23,10 @@ def lane_of(context: Context, table: Derived) -> tuple[Survey, Lane] | None:
         return None
     claimed = [claim.ranges for claim in claims_on(found.state)]
     return found, Lane(found.as_recorded(), found.state.progress.pending_by_cause, claimed)
+
+
+def waiting_for_lookups(found: Survey) -> Ranges:
+    """What is pending for a backfill that has yet to finish one of the lookups, since nothing would repair it."""
+    progress, lookups = found.state.progress, [found.upstream[name].progress for name in found.lookups]
+    shared = (cause for cause in progress.requests if any(cause in lookup.causes for lookup in lookups))
+    return Ranges.union(progress.causes.get(cause, NOTHING) for cause in shared)

@@ -9,7 +9,6 @@ from lakehouse.errors import LostRace, OutdatedCode, SetupError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
-from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
@@ -19,9 +18,10 @@ from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.observe import Observer
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.slices import Slices
-from lakehouse.runtime.survey import is_behind, load
+from lakehouse.runtime.slices import Slices, Wanted
+from lakehouse.runtime.survey import is_behind, load, survey
 from lakehouse.runtime.upkeep import Upkeep
+from lakehouse.storage.claims import claims_on
 
 _PATIENCE_WITH_FAILURES = timedelta(seconds=30)
 
@@ -79,10 +79,14 @@ class Runner:
 
     def _is_due(self, table: Table) -> bool:
         """Whether to take in what is new for this table."""
-        return table not in self._caught_up
+        if table not in self._caught_up:
+            return True
+        found = survey(self._context, table) if isinstance(table, Derived) else None
+        return found is not None and bool(found.state.progress.pending) and not found.is_intact
 
-    def _to_rebuild(self) -> Mapping[Derived, Ranges]:
-        return {table: ALL_TIME for table in self._tables if isinstance(table, Derived)}
+    def _to_rebuild(self) -> Mapping[Derived, Wanted | None]:
+        """For each table, what this run is to rebuild by cause, or None for all that is pending."""
+        return {table: None for table in self._tables if isinstance(table, Derived)}
 
     @property
     def _is_outdated(self) -> bool:
@@ -118,9 +122,10 @@ class Runner:
             if not self._is_due(table):
                 return False
             self._listener.working(table)
+            is_last = not self._is_following and self._is_last_step(table)
             worked = self._report(self._move(table))
             self._upkeep.keep_up(table)
-            if not self._is_following and self._has_caught_up(table):
+            if is_last and not is_behind(self._context, table):
                 self._caught_up.add(table)
         except LostRace:
             return True
@@ -141,15 +146,17 @@ class Runner:
         self._observer.observe(table)
         return ()
 
-    def _has_caught_up(self, table: Table) -> bool:
-        """Asked just after its step, so it has read all that the tables upstream had."""
+    def _is_last_step(self, table: Table) -> bool:
+        """Whether nothing more will come from upstream in this catch-up. Then only its slices are left to do."""
         if not table.upstream:
-            return not is_behind(self._context, table)
+            return True
         if self._is_to_complete or any(read in self._tables and read not in self._caught_up for read in table.upstream):
             return False
-        state = load(self._context, table)
-        is_stuck = not self._slices.under_way and any(other in self.failures for other in with_upstream([table]))
-        return state is not None and (not state.progress.pending or is_stuck)
+        if (state := load(self._context, table)) and any(claim.exclusive for claim in claims_on(state)):
+            return False  # the step may have to wait
+        is_stuck = not self._slices.under_way and any(other in self.failures for other in with_upstream(table.upstream))
+        states = (load(self._context, read) for read in table.upstream if read.upstream)
+        return is_stuck or not any(read is None or read.progress.pending for read in states)
 
     def _complete(self) -> bool:
         sources = {table for table in self._tables if not table.upstream}

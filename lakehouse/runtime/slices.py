@@ -9,15 +9,17 @@ from lakehouse.errors import LostRace, SetupError
 from lakehouse.kinds.table import Derived, Table
 from lakehouse.planning.alignment import Lane, Slice, plan_slices
 from lakehouse.planning.backfill import for_newer_code
-from lakehouse.planning.progress import LATE_ROWS
+from lakehouse.planning.progress import LATE_ROWS, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.failures import Failures
-from lakehouse.runtime.lanes import lane_of
+from lakehouse.runtime.lanes import lane_of, waiting_for_lookups
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.survey import Survey
+from lakehouse.runtime.survey import Survey, load
 from lakehouse.runtime.workers import Workers
+
+Wanted = Mapping[str, Ranges]
 
 
 class Slices:
@@ -40,14 +42,14 @@ class Slices:
         """Whether this run, or another, is rebuilding something that this run waits for."""
         return bool(self.workers) or self._is_claimed
 
-    def start(self, within: Mapping[Derived, Ranges]) -> bool:
-        """Starts what may start of each table's ranges `within`. True if there was any."""
+    def start(self, tables: Mapping[Derived, Wanted | None]) -> bool:
+        """Starts what may start of each table's wanted ranges, or of all its pending ones. True if there was any."""
         self.has_gathered = False
         surveys, lanes = {}, {}
-        for table, ranges in within.items():
-            if found := self._lane(table, ranges):
+        for table, wanted in tables.items():
+            if found := self._lane(table, wanted):
                 surveys[table.name], lanes[table.name] = found
-        self._is_claimed = any(Ranges.union(lanes[name].claimed) & within[s.table] for name, s in surveys.items())
+        self._is_claimed = any(map(_awaits_a_claim, lanes.values()))
         context = self._context
         chosen = plan_slices(
             lanes, context.limits, context.max_drift, context.limits.parallel_slices - len(self.workers)
@@ -71,38 +73,48 @@ class Slices:
                 self._failures.rebuilt(table, commit.state.progress.pending)
                 yield commit
 
-    def _lane(self, table: Derived, within: Ranges) -> tuple[Survey, Lane] | None:
-        if not within or self._failures.stops(table):
+    def _lane(self, table: Derived, wanted: Wanted | None) -> tuple[Survey, Lane] | None:
+        if wanted == {} or self._failures.stops(table):
             return None
         try:
-            found = lane_of(self._context, table)
-            if table in self._failures:
-                self._failures.rebuilt(table, self._context.store.reload(table.name).progress.pending)
+            if (state := load(self._context, table)) is None:
+                return None
+            self._failures.rebuilt(table, state.progress.pending)
+            self._forbidden(table, state.progress)
+            found = lane_of(self._context, table) if state.progress.pending else None
         except Exception as error:
             self._failures.add(table, error)
             return None
         if found is None:
             return None
         survey, lane = found
-        code = self._context.code
-        forbidden = for_newer_code(lane.view.progress, code.digest, code.loaded_at)
-        if forbidden and not self.needs_newer_code:
-            self.needs_newer_code = True
-            self._listener.warned(
-                f"{table.name} is being backfilled by code that has changed since this run began. "
-                "This run leaves those ranges alone, and has the old code until it is started again."
-            )
-        wanted = {c: (r & within) - forbidden for c, r in lane.wanted.items() if not self._failures.is_paused(table, c)}
+        allowed = lane.view.progress.pending - self._forbidden(table, lane.view.progress) - waiting_for_lookups(survey)
+        wanted = {
+            cause: (ranges & allowed) - self._failures.paused_ranges(table, cause)
+            for cause, ranges in (lane.wanted if wanted is None else wanted).items()
+        }
         if wanted.get(LATE_ROWS) and self.gathers_repairs and time.monotonic() < self._repair_at[table]:
             self.has_gathered = True
             del wanted[LATE_ROWS]
         return survey, replace(lane, wanted=wanted)
 
+    def _forbidden(self, table: Table, progress: Progress) -> Ranges:
+        code = self._context.code
+        forbidden = for_newer_code(progress, code.digest, code.loaded_at)
+        if forbidden and not self.needs_newer_code:
+            self.needs_newer_code = True
+            self._listener.warned(
+                f"{table.name} has a backfill by code that has changed since this run began. "
+                "This run leaves those ranges alone, and has the old code until it is started again."
+            )
+        return forbidden
+
     def _start(self, found: Survey, slice_: Slice) -> None:
-        """Where live data spoiled a first try, the second is exclusive, and so is kept to those partitions."""
-        spoiled = self._spoiled[found.table]
-        exclusive = slice_.ranges.start in spoiled
-        ranges = slice_.ranges & spoiled if exclusive else slice_.ranges - spoiled
+        """What failed or was spoiled is tried again apart from the rest, and what was spoiled exclusively."""
+        ranges, spoiled = slice_.ranges, self._spoiled[found.table]
+        for tried in (spoiled, self._failures.failed_ranges(found.table, slice_.cause)):
+            ranges = ranges & tried if ranges.start in tried else ranges - tried
+        exclusive = ranges.start in spoiled
         try:
             self.workers.start(found, slice_._replace(ranges=ranges), exclusive)
         except SetupError:
@@ -118,3 +130,9 @@ class Slices:
             if repairs and not repairs - started:
                 every = self._context.limits.repair_every
                 self._repair_at[surveys[name].table] = time.monotonic() + every.total_seconds()
+
+
+def _awaits_a_claim(lane: Lane) -> bool:
+    pending = lane.view.progress.pending_by_cause
+    awaited = Ranges.union(ranges | pending.get(cause, NOTHING) for cause, ranges in lane.wanted.items())
+    return any(claim & awaited for claim in lane.claimed)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from lakehouse.errors import LakehouseError, OutdatedCode
+from lakehouse.errors import Discontinuity, OutdatedCode
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Table
@@ -82,13 +82,13 @@ class Survey:
         restart = f"lakehouse backfill {name} --all"
         reads = {input_.table.name for input_ in self.table.inputs.values()}
         if progress.shape != self.table.shape or reads != progress.inputs.keys():
-            raise LakehouseError(
+            raise Discontinuity(
                 f"{name} was built with other inputs or settings than it now declares. Nothing was changed. "
                 f"To rebuild it as declared, raise its version= or run: {restart}"
             )
         for input_, position in progress.inputs.items():
             if position.uuid != self.upstream[input_].uuid:
-                raise LakehouseError(
+                raise Discontinuity(
                     f"{name} reads {input_}, which was dropped and created again. Nothing was changed. "
                     f"To start over from the new table: {restart}"
                 )

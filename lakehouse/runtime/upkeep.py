@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 
+from pyiceberg.table.snapshots import Snapshot
+
 from lakehouse.errors import LostRace
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -15,6 +17,8 @@ from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.survey import load
 from lakehouse.spark.failures import explain
 from lakehouse.storage import fence
+from lakehouse.storage.claims import claims_on
+from lakehouse.storage.records import record_of
 from lakehouse.storage.sides import settle
 from lakehouse.storage.state import TableState
 
@@ -66,14 +70,18 @@ def _compact(context: Context, state: TableState, settled: Ranges) -> None:
 
 
 def _expire(context: Context, state: TableState, consumers: Iterable[Table]) -> None:
-    """Keeps the newest snapshots, and all from the oldest that a consumer stands on."""
-    kept = list(state.ancestry())[: context.limits.snapshots]
-    for consumer in consumers:
-        loaded = load(context, consumer)
-        position = loaded.progress.inputs.get(state.name) if loaded else None
-        if position and (consumed := state.snapshot(position.snapshot)):
-            kept.append(consumed)
+    """Keeps the newest snapshots, and all from the oldest that a consumer or a slice under way stands on."""
+    kept = [*list(state.ancestry())[: context.limits.snapshots], *_bases(state)]
+    for consumer in filter(None, (load(context, consumer) for consumer in consumers)):
+        for record in (consumer.progress, *(record_of(base, consumer.name) for base in _bases(consumer))):
+            position = record.inputs.get(state.name) if record else None
+            if position and (consumed := state.snapshot(position.snapshot)):
+                kept.append(consumed)
     oldest_ms = min(snapshot.timestamp_ms for snapshot in kept)
     expirable = sum(snapshot.timestamp_ms < oldest_ms for snapshot in state.iceberg.snapshots())
     if expirable >= context.limits.snapshots // 2:
         context.spark.expire(state.iceberg, older_than_ms=oldest_ms)
+
+
+def _bases(state: TableState) -> list[Snapshot]:
+    return [base for claim in claims_on(state) if (base := state.snapshot(claim.base))]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from time import sleep
 
 from lakehouse.kinds.table import Derived
@@ -24,6 +24,8 @@ class Task:
     claim: claims.Claim
     outcome: Future[Commit] = field(default_factory=Future)
     ended: Event = field(default_factory=Event)
+    claim_lock: Lock = field(default_factory=Lock)
+    """Keeps a renewal from bringing back a claim that has just been released."""
 
 
 class Workers:
@@ -37,7 +39,8 @@ class Workers:
     def start(self, found: Survey, slice_: Slice, exclusive: bool) -> None:
         """Does nothing if another run has just taken the slice."""
         _ = self._context.spark  # started here, since starting it may redirect the process's output
-        task = Task(found.table, slice_, claims.Claim(uuid.uuid4().hex[:12], slice_.ranges, exclusive))
+        base = found.state.recorded.snapshot_id if found.state.recorded else None
+        task = Task(found.table, slice_, claims.Claim(uuid.uuid4().hex[:12], slice_.ranges, exclusive, base))
         if claims.take(self._context.store, slice_.table, task.claim):
             self._tasks.append(task)
             # Not a pool's threads, for which a process that is told to stop would wait.
@@ -75,10 +78,11 @@ class Workers:
 
     def _keep_claim(self, task: Task) -> None:
         while not task.ended.wait(claims.LIFETIME.total_seconds() / 3):
-            with suppress(Exception):  # if it lapses, the worst outcome is work done twice
-                claims.renew(self._context.store, task.table.name, task.claim)
+            with task.claim_lock, suppress(Exception):  # if it lapses, the worst outcome is work done twice
+                if not task.ended.is_set():
+                    claims.renew(self._context.store, task.table.name, task.claim)
 
     def _release(self, task: Task) -> None:
         task.ended.set()
-        with suppress(Exception):  # it lapses by itself
+        with task.claim_lock, suppress(Exception):  # it lapses by itself
             claims.release(self._context.store, task.table.name, task.claim)

@@ -31,11 +31,14 @@ class Claim:
     exclusive: bool = False
     """Live data has spoiled these ranges once, so an advance that would touch them waits."""
 
+    base: int | None = None
+    """The snapshot that the slice was planned on. Expiry keeps it, and the inputs that it pins."""
+
 
 def claims_on(state: TableState) -> list[Claim]:
     stored = {key.removeprefix(_PREFIX): json.loads(text) for key, text in _properties(state).items()}
     return [
-        Claim(id_, records.to_ranges(claim["ranges"]), claim["exclusive"])
+        Claim(id_, records.to_ranges(claim["ranges"]), claim["exclusive"], claim["base"])
         for id_, claim in stored.items()
         if claim["until"] > time.time()
     ]
@@ -54,7 +57,7 @@ def take(store: Store, name: str, claim: Claim) -> bool:
 @retry_collisions
 def renew(store: Store, name: str, claim: Claim) -> TableState:
     until = round(time.time() + LIFETIME.total_seconds(), 1)
-    text = records.to_json({"ranges": claim.ranges, "exclusive": claim.exclusive, "until": until})
+    text = records.to_json({"ranges": claim.ranges, "exclusive": claim.exclusive, "base": claim.base, "until": until})
     return _commit(store, store.reload(name), [SetPropertiesUpdate(updates={_PREFIX + claim.id: text})])
 
 

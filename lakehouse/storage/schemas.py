@@ -17,7 +17,7 @@ from pyiceberg.types import (
     StructType,
 )
 
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import retry_collisions
@@ -82,7 +82,7 @@ def _column_changes(
             dropped.append(old)
             added.append(field)
         elif not _widens(field.field_type, old.field_type):
-            raise LakehouseError(
+            raise Discontinuity(
                 f"{state.name} stores {field.name} as {describe(old.field_type)}, but it now comes as "
                 f"{describe(field.field_type)}. Nothing was changed. Cast it back, or give it a new name; "
                 "a derived table can also raise its version= to be rebuilt with the new type."

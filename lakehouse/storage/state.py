@@ -141,10 +141,10 @@ class TableState:
     def _changes_after_expired(self, snapshot_id: int | None) -> Changes:
         """If the snapshot's child is still there, nothing that came after it is lost."""
         history = list(self.ancestry())
-        if not history or history[-1].parent_snapshot_id != snapshot_id:
-            return Changes(rewritten=ALL_TIME, at_risk=True, lost_history=True)
-        touched = Ranges.union(self.touched_by(s) for s in history if operation_of(s) != Operation.REPLACE)
-        return Changes(rewritten=touched, at_risk=True, lost_history=touched == ALL_TIME)
+        touched = ALL_TIME
+        if history and history[-1].parent_snapshot_id == snapshot_id:
+            touched = Ranges.union(self.touched_by(s) for s in history if operation_of(s) != Operation.REPLACE)
+        return Changes(rewritten=touched, at_risk=True, lost_consumed=True, lost_history=touched == ALL_TIME)
 
     def _difference(self, one: Snapshot | None, other: Snapshot | None) -> Ranges:
         return self.timeline.extent(differing_files(one, other, self.iceberg.io))

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.code import Code
@@ -100,6 +100,10 @@ def test_a_run_that_still_holds_the_fault_leaves_the_backfill_alone_and_makes_wa
     lake.run(hourly)
     assert keys(lake, hourly) == "Kkkk"
 
+    lake.sql("UPDATE lake.raw.events SET id = 'changed' WHERE id = '0'")
+    Runner(old, [raw, *pipeline()], commits).catch_up()
+    assert (keys(lake, clean), lake.progress(clean).pending) == ("Kkkk", hours(0, 1))
+
 
 def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses(lake, built, monkeypatch):
     clean, hourly = built
@@ -172,10 +176,63 @@ def test_a_slice_and_a_live_merge_that_overtake_each_other_both_commit(lake, bui
     assert list(advance(lake.context, hourly)) == []
 
 
+def test_a_second_try_holds_back_rewrites_too_and_expiry_keeps_what_it_stands_on(lake, built):
+    clean, _ = built
+    Backfill(lake.context, [clean], hours(0, 1)).request()
+    planned = survey(lake.context, clean)
+    claim = claims.Claim("second try", hours(0, 1), exclusive=True, base=planned.state.head_id)
+    lake.context.limits = Limits(snapshots=2, small_files=4)
+    for number in range(4):
+        claims.renew(lake.store, clean.name, claim)
+        lake.land("events", [row("live", at(5 + number))])
+        Runner(lake.context, [raw, clean]).catch_up(until=lambda: True)
+
+    lake.sql("UPDATE lake.raw.events SET key = 'x' WHERE id = '0'")
+    claims.renew(lake.store, clean.name, claim)
+    assert list(advance(lake.context, clean)) == []
+    assert not rebuild(lake.context, planned, hours(0, 1)).state.progress.pending
+
+
+def test_a_backfill_does_not_wait_for_a_longer_one_upstream(lake, built, monkeypatch):
+    clean, hourly = built
+    lake.context.max_drift = timedelta(0)
+    monkeypatch.setattr(claims, "LIFETIME", timedelta(hours=1))
+    Backfill(lake.context, [clean], hours(0, 4)).request()
+    claims.take(lake.store, clean.name, claims.Claim("another run", hours(0, 1)))
+    lake.backfill(hourly, hours(3, 4))
+    assert keys(lake, hourly) == "kkkK"
+
+
+def test_a_lookup_that_is_backfilled_with_its_reader_is_finished_first(lake, built):
+    def with_reader(clean):
+        return lh.by_row("clean.reader", raw, lookups={"clean": clean})(
+            lambda rows, clean: rows.select("id", "t").join(clean.select("id", "key"), "id")
+        )
+
+    clean, _ = built
+    lake.run(reader := with_reader(clean))
+    lake.context.limits = Limits()
+    backfill = Backfill(lake.context, [clean, reader], hours(0, 4))
+    backfill.run()
+    backfill.require_done([clean, reader])
+    assert keys(lake, reader) == "KKKK"
+
+
+def test_a_backfill_of_everything_starts_over_if_its_input_was_created_again_meanwhile(lake, built):
+    clean, hourly = built
+    Backfill(lake.context, [clean], ALL_TIME).request()
+    lake.sql("DROP TABLE lake.raw.events")
+    lake.context.limits = Limits()
+    lake.run(raw)
+    lake.backfill(clean)
+    assert keys(lake, hourly) == "KKKK"
+
+
 def test_a_slice_that_fails_stays_pending_and_stops_no_live_data(lake, built):
     clean, hourly = deploy(lake, *pipeline(expect={"sane": lh.fail("id != '1'")}), code="strict")
+    lake.context.max_drift = timedelta(0)
     with pytest.raises(lh.LakehouseError, match=r"clean.events: 1 of the batch's rows broke the expectation sane"):
-        lake.backfill(clean, hours(1, 2))
+        lake.backfill(clean, hours(1, 4))
     lake.land("events", [row("live", at(4))])
     with pytest.raises(lh.LakehouseError, match="sane"):
         lake.run(hourly)

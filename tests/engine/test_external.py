@@ -118,6 +118,16 @@ def test_compaction_rebuilds_nothing_and_expiry_only_what_it_must(built):
     assert_copied(built)
 
 
+def test_a_join_goes_on_when_the_snapshot_that_it_consumed_has_expired(built):
+    joined = lh.interval_join("features.joined", events("visits"), orders, key="key", after="1h")
+    built.run(joined)
+    append(built, row("later", at(9)))
+    built.expire(orders)
+    built.land("visits", [row("visit", at(3, 15))])
+    built.run(joined)
+    assert built.rows(joined, "id_right") == {"3b": 1}
+
+
 def test_columns_may_be_added_and_widened_and_any_other_change_stops_only_its_readers(built):
     narrow = lh.by_row("clean.narrow", orders)(lambda rows: rows.select("id", "t"))
     built.run(narrow)
