@@ -4,11 +4,12 @@ import dagster as dg
 
 import lakehouse as lh
 from assets import pipeline
+from assets.model import play_probability
 from resources import resources
 from sensors import job, sensors
 
 defs = dg.Definitions(
-    assets=lh.build_assets(pipeline),
+    assets=[*lh.build_assets(pipeline), play_probability],
     jobs=[job],
     sensors=sensors,
     resources=resources,

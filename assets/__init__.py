@@ -3,9 +3,9 @@
 import os
 
 import lakehouse as lh
-from assets.features import take_rate
+from assets.features import title_totals, trending, visits
 
 # The first partition that Dagster shows. Earlier rows are processed all the same.
 START = os.environ.get("TAKE_RATE_START", "2026-12-01")
 
-pipeline = lh.Pipeline([take_rate], start=START)
+pipeline = lh.Pipeline([title_totals, trending, visits], start=START)

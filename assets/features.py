@@ -1,7 +1,15 @@
-"""Take rate: the share of a title's impressions that lead to a play."""
+"""Take rate: the share of a title's impressions that lead to a play. Also visits, trends and totals."""
+
+from datetime import timedelta
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
 
 import lakehouse as lh
 from assets.cleaned import impressions, playbacks
+from assets.raw import titles
+
+TREND_STEP = timedelta(minutes=10)
 
 attributions = lh.interval_join(
     "features.attributions",
@@ -24,3 +32,50 @@ take_rate = lh.aggregate(
     derive={"take_rate": "plays / impressions"},
     description="For each title and hour: impressions, those that led to a play, and their ratio.",
 )
+
+
+# These three move at most every 30 s, which leaves Spark to take rate.
+@lh.by_key("features.title_totals", inputs={"hourly": take_rate, "titles": titles}, key=["title_id"], every="30s")
+def title_totals(hourly: DataFrame, titles: DataFrame) -> DataFrame:
+    """Each title's impressions, plays and take rate over all time, with its current genre."""
+    totals = hourly.groupBy("title_id").agg(F.sum("impressions").alias("impressions"), F.sum("plays").alias("plays"))
+    return totals.withColumn("take_rate", F.try_divide("plays", "impressions")).join(titles, "title_id", "left")
+
+
+trending = lh.by_time(
+    "features.trending",
+    inputs={"plays": playbacks},
+    before="1h",
+    event_time="window_end",
+    every="30s",
+    description="Every ten minutes: each title's plays in the hour before, and its share of all plays.",
+)(f"""
+    SELECT *, plays / sum(plays) OVER (PARTITION BY window_end) AS share
+    FROM (
+        SELECT window.end AS window_end, title_id, count(*) AS plays
+        FROM plays
+        GROUP BY window(event_time, '1 hour', '{TREND_STEP.seconds} seconds'), title_id
+    )
+""")
+
+
+@lh.by_time(
+    "features.visits", inputs={"shown": impressions}, before="4h", after="4h", event_time="started_at", every="30s"
+)
+def visits(shown: DataFrame) -> DataFrame:
+    """A profile's impressions, until there is none for over 30 minutes. A visit lasts less than four hours.
+
+    One that has gone on through a whole two-hour block of the clock is cut at that block's end. Counting from
+    its start instead would make each cut depend on the one before, and so on back without limit.
+    """
+    in_order = Window.partitionBy("profile_id").orderBy("event_time", "impression_id")
+    seconds = F.col("event_time").cast("decimal(20,6)")
+    block = F.floor(seconds / 7200)
+    after_a_gap = F.coalesce(seconds - F.lag(seconds).over(in_order) > 1800, F.lit(True))
+    rows = shown.withColumns({"after_a_gap": after_a_gap, "opens_block": block > F.lag(block).over(in_order)})
+    too_long = F.col("opens_block") & (F.max(F.when(F.col("after_a_gap"), block)).over(in_order) < block - 1)
+    rows = rows.withColumn("starts", F.col("after_a_gap") | too_long)
+    rows = rows.withColumn("started_at", F.max(F.when(F.col("starts"), F.col("event_time"))).over(in_order))
+    return rows.groupBy("profile_id", "started_at").agg(
+        F.max("event_time").alias("ended_at"), F.count("*").alias("impressions")
+    )

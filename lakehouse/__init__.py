@@ -4,9 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lakehouse import testing as testing
     from lakehouse.errors import LakehouseError as LakehouseError
     from lakehouse.kinds.aggregate import aggregate as aggregate
+    from lakehouse.kinds.by_key import by_key as by_key
     from lakehouse.kinds.by_row import by_row as by_row
+    from lakehouse.kinds.by_time import by_time as by_time
     from lakehouse.kinds.external import external as external
     from lakehouse.kinds.interval_join import interval_join as interval_join
     from lakehouse.kinds.metrics import count as count
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from lakehouse.kinds.source import source as source
     from lakehouse.kinds.table import Table as Table
     from lakehouse.orchestration.assets import build_assets as build_assets
+    from lakehouse.orchestration.chart import chart as chart
     from lakehouse.orchestration.conditions import when_complete as when_complete
     from lakehouse.orchestration.definitions import definitions as definitions
     from lakehouse.orchestration.job import build_advance_job as build_advance_job
@@ -29,13 +33,16 @@ if TYPE_CHECKING:
     from lakehouse.orchestration.sensors import build_landing_sensor as build_landing_sensor
     from lakehouse.orchestration.sensors import build_snapshot_sensor as build_snapshot_sensor
     from lakehouse.readers.files import Files as Files
+    from lakehouse.runtime.pinned import Pinned as Pinned
     from lakehouse.runtime.pipeline import Pipeline as Pipeline
 else:
     # Loaded on first use, so that `lakehouse --help` and Spark's Python workers need not import Dagster.
     _MODULES = {
         "errors": ["LakehouseError"],
         "kinds.aggregate": ["aggregate"],
+        "kinds.by_key": ["by_key"],
         "kinds.by_row": ["by_row"],
+        "kinds.by_time": ["by_time"],
         "kinds.external": ["external"],
         "kinds.interval_join": ["interval_join"],
         "kinds.metrics": ["count", "max", "mean", "min", "sum"],
@@ -44,18 +51,22 @@ else:
         "kinds.source": ["source"],
         "kinds.table": ["Table"],
         "orchestration.assets": ["build_assets"],
+        "orchestration.chart": ["chart"],
         "orchestration.conditions": ["when_complete"],
         "orchestration.definitions": ["definitions"],
         "orchestration.job": ["build_advance_job"],
         "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],
         "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
         "readers.files": ["Files"],
+        "runtime.pinned": ["Pinned"],
         "runtime.pipeline": ["Pipeline"],
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-    __all__ = sorted(_HOMES)
+    __all__ = sorted([*_HOMES, "testing"])
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return import_module("lakehouse.testing")
         if name not in _HOMES:
             raise AttributeError(f"module 'lakehouse' has no attribute {name!r}")
         return getattr(import_module(f"lakehouse.{_HOMES[name]}"), name)

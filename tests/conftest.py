@@ -25,7 +25,11 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def spark_address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
-    server = SparkServer(local_settings() | {"spark.sql.warehouse.dir": str(folder)}, folder / "spark.log")
+    settings = local_settings() | {"spark.sql.warehouse.dir": str(folder)}
+    # For a few rows, compiling costs far more than it saves. The demo's tests run Spark as users get it.
+    settings["spark.driver.defaultJavaOptions"] += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+    settings |= {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+    server = SparkServer(settings, folder / "spark.log")
     try:
         while not server.is_ready:
             server.require_alive()

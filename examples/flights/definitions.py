@@ -47,4 +47,21 @@ daily = lh.aggregate(
     derive={"share_within_an_hour": "within_an_hour / scheduled"},
 )
 
-defs = lh.definitions([daily], start="2013-01-01")
+weather = lh.source(
+    "raw.weather",
+    lh.Files("weather", options={"nullValue": "NA"}),
+    schema="origin string, time_hour timestamp, temp double, visib double",
+    event_time="time_hour",
+)
+with_weather = lh.interval_join(
+    "flights.with_weather",
+    scheduled,
+    weather,
+    key="origin",
+    before="2d",  # longer than any gap in the reports
+    how="left",
+    match="last",
+    description="Each flight with the latest weather report at its airport when it was due to leave.",
+)
+
+defs = lh.definitions([daily, with_weather], start="2013-01-01")

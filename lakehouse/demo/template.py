@@ -14,6 +14,7 @@ FILES = (
     "assets/raw.py",
     "assets/cleaned.py",
     "assets/features.py",
+    "assets/model.py",
     "resources/__init__.py",
     "sensors/__init__.py",
 )

@@ -18,6 +18,7 @@ from lakehouse.kinds.metrics import Metric, Part
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import require_columns
 from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.readers.options import require_zone
@@ -103,7 +104,7 @@ class Aggregate(Derived):
     metrics: Mapping[str, Metric]
     derive: Mapping[str, str]
 
-    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         totals = [part.combine(col(part.name)).alias(part.name) for part in self._parts]
         return Output(self._finish(self._contributions(frames).groupBy(*self._group).agg(*totals)))
 

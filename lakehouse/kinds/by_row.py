@@ -1,24 +1,35 @@
 """`lh.by_row`: a function of one row at a time, with deduplication and expectations."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, a_stream, a_table, common, declaring, names
+from lakehouse.kinds.declaring import Options, a_stream, common, declaring, names
 from lakehouse.kinds.screening import Expect, Screened, expectations
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import call, require_columns, require_event_time
+from lakehouse.kinds.user_code import (
+    ROWS,
+    Function,
+    Logic,
+    call,
+    description_of,
+    function_of,
+    named_tables,
+    own_columns,
+    require_columns,
+    require_event_time,
+    result_of,
+)
 from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
+from lakehouse.spark.keys import deal, with_keys
 from lakehouse.spark.types import sortable
 
-_ROWS = "rows"
 _NEW = "_new"
 
 
@@ -30,7 +41,7 @@ def by_row(
     dedupe_by: str | Sequence[str] = (),
     expect: Expect | None = None,
     **options: Unpack[Options],
-) -> Callable[[Callable[..., DataFrame]], "ByRow"]:
+) -> Callable[[Logic], "ByRow"]:
     """Declares a table from a function that treats each row alone and keeps its event time.
 
     Args:
@@ -44,20 +55,17 @@ def by_row(
     with declaring(name):
         table, event_time, grain = a_stream(table, "The input")
         fields = common(name, "by_row", options, grain)
-        tables = {alias: a_table(lookup, f"The lookup {alias}") for alias, lookup in (lookups or {}).items()}
+        tables = named_tables(lookups, "lookups", [ROWS])
         key, rules = names(dedupe_by, "dedupe_by"), expectations(expect)
 
-    def declare(function: Callable[..., DataFrame]) -> ByRow:
+    def declare(logic: Logic) -> ByRow:
         with declaring(name):
-            try:
-                inspect.signature(function).bind(None, **tables)
-            except TypeError:
-                raise DeclarationError(f"The function must take ({', '.join([_ROWS, *tables])}).") from None
-        described: dict[str, Any] = {"description": fields["description"] or inspect.getdoc(function)}
+            function = function_of(logic, tables, takes_rows=True)
+        fields["description"] = fields["description"] or description_of(function)
         return ByRow(
-            **fields | described,
+            **fields,
             event_time=event_time,
-            inputs={_ROWS: Input(table)},
+            inputs={ROWS: Input(table)},
             lookups=tables,
             expectations=rules,
             has_quarantine=True,
@@ -70,24 +78,24 @@ def by_row(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ByRow(Derived):
-    function: Callable[..., DataFrame]
+    function: Function
     dedupe_by: Sequence[str]
 
     def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
         return self.function(*args, **kwargs)
 
-    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
-        rows = frames[_ROWS]
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        rows = frames[ROWS]
         unique = self._ranked(rows).where("_rank = 1").drop("_rank") if self.dedupe_by else rows
         screened = self._transform(unique, rows, frames)
         return Output(screened.accepted, screened)
 
     def on_append(self, delta: Delta) -> Output:
-        new = delta.new[_ROWS]
+        new = delta.new[ROWS]
         if not self.dedupe_by:
-            return self.batch({**delta.lookups, _ROWS: new}, delta.watermarks)
+            return self.batch({**delta.lookups, ROWS: new}, delta.watermarks)
         # Copies share their event time, so the input's own recent rows are all the state there is.
-        both = union([new.withColumn(_NEW, F.lit(True)), delta.old[_ROWS].withColumn(_NEW, F.lit(False))])
+        both = union([new.withColumn(_NEW, F.lit(True)), delta.old[ROWS].withColumn(_NEW, F.lit(False))])
         winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
         winners = winners.where(f"_rank = 1 AND {_NEW}")
         screened = self._transform(winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups)
@@ -96,13 +104,29 @@ class ByRow(Derived):
         displacing = None if is_ordered else winners.where("_seen").select(col(self.event_time))
         return Output(screened.accepted, screened, outdated=displacing)
 
+    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
+        """Each piece keeps only the partitions of its input, as a rebuild would."""
+        rows, pieces = frames[ROWS], []
+        for hand in deal(rows, [self.event_time, *(self.dedupe_by or rows.columns)]):
+            output = self.batch({**frames, ROWS: hand}, watermarks).rows.localCheckpoint()
+            partition = F.date_trunc(str(self.grain), col(self.event_time)).alias("_partition")
+            pieces.append(with_keys(output.select("*", partition), hand.select(partition)).drop("_partition"))
+        return pieces
+
+    @property
+    def contract(self) -> str:
+        return (
+            "A by_row function must treat each row alone, give the same every time and keep the event time. "
+            "For windows, ranks and aggregates use lh.by_time or lh.by_key."
+        )
+
     @property
     def _copies(self) -> WindowSpec:
         return Window.partitionBy(*map(col, dict.fromkeys([*self.dedupe_by, self.event_time])))
 
     def _ranked(self, rows: DataFrame, like: DataFrame | None = None) -> DataFrame:
         schema = (rows if like is None else like).schema
-        require_columns(schema, self.dedupe_by, "dedupe_by", self.inputs[_ROWS].table.name)
+        require_columns(schema, self.dedupe_by, "dedupe_by", self.inputs[ROWS].table.name)
         order = [F.col(SEQUENCE)] if SEQUENCE in schema.names else []
         order += [sortable(field) for field in schema if field.name not in BOOKKEEPING]
         order += [] if like is None else [F.col(_NEW)]
@@ -115,9 +139,8 @@ class ByRow(Derived):
         return F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.dedupe_by))
 
     def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened:
-        lookups = {alias: frames[alias].drop(*BOOKKEEPING) for alias in self.lookups}
-        result = call(self.function, unique, **lookups)
-        require_event_time(result.schema, self.event_time, "what the function returns")
+        result = call(self.function, unique, **own_columns(frames, self.lookups))
+        require_event_time(result.schema, self.event_time, result_of(self.function))
         frame = self._labelled(result, F.lit(None).cast("string"))
         if self.dedupe_by:
             keyless = self._labelled(rows, self._null_key).where(F.col(REASON).isNotNull())
@@ -132,7 +155,7 @@ class ByRow(Derived):
 
     def _trace(self, rejected: DataFrame, rows: DataFrame, kept: Sequence[str]) -> DataFrame:
         """If the function dropped `_source_file`, finds the files of the input rows at the same time."""
-        fallback = F.lit(self.inputs[_ROWS].table.name)
+        fallback = F.lit(self.inputs[ROWS].table.name)
         if SOURCE_FILE in rows.columns and SOURCE_FILE not in kept:
             files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))
             by_time = rows.groupBy(col(self.event_time).alias("_time")).agg(files.alias("_files"))

@@ -37,6 +37,7 @@ class Options(ReadOptions, total=False):
 
     since: Instant
     version: int
+    every: Duration
     sort_by: str | Sequence[str]
     table_properties: Mapping[str, str]
 
@@ -46,7 +47,7 @@ def declaring(name: str) -> Iterator[None]:
     try:
         yield
     except DeclarationError as error:
-        raise DeclarationError(f"{name} ({_users_line()}): {error}") from None
+        raise DeclarationError(f"{name} ({users_line()}): {error}") from None
 
 
 def common(name: str, kind: str, options: Options, default_grain: Grain | None) -> dict[str, Any]:
@@ -63,6 +64,7 @@ def common(name: str, kind: str, options: Options, default_grain: Grain | None) 
     return fields | {
         "since": since if since in (None, "now") else parse_instant(since, "since"),
         "version": version,
+        "every": optional_duration(options.get("every"), "every"),
         "sort_by": names(options.get("sort_by", ()), "sort_by"),
         "table_properties": {k: str(v) for k, v in options.get("table_properties", {}).items()},
     }
@@ -76,14 +78,15 @@ def described(
     if unknown := min(options.keys() - known, default=None):
         raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
     key = options.get("asset_key", name.split("."))
+    key = getattr(key, "key", key)  # of an asset
     return {
         "name": name,
         "kind": kind,
-        "declared_at": _users_line(),
+        "declared_at": users_line(),
         "grain": default_grain and Grain(choice(options.get("partition", default_grain), "partition", *Grain)),
         "max_lag": optional_duration(options.get("max_lag"), "max_lag"),
         "description": options.get("description"),
-        "asset_key": tuple(key.split("/") if isinstance(key, str) else getattr(key, "path", key)),
+        "asset_key": list(key.split("/") if isinstance(key, str) else getattr(key, "path", key)),
         "group": options.get("group", re.sub(r"\W", "_", name.split(".")[0], flags=re.ASCII)),
         "owners": names(options.get("owners", ()), "owners"),
         "tags": dict(options.get("tags", {})),
@@ -122,7 +125,7 @@ def a_stream(value: object, what: str) -> tuple[Table, str, Grain]:
     table = a_table(value, what)
     if table.event_time is None or table.grain is None:
         raise DeclarationError(
-            f"{what} is {table.name}, which has no event time. Use it in the lookups= of an lh.by_row."
+            f"{what} is {table.name}, which has no event time. Use it in lookups=, or in an lh.by_key."
         )
     return table, table.event_time, table.grain
 
@@ -136,7 +139,7 @@ def did_you_mean(wrong: str, right: Sequence[str]) -> str:
     return f" Did you mean {close[0]}?" if close else f" There are: {', '.join(right)}."
 
 
-def _users_line() -> str:
+def users_line() -> str:
     library = Path(__file__).parents[1]
     frame = inspect.currentframe()
     while frame and frame.f_back:

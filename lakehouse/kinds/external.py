@@ -38,6 +38,7 @@ def external(
         return External(
             **described(name, "external", options, ReadOptions.__optional_keys__, Grain.DAY if event_time else None),
             event_time=event_time,
+            has_asset=hasattr(options.get("asset_key"), "key"),
             watermark_delay=parse_duration(watermark_delay, "watermark_delay"),
             idle_after=optional_duration(idle_after, "idle_after"),
             max_future=parse_duration(max_future, "max_future"),
@@ -48,6 +49,8 @@ def external(
 class External(Table):
     watermark_delay: timedelta
     max_future: timedelta
+    has_asset: bool
+    """Whether `asset_key` was given as the asset that writes the table, so that none is to be made."""
 
     @property
     def is_in_ingestion_order(self) -> bool:

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
 from typing import Any, cast
 
 import sqlglot
@@ -17,13 +17,26 @@ from lakehouse.errors import DeclarationError
 from lakehouse.kinds.declaring import did_you_mean
 from lakehouse.kinds.screening import Expect, Screened, expectations
 from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import call
+from lakehouse.kinds.user_code import Function, call, function_of, result_of
 from lakehouse.planning.arrivals import Landed
 from lakehouse.planning.progress import Progress
 from lakehouse.readers.files import Files
-from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, RESCUED, SOURCE_FILE, as_json, col, union
+from lakehouse.readers.json_lines import parse_lines
+from lakehouse.readers.options import ReadOptions
+from lakehouse.spark.columns import (
+    BOOKKEEPING,
+    ORIGIN,
+    REASON,
+    RECORD,
+    RESCUED,
+    SEQUENCE,
+    SOURCE_FILE,
+    as_json,
+    col,
+    union,
+)
 
-Parse = Callable[[DataFrame], DataFrame]
+Parse = Callable[[DataFrame], DataFrame] | str
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Intake:
 class Ingested(Table, ABC):
     reader: Files
     schema: str | StructType
-    parse: Parse | None
+    parse: Function | None
     watermark_delay: timedelta = timedelta(0)
 
     @property
@@ -58,17 +71,26 @@ class Ingested(Table, ABC):
     def ingest(self, spark: SparkSession, intake: Intake) -> tuple[Output, dict[str, str]]:
         """What to write, and the reason for each file that could not be read at all."""
         rows, refused = self.reader.read(spark, intake.files, self._declared)
-        return self._accept(rows, intake), refused
+        stamp = partial(self.reader.stamp, files=intake.files, first_block=intake.first_block)
+        return self._accept(rows, intake, stamp), refused
 
-    def _accept(self, rows: DataFrame, intake: Intake) -> Output:
+    def take(self, rows: DataFrame, *, are_lines: bool) -> Output:
+        """As if `rows` had landed in one file. If they `are_lines`, they are JSON in the column `value`."""
+        lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
+        stamps = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
+        intake = Intake([], 0, Progress(self.version, self.shape), datetime.now(UTC))
+        typed = parse_lines(lines.coalesce(1), self._declared, ReadOptions(time_zone=self.reader.options.time_zone))
+        return self._accept(typed, intake, lambda frame: frame.withColumns(stamps))
+
+    def _accept(self, rows: DataFrame, intake: Intake, place: Callable[[DataFrame], DataFrame]) -> Output:
         def stamp(frame: DataFrame) -> DataFrame:
-            return self.reader.stamp(frame, intake.files, intake.first_block).withColumn(ORIGIN, F.col(SOURCE_FILE))
+            return place(frame).withColumn(ORIGIN, F.col(SOURCE_FILE))
 
         if self.parse is None:
             rows = stamp(rows)
         else:
             parsed = call(self.parse, rows.where(F.col(REASON).isNull()).drop(REASON, RECORD))
-            self._check_parsed(parsed.schema)
+            self._check_parsed(parsed.schema, result_of(self.parse))
             columns = [name for name in parsed.columns if name not in BOOKKEEPING]
             rescued = col(RESCUED) if RESCUED in parsed.columns else F.lit(None).cast("string")
             parsed = parsed.select(*map(col, columns), rescued.alias(RESCUED), as_json(*parsed.columns).alias(RECORD))
@@ -79,7 +101,7 @@ class Ingested(Table, ABC):
         return self._output(screened, intake)
 
     @abstractmethod
-    def _check_parsed(self, schema: StructType) -> None: ...
+    def _check_parsed(self, schema: StructType, where: str) -> None: ...
 
     @abstractmethod
     def _faults(self, intake: Intake) -> list[Column]:
@@ -96,8 +118,7 @@ def reading(reader: Files, schema: str | StructType, parse: Parse | None, expect
     """The checked fields of an `Ingested`."""
     if not isinstance(reader, Files):
         raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders").')
-    if parse is not None and not callable(parse):
-        raise DeclarationError(f"parse is {parse!r}. Give a function from a DataFrame to a DataFrame.")
+    parse = None if parse is None else function_of(parse, (), takes_rows=True)
     for name in declared_types(schema).keys() & {*BOOKKEEPING, REASON, RECORD, ORIGIN}:
         raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
     rules = expectations(expect)

@@ -11,7 +11,7 @@ from lakehouse.kinds.declaring import Options, a_stream, choice, common, declari
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import require_columns
 from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
 from lakehouse.spark.columns import BOOKKEEPING, col, union
@@ -71,7 +71,7 @@ class IntervalJoin(Derived):
     how: str
     match: str
 
-    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         left, right = frames["left"], frames["right"]
         lefts, rights = self._pack_left(left, new=True), self._pack_right(right, new=False)
         rows, _ = self._join(lefts, rights, to_micros(EARLIEST), self._watermark(watermarks))

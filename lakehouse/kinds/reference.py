@@ -43,8 +43,8 @@ def reference(
 class Reference(Ingested):
     key: Sequence[str]
 
-    def _check_parsed(self, schema: StructType) -> None:
-        require_columns(schema, self.key, "key", "what parse returns")
+    def _check_parsed(self, schema: StructType, where: str) -> None:
+        require_columns(schema, self.key, "key", where)
 
     def _faults(self, intake: Intake) -> list[Column]:
         return [F.when(col(name).isNull(), f"{name} is null") for name in self.key]

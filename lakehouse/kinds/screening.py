@@ -8,7 +8,7 @@ from typing import Literal
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
-from lakehouse.errors import DeclarationError
+from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.spark.columns import ORIGIN, REASON, RECORD, col
 
 ROWS = "_rows"
@@ -83,7 +83,7 @@ class Screened:
         counted = {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
         counted |= {ROWS: F.lit(True), REJECTED: ~readable} | ({} if late is None else {LATE: readable & late})
 
-        self._frame, self._event_time, self._trace = frame, event_time, trace
+        self._frame, self._event_time, self._trace, self._rules = frame, event_time, trace, rules
         self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
         self._observation = Observation()
         observed = frame.observe(self._observation, *self._counters)
@@ -96,7 +96,18 @@ class Screened:
             observed = self._observation.get
         except Exception:  # Spark drops the observation of a stage that it optimizes away
             observed = {}
-        return observed if observed.get(ROWS) else self._frame.agg(*self._counters).collect()[0].asDict()
+        return observed if observed.get(ROWS) else self.count_now()
+
+    def count_now(self) -> Mapping[str, int]:
+        return self._frame.agg(*self._counters).collect()[0].asDict()
+
+    def require_no_failure(self, counts: Mapping[str, int]) -> None:
+        for rule in self._rules:
+            if rule.action == "fail" and counts[rule.name]:
+                raise LakehouseError(
+                    f"{counts[rule.name]:,} of the batch's rows broke the expectation {rule.name} ({rule.condition}). "
+                    "Nothing was published. Fix the input, or drop lh.fail to quarantine such rows."
+                )
 
     @property
     def rejected(self) -> DataFrame:

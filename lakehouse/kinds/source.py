@@ -68,8 +68,8 @@ class Source(Ingested):
     event_time: str
     max_future: timedelta
 
-    def _check_parsed(self, schema: StructType) -> None:
-        require_event_time(schema, self.event_time, "what parse returns")
+    def _check_parsed(self, schema: StructType, where: str) -> None:
+        require_event_time(schema, self.event_time, where)
 
     def _faults(self, intake: Intake) -> list[Column]:
         name, time = self.event_time, col(self.event_time)

@@ -11,8 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.kinds.screening import Expectation, Screened
+from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.ranges import NOTHING, Grain, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Reach
 
 
@@ -28,6 +29,7 @@ class Table:
     description: str | None = None
     since: datetime | Literal["now"] | None = None
     version: int = 1
+    every: timedelta | None = None
     max_lag: timedelta | None = None
     idle_after: timedelta | None = None
     sort_by: Sequence[str] = ()
@@ -43,7 +45,17 @@ class Table:
 
     @property
     def upstream(self) -> Sequence["Table"]:
-        return list(dict.fromkeys([*(input_.table for input_ in self.inputs.values()), *self.lookups.values()]))
+        return list(dict.fromkeys(self.reads.values()))
+
+    @property
+    def reads(self) -> Mapping[str, "Table"]:
+        """Inputs and lookups, by the names of their frames."""
+        return {alias: input_.table for alias, input_ in self.inputs.items()} | dict(self.lookups)
+
+    @property
+    def horizon(self) -> timedelta:
+        """How far its inputs' watermarks must pass their last row for all its rows to be decided."""
+        return max((input_.reach.after for input_ in self.inputs.values()), default=timedelta(0))
 
     @property
     def is_in_ingestion_order(self) -> bool:
@@ -89,6 +101,9 @@ class Output:
 class Delta:
     """The rows appended to a table's inputs. Frames hold only the event times that those can affect."""
 
+    ranges: Ranges
+    """The output to compute."""
+
     old: Frames
     new: Frames
     """Leaves out the inputs that have no new rows."""
@@ -106,15 +121,36 @@ class Delta:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Derived(Table, ABC):
+class Computed(Table, ABC):
     """A table computed from others. Frames are keyed like `inputs` and `lookups`; watermarks by table."""
+
+    @abstractmethod
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        """The table's definition: every row that these watermarks have decided. `frames` suffice for `ranges`."""
+
+    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
+        """`batch`, computed in parts as a pipeline may. Only kinds that run a user's code need give any."""
+        return []
+
+    @property
+    def contract(self) -> str:
+        """What a user's code must keep to, for the pieces to equal the whole."""
+        return ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Keyed(Computed, ABC):
+    """Its rows for a key depend only on the input rows with that key."""
+
+    key: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Derived(Computed, ABC):
+    """Its rows for a time depend only on the input rows within reach of that time."""
 
     event_time: str
     grain: Grain
-
-    @abstractmethod
-    def batch(self, frames: Frames, watermarks: Watermarks) -> Output:
-        """The table's definition: every row that these watermarks have decided."""
 
     @abstractmethod
     def on_append(self, delta: Delta) -> Output:
@@ -127,3 +163,7 @@ class Derived(Table, ABC):
     def released(self, before: Watermarks, after: Watermarks) -> Ranges:
         """Where rows may become decided by the watermarks' move alone."""
         return NOTHING
+
+    def narrow(self, plan: Advance, before: Watermarks) -> Advance:
+        """Leaves out of the fast path what this kind knows that it need not or cannot compute."""
+        return plan

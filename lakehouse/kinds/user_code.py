@@ -1,22 +1,82 @@
-"""Calls users' functions, and checks frames against the columns that a declaration names."""
+"""Calls users' functions and SQL, and checks frames against the columns that a declaration names."""
 
+import inspect
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType, TimestampType
 
-from lakehouse.errors import LakehouseError
-from lakehouse.kinds.declaring import did_you_mean
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.kinds.declaring import a_table, did_you_mean, users_line
+from lakehouse.kinds.table import Frames, Table
+from lakehouse.spark.columns import BOOKKEEPING, quote
 from lakehouse.spark.failures import explain
 
+Function = Callable[..., DataFrame]
+Logic = Function | str
+"""A function of DataFrames, or a Spark SQL query over the same names."""
 
-def call(function: Callable[..., DataFrame], *rows: DataFrame, **lookups: DataFrame) -> DataFrame:
-    """A fault names the user's file and line."""
-    code = getattr(function, "__code__", None)
-    place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+ROWS = "rows"
+
+
+@dataclass(frozen=True)
+class Query:
+    """SQL that is called like a function. Its frames are known by name to it alone."""
+
+    sql: str
+    names: Sequence[str]
+    place: str
+
+    def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
+        frames = dict(zip(self.names, rows, strict=False)) | named
+        views = ", ".join(f"{quote(name)} AS (SELECT * FROM {{frame{i}}})" for i, name in enumerate(frames))
+        text = self.sql.strip().rstrip(";").replace("{", "{{").replace("}", "}}")
+        arguments: dict[str, Any] = {f"frame{i}": frame for i, frame in enumerate(frames.values())}
+        return next(iter(frames.values())).sparkSession.sql(f"WITH {views} SELECT * FROM ({text}\n)", **arguments)
+
+
+def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:
+    """Checks that it can be called with the `named` frames, after the rows if it `takes_rows`."""
+    names = [ROWS] * takes_rows + list(named)
+    if isinstance(logic, str) and logic.strip():
+        return Query(logic, names, users_line())
+    if not callable(logic):
+        raise DeclarationError(f"Its logic is {logic!r}. Give a function or a SQL query over ({', '.join(names)}).")
     try:
-        result: object = function(*rows, **lookups)
+        inspect.signature(logic).bind(*names[:takes_rows], **dict.fromkeys(names[takes_rows:]))
+    except TypeError:
+        raise DeclarationError(f"The function must take ({', '.join(names)}).") from None
+    return logic
+
+
+def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[str] = ()) -> dict[str, Table]:
+    """The tables that a function takes by keyword."""
+    if not isinstance(tables, Mapping | None):
+        raise DeclarationError(f'{what} is {tables!r}. Give each table a name: {{"orders": orders}}.')
+    for alias in tables or {}:
+        if not (isinstance(alias, str) and alias.isidentifier()) or alias in taken:
+            raise DeclarationError(f"{what} names a table {alias!r}. Give each a different name, fit for an argument.")
+    return {alias: a_table(table, f"In {what}, {alias}") for alias, table in (tables or {}).items()}
+
+
+def description_of(function: Function) -> str | None:
+    return f"```sql\n{inspect.cleandoc(function.sql)}\n```" if isinstance(function, Query) else inspect.getdoc(function)
+
+
+def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:
+    """Without what sources add, which would clash in a join."""
+    return {alias: frames[alias].drop(*BOOKKEEPING) for alias in aliases}
+
+
+def call(function: Function, /, *rows: DataFrame, **named: DataFrame) -> DataFrame:
+    """A fault names the user's file and line."""
+    code, place = getattr(function, "__code__", None), place_of(function)
+    try:
+        result: object = function(*rows, **named)
         if isinstance(result, DataFrame):
             _ = result.schema  # Spark Connect finds a wrong column only now
             return result
@@ -26,6 +86,27 @@ def call(function: Callable[..., DataFrame], *rows: DataFrame, **lookups: DataFr
                 place = f"{frame.filename}:{frame.lineno}"
         raise LakehouseError(f"{place}: {explain(error)}") from error
     raise LakehouseError(f"{place}: the function returned {type(result).__name__}. Return a DataFrame.")
+
+
+@contextmanager
+def blaming(table: Table) -> Iterator[None]:
+    """Adds the user's line to a complaint about a table's columns."""
+    try:
+        yield
+    except LakehouseError as error:
+        raise LakehouseError(f"{error} It is declared at {table.declared_at}.") from error
+
+
+def place_of(function: Function) -> str:
+    if isinstance(function, Query):
+        return function.place
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+def result_of(function: Function) -> str:
+    """For messages about its columns."""
+    return f"what the code at {place_of(function)} returns"
 
 
 def require_columns(schema: StructType, wanted: Iterable[str], what: str, where: str) -> None:

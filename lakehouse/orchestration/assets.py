@@ -11,13 +11,13 @@ import dagster as dg
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Table
 from lakehouse.orchestration.describe import KIND, MAX_LAG, TABLE_NAME, Outcome, checks_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.orchestration.watch import lag_outcome
-from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
@@ -34,7 +34,8 @@ def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
-        assets = [_observed_asset(t) if isinstance(t, External) else _build_asset(pipeline, t) for t in pipeline]
+        assets = [_build_asset(pipeline, table) for table in pipeline if not isinstance(table, External)]
+        assets += [_observed_asset(table) for table in pipeline if isinstance(table, External) and not table.has_asset]
         return assets + [_lag_check(table, table.max_lag) for table in pipeline if table.max_lag is not None]
 
 
@@ -45,13 +46,17 @@ def pipelines_in(definitions: dg.Definitions) -> list[Pipeline]:
 
 
 def _described(table: Table) -> dict[str, Any]:
+    path, _, line = table.declared_at.rpartition(":")
+    code = dg.CodeReferencesMetadataValue(
+        code_references=[dg.LocalFileCodeReference(file_path=path, line_number=int(line))]
+    )
     return {
         "key": asset_key(table),
         "description": table.description or f"`lh.{table.kind}`",
         "group_name": table.group,
         "owners": list(table.owners),
         "tags": table.tags,
-        "metadata": {TABLE_NAME: table.name, KIND: table.kind},
+        "metadata": {TABLE_NAME: table.name, KIND: table.kind, "dagster/code_references": code},
     }
 
 
@@ -77,7 +82,9 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
     @dg.asset(  # type: ignore[untyped-decorator]
         **_described(table),
         deps=[
-            dg.AssetDep(asset_key(read), partition_mapping=by_time if partitions_def(pipeline, read) else None)
+            dg.AssetDep(
+                asset_key(read), partition_mapping=by_time if table.grain and partitions_def(pipeline, read) else None
+            )
             for read in table.upstream
         ],
         partitions_def=partitions_def(pipeline, table),
@@ -95,7 +102,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
             reporter.finish()
             if failure is None:
                 # A range of partitions gets one set of metadata, so only a single one has its figures.
-                figures = reporter.figures.get((table, keys[0]), {}) if len(keys) == 1 else {}
+                figures = reporter.plots.metadata(table, keys[0] if len(keys) == 1 else None)
                 yield dg.MaterializeResult(metadata=metadata_of(run, table, run.store.reload(table.name)) | figures)
             for name in checks:
                 if (outcome := reporter.outcomes.get((table, name))) or failure is None:
@@ -109,7 +116,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
 
 def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
     try:
-        if isinstance(table, Derived):
+        if isinstance(table, Computed):
             _backfill(context, run, table, reporter)
         else:
             runner = Runner(run, [table], reporter)
@@ -120,7 +127,7 @@ def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporte
     return None
 
 
-def _backfill(context: dg.AssetExecutionContext, run: Context, table: Derived, reporter: Reporter) -> None:
+def _backfill(context: dg.AssetExecutionContext, run: Context, table: Computed, reporter: Reporter) -> None:
     """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
     selected, launch = set(context.job_def.asset_layer.executable_asset_keys), context.run.run_id
     # Dagster may split one backfill into several runs. A run that is executed again is a new request.
@@ -133,8 +140,8 @@ def _backfill(context: dg.AssetExecutionContext, run: Context, table: Derived, r
     lookups.catch_up()  # nothing repairs what is rebuilt with an old lookup
     lookups.failures.raise_any()
 
-    window = context.partition_time_window
-    alike = [other for other in tables if isinstance(other, Derived) and other.grain is table.grain]
-    backfill = Backfill(run, alike, Ranges.between(window.start, window.end), reporter, launch)
+    ranges = Ranges.between(*context.partition_time_window) if table.grain else ALL_TIME
+    alike = [other for other in tables if isinstance(other, Computed) and other.grain is table.grain]
+    backfill = Backfill(run, alike if table.grain else [table], ranges, reporter, launch)
     backfill.run()
     backfill.require_done([table])

@@ -68,8 +68,9 @@ def metadata_of(context: Context, table: Table, state: TableState) -> dict[str, 
         return metadata | {"rows without event time": state.census.rows_without_time}
     if table.event_time:
         metadata["late rows"] = progress.late_rows
-    if table.inputs:
+    if table.inputs and table.event_time:
         metadata["watermark held by"] = ", held by ".join(held_by(context, table, state)) or "nothing"
+    if table.inputs:
         metadata["waits for"] = waits_for(context, table, state)
         causes = progress.pending_by_cause.items()
         metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes) or "nothing"

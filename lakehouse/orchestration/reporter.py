@@ -10,11 +10,11 @@ from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.describe import FILES_UNCHANGED, SUCCEEDS, Outcome, metadata_of, outcomes_of
-from lakehouse.orchestration.partitions import asset_key, built_keys, key_of, keys_in
+from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
+from lakehouse.orchestration.plots import Plots
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.failures import describe_failure
-from lakehouse.runtime.figures import figures_of
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pace import Pace
 from lakehouse.runtime.pipeline import Pipeline
@@ -47,7 +47,7 @@ class Reporter(Listener):
     ) -> None:
         self.outcomes: dict[tuple[Table, str], Outcome] = {}
         self._context, self._pipeline, self._run = context, pipeline, run
-        self.figures: dict[tuple[Table, str | None], dict[str, int | float]] = {}
+        self.plots = Plots(run)
         self._own, self._own_keys = own, own_keys
         self._states: dict[Table, TableState] = {}
         self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
@@ -75,8 +75,7 @@ class Reporter(Listener):
                 known = set(built_keys(self._pipeline, table, before.progress))
                 self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
             self._owe(table, keys_in(self._pipeline, table, progress.changed), bool(progress.pending))
-            for start, figures in figures_of(self._run, table, commit.state, progress.changed).items():
-                self.figures[table, key_of(table.grain, start)] = figures
+        self.plots.note(commit)
         metadata = metadata_of(self._run, table, commit.state)
         metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
         self._pace.note(table, progress)
@@ -139,7 +138,7 @@ class Reporter(Listener):
         paid = False
         while owed and not (paid and time.monotonic() >= deadline):
             key, _ = owed.popitem()
-            entries = {**metadata, **self.figures.pop((table, key), {})}
+            entries = {**metadata, **self.plots.metadata(table, key)}
             self._context.log_event(dg.AssetMaterialization(asset_key(table), partition=key, metadata=entries))
             paid = True
         return paid

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
 from pydantic import Field
+from pyiceberg.catalog import Catalog
 from pyspark.sql import SparkSession
 
 from lakehouse.home import home
@@ -16,7 +17,9 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.pinned import Pinned
 from lakehouse.runtime.pipeline import Pipeline
+from lakehouse.runtime.survey import load
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, catalog_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
@@ -36,6 +39,15 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
             return dict(self.properties)
         local = {"type": "sql", "uri": f"{SQLITE}{home()}/catalog.db", "warehouse": f"file://{home()}/warehouse"}
         return local | self.properties
+
+    def catalog(self) -> Catalog:
+        """PyIceberg's, for tables of your own."""
+        return self._store().catalog
+
+    def pin(self, table: Table) -> Pinned | None:
+        """The table as it is now, or None if it has not been built."""
+        state = load(Context(self._store(), start_spark=None), table)
+        return Pinned(table, state, self.name) if state else None
 
     def _store(self) -> Store:
         return Store(self.name, self.catalog_properties())

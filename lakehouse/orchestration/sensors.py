@@ -9,7 +9,7 @@ from itertools import takewhile
 import dagster as dg
 
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Table
 from lakehouse.orchestration.job import UNFINISHED
 from lakehouse.orchestration.reporter import unreported
 from lakehouse.orchestration.watch import news
@@ -33,7 +33,7 @@ def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.Senso
 
     It also observes the external tables and checks each `max_lag`.
     """
-    derived = [table for table in pipeline if isinstance(table, Derived)]
+    derived = [table for table in pipeline if table.upstream]
     description = "Compares each table with its inputs' snapshots."
     return _build_sensor(pipeline, job, "snapshot", description, derived, watched=pipeline.tables)
 

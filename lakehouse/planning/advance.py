@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from lakehouse.planning.inputs import Changes, Interim, Limits, TableView, extent
+from lakehouse.planning.inputs import Changes, Interim, Limits, TableView, Watermarks, extent
 from lakehouse.planning.progress import (
     BACKLOG,
     CHANGE,
@@ -40,6 +40,13 @@ class Advance:
     compute: Ranges = NOTHING
     touched: Ranges = NOTHING
     """All that the changes affect, whether it is computed now or left to a rebuild."""
+
+    affected: Ranges = NOTHING
+    """The part of that which appended rows affect, rather than the watermarks' move."""
+
+    @property
+    def watermarks(self) -> Watermarks:
+        return {table: position.watermark for table, position in self.positions.items()}
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
     marks = [Mark(rewritten), backlog, Mark(touched & before.unbuilt, unbuilt=True)]
     left_to_rebuild = grain.cover(rewritten | backlog.ranges) | before.unbuilt
     compute = (touched - left_to_rebuild).at_most(_MAX_COMPUTED_RANGES) - left_to_rebuild
-    return Advance(positions, [*marks, *_inherited(table)], compute, touched | rewritten)
+    return Advance(positions, [*marks, *_inherited(table)], compute, touched | rewritten, touched & appended)
 
 
 def after_advance(

@@ -24,6 +24,8 @@ class TimeRange(NamedTuple):
     end: datetime
 
     def __str__(self) -> str:
+        if self == (EARLIEST, LATEST):
+            return "all time"
         start = "the beginning" if self.start == EARLIEST else show_instant(self.start)
         return f"{start} onwards" if self.end == LATEST else f"{start} to {show_instant(self.end)}"
 

@@ -17,8 +17,8 @@ from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime import frames
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.create import create, floor_of
-from lakehouse.runtime.survey import Survey, load, load_upstream, require_current
+from lakehouse.runtime.create import floor_of, open_computed
+from lakehouse.runtime.survey import Survey
 from lakehouse.spark.columns import within
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.claims import claims_on
@@ -28,16 +28,10 @@ from lakehouse.storage.sides import settle
 
 def advance(context: Context, table: Derived, *, restart_for: str | None = None) -> Iterator[Commit]:
     """Nothing if the inputs have not moved. With `restart_for`, all history becomes pending for that cause."""
-    state, upstream = load(context, table), load_upstream(context, table)
-    if isinstance(upstream, str):
+    if (reads := (yield from open_computed(context, table))) is None:
         return
-    if state is None:
-        created = create(context, table, frames.output_schema(context, table, upstream))
-        state = created.state
-        yield created
-    require_current(table, state)
+    state, survey = reads.state, Survey(table, reads.state, reads.upstream)
     settle(context.store, state)
-    survey = Survey(table, state, upstream)
     if restart_for or survey.must_restart:
         yield _restart(context, survey, restart_for or NEW_VERSION)
         return
@@ -46,6 +40,7 @@ def advance(context: Context, table: Derived, *, restart_for: str | None = None)
     view = survey.at_heads(context)
     plan = plan_advance(view, context.limits)
     if plan and not any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state)):
+        plan = table.narrow(plan, watermarks_of(state.progress))
         yield replace(_follow(context, survey, view, plan), warnings=_warnings(table, view.inputs))
 
 
@@ -108,12 +103,13 @@ def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, lat
         if input_.changes.appended
     }
     return Delta(
+        ranges=plan.compute,
         old=frames.inputs_as_recorded(context, survey, plan.compute),
         new=new,
         lookups=frames.lookups_now(context, survey),
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
-        watermarks={name: position.watermark for name, position in plan.positions.items()},
+        watermarks=plan.watermarks,
         stored=frames.cut(context.spark.at(state.iceberg, state.head_id), state, table.grain.cover(plan.compute)),
         schema=to_spark(state.iceberg.schema()),
     )

@@ -8,18 +8,19 @@ from datetime import UTC, datetime
 from functools import partial
 
 from lakehouse.errors import Discontinuity, LakehouseError, LostRace, SetupError
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Keyed, Table
 from lakehouse.planning.backfill import after_request, already_rebuilt
 from lakehouse.planning.progress import Progress, Request
-from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.refresh import refresh
 from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.slices import Wanted
-from lakehouse.runtime.survey import is_behind, load, load_upstream, survey
+from lakehouse.runtime.survey import is_behind, load, load_upstream, require_current, survey
 
 BACKFILL = "backfill "
 _NEEDED = "needed by a backfill"
@@ -35,7 +36,7 @@ class Backfill(Runner):
     def __init__(
         self,
         context: Context,
-        tables: Sequence[Derived],
+        tables: Sequence[Computed],
         ranges: Ranges,
         listener: Listener | None = None,
         launch: str | None = None,
@@ -49,18 +50,22 @@ class Backfill(Runner):
         self._resumed: set[str] = set()
 
     @property
-    def followers(self) -> list[Derived]:
+    def followers(self) -> list[Computed]:
         return [table for table in self._moved if table not in self._asked]
 
     @property
     def has_work(self) -> bool:
         """False if there were no rows in the range."""
-        return any(record and self._cause in record.requests for record in map(self._progress, self._asked))
+        records = (self._progress(table) for table in self._asked if isinstance(table, Derived))
+        return all(record and self._cause in record.requests for record in records)
 
     def run(self) -> None:
         """Returns when no more can be done. Then call `require_done`."""
         self.request()
         self.catch_up()
+        for table in self._moved:  # last, so that each key is computed once
+            if isinstance(table, Keyed) and not self.failures.stops(table):
+                self._insist(table, partial(refresh, self._context, table))
 
     def request(self) -> None:
         self._build_inputs()
@@ -70,11 +75,15 @@ class Backfill(Runner):
         if self._resumed - {self._cause}:
             self._listener.noted("The same backfill was begun before. What it finished is not rebuilt again.")
         for table in self._moved:
-            if not any(map(self.failures.stops, table.upstream)):
+            if any(map(self.failures.stops, table.upstream)):
+                continue
+            if isinstance(table, Derived):
                 mark = self._mark if table in self._asked else partial(advance, self._context)
                 self._insist(table, partial(mark, table))
+            elif table in self._asked:
+                self._insist(table, partial(self._mark_every_key, table))
 
-    def require_done(self, tables: Sequence[Derived]) -> None:
+    def require_done(self, tables: Sequence[Computed]) -> None:
         for table in tables:
             left = Ranges.union(self._own(self._progress(table)).values())
             if left or self.failures.stops(table):
@@ -116,6 +125,12 @@ class Backfill(Runner):
         if record := after_request(found.as_recorded(), self._ranges, self._cause, self._request, done):
             yield Batch(self._context, table, found.state).publish(record)
 
+    def _mark_every_key(self, table: Computed) -> Iterator[Commit]:
+        if (state := load(self._context, table)) and self._cause not in state.progress.requests:
+            require_current(table, state)
+            record = state.progress.next("request").mark(ALL_TIME, Grain.DAY, self._cause)
+            yield Batch(self._context, table, state).publish(record.remember(self._cause, self._request, ALL_TIME))
+
     def _insist(self, table: Table, work: Callable[[], Iterable[Commit]]) -> None:
         while True:
             try:
@@ -131,7 +146,7 @@ class Backfill(Runner):
     def _is_due(self, table: Table) -> bool:
         """A derived table advances to learn that an input has been rebuilt."""
         if not isinstance(table, Derived):
-            return is_behind(self._context, table)
+            return not table.upstream and is_behind(self._context, table)
         found = survey(self._context, table) if self._to_rebuild()[table] else None
         if found is None:
             return False
@@ -165,11 +180,11 @@ class Backfill(Runner):
         return state.progress if state else None
 
 
-def with_followers(project: Iterable[Table], tables: Sequence[Derived]) -> list[Derived]:
+def with_followers(project: Iterable[Table], tables: Sequence[Computed]) -> list[Computed]:
     """`tables` and all into which their rows flow, in dependency order. A lookup's readers do not follow it."""
-    found: list[Derived] = []
+    found: list[Computed] = []
     for table in with_upstream([*project, *tables]):
-        if isinstance(table, Derived) and (table in tables or any(i.table in found for i in table.inputs.values())):
+        if isinstance(table, Computed) and (table in tables or any(i.table in found for i in table.inputs.values())):
             found.append(table)
     return found
 

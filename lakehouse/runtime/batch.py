@@ -10,10 +10,10 @@ from pyiceberg.manifest import DataFile
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.errors import LostRace
 from lakehouse.kinds.screening import REJECTED
 from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import require_columns
+from lakehouse.kinds.user_code import blaming, require_columns
 from lakehouse.planning.arrivals import LedgerEntry
 from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
@@ -21,6 +21,7 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import instant, union
+from lakehouse.spark.keys import KeySet
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
 from lakehouse.storage.interim import interim_commits
@@ -81,21 +82,13 @@ class Batch:
 
     def write(self, output: Output, input_bytes: int, refused: Mapping[str, str] | None = None) -> None:
         """`refused` gives the reason for each file that is quarantined as a whole."""
-        require_columns(output.rows.schema, self._table.sort_by, "sort_by", self._table.name)
-        state = conform_columns(self._store, self.base, to_iceberg(output.rows.schema))
-        conform_settings(self._store, state, self._table.sort_by, self._table.table_properties)
+        state = self._conform(output.rows)
         small = input_bytes < _SMALL_BYTES
         self._stage(state, output.rows, small)
         if output.screened is None:
             return
         self.counts = output.screened.counts
-        for rule in self._table.expectations:
-            if rule.action == "fail" and self.counts[rule.name]:
-                raise LakehouseError(
-                    f"{self.counts[rule.name]:,} of the batch's rows broke the expectation {rule.name} "
-                    f"({rule.condition}). Nothing was published. "
-                    "Fix the input, or drop lh.fail to quarantine such rows."
-                )
+        output.screened.require_no_failure(self.counts)
         rejected = [output.screened.rejected] if self.counts[REJECTED] else []
         if refused:
             files = [F.struct(F.lit(name).alias("origin"), F.lit(why).alias("reason")) for name, why in refused.items()]
@@ -104,6 +97,15 @@ class Batch:
             stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
             self._sides_used.add(QUARANTINE)
             self._stage(self._sides[QUARANTINE], union(rejected).withColumns(stamps), small)
+
+    def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
+        """Stages `rows` in place of the stored ones of these `keys`, or of all."""
+        # Otherwise the merge would write the rest of each file that it touches again.
+        state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
+        self._context.spark.merge(rows, state.iceberg, self._open(state), keys)
+        self._staged[state.name] = fence.staged_merge(self._store.reload(state.name), self.id, self.base)
+        if self._staged[state.name] is None:
+            raise LostRace  # someone removed the branch
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)
@@ -163,7 +165,8 @@ class Batch:
             with suppress(LostRace):  # whoever moved on has settled them first
                 settle(self._store, state)
         rejected = self._staged.get(self._sides[QUARANTINE].name) if QUARANTINE in self._sides else None
-        rows = (sum(file.record_count for file in edit.added), rejected.rows if rejected else 0)
+        written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
+        rows = (written, rejected.rows if rejected else 0)
         return Commit(self._table, state, *rows, self.counts, time.monotonic() - self._started)
 
     def __enter__(self) -> Self:
@@ -175,6 +178,14 @@ class Batch:
             if self._opened and not self._store.reload(self.base.name).has_batch(self.id):
                 for name in self._opened:
                     fence.discard(self._store, name, self.id)
+
+    def _conform(self, rows: DataFrame, properties: Mapping[str, str] | None = None) -> TableState:
+        table = self._table
+        require_columns(rows.schema, table.sort_by, "sort_by", table.name)
+        with blaming(table):
+            state = conform_columns(self._store, self.base, to_iceberg(rows.schema))
+        conform_settings(self._store, state, table.sort_by, {**(properties or {}), **table.table_properties})
+        return state
 
     def _open(self, state: TableState) -> str:
         self._opened.append(state.name)

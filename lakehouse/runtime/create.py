@@ -1,5 +1,6 @@
 """Creates a table, its side tables and its first, empty commit."""
 
+from collections.abc import Generator
 from datetime import datetime
 
 from pyiceberg.schema import Schema
@@ -7,11 +8,14 @@ from pyiceberg.types import NestedField, StringType, TimestamptzType
 from pyspark.sql.types import StructType
 
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Table
+from lakehouse.kinds.user_code import blaming
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Grain
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.frames import output_schema
+from lakehouse.runtime.survey import Reads, load, load_upstream, require_current
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, ledger, records
 from lakehouse.storage.sides import LEDGER, QUARANTINE, create_side, side_name
@@ -42,7 +46,9 @@ def first_record(context: Context, table: Table) -> Progress:
 def create(context: Context, table: Table, schema: StructType) -> Commit:
     """Each step can be repeated, so a run that dies here is finished by the next."""
     store, record = context.store, first_record(context, table)
-    state = store.load(table.name) or store.create(table.name, to_iceberg(schema), table.event_time, table.grain)
+    with blaming(table):
+        columns = to_iceberg(schema)
+    state = store.load(table.name) or store.create(table.name, columns, table.event_time, table.grain)
     if QUARANTINE in record.sides:
         # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
         grain: Grain | None = table.grain if isinstance(table, Derived) else None
@@ -53,3 +59,15 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
         state = fence.publish(store, state, Edit(summary=summary), tag=PROGRESS_TAG)
     return Commit(table, state, written=0, quarantined=0, counts={}, seconds=0)
+
+
+def open_computed(context: Context, table: Computed) -> Generator[Commit, None, Reads | None]:
+    """Loads the table with all that it reads, and creates it if need be. None if it must wait for one of those."""
+    state, upstream = load(context, table), load_upstream(context, table)
+    if isinstance(upstream, str):
+        return None
+    if state is None:
+        yield (created := create(context, table, output_schema(context, table, upstream)))
+        state = created.state
+    require_current(table, state)
+    return Reads(table, state, upstream)

@@ -92,4 +92,6 @@ class Failures:
 
 def describe_failure(table: Table, error: Exception) -> str:
     message = explain(error)
+    if not isinstance(error, LakehouseError):  # such as a fault that Spark meets only in the rows
+        message += f" (It is declared at {table.declared_at}.)"
     return message if message.startswith(table.name) else f"{table.name}: {message}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.planning.alignment import out_of_orderness
 from lakehouse.planning.backfill import requested_partitions
 from lakehouse.planning.inputs import InputView, TableView
@@ -33,6 +33,9 @@ class Forecast:
     slices: dict[Derived, Sequence[PlannedSlice]]
     """First the table that was asked for, and then those downstream."""
 
+    keyed: Sequence[Table]
+    """These have no slices."""
+
     max_drift: timedelta | None
 
     @property
@@ -41,10 +44,14 @@ class Forecast:
         return None if self.max_drift is None else out_of_orderness(spans, self.max_drift)
 
 
-def forecast(context: Context, table: Derived, ranges: Ranges) -> Forecast:
+def forecast(context: Context, table: Computed, ranges: Ranges) -> Forecast:
     pending: dict[Table, Ranges] = {}
     planned: dict[Derived, Sequence[PlannedSlice]] = {}
+    keyed: list[Table] = []
     for moved in with_followers(context.tables, [table]):
+        if not isinstance(moved, Derived):
+            keyed.append(moved)
+            continue
         if moved is table:
             view = _view(context, moved)
             pending[moved] = requested_partitions(view, ranges)
@@ -55,7 +62,7 @@ def forecast(context: Context, table: Derived, ranges: Ranges) -> Forecast:
         else:
             continue
         planned[moved] = [_planned(view, slice_) for slice_ in slices(view, pending[moved], context.limits)]
-    return Forecast(planned, context.max_drift)
+    return Forecast(planned, keyed, context.max_drift)
 
 
 def _view(context: Context, table: Derived) -> TableView:

@@ -7,45 +7,46 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.table import Derived, Frames, Output
+from lakehouse.kinds.table import Computed, Derived, Frames, Output
 from lakehouse.planning.inputs import FileStats, extent
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.survey import Survey
+from lakehouse.runtime.survey import Reads
 from lakehouse.spark.columns import col, within
 from lakehouse.storage.state import TableState
 
 
 def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
-    """The `rows` of a table that lie in `ranges`."""
-    name = state.event_time
-    assert name is not None, "only tables with event time are inputs"
+    """The `rows` of a table that lie in `ranges`. Without event time, all do."""
+    if (name := state.event_time) is None:
+        return rows
     if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
         return rows.where(within(name, ranges))
     return rows.where(within(name, ranges, zoneless=True)).withColumn(name, col(name).cast("timestamp"))
 
 
-def inputs_as_recorded(context: Context, survey: Survey, output: Ranges) -> Frames:
-    frames = {}
+def inputs_as_recorded(context: Context, survey: Reads, output: Ranges, record: Progress | None = None) -> Frames:
+    frames, pins = {}, (record or survey.state.progress).inputs
     for alias, (table, reach) in survey.table.inputs.items():
-        state, snapshot = survey.upstream[table.name], survey.state.progress.inputs[table.name].snapshot
+        state, snapshot = survey.upstream[table.name], pins[table.name].snapshot
         frames[alias] = cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
     return frames
 
 
-def lookups_now(context: Context, survey: Survey) -> Frames:
+def lookups_now(context: Context, survey: Reads) -> Frames:
     states = {alias: survey.upstream[table.name] for alias, table in survey.table.lookups.items()}
     return {alias: context.spark.at(state.iceberg, state.head_id) for alias, state in states.items()}
 
 
-def batch_query(context: Context, survey: Survey, ranges: Ranges) -> Output:
+def batch_query(context: Context, survey: Reads, ranges: Ranges) -> Output:
     """What the table should hold in `ranges`, by its record. Rebuilds and `verify` share it."""
     frames = {**inputs_as_recorded(context, survey, ranges), **lookups_now(context, survey)}
-    return survey.table.batch(frames, watermarks_of(survey.state.progress))
+    return survey.table.batch(frames, watermarks_of(survey.state.progress), ranges)
 
 
-def output_schema(context: Context, table: Derived, upstream: Mapping[str, TableState]) -> StructType:
+def output_schema(context: Context, table: Computed, upstream: Mapping[str, TableState]) -> StructType:
     frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in table.lookups.items()}
     for alias, (read, _) in table.inputs.items():
         frames[alias] = cut(context.spark.empty(upstream[read.name].iceberg), upstream[read.name], ALL_TIME)

@@ -30,12 +30,12 @@ def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) ->
     sources: dict[str, set[str]] = {}
     reach: dict[str, timedelta] = {}
     horizons: dict[str, datetime | None] = {}
-    for table in tables:
+    for table in (table for table in tables if table.event_time):
         inputs = list(table.inputs.values())
         sources[table.name] = set().union(*(sources[i.table.name] for i in inputs)) or {table.name}
         # A table's watermark trails the least of its inputs' by its own greatest reach.
         inherited = max((reach[i.table.name] for i in inputs), default=TICK)
-        reach[table.name] = inherited + max((i.reach.after for i in inputs), default=timedelta(0))
+        reach[table.name] = inherited + table.horizon
         if end := greatest(latest.get(source) for source in sources[table.name]):
             for source in sources[table.name]:
                 horizons[source] = greatest([horizons.get(source), shift(end, reach[table.name])])

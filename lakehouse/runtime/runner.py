@@ -8,7 +8,7 @@ from datetime import timedelta
 from lakehouse.errors import LostRace, OutdatedCode, SetupError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Derived, Keyed, Table
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
@@ -18,6 +18,7 @@ from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.observe import Observer
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.refresh import refresh
 from lakehouse.runtime.slices import Slices, Wanted
 from lakehouse.runtime.survey import is_behind, load, survey
 from lakehouse.runtime.upkeep import Upkeep
@@ -43,6 +44,7 @@ class Runner:
         self._upkeep = Upkeep(context, self._listener)
         self._is_following = self._is_to_complete = False
         self._caught_up: set[Table] = set()
+        self._resting_until: dict[Table, float] = {}
 
     def catch_up(self, *, complete: bool = False, until: Callable[[], bool] = lambda: False) -> None:
         """Works through what has arrived so far, and ends even if more keeps coming.
@@ -79,6 +81,9 @@ class Runner:
 
     def _is_due(self, table: Table) -> bool:
         """Whether to take in what is new for this table."""
+        if self._is_following and table.every and time.monotonic() < self._resting_until.get(table, 0):
+            state = load(self._context, table)
+            return state is None or bool(state.progress.pending) or state.progress.backlog_end is not None
         if table not in self._caught_up:
             return True
         found = survey(self._context, table) if isinstance(table, Derived) else None
@@ -125,6 +130,8 @@ class Runner:
             is_last = not self._is_following and self._is_last_step(table)
             worked = self._report(self._move(table))
             self._upkeep.keep_up(table)
+            if worked and table.every:
+                self._resting_until[table] = time.monotonic() + table.every.total_seconds()
             if is_last and not is_behind(self._context, table):
                 self._caught_up.add(table)
         except LostRace:
@@ -142,6 +149,8 @@ class Runner:
             return ingest(self._context, table)
         if isinstance(table, Derived):
             return advance(self._context, table)
+        if isinstance(table, Keyed):
+            return refresh(self._context, table)
         assert isinstance(table, External)
         self._observer.observe(table)
         return ()

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.planning.alignment import Lane, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, show_duration
@@ -62,7 +62,7 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
     try:
         state = load(context, table)
         if state is None:
-            return Status(table.name, table.kind, _waits_for_a_start(context, table))
+            return Status(table.name, table.kind, _waits_for_a_run(context, table, lanes) or "a run")
         warnings: list[str] = []
         if isinstance(table, External):
             warnings += warnings_about(table, load_external(context, table)).values()
@@ -94,7 +94,7 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
 def held_by(context: Context, table: Table, state: TableState | None) -> list[str]:
     positions = state.progress.inputs if state else {}
     inputs = [input_.table for input_ in table.inputs.values() if input_.table.name in positions]
-    if not inputs:
+    if not (inputs and table.event_time):
         return []
     slowest = min(inputs, key=lambda input_: positions[input_.name].watermark or EARLIEST)
     return [slowest.name, *held_by(context, slowest, load(context, slowest) if slowest.inputs else None)]
@@ -126,17 +126,14 @@ def waits_for(context: Context, table: Table, state: TableState) -> str:
         return f"{', '.join(rebuilding)} to be rebuilt"
     if progress.pending or not progress.inputs:
         return "its pending ranges to be rebuilt"
+    if not table.event_time:
+        return f"changes in {', '.join(progress.inputs)}"
     return f"new rows in {held_by(context, table, state)[-1]}"
 
 
-def _waits_for_a_start(context: Context, table: Table) -> str:
-    if isinstance(table, Derived) and isinstance(missing := load_upstream(context, table), str):
-        return f"{missing} to be built"
-    work = work_for(context, table)
-    return f"a run: {work.what}" if work else "a run"
-
-
 def _waits_for_a_run(context: Context, table: Table, lanes: Mapping[str, Lane]) -> str | None:
+    if isinstance(table, Computed) and isinstance(missing := load_upstream(context, table), str):
+        return f"{missing} to be built"
     lane = lanes.get(table.name)
     if lane and lane.claimed:
         return f"{len(lane.claimed)} slice{'s' * (len(lane.claimed) > 1)} under way"

@@ -7,7 +7,7 @@ from functools import partial
 from lakehouse.errors import Discontinuity, OutdatedCode
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Keyed, Table
 from lakehouse.planning.arrivals import Arrivals, LedgerEntry, compare
 from lakehouse.planning.inputs import Changes, InputView, TableView
 from lakehouse.planning.watermarks import lift_idle
@@ -53,10 +53,10 @@ def peek_arrivals(context: Context, table: Ingested, state: TableState | None) -
 
 
 @dataclass(frozen=True)
-class Survey:
-    """A derived table and the tables that it reads, each loaded once."""
+class Reads:
+    """A computed table and the tables that it reads, each loaded once."""
 
-    table: Derived
+    table: Computed
     state: TableState
     upstream: Mapping[str, TableState]
 
@@ -92,6 +92,13 @@ class Survey:
                     f"{name} reads {input_}, which was dropped and created again. Nothing was changed. "
                     f"To start over from the new table: {restart}"
                 )
+
+
+@dataclass(frozen=True)
+class Survey(Reads):
+    """Of a table with event time, for planning in ranges."""
+
+    table: Derived
 
     def at_heads(self, context: Context, *, with_changes: bool = True) -> TableView:
         """For an advance: each input as it is now."""
@@ -144,13 +151,15 @@ def sources_of(table: Table) -> Iterator[Table]:
         yield from sources_of(input_.table)
 
 
-def load_upstream(context: Context, table: Derived) -> dict[str, TableState] | str:
+def load_upstream(context: Context, table: Computed) -> dict[str, TableState] | str:
     """The tables that `table` reads, or the name of one that it must wait for."""
     states = {}
     for upstream in table.upstream:
         state = load(context, upstream)
         # A lookup is read whole, so half of one would give wrong rows that nothing repairs.
-        if state is None or (upstream in table.lookups.values() and _is_building(upstream, state)):
+        # A keyed table would write each key again for every slice.
+        is_whole = isinstance(table, Keyed) or upstream in table.lookups.values()
+        if state is None or (is_whole and _is_building(upstream, state)):
             return upstream.name
         states[upstream.name] = state
     return states
@@ -158,7 +167,7 @@ def load_upstream(context: Context, table: Derived) -> dict[str, TableState] | s
 
 def _is_building(table: Table, state: TableState) -> bool:
     progress = state.progress
-    unplanned = isinstance(table, Derived) and not progress.inputs
+    unplanned = isinstance(table, Computed) and not progress.inputs
     return unplanned or bool(progress.unbuilt) or progress.backlog_end is not None
 
 

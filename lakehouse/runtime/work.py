@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Derived, Table
+from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.planning.advance import plan_advance
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.survey import Survey, load, load_upstream, peek_arrivals
+from lakehouse.runtime.refresh import changes_of, needs_every_key
+from lakehouse.runtime.survey import Reads, Survey, load, load_upstream, peek_arrivals
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import is_settled, load_side
 from lakehouse.storage.state import TableState
@@ -26,7 +27,7 @@ def work_for(context: Context, table: Table) -> Work | None:
         return Work("a batch to finish", str(state.head_id))
     if isinstance(table, Ingested):
         return _to_ingest(context, table, state)
-    return _to_derive(context, table, state) if isinstance(table, Derived) else None
+    return _to_derive(context, table, state) if isinstance(table, Computed) else None
 
 
 def _to_ingest(context: Context, table: Ingested, state: TableState | None) -> Work | None:
@@ -37,12 +38,16 @@ def _to_ingest(context: Context, table: Ingested, state: TableState | None) -> W
     return None if state else Work("the table to create")
 
 
-def _to_derive(context: Context, table: Derived, state: TableState | None) -> Work | None:
+def _to_derive(context: Context, table: Computed, state: TableState | None) -> Work | None:
     upstream = load_upstream(context, table)
     if isinstance(upstream, str):
         return None
     if state is None:
         return Work("the table to create")
+    if not isinstance(table, Derived):
+        reads = Reads(table, state, upstream)
+        heads = str([read.head_id for read in upstream.values()])
+        return Work("keys to compute", heads) if needs_every_key(reads) or changes_of(reads) else None
     found = Survey(table, state, upstream)
     if found.must_restart:
         return Work("history to build")

@@ -4,10 +4,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType
 
-from lakehouse.spark.columns import col, union
+from lakehouse.spark.columns import as_json, col, union
 from lakehouse.spark.types import sortable
 
 SURPLUS = "_surplus"
+_SAMPLES = 5
 
 
 def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
@@ -33,6 +34,12 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     groups = differing.groupBy(*(col(field.name) for field in fields if field.name not in floats))
     rows = F.collect_list(F.struct(*map(col, differing.columns)))
     return groups.agg(agree.alias("_agree"), rows.alias("_rows")).where("NOT _agree").select(F.inline("_rows"))
+
+
+def samples(differing: DataFrame) -> list[str]:
+    label = F.when(F.col(SURPLUS) > 0, "unexpected ").otherwise("missing    ")
+    lines = differing.limit(_SAMPLES).select(F.concat(label, as_json(*differing.drop(SURPLUS).columns)))
+    return [row[0] for row in lines.collect()]
 
 
 def _close(a: Column, b: Column) -> Column:

@@ -37,11 +37,11 @@ def catalog_settings(name: str, properties: Mapping[str, str]) -> dict[str, str]
     return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {f"{prefix}.{k}": v for k, v in settings.items()}
 
 
-def local_settings() -> dict[str, str]:
+def local_settings(*, iceberg: bool = True) -> dict[str, str]:
     """For a Spark on this machine: quiet, on loopback only, and sized for its cores."""
     log_config = Path(__file__).with_name("log4j2.properties").as_uri()
-    return _jar_settings() | {
-        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+    extensions = {"spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"}
+    return (_jar_settings() | extensions if iceberg else {}) | {
         "spark.app.name": "lakehouse",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",

@@ -1,5 +1,6 @@
 """Pinned reads and branch writes. Spark never reads or writes a table's `main` by name."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakehouse.spark.columns import col, quote
+from lakehouse.spark.keys import FILE, POSITION, KeySet, edits
 from lakehouse.spark.types import to_spark
 
 
@@ -40,23 +42,36 @@ class Tables:
 
     def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], small: bool) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
-        present = {name.lower() for name in rows.columns}
-        rows = rows.select(
-            *(
-                (col(f.name) if f.name.lower() in present else F.lit(None)).cast(f.dataType).alias(f.name)
-                for f in to_spark(table.schema())
-            )
-        )
+        rows = self._conformed(rows, table)
         options = {f"snapshot-property.{key}": value for key, value in summary.items()}
         if small:  # one task, and one file a partition, without a shuffle
             rows = rows.coalesce(1)
             options["distribution-mode"] = "none"
         # The branch must be in the name: as an option it is ignored, and the rows go to main.
-        rows.writeTo(f"{self.identifier(table)}.{quote(f'branch_{branch}')}").options(**options).append()
+        rows.writeTo(self._branch(table, branch)).options(**options).append()
+
+    def merge(self, rows: DataFrame, table: Table, branch: str, keys: KeySet | None) -> None:
+        """Makes a branch hold `rows` for these `keys`, or for all. Rows that it already has are not written."""
+        target, view = self._branch(table, branch), f"lakehouse_{uuid.uuid4().hex}"
+        stored = self.session.table(target).select("*", F.col("_file").alias(FILE), F.col("_pos").alias(POSITION))
+        edits(keys.select(stored) if keys else stored, self._conformed(rows, table)).createTempView(view)
+        columns = [quote(field.name) for field in table.schema().fields]
+        try:
+            self.session.sql(
+                # A short alias could be the name of a column, and `t._file` then a field of that.
+                f"MERGE INTO {target} _target USING {view} ON _target._file = {FILE} AND _target._pos = {POSITION} "
+                "WHEN MATCHED THEN DELETE "
+                f"WHEN NOT MATCHED THEN INSERT ({', '.join(columns)}) "
+                f"VALUES ({', '.join(f'{view}.{column}' for column in columns)})"
+            )
+        finally:
+            self.session.catalog.dropTempView(view)
 
     def compact(self, table: Table, smaller_than: int, at_least: int) -> None:
         options = f"map('min-file-size-bytes', '{smaller_than}', 'min-input-files', '{at_least}')"
         self._call("rewrite_data_files", table, f"options => {options}")
+        if table.properties.get("write.merge.mode") == "merge-on-read":  # drops the deletes that were just applied
+            self._call("rewrite_position_delete_files", table, "options => map('rewrite-all', 'true')")
 
     def expire(self, table: Table, older_than_ms: int) -> None:
         self._call("expire_snapshots", table, f"older_than => timestamp_millis({older_than_ms})")
@@ -64,6 +79,14 @@ class Tables:
     def _call(self, procedure: str, table: Table, argument: str) -> None:
         statement = f"CALL {quote(self.catalog)}.system.{procedure}(table => :name, {argument})"
         self.session.sql(statement, {"name": self.identifier(table)}).collect()
+
+    def _conformed(self, rows: DataFrame, table: Table) -> DataFrame:
+        present = {name.lower() for name in rows.columns}
+        values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in to_spark(table.schema()))
+        return rows.select(*(value.cast(field.dataType).alias(field.name) for value, field in values))
+
+    def _branch(self, table: Table, branch: str) -> str:
+        return f"{self.identifier(table)}.{quote(f'branch_{branch}')}"
 
     def identifier(self, table: Table) -> str:
         return ".".join(map(quote, (self.catalog, *table.name())))

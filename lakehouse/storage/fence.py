@@ -26,7 +26,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 
 from lakehouse.errors import LostRace
 from lakehouse.storage.catalog import Store
-from lakehouse.storage.manifests import touched_entries
+from lakehouse.storage.manifests import differing_files, touched_entries
 from lakehouse.storage.snapshots import Edit, metadata_files, write_snapshot
 from lakehouse.storage.state import TableState
 
@@ -57,9 +57,13 @@ class Staged:
     branch: str
     snapshot: Snapshot | None
     files: Sequence[DataFile]
+    merged: Snapshot | None = None
+    """A merge has delete files, which PyIceberg cannot commit. So main takes Spark's snapshot as it is."""
 
     @property
     def rows(self) -> int:
+        if self.merged and self.merged.summary:
+            return int(self.merged.summary["added-records"] or 0)
         return sum(file.record_count for file in self.files)
 
 
@@ -95,6 +99,16 @@ def staged(state: TableState, batch: str) -> Staged | None:
     return Staged(branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)])
 
 
+def staged_merge(state: TableState, batch: str, base: TableState) -> Staged | None:
+    """A merge that changed nothing may still leave a snapshot, which would wake the tables downstream."""
+    tip = state.iceberg.snapshot_by_name(branch_of(batch))
+    if tip is None or tip.snapshot_id == base.head_id:
+        return None if tip is None else Staged(branch_of(batch), None, [])
+    if differing_files(base.head, tip, state.iceberg.io):
+        return Staged(branch_of(batch), None, [], merged=tip)
+    return Staged(branch_of(batch), tip, [])
+
+
 def staging_summary(batch: str) -> dict[str, str]:
     """Whoever writes to a branch sets this, to tell its snapshot from the one it was cut from."""
     return {"lakehouse.staged": batch}
@@ -122,7 +136,8 @@ def publish(
             raise LostRace
         if stage and stage.branch not in state.iceberg.metadata.refs:
             raise LostRace  # taken for abandoned, so its files may be gone
-        snapshot = write_snapshot(state, edit)
+        parent = TableState(state.name, state.iceberg, stage.merged.snapshot_id) if stage and stage.merged else state
+        snapshot = write_snapshot(parent, edit)
         requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
         updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref("main", snapshot.snapshot_id)]
         if tag:

@@ -22,11 +22,12 @@ PROGRESS_TAG = "lakehouse_progress"
 class TableState:
     _max_snapshots_behind = 50
 
-    def __init__(self, name: str, iceberg: Table) -> None:
+    def __init__(self, name: str, iceberg: Table, head_id: int | None = None) -> None:
+        """`head_id` gives a view of a branch."""
         self.name = name
         self.iceberg = iceberg
         self._snapshots = {snapshot.snapshot_id: snapshot for snapshot in iceberg.metadata.snapshots}
-        self.head_id = iceberg.metadata.current_snapshot_id
+        self.head_id = head_id or iceberg.metadata.current_snapshot_id
         self.head = self.snapshot(self.head_id)
 
     @property
@@ -35,7 +36,9 @@ class TableState:
 
     @property
     def rows(self) -> int:
-        return int(self.head.summary["total-records"] or 0) if self.head and self.head.summary else 0
+        if not (summary := self.head and self.head.summary):
+            return 0
+        return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
 
     @property
     def event_time(self) -> str | None:

@@ -45,7 +45,7 @@ def test_a_project_is_run_queried_checked_and_repaired(lake, project):
         (4, 1),
     ]
     assert status["features.attributions"]["pending"] == []
-    assert lakehouse("verify", cwd=project).stdout.count(": ok") == 7
+    assert lakehouse("verify", cwd=project).stdout.count(": ok") == 10
 
     sql("UPDATE features.take_rate SET plays = 3")
     report = lakehouse("verify", "features.take_rate", cwd=project, code=1).stdout
@@ -88,7 +88,7 @@ def test_a_mistake_gets_one_line(lake, project, tmp_path):
 
     features = project / "assets/features.py"
     features.write_text(features.read_text().replace('"6h"', '"six hours"'))
-    assert f"features.attributions ({features}:6): after is 'six hours'" in error_of("run", cwd=project)
+    assert f"features.attributions ({features}:14): after is 'six hours'" in error_of("run", cwd=project)
     features.write_text("\nundefined\n")
     assert f"{features}:2: NameError" in error_of("status", "-m", str(project / "definitions.py"), cwd=tmp_path)
 

@@ -57,7 +57,7 @@ def test_a_fix_is_backfilled_while_traffic_runs_and_goes_on_after_its_run_is_kil
         materialize(page, dev, "cleaned/impressions", f"[{first:%Y-%m-%d-%H:00}...{last:%Y-%m-%d-%H:00}]")
 
         eventually(lambda: len(slices("cleaned.impressions")) >= 3, pause=0.2)
-        (run,) = (run for run in dev.runs() if run["jobName"] != "lakehouse_advance")
+        (run,) = (run for run in dev.runs() if run["jobName"] == "__ASSET_JOB")
         (pid,) = {int(pid) for message in dev.log(run) for pid in re.findall(r"in process \(pid: (\d+)\)", message)}
         assert psutil.Process(pid) in dev.processes()
         psutil.Process(pid).kill()

@@ -31,13 +31,14 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
 
     def is_still():
         before = heads(), demo.runs()
-        time.sleep(20)  # four turns of the sensors, and twenty polls of the run
+        time.sleep(32)  # six turns of the sensors, and longer than any table rests
         return (heads(), demo.runs()) == before
 
     with running(tmp_path, "demo", "--history", "3h", "--traffic-for", "120s") as demo:
         eventually(demo.all_materialized)
         page.goto(f"{demo.url}/assets/features/take_rate")
         expect(page.locator("table").last).to_contain_text(re.compile(r"take_rate.*0\.\d"))
+        expect(metadata(page, "take_rate by hour").get_by_role("img", name="chart")).to_be_visible()
         for _ in range(2):  # without a reload
             expect(metadata(page, "snapshot")).not_to_have_text(metadata(page, "snapshot").inner_text())
 
@@ -48,7 +49,7 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         page.goto(f"{demo.url}/assets/features/attributions?view=partitions")
         oldest = page.get_by_text(re.compile(r"^\d{4}-\d\d-\d\d-\d\d:00$")).last.inner_text()
         materialize(page, demo, "features/attributions", oldest)
-        (run,) = eventually(lambda: [r for r in demo.runs() if r["jobName"] != "lakehouse_advance"])
+        (run,) = eventually(lambda: [r for r in demo.runs() if r["jobName"] == "__ASSET_JOB"])
         page.goto(f"{demo.url}/runs/{run['runId']}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible()
         records = "SELECT summary['lakehouse.progress'] FROM features.attributions.snapshots ORDER BY committed_at"
@@ -61,9 +62,8 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         assert f"{oldest[:10]}T{oldest[11:]}:00Z" in [ranges[0][0] for ranges in rebuilt[1:]]  # after the first build
 
         eventually(is_still)
-        assert is_still()
         assert {run["status"] for run in demo.runs()} <= {"STARTED", "SUCCESS"}
-        assert lakehouse("verify", cwd=tmp_path).stdout.count(": ok") == 7
+        assert lakehouse("verify", cwd=tmp_path).stdout.count(": ok") == 10
 
         listening = {c.laddr.ip for p in demo.processes() for c in p.net_connections() if c.status == "LISTEN"}
         assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}

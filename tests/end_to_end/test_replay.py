@@ -7,7 +7,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from assets import pipeline
 from assets.cleaned import impressions, playbacks
 from assets.features import attributions, take_rate
 from lakehouse.demo.traffic import Traffic
@@ -78,7 +77,7 @@ def test_backfilled_output_equals_live_output_row_for_row(lake):
     traffic.land_titles()
     for step in range(1, 7):
         traffic.land_until(start + step * 5000, rate=1)
-        lake.run(*pipeline)
+        lake.run(take_rate)
     live, files = contents(), {task.file for task in lake.iceberg(attributions).scan().plan_files()}
     assert live["cleaned.impressions__quarantine"]
     assert lake.progress(attributions).late_rows

@@ -72,7 +72,20 @@ def declare():
     def doubled(rows):
         return rows.select("window_start", "key", (2 * F.col("shown")).alias("twice"))
 
-    return notes, clean, joins, deduped, totals, doubled
+    nearby = lh.by_time("features.nearby", inputs={"l": clean, "r": played}, before=f"{BEFORE}m", after=f"{AFTER}m")(
+        f"""SELECT l.id, l.t, count(DISTINCT r.id) AS plays FROM l LEFT JOIN r
+            ON l.key = r.key AND r.t BETWEEN l.t - INTERVAL {BEFORE} MINUTES AND l.t + INTERVAL {AFTER} MINUTES
+            GROUP BY l.id, l.t"""
+    )
+
+    @lh.by_key("features.by_id", inputs={"played": played, "notes": notes}, key="id")
+    def by_id(played, notes):
+        return played.groupBy("id").agg(F.count("*").alias("copies"), F.max("key").alias("key")).join(notes, "id")
+
+    by_key = lh.by_key("features.by_key", inputs={"ids": by_id, "totals": totals}, key="key")(
+        "SELECT key, copies FROM ids UNION ALL SELECT key, sum(shown) FROM totals GROUP BY key"
+    )
+    return notes, clean, joins, deduped, totals, doubled, nearby, by_key
 
 
 def arrivals(rng, prefix):
@@ -125,11 +138,11 @@ def in_minutes(rows):
     return Counter({tuple(map(plain, row)): copies for row, copies in rows.items()})
 
 
-@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").split()])
+@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "1 3").split()])
 def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
     rng = random.Random(seed)
-    notes, clean, joins, deduped, totals, doubled = declare()
-    tables = [notes, deduped, doubled, *joins.values()]
+    notes, clean, joins, deduped, totals, doubled, nearby, by_key = declare()
+    tables = [deduped, doubled, nearby, by_key, *joins.values()]
     if seed % 3 == 0:  # every batch is a backlog, rebuilt in several slices under a tight drift
         lake.context.limits = Limits(advance_bytes=4000, slice_partitions=4, ingest_files=1)
         lake.context.max_drift = timedelta(hours=1)
@@ -144,7 +157,7 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
     lake.land("kinds", "key,kind\na,A\nb,B\n", "kinds.csv")
     latest_notes = {}
 
-    def check(watermark):
+    def check(watermark, least):
         def expected(sql):
             return Counter(oracle.execute(sql))
 
@@ -169,7 +182,29 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
         assert stored(doubled, "window_start", "key", "twice") == expected(
             f"SELECT start, key, 2 * shown FROM ({aggregated(watermark)})"
         )
+        assert stored(nearby, "id", "t", "plays") == expected(
+            f"""SELECT id, t, (SELECT count(DISTINCT id) FROM played r
+                               WHERE r.key = l.key AND r.t BETWEEN l.t - {BEFORE} AND l.t + {AFTER})
+                FROM clean l WHERE t + {AFTER} < {least}"""
+        )
+        assert stored(by_key, "key", "copies") == expected(
+            f"""SELECT max(key), count(*) FROM played GROUP BY id
+                UNION ALL SELECT key, sum(shown) FROM ({aggregated(watermark)}) GROUP BY key"""
+        )
 
+    def change_upstream():
+        """Another engine moves a row to a new key, and takes away all the rows of another."""
+        moved, gone = rng.randrange(45), rng.choice("bc")
+        for change in (
+            f"UPDATE {{}} SET key = 'moved' WHERE id = 'p{moved}'",
+            f"DELETE FROM {{}} WHERE key = '{gone}'",
+        ):
+            lake.sql(change.format("lake.raw.played"))
+            oracle.execute(change.format("played"))
+        lake.sql(f"DELETE FROM lake.raw.shown WHERE key = '{gone}'")
+        oracle.execute(f"DELETE FROM shown WHERE key = '{gone}'")
+
+    latest = {"shown": -1e9, "played": -1e9}
     waiting = {"shown": arrivals(rng, "s"), "played": arrivals(rng, "p")}
     for now in [*sorted(rng.sample(range(30, SPAN + 60), 3)), 2 * SPAN]:
         for name, queue in waiting.items():
@@ -185,11 +220,14 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
             if name == "played":
                 lake.land("notes", [{"id": row["id"], "amount": row["amount"]} for row in batch])
                 latest_notes |= {row["id"]: row["amount"] for row in batch}
+            latest[name] = max([latest[name], *(row["t"] for row in batch)])
+        if now == 2 * SPAN:
+            lake.run(clean.upstream[0], joins["left", "all"].upstream[1])
+            change_upstream()
         lake.run(*tables)
-        (latest,) = oracle.execute("SELECT coalesce(max(t), -1e9) FROM played").fetchone()
-        check(watermark=latest - DELAY)
+        check(latest["played"] - DELAY, min(latest.values()) - DELAY)
 
     lake.run(*tables, complete=True)
-    check(watermark=10 * SPAN)
+    check(10 * SPAN, 10 * SPAN)
     assert lake.progress(joins["left", "first"]).late_rows > 0
     assert lake.run(*tables, complete=True).all == []

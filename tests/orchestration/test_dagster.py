@@ -50,9 +50,14 @@ def test_each_table_is_one_asset_with_its_lineage_and_the_sensors_are_on():
         "cleaned/playbacks": {"raw/playbacks"},
         "features/attributions": {"cleaned/impressions", "cleaned/playbacks"},
         "features/take_rate": {"cleaned/impressions", "features/attributions"},
+        "features/title_totals": {"features/take_rate", "raw/titles"},
+        "features/trending": {"cleaned/playbacks"},
+        "features/visits": {"cleaned/impressions"},
+        "models/play_probability": {"features/attributions", "features/trending"},
     }
-    assert [node.key.path[-1] for node in graph.asset_nodes if not node.is_partitioned] == ["titles"]
-    assert [sensor.default_status for sensor in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 2
+    unpartitioned = {node.key.path[-1] for node in graph.asset_nodes if not node.is_partitioned}
+    assert unpartitioned == {"titles", "title_totals", "play_probability"}
+    assert [sensor.default_status for sensor in defs.sensors] == [dg.DefaultSensorStatus.RUNNING] * 3
 
 
 def test_sensors_start_a_run_that_reports_every_partition_and_then_fall_silent(lake, deployment):

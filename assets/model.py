@@ -1,0 +1,204 @@
+"""How likely an impression is to be played: a logistic model that learns from each hour once it is complete.
+
+Every hour gives one version, a row of `models.play_probability`. That table is also all the trainer's state.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import dagster as dg
+import pyarrow as pa
+from pyiceberg.expressions import EqualTo, Reference
+from pyiceberg.expressions.literals import literal
+from pyiceberg.table import Table
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+import lakehouse as lh
+from assets.features import TREND_STEP, attributions, trending
+
+TABLE = "models.play_probability"
+
+_MAX_EXAMPLES = 200_000  # an hour's sample, which must fit in this process
+_TIME = pa.timestamp("us", "UTC")
+_SCHEMA = pa.schema(
+    {
+        "version": pa.int64(),
+        "snapshot": pa.int64(),
+        "learned_from": _TIME,
+        "learned_to": _TIME,
+        "examples": pa.int64(),
+        "examples_so_far": pa.int64(),
+        "plays_so_far": pa.int64(),
+        "log_loss": pa.float64(),
+        "baseline_log_loss": pa.float64(),
+        "intercept": pa.float64(),
+        "weights": pa.map_(pa.string(), pa.float64()),
+    }
+)
+
+Impression = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    version: int
+    snapshot: int | None
+    """Of features.attributions."""
+
+    learned_from: datetime
+    learned_to: datetime
+    examples: int
+    examples_so_far: int
+    plays_so_far: int
+    log_loss: float | None
+    """On this hour, before learning from it: the model had not yet seen it. Lower is better."""
+
+    baseline_log_loss: float | None
+    """The same for always answering with the rate of all earlier hours."""
+
+    intercept: float
+    weights: Mapping[str, float]
+
+    def predict(self, impression: Impression) -> float:
+        """From `title_id`, `genre`, `device` and `trend`. Any may be missing."""
+        score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in _features(impression).items())
+        return 1 / (1 + math.exp(-score))
+
+
+def load(lake: lh.Lake, version: int | None = None) -> Model:
+    """The latest version, or an earlier one."""
+    table = _table(lake)
+    if version is None:
+        version = table.scan().count()  # versions are numbered from 1
+    for row in table.scan(EqualTo(term=Reference("version"), value=literal(version))).to_arrow().to_pylist():
+        return Model(**row | {"weights": dict(row["weights"])})
+    raise LookupError(f"{TABLE} has no version {version}." if version else f"{TABLE} has no version yet.")
+
+
+def hours_to_learn(lake: lh.Lake) -> list[tuple[datetime, datetime]]:
+    return list(_hours(lake.pin(attributions), lake.pin(trending), _latest(lake)))
+
+
+def train(lake: lh.Lake, spark: SparkSession) -> Iterator[Model]:
+    """Commits a version for each hour that has become complete."""
+    # Loaded first: if another run adds a version from here on, our append fails instead of repeating it.
+    table = _table(lake)
+    model, labelled, trends = _latest(lake), lake.pin(attributions), lake.pin(trending)
+    for start, end in _hours(labelled, trends, model):
+        assert labelled is not None and trends is not None  # noqa: PT018
+        model = _learn(model, _examples(spark, labelled, trends, start, end), labelled.snapshot_id, start, end)
+        table.append(pa.Table.from_pylist([asdict(model) | {"weights": list(model.weights.items())}], _SCHEMA))
+        yield model
+
+
+@dg.asset(
+    key=TABLE.split("."),
+    deps=[attributions.asset_key, trending.asset_key],
+    group_name="models",
+    kinds={"iceberg", "scikitlearn"},
+    description=__doc__,
+    required_resource_keys={"lake", "pyspark"},
+)
+def play_probability(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    lake = context.resources.lake
+    if hours_to_learn(lake):
+        for model in train(lake, context.resources.pyspark.spark_session):
+            context.log.info(f"Version {model.version} learned from {model.examples:,} impressions.")
+    scores = _table(lake).scan(selected_fields=("version", "log_loss", "baseline_log_loss")).to_arrow()
+    rows = scores.sort_by("version").to_pylist()
+    scored = [(f"version {row['version']}", row["log_loss"]) for row in rows if row["log_loss"] is not None]
+    latest = {name: value for name, value in rows[-1].items() if value is not None} if rows else {}
+    return dg.MaterializeResult(
+        metadata={"dagster/row_count": len(rows), **latest, "log_loss by version": lh.chart(scored)}
+    )
+
+
+def _hours(
+    labelled: lh.Pinned | None, trends: lh.Pinned | None, last: Model | None
+) -> Iterator[tuple[datetime, datetime]]:
+    if labelled and trends:
+        for start, end in labelled.complete_partitions(since=last.learned_to if last else None):
+            if not trends.is_complete(start, end):
+                return
+            yield start, end
+
+
+def _examples(
+    spark: SparkSession, labelled: lh.Pinned, trends: lh.Pinned, start: datetime, end: datetime
+) -> list[Impression]:
+    """Each impression with the last trend whose window had closed when it was shown, so nothing leaks from later."""
+    micros = F.unix_micros("event_time")
+    known_at = F.timestamp_micros(micros - F.pmod(micros, F.lit(TREND_STEP // timedelta(microseconds=1))))
+    trend = trends.read(spark, start, end).select("title_id", "window_end", F.col("share").alias("trend"))
+    rows = (
+        labelled.read(spark, start, end)
+        .withColumn("window_end", known_at)
+        .join(trend, ["title_id", "window_end"], "left")
+    )
+    # The same sample in the same order every time, so that a restart gives the same weights.
+    rows = rows.orderBy(F.xxhash64("impression_id", "event_time"), "impression_id").limit(_MAX_EXAMPLES)
+    played = F.col("playback_id").isNotNull().alias("played")
+    return [row.asDict() for row in rows.select("title_id", "genre", "device", "trend", played).collect()]
+
+
+def _features(impression: Impression) -> dict[str, float]:
+    title, genre, device = (impression.get(name) for name in ("title_id", "genre", "device"))
+    return {f"title={title}": 1, f"{genre} on {device}": 1, "trend": impression.get("trend") or 0}
+
+
+def _learn(
+    last: Model | None, examples: list[Impression], snapshot: int | None, start: datetime, end: datetime
+) -> Model:
+    # Imported here, because it takes a second and only training needs it.
+    import numpy as np
+    from sklearn.feature_extraction import DictVectorizer
+    from sklearn.linear_model import SGDClassifier
+    from sklearn.metrics import log_loss
+
+    played, vectorizer = [example["played"] for example in examples], DictVectorizer()
+    matrix = vectorizer.fit_transform(map(_features, examples))
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    weights, names, classes = dict(last.weights) if last else {}, vectorizer.feature_names_, [False, True]
+
+    learner = SGDClassifier(loss="log_loss", penalty=None, learning_rate="constant", eta0=0.02, shuffle=False)
+    learner.coef_ = np.array([[weights.get(name, 0.0) for name in names]])
+    learner.intercept_ = np.array([last.intercept if last else 0.0])
+    learner.partial_fit(matrix, played, classes=classes)
+
+    def loss(predictions: list[float]) -> float:
+        return float(log_loss(played, predictions, labels=classes))
+
+    return Model(
+        version=last.version + 1 if last else 1,
+        snapshot=snapshot,
+        learned_from=start,
+        learned_to=end,
+        examples=len(examples),
+        examples_so_far=len(examples) + (last.examples_so_far if last else 0),
+        plays_so_far=sum(played) + (last.plays_so_far if last else 0),
+        log_loss=loss([last.predict(example) for example in examples]) if last else None,
+        baseline_log_loss=loss([last.plays_so_far / last.examples_so_far] * len(examples)) if last else None,
+        intercept=float(learner.intercept_[0]),
+        weights=weights | dict(zip(names, map(float, learner.coef_[0]), strict=True)),
+    )
+
+
+def _latest(lake: lh.Lake) -> Model | None:
+    try:
+        return load(lake)
+    except LookupError:
+        return None
+
+
+def _table(lake: lh.Lake) -> Table:
+    catalog = lake.catalog()
+    if not catalog.table_exists(TABLE):
+        catalog.create_namespace_if_not_exists(TABLE.split(".")[0])
+        # With retries, an append would go on top of another run's.
+        properties = {"commit.retry.num-retries": "0", "commit.manifest-merge.enabled": "true"}
+        catalog.create_table_if_not_exists(TABLE, _SCHEMA, properties=properties)
+    return catalog.load_table(TABLE)

@@ -1,0 +1,90 @@
+"""`lh.by_key`: joins and aggregates over all time, computed again for each key whose input changes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from pyspark.sql import DataFrame
+
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.declaring import Options, common, declaring, names
+from lakehouse.kinds.table import Frames, Input, Keyed, Output, Table
+from lakehouse.kinds.user_code import (
+    Function,
+    Logic,
+    call,
+    description_of,
+    function_of,
+    named_tables,
+    own_columns,
+    require_columns,
+    result_of,
+)
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.spark.columns import col, union
+from lakehouse.spark.keys import deal, with_keys
+
+
+def by_key(
+    name: str,
+    *,
+    inputs: Mapping[str, Table],
+    key: str | Sequence[str],
+    lookups: Mapping[str, Table] | None = None,
+    **options: Unpack[Options],
+) -> Callable[[Logic], "ByKey"]:
+    """Declares a table whose rows for a key depend only on the input rows with that key. It has no event time.
+
+    Args:
+        inputs: Any tables, which the function takes by keyword. Their rows may change and go.
+        key: Columns that every input and the output have. A key may have any number of output rows.
+        lookups: Tables that the function takes by keyword, whole and as they are now.
+    """
+    with declaring(name):
+        if not (reads := {alias: Input(table) for alias, table in named_tables(inputs, "inputs").items()}):
+            raise DeclarationError('inputs is empty. Write it as {"orders": orders}.')
+        fields, tables = common(name, "by_key", options, None), named_tables(lookups, "lookups", inputs)
+        columns = names(key, "key", required=True)
+
+    def declare(logic: Logic) -> ByKey:
+        with declaring(name):
+            function = function_of(logic, [*reads, *tables])
+        fields["description"] = fields["description"] or description_of(function)
+        return ByKey(**fields, event_time=None, inputs=reads, lookups=tables, function=function, key=columns)
+
+    return declare
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ByKey(Keyed):
+    function: Function
+
+    def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
+        return self.function(*args, **kwargs)
+
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        for alias, input_ in self.inputs.items():
+            require_columns(frames[alias].schema, self.key, "key", input_.table.name)
+        rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
+        require_columns(rows.schema, self.key, "key", result_of(self.function))
+        return Output(rows)
+
+    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
+        keys = union(frames[alias].select(*map(col, self.key)) for alias in self.inputs).distinct()
+        pieces = []
+        for hand in deal(keys, self.key):
+            cut = {alias: with_keys(frames[alias], hand) for alias in self.inputs}
+            rows = self.batch({**frames, **cut}, watermarks).rows
+            pieces.append(with_keys(rows, hand))
+        return pieces
+
+    @property
+    def contract(self) -> str:
+        return (
+            f"The rows for a key may depend only on input rows with the same {', '.join(self.key)}, and must keep it. "
+            "Group, join and partition windows by the key."
+        )
+
+    def _shape(self) -> tuple[object, ...]:
+        return (self.kind, sorted(self.key))

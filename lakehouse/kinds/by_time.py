@@ -1,0 +1,140 @@
+"""`lh.by_time`: any Spark code, over ranges of event time that are complete."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import pairwise
+from typing import Unpack
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.declaring import Options, a_stream, common, declaring, micros, names
+from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
+from lakehouse.kinds.user_code import (
+    Function,
+    Logic,
+    call,
+    description_of,
+    function_of,
+    named_tables,
+    own_columns,
+    require_event_time,
+    result_of,
+)
+from lakehouse.planning.advance import Advance, Mark
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.progress import LATE_ROWS
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.reach import Reach
+from lakehouse.planning.times import EARLIEST, LATEST, TICK, Duration, from_micros, parse_duration
+from lakehouse.spark.columns import col, union, within
+
+_CHECKED_TIMES = 6
+
+
+def by_time(
+    name: str,
+    *,
+    inputs: Mapping[str, Table],
+    before: Duration = "0s",
+    after: Duration = "0s",
+    event_time: str | None = None,
+    lookups: Mapping[str, Table] | None = None,
+    **options: Unpack[Options],
+) -> Callable[[Logic], "ByTime"]:
+    """Declares a table whose rows at time t depend only on input from `before` t to `after` t, ends included.
+
+    A row is written once the watermark has passed all that it can depend on.
+
+    Args:
+        inputs: Tables with event time, which the function takes by keyword.
+        event_time: The timestamp column of the output. By default it has the name of the first input's.
+        lookups: Tables that the function takes by keyword, whole and as they are now.
+    """
+    with declaring(name):
+        streams = [a_stream(table, f"The input {alias}") for alias, table in named_tables(inputs, "inputs").items()]
+        if not streams:
+            raise DeclarationError('inputs is empty. Write it as {"orders": orders}.')
+        (time,) = names([streams[0][1] if event_time is None else event_time], "event_time")
+        fields, tables = common(name, "by_time", options, streams[0][2]), named_tables(lookups, "lookups", inputs)
+        reach = Reach(parse_duration(before, "before"), parse_duration(after, "after"))
+
+    def declare(logic: Logic) -> ByTime:
+        with declaring(name):
+            function = function_of(logic, [*inputs, *tables])
+        fields["description"] = fields["description"] or description_of(function)
+        reads = {alias: Input(table, reach) for alias, table in inputs.items()}
+        return ByTime(**fields, event_time=time, inputs=reads, lookups=tables, function=function, reach=reach)
+
+    return declare
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ByTime(Derived):
+    function: Function
+    reach: Reach
+
+    def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
+        return self.function(*args, **kwargs)
+
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        """Beyond `ranges` the function has seen only part of its input, so what it gives there is left out."""
+        rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
+        require_event_time(rows.schema, self.event_time, result_of(self.function))
+        # A row without a time stays, for the write to refuse.
+        wanted = within(self.event_time, ranges & self._decided(watermarks)) | col(self.event_time).isNull()
+        return Output(rows.where(wanted))
+
+    def on_append(self, delta: Delta) -> Output:
+        frames = {
+            alias: union([rows, delta.new[alias]]) if alias in delta.new else rows for alias, rows in delta.old.items()
+        }
+        return self.batch({**frames, **delta.lookups}, delta.watermarks, delta.ranges)
+
+    def released(self, before: Watermarks, after: Watermarks) -> Ranges:
+        return self._decided(after) - self._decided(before)
+
+    def narrow(self, plan: Advance, before: Watermarks) -> Advance:
+        """New rows alone give nothing to compute. Those that reach into decided time call for a repair."""
+        outdated = self.grain.cover(plan.affected & self._decided(before))
+        compute = (plan.compute & self.released(before, plan.watermarks)) - outdated
+        return replace(plan, compute=compute, marks=[*plan.marks, Mark(outdated, LATE_ROWS)])
+
+    @property
+    def horizon(self) -> timedelta:
+        return self.reach.before + self.reach.after
+
+    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
+        """Some of the output's times are computed alone, from exactly the input that they may depend on."""
+        whole = self.batch(frames, watermarks).rows
+        times = sorted(
+            row[0] for row in whole.select(F.unix_micros(col(self.event_time))).dropna().distinct().collect()
+        )
+        spread = {times[i * (len(times) - 1) // (_CHECKED_TIMES - 1)] for i in range(_CHECKED_TIMES) if times}
+        edges = sorted(
+            {EARLIEST, LATEST, *(from_micros(time) + nudge for time in spread for nudge in (0 * TICK, TICK))}
+        )
+        pieces = []
+        for ranges in (Ranges([pair]) for pair in pairwise(edges)):
+            needed = self.reach.needed(ranges)
+            cut = {
+                alias: frames[alias].where(within(t.event_time or "", needed)) for alias, (t, _) in self.inputs.items()
+            }
+            pieces.append(self.batch({**frames, **cut}, watermarks, ranges).rows)
+        return pieces
+
+    @property
+    def contract(self) -> str:
+        return (
+            "A row at time t may depend only on input from `before` t to `after` t. "
+            "Widen before= or after=, or bound how far the code looks."
+        )
+
+    def _decided(self, watermarks: Watermarks) -> Ranges:
+        least = min(watermarks[input_.table.name] or EARLIEST for input_ in self.inputs.values())
+        return Ranges.between(None, self.reach.settled(least))
+
+    def _shape(self) -> tuple[object, ...]:
+        return (self.kind, micros(self.reach.before), micros(self.reach.after))

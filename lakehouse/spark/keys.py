@@ -1,0 +1,90 @@
+"""Picks rows by key, and finds the rows by which two frames differ. Null is a key like any other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql.types import IntegralType, StringType
+
+from lakehouse.spark.columns import col, union
+from lakehouse.spark.types import sortable
+
+# Iceberg's metadata columns, under names that a frame can carry.
+FILE, POSITION = "_stored_in", "_stored_at"
+
+# Iceberg prunes files with a list of up to this many values.
+_MAX_LISTED = 200
+_MAX_HANDS = 4
+
+
+def with_keys(rows: DataFrame, keys: DataFrame, how: str = "left_semi") -> DataFrame:
+    """The `rows` whose values in the columns of `keys` are among them."""
+    renamed = keys.toDF(*(f"_key{index}" for index in range(len(keys.columns))))
+    same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(keys.columns))
+    return rows.join(renamed, reduce(and_, same), how)
+
+
+@dataclass(frozen=True)
+class KeySet:
+    """Distinct keys. A few plain ones become a filter, which prunes files and needs no join."""
+
+    frame: DataFrame
+    listed: Column | None
+    is_empty: bool
+
+    @classmethod
+    def of(cls, keys: DataFrame) -> "KeySet":
+        keys = keys.distinct()
+        (first, *others) = keys.schema.fields
+        if others or not isinstance(first.dataType, StringType | IntegralType):
+            keys = keys.localCheckpoint()  # every input is joined to it
+            return cls(keys, None, keys.isEmpty())
+        values = [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
+        if len(values) > _MAX_LISTED:
+            return cls(keys.localCheckpoint(), None, False)
+        listed = col(first.name).isin([value for value in values if value is not None])
+        return cls(keys, listed | col(first.name).isNull() if None in values else listed, not values)
+
+    def select(self, rows: DataFrame) -> DataFrame:
+        return with_keys(rows, self.frame) if self.listed is None else rows.where(self.listed)
+
+    def require(self, rows: DataFrame, message: str) -> DataFrame:
+        """`rows`, which fail with `message` if any has another key."""
+        if self.listed is not None:
+            return rows.where(F.assert_true(self.listed.eqNullSafe(True), message).isNull())
+        joined = with_keys(rows, self.frame, "left")
+        # A key that is null throughout looks the same whether it was found or not.
+        same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(self.frame.columns))
+        return joined.where(F.assert_true(reduce(and_, same), message).isNull()).select(*map(col, rows.columns))
+
+
+def changed_keys(old: DataFrame, new: DataFrame, key: Sequence[str]) -> DataFrame:
+    """Of the rows that the two do not have equally often."""
+    both = union([old.withColumn("_sign", F.lit(-1)), new.withColumn("_sign", F.lit(1))])
+    others = [sortable(f).alias(f"_other{i}") for i, f in enumerate(new.schema) if f.name not in key]
+    balance = both.groupBy(*map(col, key), *others).agg(F.sum("_sign").alias("_sign"))
+    return balance.where("_sign != 0").select(*map(col, key))
+
+
+def edits(stored: DataFrame, wanted: DataFrame) -> DataFrame:
+    """The stored rows to delete, which have a `FILE` and a `POSITION`, and the wanted ones to insert."""
+    copies = Window.partitionBy(*map(sortable, wanted.schema))
+    is_stored = F.col(FILE).isNotNull()
+    stored_copies, wanted_copies = F.count_if(is_stored).over(copies), F.count_if(~is_stored).over(copies)
+    rank = F.row_number().over(copies.orderBy(F.col(FILE).asc_nulls_last(), POSITION))
+    # In this order the stored copies come first, and each side keeps as many as the other has.
+    is_surplus = F.when(is_stored, rank > wanted_copies).otherwise(rank > 2 * stored_copies)
+    return union([stored, wanted]).withColumn("_surplus", is_surplus).where("_surplus").drop("_surplus")
+
+
+def deal(rows: DataFrame, together: Sequence[str]) -> list[DataFrame]:
+    """Parts a small frame into a few. Rows that are equal in the columns `together` stay so."""
+    order = [sortable(rows.schema[name]) for name in together]
+    ranked = rows.withColumn(
+        "_hand", (F.dense_rank().over(Window.partitionBy(F.lit(0)).orderBy(*order)) - 1) % _MAX_HANDS
+    ).localCheckpoint()
+    hands = sorted(row[0] for row in ranked.select("_hand").distinct().collect())
+    return [ranked.where(F.col("_hand") == hand).drop("_hand") for hand in hands]

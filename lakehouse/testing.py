@@ -1,0 +1,154 @@
+"""Runs tables on a few rows of your own, without a lake."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lakehouse.errors import LakehouseError
+from lakehouse.kinds.declaring import a_table, did_you_mean
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Computed, Output, Table
+from lakehouse.planning.times import LATEST
+from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.spark.columns import BOOKKEEPING, col, union
+from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.jars import require_java
+from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, local_settings
+
+__all__ = ["BrokenContract", "check", "evaluate"]
+
+Rows = DataFrame | Sequence[Mapping[str, Any]]
+Inputs = Mapping[Table, Rows] | Mapping[str, Rows] | Mapping[Table | str, Rows]
+
+
+class BrokenContract(LakehouseError, AssertionError):
+    """A table's code gives other rows in pieces than whole, so a pipeline would not equal its batch query."""
+
+
+def evaluate(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> DataFrame:
+    """The rows that `table` holds once `inputs` are complete. Tables between them are evaluated too.
+
+    Args:
+        inputs: Rows for tables upstream, by table, by its name, or by the name of the function's argument.
+            Rows are a DataFrame or a list of dicts. A source's are as they land, before `parse`.
+        spark: By default the active session, or else a new local one.
+    """
+    with _session(inputs, spark) as session:
+        return _Evaluation(table, inputs, session).rows(table).drop(*BOOKKEEPING)
+
+
+def check(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> None:
+    """Runs the code of `table`, and of the tables between it and `inputs`, both whole and in pieces.
+
+    Raises `BrokenContract` if the two differ. It can find only what the given rows bring out.
+    """
+    with _session(inputs, spark) as session:
+        evaluation = _Evaluation(table, inputs, session)
+        evaluation.rows(table)
+        if not [other for other in evaluation.computed if evaluation.compare(other)]:
+            raise LakehouseError(
+                f"Nothing could be checked for {table.name}. It takes a table with a function or SQL of your own, "
+                "and input rows with several times and keys."
+            )
+
+
+class _Evaluation:
+    def __init__(self, table: Table, inputs: Inputs, spark: SparkSession) -> None:
+        self.computed: list[Computed] = []
+        self._spark = spark
+        self._rows: dict[Table, DataFrame] = {}
+        tables = with_upstream([a_table(table, "The table to evaluate")])
+        known = {other.name: other for other in tables} | dict(table.reads)
+        self._watermarks = {other.name: LATEST for other in tables}
+        self._given: dict[str, Rows] = {}
+        for key, rows in inputs.items():
+            if (name := key.name if isinstance(key, Table) else key) not in known:
+                raise LakehouseError(
+                    f"inputs has {name}, which {table.name} does not read.{did_you_mean(name, [*known])}"
+                )
+            self._given[known[name].name] = rows
+
+    def rows(self, table: Table) -> DataFrame:
+        if table not in self._rows:
+            if table.name in self._given:
+                self._rows[table] = self._take(table, self._given[table.name])
+            elif isinstance(table, Computed):
+                self._rows[table] = _settled(table, table.batch(self._frames(table), self._watermarks))
+                self.computed.append(table)
+            else:
+                raise LakehouseError(f"inputs has no rows for {table.name}. Give some, or an empty list.")
+        return self._rows[table]
+
+    def compare(self, table: Computed) -> bool:
+        """False if there was nothing to compare."""
+        pieces = table.pieces(self._frames(table), self._watermarks)
+        if len(pieces) < 2:
+            return False
+        if lines := samples(difference(union(pieces), self.rows(table))):
+            raise BrokenContract(
+                f"{table.name} ({table.declared_at}) gives other rows in pieces than whole. {table.contract}\n"
+                + "\n".join(f"  {line}" for line in lines)
+            )
+        return True
+
+    def _frames(self, table: Table) -> dict[str, DataFrame]:
+        return {alias: self.rows(read) for alias, read in table.reads.items()}
+
+    def _take(self, table: Table, rows: Rows) -> DataFrame:
+        if isinstance(table, Ingested):
+            frame = rows if isinstance(rows, DataFrame) else self._as_lines(rows)
+            return _settled(table, table.take(frame, are_lines=not isinstance(rows, DataFrame)))
+        if not isinstance(rows, DataFrame):
+            if not rows:
+                raise LakehouseError(f"No rows tell no columns. For {table.name}, give an empty DataFrame.")
+            columns = list(dict.fromkeys(name for row in rows for name in row))
+            values = [tuple(_in_utc(row.get(name)) for name in columns) for row in rows]
+            rows = self._spark.createDataFrame(values, columns)
+        return rows.withColumn(table.event_time, col(table.event_time).cast("timestamp")) if table.event_time else rows
+
+    def _as_lines(self, rows: Sequence[Mapping[str, Any]]) -> DataFrame:
+        lines = [json.dumps(row, default=lambda v: v.isoformat() if isinstance(v, date) else str(v)) for row in rows]
+        return self._spark.range(1).select(F.explode(F.lit(lines).cast("array<string>")).alias("value"))
+
+
+def _settled(table: Table, output: Output) -> DataFrame:
+    rows = output.rows.localCheckpoint()
+    if output.screened and any(rule.action == "fail" for rule in table.expectations):
+        output.screened.require_no_failure(output.screened.count_now())
+    return rows
+
+
+def _in_utc(value: object) -> object:
+    return value.replace(tzinfo=UTC) if isinstance(value, datetime) and value.tzinfo is None else value
+
+
+@contextmanager
+def _session(inputs: Inputs, spark: SparkSession | None) -> Iterator[SparkSession]:
+    """With the settings of a run, for as long as it lasts."""
+    theirs = (rows.sparkSession for rows in inputs.values() if isinstance(rows, DataFrame))
+    session = spark or next(theirs, None) or SparkSession.getActiveSession() or _start_spark()
+    replaced = {key: session.conf.get(key) for key in REQUIRED}
+    for key, value in REQUIRED.items():
+        session.conf.set(key, value)
+    try:
+        yield session
+    finally:
+        for key, old in replaced.items():
+            if old is not None:
+                session.conf.set(key, old)
+
+
+def _start_spark() -> SparkSession:
+    if REMOTE_VARIABLE in os.environ:
+        return SparkSession.builder.getOrCreate()
+    require_java()
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    return SparkSession.builder.config(map={**local_settings(iceberg=False), **REQUIRED}).getOrCreate()

@@ -1,0 +1,21 @@
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.command import LAKEHOUSE, ROOT
+
+
+def test_following_the_tutorial_gives_what_it_shows(spark, tmp_path, monkeypatch):
+    monkeypatch.delenv("LAKEHOUSE_HOME")
+    script = [f'PATH="{Path(LAKEHOUSE).parent}:$PATH"']
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
+        if language == "python":
+            script.append(f"cat > {text.splitlines()[0].removeprefix('# ')} <<'FILE'\n{text}FILE")
+        elif language == "sh":
+            script.append(text)
+        else:
+            shown = text
+    done = subprocess.run(["bash", "-ec", "\n".join(script)], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 passed" in done.stdout
+    assert done.stdout.endswith(shown)
