@@ -73,7 +73,7 @@ def load(lake: lh.Lake, version: int | None = None) -> Model:
     """The latest version, or an earlier one."""
     table = _table(lake)
     if version is None:
-        version = table.scan().count()  # versions are numbered from 1
+        version = _last_version(table)
     for row in table.scan(EqualTo(term=Reference("version"), value=literal(version))).to_arrow().to_pylist():
         return Model(**row | {"weights": dict(row["weights"])})
     raise LookupError(f"{TABLE} has no version {version}." if version else f"{TABLE} has no version yet.")
@@ -91,7 +91,8 @@ def train(lake: lh.Lake, spark: SparkSession) -> Iterator[Model]:
     for start, end in _hours(labelled, trends, model):
         assert labelled is not None and trends is not None  # noqa: PT018
         model = _learn(model, _examples(spark, labelled, trends, start, end), labelled.snapshot_id, start, end)
-        table.append(pa.Table.from_pylist([asdict(model) | {"weights": list(model.weights.items())}], _SCHEMA))
+        row = asdict(model) | {"weights": list(model.weights.items())}
+        table.append(pa.Table.from_pylist([row], _SCHEMA), {"version": str(model.version)})
         yield model
 
 
@@ -185,6 +186,14 @@ def _learn(
         intercept=float(learner.intercept_[0]),
         weights=weights | dict(zip(names, map(float, learner.coef_[0]), strict=True)),
     )
+
+
+def _last_version(table: Table) -> int:
+    """The sensor asks often, so it comes from the last commit unless that was someone's deletion."""
+    head = table.current_snapshot()
+    if noted := head and head.summary and head.summary["version"]:
+        return int(str(noted))
+    return int(max(table.scan(selected_fields=("version",)).to_arrow()["version"].to_pylist(), default=0))
 
 
 def _latest(lake: lh.Lake) -> Model | None:

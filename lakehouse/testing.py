@@ -109,6 +109,10 @@ class _Evaluation:
             if not rows:
                 raise LakehouseError(f"No rows tell no columns. For {table.name}, give an empty DataFrame.")
             columns = list(dict.fromkeys(name for row in rows for name in row))
+            if blank := [name for name in columns if all(row.get(name) is None for row in rows)]:
+                raise LakehouseError(
+                    f"{blank[0]} is always None, which tells no type. For {table.name}, give a DataFrame."
+                )
             values = [tuple(_in_utc(row.get(name)) for name in columns) for row in rows]
             rows = self._spark.createDataFrame(values, columns)
         return rows.withColumn(table.event_time, col(table.event_time).cast("timestamp")) if table.event_time else rows

@@ -79,7 +79,10 @@ class Ingested(Table, ABC):
         lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
         stamps = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
         intake = Intake([], 0, Progress(self.version, self.shape), datetime.now(UTC))
-        typed = parse_lines(lines.coalesce(1), self._declared, ReadOptions(time_zone=self.reader.options.time_zone))
+        options = self.reader.options
+        typed = parse_lines(
+            lines.coalesce(1), self._declared, ReadOptions(time_zone=options.time_zone, null_value=options.null_value)
+        )
         return self._accept(typed, intake, lambda frame: frame.withColumns(stamps))
 
     def _accept(self, rows: DataFrame, intake: Intake, place: Callable[[DataFrame], DataFrame]) -> Output:

@@ -34,7 +34,7 @@ class Position:
     watermark: datetime | None = None
     pending: Ranges = NOTHING
     schema: int | None = None
-    """Kept for external inputs, whose columns can change without a snapshot."""
+    """Kept where a change of its columns would not show among its changed rows."""
 
 
 @dataclass(frozen=True)

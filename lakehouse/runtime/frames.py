@@ -58,5 +58,6 @@ def require_inside(written: list[FileStats], ranges: Ranges, table: Derived) -> 
     if strays := extent(written) - table.grain.cover(ranges):
         raise LakehouseError(
             f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null "
-            f"({strays.at_most(1)}). Nothing was published. Correct event times in the source's parse=."
+            f"({strays.at_most(1)}). Nothing was published. Correct event times in the source's parse=, "
+            "and filter out rows that have none."
         )

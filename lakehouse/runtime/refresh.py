@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from lakehouse.errors import OutdatedCode
+from lakehouse.errors import LostRace, OutdatedCode
 from lakehouse.kinds.table import Keyed
 from lakehouse.planning.inputs import Changes
-from lakehouse.planning.progress import Position, Progress
-from lakehouse.planning.ranges import ALL_TIME, NOTHING
+from lakehouse.planning.progress import NEW_VERSION, Position, Progress
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain
 from lakehouse.runtime import frames
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
@@ -27,12 +27,12 @@ def refresh(context: Context, table: Keyed) -> Iterator[Commit]:
         return
     if needs_every_key(reads):
         _require_newest_code(context, reads)
-        yield _write(context, table, reads, None)
+        yield from _write_every_key(context, table, reads)
     elif changes := changes_of(reads):
         _require_newest_code(context, reads)
         keys = [keys for name, change in changes.items() for keys in _keys_in(context, table, reads, name, change)]
         if keys and not (changed := KeySet.of(union(keys))).is_empty:
-            yield _write(context, table, reads, changed)
+            yield _write_keys(context, table, reads, changed)
         else:
             yield Batch(context, table, reads.state).publish(_moved_on(reads))
 
@@ -75,23 +75,40 @@ def _keys_in(context: Context, table: Keyed, reads: Reads, name: str, changes: C
 
 def _moved_on(reads: Reads) -> Progress:
     table, states = reads.table, (reads.upstream[input_.table.name] for input_ in reads.table.inputs.values())
-    positions = {state.name: Position(state.uuid, state.head_id, schema=state.position.schema) for state in states}
+    positions = {
+        state.name: Position(state.uuid, state.head_id, schema=state.iceberg.schema().schema_id) for state in states
+    }
     return replace(reads.state.progress.next("advance"), version=table.version, shape=table.shape, inputs=positions)
 
 
-def _write(context: Context, table: Keyed, reads: Reads, keys: KeySet | None) -> Commit:
-    """Without `keys`, all of them."""
-    before, progress = reads.state.progress, _moved_on(reads)
+def _rows(context: Context, table: Keyed, reads: Reads, keys: KeySet | None) -> DataFrame:
+    whole = frames.inputs_as_recorded(context, reads, ALL_TIME, _moved_on(reads))
+    inputs = {alias: keys.select(rows) if keys else rows for alias, rows in whole.items()}
+    return table.batch({**inputs, **frames.lookups_now(context, reads)}, {}).rows
+
+
+def _write_keys(context: Context, table: Keyed, reads: Reads, keys: KeySet) -> Commit:
+    before = reads.state.progress
+    fault = f"The code at {table.declared_at} gave a row whose key is not among its input's. Keep the key."
     with Batch(context, table, reads.state) as batch:
-        whole = frames.inputs_as_recorded(context, reads, ALL_TIME, progress)
-        inputs = {alias: keys.select(rows) if keys else rows for alias, rows in whole.items()}
-        rows = table.batch({**inputs, **frames.lookups_now(context, reads)}, {}).rows
-        if keys:
-            fault = f"The code at {table.declared_at} gave a row whose key is not among its input's. Keep the key."
-            batch.merge(keys.require(rows, fault), keys)
-            stale = before.stale if before.lookups == reads.lookups else ALL_TIME
-            return batch.publish(replace(progress, lookups=reads.lookups, stale=stale))
-        if reads.must_restart or before.pending:
-            conform_columns(context.store, reads.state, to_iceberg(rows.schema), anew=True)
+        batch.merge(keys.require(_rows(context, table, reads, keys), fault), keys)
+        stale = before.stale if before.lookups == reads.lookups else ALL_TIME
+        return batch.publish(replace(_moved_on(reads), lookups=reads.lookups, stale=stale))
+
+
+def _write_every_key(context: Context, table: Keyed, reads: Reads) -> Iterator[Commit]:
+    rows, state = _rows(context, table, reads, None), reads.state
+    if reads.must_restart and state.progress.inputs and not state.progress.pending:
+        # Columns may go next, and the record must say so even if the merge then fails.
+        pending = state.progress.next("request").mark(ALL_TIME, Grain.DAY, NEW_VERSION)
+        yield (commit := Batch(context, table, state).publish(pending))
+        state = commit.state
+    if state.progress.pending or not state.progress.inputs:
+        head_id, state = state.head_id, conform_columns(context.store, state, to_iceberg(rows.schema), anew=True)
+        if state.head_id != head_id:
+            raise LostRace
+    progress = _moved_on(replace(reads, state=state)).clear(ALL_TIME)
+    with Batch(context, table, state) as batch:
         batch.merge(rows, None)
-        return batch.publish(replace(progress.clear(ALL_TIME), lookups=reads.lookups, stale=NOTHING))
+        commit = batch.publish(replace(progress, lookups=reads.lookups, stale=NOTHING))
+    yield commit

@@ -46,6 +46,7 @@ class KeySet:
         if len(values) > _MAX_LISTED:
             return cls(keys.localCheckpoint(), None, False)
         listed = col(first.name).isin([value for value in values if value is not None])
+        keys = keys.sparkSession.createDataFrame([(value,) for value in values], keys.schema)
         return cls(keys, listed | col(first.name).isNull() if None in values else listed, not values)
 
     def select(self, rows: DataFrame) -> DataFrame:
@@ -53,8 +54,7 @@ class KeySet:
 
     def require(self, rows: DataFrame, message: str) -> DataFrame:
         """`rows`, which fail with `message` if any has another key."""
-        if self.listed is not None:
-            return rows.where(F.assert_true(self.listed.eqNullSafe(True), message).isNull())
+        # By a join, since Spark would push a plain assertion down onto rows that the code goes on to drop.
         joined = with_keys(rows, self.frame, "left")
         # A key that is null throughout looks the same whether it was found or not.
         same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(self.frame.columns))

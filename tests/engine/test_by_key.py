@@ -83,6 +83,27 @@ def test_tampering_a_backfill_and_compaction_leave_it_right(lake):
     assert lake.iceberg(counts).schema().column_names == ["key", "label"]
 
 
+def test_a_lookup_may_be_joined_and_a_new_version_may_drop_and_retype_columns(lake):
+    def declare(columns, version):
+        return lh.by_key("a.named", inputs={"rows": raw}, lookups={"labels": labels}, key="key", version=version)(
+            f"SELECT key, {columns} FROM labels JOIN rows USING (key)"
+        )
+
+    lake.land("labels", [{"key": key, "label": "7"} for key in ("k", "other")])
+    for id in "12":
+        lake.land("events", [row(id, at(0))])
+        lake.run(named := declare("id, label", 1))
+    assert lake.rows(named, "id", "label") == {("1", "7"): 1, ("2", "7"): 1}
+
+    with pytest.raises(lh.LakehouseError, match="DIVIDE_BY_ZERO"):
+        lake.run(declare("1 / (int(id) - 1) AS id", 2))
+    lake.run(named)  # the change is taken back, after its columns had gone
+    assert lake.rows(named, "id", "label") == {("1", "7"): 1, ("2", "7"): 1}
+
+    lake.run(declare("int(id) AS id", 2))
+    assert lake.rows(named, "key", "id") == {("k", 1): 1, ("k", 2): 1}
+
+
 def test_a_function_that_raises_or_returns_a_wrong_schema_fails_only_its_own_table(lake):
     def raises(rows):
         raise ValueError("no")
