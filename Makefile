@@ -8,7 +8,7 @@ demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
 
 test: setup  ## Against real Spark, Iceberg and Dagster
-	$(BIN)/pytest --ignore tests/end_to_end $(ARGS)
+	$(BIN)/pytest --ignore tests/end_to_end --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-end-to-end: setup  ## The slow ones: browsers, installs, replays and a year of flights. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end $(ARGS)
@@ -28,6 +28,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.txt
 	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@$(BIN)/python -m compileall -q lakehouse
 	@touch $@
 
 pins:  ## After changing the dependencies in pyproject.toml. Needs uv.

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from lakehouse.orchestration.sensors import build_landing_sensor as build_landing_sensor
     from lakehouse.orchestration.sensors import build_snapshot_sensor as build_snapshot_sensor
     from lakehouse.readers.files import Files as Files
+    from lakehouse.readers.kafka import Kafka as Kafka
     from lakehouse.runtime.pinned import Pinned as Pinned
     from lakehouse.runtime.pipeline import Pipeline as Pipeline
 else:
@@ -58,6 +59,7 @@ else:
         "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],
         "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
         "readers.files": ["Files"],
+        "readers.kafka": ["Kafka"],
         "runtime.pinned": ["Pinned"],
         "runtime.pipeline": ["Pipeline"],
     }

@@ -1,17 +1,45 @@
 """One Spark Connect server serves every test. Each test has its own session and its own lake."""
 
 import os
+import tempfile
 import time
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from pyspark.sql import SparkSession
 
+from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.spark.settings import local_settings
 from tests.support.lake import Lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+# No Spark lives long enough here for Java's optimizing compiler to repay its time.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+
+_SPARK = pytest.StashKey()
+
+
+def shared_spark(config):
+    """Its port and its log. It may still be starting."""
+    if _SPARK not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # For a few rows, compiling queries costs far more than it saves. The demo's tests do compile them.
+        settings = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+        settings |= {"spark.sql.warehouse.dir": str(folder), "spark.master": "local[4]"}
+        server = SparkServer(local_settings() | settings, folder / "spark.log")
+        stack.callback(server.stop, 5)
+        config.stash[_SPARK] = server.port, str(server.log)
+    return config.stash[_SPARK]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["spark"] = shared_spark(node.config)
 
 
 @pytest.fixture(autouse=True)
@@ -23,27 +51,21 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def spark_address(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("spark")
-    settings = local_settings() | {"spark.sql.warehouse.dir": str(folder)}
-    # For a few rows, compiling costs far more than it saves. The demo's tests run Spark as users get it.
-    settings["spark.driver.defaultJavaOptions"] += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
-    settings |= {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
-    server = SparkServer(settings, folder / "spark.log")
-    try:
-        while not server.is_ready:
-            server.require_alive()
-            time.sleep(0.2)
-        yield server.address
-    finally:
-        server.stop(5)
+def spark_server(pytestconfig):
+    """Its address and its log."""
+    port, log = getattr(pytestconfig, "workerinput", {}).get("spark") or shared_spark(pytestconfig)
+    deadline = time.monotonic() + 180
+    while not is_listening(port):
+        assert time.monotonic() < deadline, Path(log).read_text()
+        time.sleep(0.2)
+    return f"sc://127.0.0.1:{port}", Path(log)
 
 
 @pytest.fixture
-def spark(spark_address, monkeypatch):
-    monkeypatch.setenv("SPARK_REMOTE", spark_address)
+def spark(spark_server, monkeypatch):
+    monkeypatch.setenv("SPARK_REMOTE", spark_server[0])
     monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
-    session = SparkSession.builder.remote(spark_address).create()
+    session = SparkSession.builder.remote(spark_server[0]).create()
     yield session
     session.stop()
 

@@ -59,6 +59,11 @@ def test_a_mistake_is_named_with_its_table_and_line(message):
     [
         (lambda: lh.Files("x", format="xml"), 'Give "json", "csv" or "parquet"'),
         (lambda: lh.Files("x", options={"seperator": ";"}), "has no option 'seperator'"),
+        (lambda: lh.Files("x", options={"epochUnit": "minutes"}), "Give one of s, ms, us, ns"),
+        (lambda: lh.Kafka("127.0.0.1:9092", "topic"), "takes one topic's name, and then the servers"),
+        (lambda: lh.Kafka("topic", "127.0.0.1:9092", start="first"), 'if not "earliest" or "latest", is \'first\''),
+        (lambda: lh.Kafka("topic", "127.0.0.1:9092", options={"sasl.mechanism": "PLAIN"}), "go in properties="),
+        (lambda: lh.Kafka("topic", "127.0.0.1:9092", properties={"ssl.truststore.location": "a.jks"}), "Give a PEM"),
         (lambda: lh.GlobalWatermark(max_drift="6 hours"), "max_drift is '6 hours'"),
         (lambda: lh.Pipeline([raw, events("events")], start="2026-01-01"), "raw.events is declared twice"),
     ],

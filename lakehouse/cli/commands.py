@@ -122,6 +122,7 @@ def backfill(
 ) -> None:
     """Rebuild a range of TABLE. The tables downstream follow.
 
+    For a source, fills newly declared columns from _rescued, and converts retyped ones.
     If it is stopped, the same command goes on from where it was.
     """
     if (start, end).count(None) != (2 if everything else 0):
@@ -131,6 +132,19 @@ def backfill(
     from lakehouse.cli.backfill import run_backfill, show_forecast
 
     (show_forecast if dry_run else run_backfill)(module, table, ranges)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@click.option("--retry", is_flag=True, help="Take the rows in again, under the declaration as it is now.")
+@click.option("--samples", type=click.IntRange(0), default=3, show_default=True, help="For each reason.")
+@click.option("--json", "as_json", is_flag=True, help="A JSON list with one object a reason.")
+def quarantine(module: str | None, table: str, retry: bool, samples: int, as_json: bool) -> None:
+    """Show what is in TABLE's quarantine, by reason."""
+    from lakehouse.cli.quarantine import work_quarantine
+
+    work_quarantine(module, table, retry, samples, as_json)
 
 
 @main.command()

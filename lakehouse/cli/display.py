@@ -5,7 +5,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from lakehouse.cli.terminal import talk
+from lakehouse.cli.terminal import printable, talk
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.runtime.batch import Commit
@@ -13,7 +13,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pace import Pace
-from lakehouse.runtime.survey import peek_arrivals
+from lakehouse.runtime.survey import standing_of
 
 
 class Display(Listener):
@@ -48,6 +48,8 @@ class Display(Listener):
             rows = f"{commit.written:,} row{'s' * (commit.written != 1)}"
             outlook = f"; {self._pace}" if is_slice and self._pace.left.total() else ""
             talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
+        if commit.fault:
+            talk.print(f"  {printable(commit.fault)}", style="yellow")
         self._show_backlog(commit)
 
     def failed(self, table: Table, error: Exception) -> None:
@@ -63,8 +65,7 @@ class Display(Listener):
     def _show_backlog(self, commit: Commit) -> None:
         table = commit.table
         if isinstance(table, Ingested):
-            is_behind = commit.state.progress.backlog_end is not None
-            left, unit = (len(peek_arrivals(self._context, table, commit.state).new) if is_behind else 0, "files")
+            left, unit = self._unread(table, commit), f"{table.reader.unit}s"
         else:
             left, unit = self._pace.left[table], "partitions"
         if left:
@@ -76,6 +77,12 @@ class Display(Listener):
         elif table in self._bars:
             self._progress.remove_task(self._bars.pop(table))
             del self._most[table]
+
+    def _unread(self, table: Ingested, commit: Commit) -> int:
+        if commit.state.progress.backlog_end is None or not talk.is_terminal:
+            return 0
+        span = table.reader.poll(standing_of(self._context, table, commit.state), self._context.limits)
+        return span.left if span else 0
 
     def __enter__(self) -> Self:
         self._progress.start()

@@ -14,3 +14,11 @@ def _console(descriptor: int) -> Console:
 
 
 out, talk = _console(1), _console(2)
+
+_MAX_SHOWN = 300
+
+
+def printable(text: str | None) -> str:
+    """Input may hold anything, and must not steer the terminal."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in (text or "")[:_MAX_SHOWN])
+    return shown + "…" * (len(text or "") > _MAX_SHOWN)

@@ -1,11 +1,11 @@
-"""What the kinds that read landed files share: the declared schema, `parse` and the screening of rows."""
+"""What the kinds that have a reader share: the declared schema, `parse` and the screening of rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, ClassVar, cast
 
 import sqlglot
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -15,24 +15,28 @@ from sqlglot import exp
 
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.declaring import did_you_mean
+from lakehouse.kinds.parsing import INPUT, parse_rows
 from lakehouse.kinds.screening import Expect, Screened, expectations
 from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import Function, call, function_of, result_of
-from lakehouse.planning.arrivals import Landed
+from lakehouse.kinds.user_code import Function, function_of, result_of
 from lakehouse.planning.progress import Progress
-from lakehouse.readers.files import Files
-from lakehouse.readers.json_lines import parse_lines
+from lakehouse.readers import quarantined
+from lakehouse.readers.json_lines import parse_json
 from lakehouse.readers.options import ReadOptions
+from lakehouse.readers.reader import Reader
+from lakehouse.readers.values import PARSED, Request, no_rows
 from lakehouse.spark.columns import (
     BOOKKEEPING,
+    FORM,
+    KAFKA,
     ORIGIN,
     REASON,
     RECORD,
     RESCUED,
+    RETRY,
     SEQUENCE,
     SOURCE_FILE,
     as_json,
-    col,
     union,
 )
 
@@ -41,10 +45,8 @@ Parse = Callable[[DataFrame], DataFrame] | str
 
 @dataclass(frozen=True)
 class Intake:
-    """One batch of landed files."""
+    """What a batch of rows is added to."""
 
-    files: Sequence[Landed]
-    first_block: int
     progress: Progress
     now: datetime
     stored: Callable[[], DataFrame] | None = None
@@ -52,55 +54,76 @@ class Intake:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Ingested(Table, ABC):
-    reader: Files
+    reader: Reader
     schema: str | StructType
     parse: Function | None
     watermark_delay: timedelta = timedelta(0)
+
+    retries_in_place: ClassVar[bool] = False
+    """Otherwise a retried row comes last: consumers of appends rely on `_sequence` rising."""
 
     @property
     def read_settings(self) -> str:
         """A file that could not be read is tried again when these change."""
         schema = self.schema if isinstance(self.schema, str) else self.schema.simpleString()
-        return repr((self.reader.format, self.reader.options, schema))
+        return repr((self.reader.settings, schema))
 
     @cached_property
-    def _declared(self) -> StructType:
+    def request(self) -> Request:
         """Only a running Spark can parse DDL."""
-        return cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
+        schema = cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
+        return Request(schema, self.reader.options, self.reader.columns)
 
-    def ingest(self, spark: SparkSession, intake: Intake) -> tuple[Output, dict[str, str]]:
-        """What to write, and the reason for each file that could not be read at all."""
-        rows, refused = self.reader.read(spark, intake.files, self._declared)
-        stamp = partial(self.reader.stamp, files=intake.files, first_block=intake.first_block)
-        return self._accept(rows, intake, stamp), refused
+    def ingest(self, rows: DataFrame, intake: Intake) -> Output:
+        """What to write for the `rows` of its reader."""
+        return self._screen(self._parse(rows), intake)
+
+    def output_schema(self, spark: SparkSession) -> StructType:
+        return self.ingest(no_rows(spark, self.request), self._first_intake).rows.schema
+
+    def retry(self, quarantine: DataFrame, block: int, intake: Intake) -> Output:
+        """What to write for the rows in its quarantine that can be read again. They get this `block`."""
+        request, spark = self.request, quarantine.sparkSession
+        records = quarantined.records_in(quarantine, request)
+        forms = sorted(row[0] for row in records.select(FORM).distinct().collect())
+        records = records if self.retries_in_place else quarantined.renumbered(records, block)
+        rows = self._parse(union([no_rows(spark, request), *quarantined.read_again(records, forms, request)]))
+        if PARSED in forms:
+            columns = StructType([f for f in self.output_schema(spark) if f.name not in BOOKKEEPING])
+            as_parsed = parse_json(records.where(F.col(FORM) == PARSED), Request(columns, ReadOptions(), request.added))
+            rescued = F.get_json_object(RECORD, f"$.{RESCUED}")
+            rows = union([rows, as_parsed.withColumns({RESCUED: rescued, FORM: F.lit(PARSED)})])
+        return self._screen(rows, intake)
 
     def take(self, rows: DataFrame, *, are_lines: bool) -> Output:
         """As if `rows` had landed in one file. If they `are_lines`, they are JSON in the column `value`."""
         lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
-        stamps = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
-        intake = Intake([], 0, Progress(self.version, self.shape), datetime.now(UTC))
-        options = self.reader.options
-        typed = parse_lines(
-            lines.coalesce(1), self._declared, ReadOptions(time_zone=options.time_zone, null_value=options.null_value)
-        )
-        return self._accept(typed, intake, lambda frame: frame.withColumns(stamps))
+        place = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
+        place |= {name: F.from_json("value", f"{name} {type_}")[name] for name, type_ in self.reader.columns.items()}
+        records = lines.coalesce(1).withColumns({REASON: F.lit(None).cast("string"), **place})
+        return self.ingest(parse_json(records, self.request), self._first_intake)
 
-    def _accept(self, rows: DataFrame, intake: Intake, place: Callable[[DataFrame], DataFrame]) -> Output:
-        def stamp(frame: DataFrame) -> DataFrame:
-            return place(frame).withColumn(ORIGIN, F.col(SOURCE_FILE))
+    @property
+    def _first_intake(self) -> Intake:
+        return Intake(Progress(self.version, self.shape), datetime.now(UTC))
 
+    def _parse(self, rows: DataFrame) -> DataFrame:
         if self.parse is None:
-            rows = stamp(rows)
-        else:
-            parsed = call(self.parse, rows.where(F.col(REASON).isNull()).drop(REASON, RECORD))
-            self._check_parsed(parsed.schema, result_of(self.parse))
-            columns = [name for name in parsed.columns if name not in BOOKKEEPING]
-            rescued = col(RESCUED) if RESCUED in parsed.columns else F.lit(None).cast("string")
-            parsed = parsed.select(*map(col, columns), rescued.alias(RESCUED), as_json(*parsed.columns).alias(RECORD))
-            unreadable = rows.where(F.col(REASON).isNotNull()).select(REASON, RECORD)
-            rows = union([stamp(parsed), stamp(unreadable)])
-        rows = rows.withColumn(REASON, F.coalesce(F.col(REASON), *self._faults(intake)))
-        screened = Screened(rows, self.expectations, event_time=self.event_time, late=self._is_late(intake))
+            return rows
+        rows, schema = parse_rows(self.parse, rows, list(self.request.place))
+        self._check_parsed(schema, result_of(self.parse))
+        return rows
+
+    def _screen(self, rows: DataFrame, intake: Intake) -> Output:
+        offset = [F.col(KAFKA)["offset"]] if KAFKA in self.reader.columns else []
+        labels = {
+            REASON: F.coalesce(F.col(REASON), *self._faults(intake)),
+            ORIGIN: F.concat_ws("@", SOURCE_FILE, *offset),
+            RECORD: F.make_valid_utf8(RECORD),
+            RETRY: quarantined.note(self.request),
+        }
+        rows, late = rows.withColumns(labels).drop(FORM), self._is_late(intake)
+        screened = Screened(rows, self.expectations, event_time=self.event_time, late=late, can_retry=True)
         return self._output(screened, intake)
 
     @abstractmethod
@@ -117,12 +140,12 @@ class Ingested(Table, ABC):
     def _output(self, screened: Screened, intake: Intake) -> Output: ...
 
 
-def reading(reader: Files, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:
+def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:
     """The checked fields of an `Ingested`."""
-    if not isinstance(reader, Files):
-        raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders").')
+    if not isinstance(reader, Reader):
+        raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders"), or a topic in lh.Kafka.')
     parse = None if parse is None else function_of(parse, (), takes_rows=True)
-    for name in declared_types(schema).keys() & {*BOOKKEEPING, REASON, RECORD, ORIGIN}:
+    for name in declared_types(schema).keys() & {*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT}:
         raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
     rules = expectations(expect)
     return {"reader": reader, "schema": schema, "parse": parse, "expectations": rules, "has_quarantine": True}

@@ -1,4 +1,4 @@
-"""`lh.reference`: a small table of facts by key, from landed files, upserted."""
+"""`lh.reference`: a small table of facts by key, from files or Kafka, upserted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from lakehouse.kinds.ingested import Ingested, Intake, Parse, reading, require_d
 from lakehouse.kinds.screening import Expect, Screened
 from lakehouse.kinds.table import Output, Table
 from lakehouse.kinds.user_code import require_columns
-from lakehouse.readers.files import Files
+from lakehouse.readers.reader import Reader
 from lakehouse.spark.columns import SEQUENCE, col, union
 
 
 def reference(
     name: str,
-    reader: Files,
+    reader: Reader,
     *,
     schema: str | StructType,
     key: str | Sequence[str],
@@ -42,6 +42,8 @@ def reference(
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Reference(Ingested):
     key: Sequence[str]
+
+    retries_in_place = True  # a retried row must not displace one that landed after it
 
     def _check_parsed(self, schema: StructType, where: str) -> None:
         require_columns(schema, self.key, "key", where)

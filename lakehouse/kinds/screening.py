@@ -9,7 +9,8 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.spark.columns import ORIGIN, REASON, RECORD, col
+from lakehouse.readers.quarantined import RETRY_COLUMN
+from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, col
 
 ROWS = "_rows"
 REJECTED = "_rejected"
@@ -59,7 +60,7 @@ def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
 
 
 class Screened:
-    """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`.
+    """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`, and may have a `_retry`.
 
     The counts are taken while `accepted` is written, so a clean batch is read only once.
     """
@@ -72,6 +73,7 @@ class Screened:
         event_time: str | None,
         late: Column | None = None,
         trace: Callable[[DataFrame], DataFrame] | None = None,
+        can_retry: bool = False,
     ) -> None:
         readable = F.col(REASON).isNull()
         flags = {f"_violates_{rule.name}": readable & rule.violated for rule in rules}
@@ -84,10 +86,11 @@ class Screened:
         counted |= {ROWS: F.lit(True), REJECTED: ~readable} | ({} if late is None else {LATE: readable & late})
 
         self._frame, self._event_time, self._trace, self._rules = frame, event_time, trace, rules
+        self._can_retry = can_retry
         self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
         self._observation = Observation()
         observed = frame.observe(self._observation, *self._counters)
-        self.accepted = observed.where(readable).drop(REASON, RECORD, ORIGIN, *flags)
+        self.accepted = observed.where(readable).drop(REASON, RECORD, ORIGIN, RETRY, *flags)
 
     @cached_property
     def counts(self) -> Mapping[str, int]:
@@ -115,4 +118,5 @@ class Screened:
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
         columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
+        columns |= {RETRY_COLUMN: F.col(RETRY)} if self._can_retry else {}
         return rows.select(*(value.alias(name) for name, value in columns.items()))

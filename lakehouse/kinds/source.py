@@ -1,4 +1,4 @@
-"""`lh.source`: events from landed files, appended."""
+"""`lh.source`: events from files or Kafka, appended."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,13 +16,13 @@ from lakehouse.kinds.table import Output, Table
 from lakehouse.kinds.user_code import require_event_time
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import EARLIEST, TICK, Duration, parse_duration
-from lakehouse.readers.files import Files
+from lakehouse.readers.reader import Reader
 from lakehouse.spark.columns import col, instant
 
 
 def source(
     name: str,
-    reader: Files,
+    reader: Reader,
     *,
     schema: str | StructType,
     event_time: str,
@@ -33,15 +33,16 @@ def source(
     max_future: Duration = "1d",
     **options: Unpack[Options],
 ) -> Table:
-    """A table of events. Each landed file is read once; a row that cannot be read goes to quarantine.
+    """A table of events. Each file or message is read once; a row that cannot be read goes to quarantine.
 
     Args:
         name: "namespace.table".
-        reader: Where the files land.
+        reader: `lh.Files` or `lh.Kafka`.
         schema: The input's columns, as Spark DDL. Other fields are kept in `_rescued`.
         event_time: The timestamp column that says when a row happened.
         watermark_delay: How far behind the greatest event time a row may come without being late.
-        idle_after: After this long without a new row, it no longer holds back the tables that it is joined to.
+        idle_after: After this long without a new row, it no longer holds back the tables that it is joined to,
+            and a partition of its topic no longer holds back the others.
         parse: Reshapes the readable rows, one at a time, before `event_time` is read.
         expect: SQL conditions by name. A row for which one is false or null goes to quarantine.
         max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.

@@ -10,6 +10,7 @@ from lakehouse.planning.times import show_instant
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.status import held_by, quarantined_rows, waits_for
+from lakehouse.runtime.survey import unread_files
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.external import ExternalState
 from lakehouse.storage.sides import QUARANTINE, side_name
@@ -35,7 +36,7 @@ def checks_of(table: Table) -> dict[str, str]:
     checks = {SUCCEEDS: "The last attempt to move this table worked."}
     if table.has_quarantine:
         checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
-    if isinstance(table, Ingested):
+    if isinstance(table, Ingested) and table.reader.keeps_ledger:
         checks[FILES_UNCHANGED] = "No landed file has changed since it was read."
     return checks | {rule.name: f"{rule.condition} (else {rule.action})" for rule in table.expectations}
 
@@ -44,10 +45,16 @@ def outcomes_of(commit: Commit) -> dict[str, Outcome]:
     outcomes = {}
     if commit.counts:
         where = side_name(commit.table.name, QUARANTINE)
-        outcomes[NONE_QUARANTINED] = _none(commit.quarantined, f"went to {where}")
+        outcomes[NONE_QUARANTINED] = _none(commit.quarantined, f"went to {where}, such as {commit.fault}")
         for rule in commit.table.expectations:
             outcomes[rule.name] = _none(commit.counts[rule.name], f"broke {rule.condition}")
     return outcomes
+
+
+def files_outcome(context: Context, table: Table, state: TableState) -> Outcome:
+    altered = unread_files(context, table, state).altered
+    message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
+    return Outcome(False, message) if altered else Outcome(True)
 
 
 def _none(rows: int, what: str) -> Outcome:
@@ -70,8 +77,9 @@ def metadata_of(context: Context, table: Table, state: TableState) -> dict[str, 
         metadata["late rows"] = progress.late_rows
     if table.inputs and table.event_time:
         metadata["watermark held by"] = ", held by ".join(held_by(context, table, state)) or "nothing"
-    if table.inputs:
+    if table.inputs or progress.heard:
         metadata["waits for"] = waits_for(context, table, state)
+    if table.inputs:
         causes = progress.pending_by_cause.items()
         metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes) or "nothing"
     if table.has_quarantine:

@@ -7,9 +7,16 @@ from typing import Any
 import dagster as dg
 
 from lakehouse.kinds.external import External
-from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
-from lakehouse.orchestration.describe import FILES_UNCHANGED, SUCCEEDS, Outcome, metadata_of, outcomes_of
+from lakehouse.orchestration.describe import (
+    FILES_UNCHANGED,
+    SUCCEEDS,
+    Outcome,
+    checks_of,
+    files_outcome,
+    metadata_of,
+    outcomes_of,
+)
 from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
 from lakehouse.orchestration.plots import Plots
 from lakehouse.runtime.batch import Commit
@@ -18,12 +25,11 @@ from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pace import Pace
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.survey import load, peek_arrivals
+from lakehouse.runtime.survey import load
 from lakehouse.storage.state import TableState
 
 # A year of hours takes minutes to report, and new data must not wait for that.
 _SECONDS_WHILE_BUSY, _SECONDS_WHILE_IDLE = 0.3, 2.0
-_SECONDS_BETWEEN_FILE_CHECKS = 60
 
 
 def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, state: TableState) -> list[str | None]:
@@ -51,7 +57,6 @@ class Reporter(Listener):
         self._own, self._own_keys = own, own_keys
         self._states: dict[Table, TableState] = {}
         self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
-        self._next_file_check = 0.0
         self._pace = Pace()
 
     def reconcile(self) -> None:
@@ -104,20 +109,12 @@ class Reporter(Listener):
 
     def between_passes(self, idle: bool) -> None:
         self._pay_all(time.monotonic() + (_SECONDS_WHILE_IDLE if idle else _SECONDS_WHILE_BUSY))
-        if time.monotonic() >= self._next_file_check:
-            self._next_file_check = time.monotonic() + _SECONDS_BETWEEN_FILE_CHECKS
-            self._check_files()
 
     def finish(self) -> None:
         self._pay_all(float("inf"))
-        self._check_files()
-
-    def _check_files(self) -> None:
         for table, state in self._states.items():
-            if isinstance(table, Ingested) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
-                altered = peek_arrivals(self._run, table, state).altered
-                message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
-                self._check(table, FILES_UNCHANGED, Outcome(False, message) if altered else Outcome(True))
+            if FILES_UNCHANGED in checks_of(table) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
+                self._check(table, FILES_UNCHANGED, files_outcome(self._run, table, state))
 
     def _owe(self, table: Table, keys: Iterable[str | None], is_early: bool = False) -> None:
         """A step reports its own keys at its end. If it `is_early`, it may be killed before that."""

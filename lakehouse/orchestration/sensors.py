@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 
 import dagster as dg
@@ -12,7 +12,7 @@ from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.job import UNFINISHED
 from lakehouse.orchestration.reporter import unreported
-from lakehouse.orchestration.watch import news
+from lakehouse.orchestration.watch import file_news, news
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.survey import load
@@ -23,9 +23,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600
 
 
 def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
-    """Starts `job` when a source has files that it has not read."""
+    """Starts `job` when a source has unread files or messages. It also reports files that changed after reading."""
     sources = [table for table in pipeline if isinstance(table, Ingested)]
-    return _build_sensor(pipeline, job, "landing", "Watches the sources for new files.", sources)
+    return _build_sensor(
+        pipeline, job, "landing", "Watches the sources for new files and messages.", sources, file_news
+    )
 
 
 def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
@@ -35,7 +37,7 @@ def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.Senso
     """
     derived = [table for table in pipeline if table.upstream]
     description = "Compares each table with its inputs' snapshots."
-    return _build_sensor(pipeline, job, "snapshot", description, derived, watched=pipeline.tables)
+    return _build_sensor(pipeline, job, "snapshot", description, derived, news)
 
 
 def _build_sensor(
@@ -44,7 +46,7 @@ def _build_sensor(
     name: str,
     description: str,
     tables: Sequence[Table],
-    watched: Sequence[Table] = (),
+    report: Callable[[Context, Table, dict[str, str]], Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]],
 ) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{pipeline.name}_{name}_sensor",
@@ -58,7 +60,7 @@ def _build_sensor(
         # The cursor only saves effort. Without it the sensor would ask for the same work.
         memory: dict[str, str] = json.loads(context.cursor or "{}")
         lake = Context(context.resources.lake._store(), start_spark=None)
-        events = [event for table in watched for event in news(lake, table, memory)]
+        events = [event for table in pipeline for event in report(lake, table, memory)]
         skip_reason = reason_to_skip(context, lake, memory)
         # No run key: Dagster never launches one twice, and work that failed must be asked for again.
         requests = [] if skip_reason else [dg.RunRequest()]

@@ -1,12 +1,13 @@
-"""What the snapshot sensor reports by itself, whether or not a run starts: external tables, and lag."""
+"""What the sensors report by themselves, whether or not a run starts: external tables, lag and changed files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import dagster as dg
 
 from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Table
-from lakehouse.orchestration.describe import MAX_LAG, Outcome, metadata_of
+from lakehouse.orchestration.describe import FILES_UNCHANGED, MAX_LAG, Outcome, checks_of, files_outcome, metadata_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.failures import describe_failure
@@ -26,18 +27,30 @@ def news(
     context: Context, table: Table, memory: dict[str, str]
 ) -> Iterator[dg.AssetObservation | dg.AssetCheckEvaluation]:
     """Only what has changed since `memory`, which it brings up to date."""
-
-    def is_new(topic: str, value: object) -> bool:
-        before, memory[f"{topic} {table.name}"] = memory.get(f"{topic} {table.name}"), str(value)
-        return before != str(value)
-
-    if table.max_lag is not None and is_new("lag", (outcome := lag_outcome(context, table)).passed):
+    if table.max_lag is not None and _is_new(memory, "lag", table, (outcome := lag_outcome(context, table)).passed):
         yield dg.AssetCheckEvaluation(asset_key=asset_key(table), check_name=MAX_LAG, **outcome._asdict())
     if isinstance(table, External):
         try:
             state = load_external(context, table)
-            if is_new("head", (state.head_id, state.position.schema)):
+            if _is_new(memory, "head", table, (state.head_id, state.position.schema)):
                 yield dg.AssetObservation(asset_key(table), metadata=metadata_of(context, table, state))
         except Exception as error:
-            if is_new("head", message := describe_failure(table, error)):
+            if _is_new(memory, "head", table, message := describe_failure(table, error)):
                 yield dg.AssetObservation(asset_key(table), metadata={"error": message})
+
+
+def file_news(context: Context, table: Table, memory: dict[str, str]) -> Iterator[dg.AssetCheckEvaluation]:
+    """Once a minute, since it asks for the size of every file."""
+    if FILES_UNCHANGED in checks_of(table) and _is_new(memory, "minute", table, context.clock().minute):
+        with suppress(Exception):  # a run shows it on the asset
+            state = load(context, table)
+            if state and _is_new(memory, "files", table, outcome := files_outcome(context, table, state)):
+                yield dg.AssetCheckEvaluation(
+                    asset_key=asset_key(table), check_name=FILES_UNCHANGED, **outcome._asdict()
+                )
+
+
+def _is_new(memory: dict[str, str], topic: str, table: Table, value: object) -> bool:
+    key = f"{topic} {table.name}"
+    before, memory[key] = memory.get(key), str(value)
+    return before != str(value)

@@ -119,6 +119,7 @@ class Limits:
 
     ingest_bytes: int = 512 * 2**20
     ingest_files: int = 500
+    ingest_messages: int = 2_000_000
 
     small_files: int = 40
     """This many small files in one partition are compacted."""

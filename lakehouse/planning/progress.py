@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK
 
-Operation = Literal["create", "advance", "request", "rebuild"]
+Operation = Literal["create", "advance", "request", "rebuild", "retry"]
+"""A "retry" is a source's commit that replaces all its quarantine."""
 
 # Why a range is pending. The slices of one cause are kept in step, and each backfill is a cause of its own.
 FIRST_BUILD = "first build"
@@ -56,6 +57,16 @@ class Request:
         return self.code != code and self.at > loaded_at
 
 
+class Heard(NamedTuple):
+    """Of one partition of a topic."""
+
+    latest: datetime
+    """Its greatest accepted event time."""
+
+    arrived: datetime
+    """By the clock, when it last gave a row."""
+
+
 @dataclass(frozen=True)
 class Progress:
     """Outside `pending`, the table equals its batch query over `inputs`."""
@@ -74,6 +85,9 @@ class Progress:
 
     arrived: datetime | None = None
     """By the clock, when a source last took in a row, or else was created."""
+
+    heard: Mapping[str, Heard] = field(default_factory=dict)
+    """For a source whose partitions each have their own pace, those that have given a row."""
 
     sides: Mapping[str, str] = field(default_factory=dict)
     """For the quarantine and the ledger, the last batch that belongs in each."""

@@ -1,11 +1,11 @@
 """Watermarks. A row is late if it is below one; None means that nothing is late yet."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from lakehouse.planning.inputs import InputView, Watermarks
-from lakehouse.planning.progress import Progress
+from lakehouse.planning.progress import Heard, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest, shift
 
@@ -14,11 +14,30 @@ def watermarks_of(progress: Progress) -> Watermarks:
     return {table: position.watermark for table, position in progress.inputs.items()}
 
 
-def with_source_watermark(progress: Progress, delay: timedelta) -> Progress:
+def with_source_watermark(progress: Progress, delay: timedelta, idle_after: timedelta | None = None) -> Progress:
     """A backlog may come in any order, so the watermark waits for its end."""
-    if progress.latest is None or progress.backlog_end is not None:
+    slowest = slowest_partition(progress, idle_after)
+    latest = progress.heard[slowest].latest if slowest else progress.latest
+    if latest is None or progress.backlog_end is not None:
         return progress
-    return replace(progress, watermark=greatest([progress.watermark, shift(progress.latest, -delay)]))
+    return replace(progress, watermark=greatest([progress.watermark, shift(latest, -delay)]))
+
+
+def slowest_partition(progress: Progress, idle_after: timedelta | None) -> str | None:
+    """One that was silent for `idle_after` while others spoke does not count. The last to speak always does."""
+    last = max((heard.arrived for heard in progress.heard.values()), default=EARLIEST)
+    awake = [name for name, heard in progress.heard.items() if idle_after is None or last - heard.arrived <= idle_after]
+    return min(awake, key=lambda name: progress.heard[name].latest, default=None)
+
+
+def with_heard(
+    progress: Progress, partitions: Collection[str], latest: Mapping[str, datetime], now: datetime
+) -> Progress:
+    """Notes the `latest` event times of a batch, and forgets partitions that are no longer read."""
+    heard = {name: known for name, known in progress.heard.items() if name in partitions}
+    for name in latest.keys() & set(partitions):
+        heard[name] = Heard(max(latest[name], heard[name].latest if name in heard else EARLIEST), now)
+    return replace(progress, heard=dict(sorted(heard.items())))
 
 
 def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> Progress:

@@ -1,56 +1,40 @@
-"""JSON Lines: one object a line."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""JSON: one object a record."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
-from lakehouse.readers.formats import Opener, Request
-from lakehouse.readers.options import ReadOptions
-from lakehouse.readers.values import Refused, once, rescue, typed_rows
+from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
+from lakehouse.readers.values import JSON, Request, once, rescue, typed_rows
+from lakehouse.spark.columns import REASON
 
-_OBJECTS = "array<map<string,string>>"
-
-
-def inspect(file: Opener, request: Request) -> "JsonLines":
-    with file.stream() as stream:
-        if stream.read(2) in (b"\xff\xfe", b"\xfe\xff"):
-            raise Refused("the file is UTF-16; JSON Lines must be UTF-8")
-    return JsonLines()
+_MAX_DEPTH = 900  # Spark's parser gives up at about 1,000
 
 
-@dataclass(frozen=True)
-class JsonLines:
-    def read(self, paths: Sequence[str], request: Request) -> DataFrame:
-        return parse_lines(request.lines(paths), request.schema, request.options)
-
-
-def parse_lines(lines: DataFrame, schema: StructType, options: ReadOptions) -> DataFrame:
-    line, objects = F.col("value"), F.col("objects")
+def parse_json(records: DataFrame, request: Request) -> DataFrame:
+    """`records` has the text in `value`, any `_reason` known so far, and the `request`'s place columns."""
+    line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # In brackets, since from_json would take the first of two objects on a line and ignore the rest.
-    bracketed = F.concat(F.lit("["), line, F.lit("]"))
-    parsed = F.from_json(bracketed, _OBJECTS)
-    if "decimal(" in schema.simpleString():
-        # from_json passes fractions through a double. This is slower, and keeps every digit.
-        parsed = F.coalesce(F.try_parse_json(bracketed).try_cast(_OBJECTS), parsed)
-    frame = lines.select(line, once(parsed).alias("objects"))
+    parsed = parse(F.concat(F.lit("["), line, F.lit("]")), f"array<{OBJECT}>")
+    frame = records.withColumn("objects", once(parsed))
+    frame = frame.withColumn("found", F.when(F.size("objects") == 1, F.get("objects", 0)))
+    # Most records have the declared fields and no others, and are spared the rest.
+    matched = F.size(F.array_intersect(F.lit(names), F.map_keys("found")))
+    frame = frame.withColumn("matched", matched)
+    has_others = F.col("matched") < F.size("found")
+    renamed = F.when(has_others & (F.col("matched") < len(names)), with_declared_names(F.col("found"), names))
+    frame = frame.withColumn("fields", F.coalesce(renamed, F.col("found")))
 
-    fields = F.get(objects, 0)
-    is_object = (F.size(objects) == 1) & fields.isNotNull() & line.rlike(r"\}\s*$")
-    broken = (
-        F.when(~F.is_valid_utf8(line), "the line is not UTF-8")
-        .when(~is_object.eqNullSafe(True), "the line is not one JSON object")
-        .when(F.size(F.array_distinct(F.map_keys(fields))) < F.size(fields), "a field appears twice")
+    is_object = fields.isNotNull() & (line.endswith("}") | line.rlike(r"\}\s*$"))
+    why_not = F.when(line.rlike(rf"^(?:[^\[{{]*+[\[{{]){{{_MAX_DEPTH}}}"), "the line is broken, or nested too deeply")
+    broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object")).when(
+        has_others & has_twins(fields), "a field appears twice"
     )
-    names = schema.names
     return typed_rows(
         frame,
-        schema,
-        options,
+        request,
         texts={name: F.try_element_at(fields, F.lit(name)) for name in names},
-        rescued=rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))),
-        broken=broken,
-        record=F.make_valid_utf8(line),
+        rescued=F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names)))),
+        broken=F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken),
+        record=line,
+        form=F.when(F.col(REASON).isNull(), JSON),
     )

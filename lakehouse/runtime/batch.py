@@ -1,5 +1,6 @@
 """One attempt to move one table: stage its rows, quarantine and ledger, then publish all or nothing."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,7 @@ from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
+from lakehouse.storage.quarantine import first_fault
 from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
@@ -48,6 +50,8 @@ class Commit:
 
     seconds: float
     warnings: Sequence[str] = ()
+    fault: str = ""
+    """The origin and the reason of one of the quarantined rows."""
 
 
 class Batch:
@@ -63,6 +67,7 @@ class Batch:
         self._staged: dict[str, fence.Staged | None] = {}
         self._opened: list[str] = []
         self._sides_used: set[str] = set()
+        self._newly_quarantined = 0
 
     @property
     def files(self) -> Sequence[DataFile]:
@@ -80,8 +85,22 @@ class Batch:
         stage = self._staged.get(side.name) if side else None
         return Ranges(map(side.timeline.range_of, stage.files)) if side and stage else NOTHING
 
-    def write(self, output: Output, input_bytes: int, refused: Mapping[str, str] | None = None) -> None:
-        """`refused` gives the reason for each file that is quarantined as a whole."""
+    @property
+    def quarantine(self) -> DataFrame:
+        """As it was when the batch began."""
+        side = self._sides[QUARANTINE]
+        return self._context.spark.at(side.iceberg, side.head_id)
+
+    @property
+    def staged_rows(self) -> DataFrame:
+        stage = self._staged[self.base.name]
+        assert stage is not None and stage.snapshot is not None  # noqa: PT018
+        return self._context.spark.appended(self.base.iceberg, self.base.head_id, stage.snapshot.snapshot_id)
+
+    def write(
+        self, output: Output, input_bytes: int, refused: Mapping[str, str] | None = None, kept: DataFrame | None = None
+    ) -> None:
+        """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
         state = self._conform(output.rows)
         small = input_bytes < _SMALL_BYTES
         self._stage(state, output.rows, small)
@@ -91,12 +110,13 @@ class Batch:
         output.screened.require_no_failure(self.counts)
         rejected = [output.screened.rejected] if self.counts[REJECTED] else []
         if refused:
-            files = [F.struct(F.lit(name).alias("origin"), F.lit(why).alias("reason")) for name, why in refused.items()]
-            rejected.append(self._context.spark.session.range(1).select(F.inline(F.array(*files))))
-        if rejected:
-            stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
+            reasons = F.from_json(F.lit(json.dumps(refused)), "map<string,string>")
+            rejected.append(self._context.spark.session.range(1).select(F.explode(reasons).alias("origin", "reason")))
+        stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
+        self._newly_quarantined = self.counts[REJECTED] + len(refused or ())
+        if parts := [part.withColumns(stamps) for part in rejected] + ([] if kept is None else [kept]):
             self._sides_used.add(QUARANTINE)
-            self._stage(self._sides[QUARANTINE], union(rejected).withColumns(stamps), small)
+            self._stage(self._sides[QUARANTINE], union(parts), small)
 
     def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
         """Stages `rows` in place of the stored ones of these `keys`, or of all."""
@@ -159,15 +179,19 @@ class Batch:
         record = records.encode(replace(progress, batch=self.id, sides=sides))
         edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
         stage = self._staged.get(self.base.name)
+        fault = self._first_fault()
         state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
             with suppress(LostRace):  # whoever moved on has settled them first
                 settle(self._store, state)
-        rejected = self._staged.get(self._sides[QUARANTINE].name) if QUARANTINE in self._sides else None
         written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
-        rows = (written, rejected.rows if rejected else 0)
-        return Commit(self._table, state, *rows, self.counts, time.monotonic() - self._started)
+        seconds = time.monotonic() - self._started
+        return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
+
+    def _first_fault(self) -> str:
+        stage = self._staged.get(self._sides[QUARANTINE].name) if self._newly_quarantined else None
+        return first_fault(self._sides[QUARANTINE], stage.files[0]) if stage and stage.files else ""
 
     def __enter__(self) -> Self:
         return self

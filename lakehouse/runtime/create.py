@@ -1,10 +1,9 @@
 """Creates a table, its side tables and its first, empty commit."""
 
 from collections.abc import Generator
+from dataclasses import replace
 from datetime import datetime
 
-from pyiceberg.schema import Schema
-from pyiceberg.types import NestedField, StringType, TimestamptzType
 from pyspark.sql.types import StructType
 
 from lakehouse.kinds.ingested import Ingested
@@ -12,24 +11,15 @@ from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.kinds.user_code import blaming
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Grain
-from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.frames import output_schema
 from lakehouse.runtime.survey import Reads, load, load_upstream, require_current
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage import fence, ledger, records
+from lakehouse.storage import fence, ledger, quarantine, records
 from lakehouse.storage.sides import LEDGER, QUARANTINE, create_side, side_name
 from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import PROGRESS_TAG
-
-_QUARANTINE_SCHEMA = Schema(
-    NestedField(1, "reason", StringType()),
-    NestedField(2, "origin", StringType(), doc="The landed file, or else the input table."),
-    NestedField(3, "record", StringType(), doc="The line as it landed, or the row as JSON."),
-    NestedField(4, "event_time", TimestamptzType()),
-    NestedField(5, "quarantined_at", TimestamptzType()),
-    NestedField(6, "batch", StringType()),
-)
+from lakehouse.storage.state import PROGRESS_TAG, TableState
 
 
 def floor_of(context: Context, table: Table, recorded: datetime | None = None) -> datetime | None:
@@ -39,7 +29,7 @@ def floor_of(context: Context, table: Table, recorded: datetime | None = None) -
 
 def first_record(context: Context, table: Table) -> Progress:
     floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
-    sides = [QUARANTINE] * table.has_quarantine + [LEDGER] * isinstance(table, Ingested)
+    sides = [QUARANTINE] * table.has_quarantine + [LEDGER] * (isinstance(table, Ingested) and table.reader.keeps_ledger)
     return Progress(table.version, table.shape, floor=floor, arrived=arrived, sides=dict.fromkeys(sides, ""))
 
 
@@ -52,13 +42,19 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
     if QUARANTINE in record.sides:
         # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
         grain: Grain | None = table.grain if isinstance(table, Derived) else None
-        create_side(store, side_name(table.name, QUARANTINE), _QUARANTINE_SCHEMA, "event_time", grain)
+        create_side(store, side_name(table.name, QUARANTINE), quarantine.SCHEMA, "event_time", grain)
     if LEDGER in record.sides:
         create_side(store, side_name(table.name, LEDGER), ledger.SCHEMA)
     if state.head is None:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
         state = fence.publish(store, state, Edit(summary=summary), tag=PROGRESS_TAG)
     return Commit(table, state, written=0, quarantined=0, counts={}, seconds=0)
+
+
+def open_ledger(context: Context, table: Ingested, state: TableState) -> Commit:
+    create_side(context.store, side_name(table.name, LEDGER), ledger.SCHEMA)
+    progress = state.progress.next("advance")
+    return Batch(context, table, state).publish(replace(progress, sides={**progress.sides, LEDGER: ""}))
 
 
 def open_computed(context: Context, table: Computed) -> Generator[Commit, None, Reads | None]:

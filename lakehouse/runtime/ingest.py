@@ -1,64 +1,122 @@
-"""Takes newly landed files into a source."""
+"""Takes new files or messages into a source."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 
-from lakehouse.errors import LostRace
+from pyspark.sql import functions as F
+
+from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.kinds.ingested import Ingested, Intake
 from lakehouse.kinds.screening import LATE
-from lakehouse.planning.arrivals import Landed, LedgerEntry, next_batch
-from lakehouse.planning.watermarks import with_source_watermark
-from lakehouse.readers.files import blocks_of
+from lakehouse.kinds.table import Output
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.times import TICK, from_micros
+from lakehouse.planning.watermarks import with_heard, with_source_watermark
+from lakehouse.readers.reader import Span
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.create import create, first_record
-from lakehouse.runtime.survey import arrivals, load, require_current
-from lakehouse.storage.ledger import read_ledger
+from lakehouse.runtime.create import create, open_ledger
+from lakehouse.runtime.survey import load, require_current, standing_of
+from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
+from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import LEDGER, settle
 from lakehouse.storage.state import TableState
 
 
-def ingest(context: Context, table: Ingested) -> Iterator[Commit]:
-    """One batch, if there are new files."""
+def ingest(context: Context, table: Ingested, *, is_final: bool = False) -> Iterator[Commit]:
+    """One batch, if anything is new. With `is_final`, a file that looks unfinished is read as it is."""
     if (state := load(context, table)) is None:
-        nothing = Intake([], 0, first_record(context, table), context.clock())
-        created = create(context, table, table.ingest(context.spark.session, nothing)[0].rows.schema)
+        yield (created := create(context, table, table.output_schema(context.spark.session)))
         state = created.state
-        yield created
     require_current(table, state)
-    ledger = read_ledger(settle(context.store, state)[LEDGER])
-    if new := arrivals(table, ledger).new:
-        files, backlog_end = next_batch(new, state.progress.backlog_end, context.limits)
-        yield _take(context, table, state, files, backlog_end)
+    if table.reader.keeps_ledger and LEDGER not in state.progress.sides:  # it has read a topic until now
+        yield (opened := open_ledger(context, table, state))
+        state = opened.state
+    settle(context.store, state)
+    if claims_on(state):  # a retry or a backfill, which live batches would starve
+        time.sleep(0.5)
+        raise LostRace
+    if span := table.reader.poll(replace(standing_of(context, table, state), is_final=is_final), context.limits):
+        yield take(context, table, state, span)
     elif state.progress.backlog_end is not None:  # the rest of the backlog was taken away
         progress = replace(state.progress.next("advance"), backlog_end=None)
-        yield Batch(context, table, state).publish(with_source_watermark(progress, table.watermark_delay))
+        yield Batch(context, table, state).publish(_with_watermark(table, progress))
 
 
-def _take(
-    context: Context, table: Ingested, state: TableState, files: Sequence[Landed], backlog_end: int | None
-) -> Commit:
-    before = state.progress
-    block, ordinal = before.cursor.get("block", 0), before.cursor.get("ordinal", 0)
+def take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
+    while True:
+        try:
+            return _take(context, table, state, span)
+        except LostRace:
+            raise
+        except Exception as error:
+            if not span.is_unchanged():
+                raise LostRace from error
+            if (rest := span.despite(error)) is None:
+                if plainer := table.reader.reword(error):
+                    raise LakehouseError(plainer) from None
+                raise
+            span = rest
+
+
+def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
     with Batch(context, table, state) as batch:
-        intake = Intake(files, block, before, context.clock(), lambda: context.spark.at(state.iceberg, state.head_id))
-        output, refused = table.ingest(context.spark.session, intake)
-        batch.write(output, sum(file.size for file in files), refused)
-        if not table.reader.unchanged(files):
+        rows, refused = span.read(context.spark.session, table.request)
+        output = table.ingest(rows, intake_of(context, state))
+        kept = None
+        if span.once_refused:  # their quarantine rows go, now that they are read again
+            was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
+            kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
+        batch.write(output, span.size, refused, kept)
+        if not span.is_unchanged():
             raise LostRace  # a file was still being written, so what was read is not what the ledger would say
-        batch.note_in_ledger(
-            [
-                LedgerEntry(f.name, f.size, f.modified_ns, n, table.read_settings if f.name in refused else None)
-                for n, f in enumerate(files, ordinal)
-            ]
+        if entries := span.ledger_entries(refused):
+            batch.note_in_ledger(entries)
+        progress = state.progress.next("advance" if kept is None else "retry")
+        progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
+        return publish_rows(context, table, batch, output, progress, list(span.partitions))
+
+
+def former_columns(state: TableState) -> list[str]:
+    return [field.name for field in state.iceberg.schema().fields if field.name.startswith(FORMER)]
+
+
+def intake_of(context: Context, state: TableState) -> Intake:
+    if former := former_columns(state):
+        raise LakehouseError(
+            f"{state.name} takes no rows while {former[0].removeprefix(FORMER)} is converted to its new type. "
+            f"If that was stopped, go on with: lakehouse backfill {state.name} --all"
         )
-        progress = replace(
-            batch.with_written(before.next("advance")),
-            version=table.version,
-            cursor={"block": block + blocks_of(files), "ordinal": ordinal + len(files)},
-            backlog_end=backlog_end,
-            arrived=context.clock() if batch.files else before.arrived,
-            late_rows=before.late_rows + batch.counts.get(LATE, 0),
-        )
-        replacing = list(state.timeline.files(state.head)) if output.replaces else None
-        return batch.publish(with_source_watermark(progress, table.watermark_delay), replacing)
+    return Intake(state.progress, context.clock(), partial(context.spark.at, state.iceberg, state.head_id))
+
+
+def publish_rows(
+    context: Context, table: Ingested, batch: Batch, output: Output, progress: Progress, partitions: list[str]
+) -> Commit:
+    """Moves the watermark by what `batch` has staged."""
+    state, now = batch.base, context.clock()
+    progress = replace(
+        batch.with_written(progress),
+        version=table.version,
+        arrived=now if batch.files else progress.arrived,
+        late_rows=progress.late_rows + batch.counts.get(LATE, 0),
+    )
+    progress = with_heard(progress, partitions, _latest_by_partition(table, batch, partitions), now)
+    replacing = list(state.timeline.files(state.head)) if output.replaces else None
+    return batch.publish(_with_watermark(table, progress), replacing)
+
+
+def _latest_by_partition(table: Ingested, batch: Batch, partitions: list[str]) -> dict[str, datetime]:
+    if not (partitions and table.event_time and batch.files):
+        return {}
+    if len(partitions) == 1:
+        return {partitions[0]: max(file.range.end for file in batch.stats) - TICK}
+    latest = batch.staged_rows.coalesce(1).groupBy(SOURCE_FILE).agg(F.unix_micros(F.max(col(table.event_time))))
+    return {name: from_micros(micros) for name, micros in latest.collect()}
+
+
+def _with_watermark(table: Ingested, progress: Progress) -> Progress:
+    return with_source_watermark(progress, table.watermark_delay, table.idle_after)

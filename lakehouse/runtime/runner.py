@@ -146,7 +146,7 @@ class Runner:
 
     def _move(self, table: Table) -> Iterable[Commit]:
         if isinstance(table, Ingested):
-            return ingest(self._context, table)
+            return ingest(self._context, table, is_final=self._is_to_complete)
         if isinstance(table, Derived):
             return advance(self._context, table)
         if isinstance(table, Keyed):

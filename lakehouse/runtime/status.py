@@ -12,10 +12,11 @@ from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.planning.alignment import Lane, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, show_duration
+from lakehouse.planning.watermarks import slowest_partition
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.lanes import lane_of
 from lakehouse.runtime.observe import warnings_about
-from lakehouse.runtime.survey import load, load_external, load_upstream, peek_arrivals, require_current
+from lakehouse.runtime.survey import load, load_external, load_upstream, require_current, unread_files
 from lakehouse.runtime.work import work_for
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE, load_side
@@ -68,7 +69,8 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
             warnings += warnings_about(table, load_external(context, table)).values()
         else:
             require_current(table, state)
-        progress = state.progress
+        progress, unread = state.progress, unread_files(context, table, state)
+        warnings += (f"{table.name}: {why}." for why in unread.waiting[:10])
         return Status(
             table.name,
             table.kind,
@@ -84,7 +86,7 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
             rebuilding=Ranges.union(claim.ranges for claim in claims_on(state)),
             late_rows=progress.late_rows,
             quarantined_rows=quarantined_rows(context, state),
-            altered_files=peek_arrivals(context, table, state).altered if isinstance(table, Ingested) else (),
+            altered_files=unread.altered,
             warnings=[*warnings, *filter(None, [lag_warning(context, table, state)])],
         )
     except LakehouseError as error:
@@ -120,8 +122,11 @@ def quarantined_rows(context: Context, state: TableState) -> int:
 def waits_for(context: Context, table: Table, state: TableState) -> str:
     """By its record alone."""
     progress = state.progress
+    if isinstance(table, Ingested):
+        slowest = slowest_partition(progress, table.idle_after)
+        return f"new {table.reader.unit}s" + (f" in {slowest}" if slowest else "")
     if not table.inputs:
-        return "its writer" if isinstance(table, External) else "new files"
+        return "its writer"
     if rebuilding := [name for name, position in progress.inputs.items() if position.pending]:
         return f"{', '.join(rebuilding)} to be rebuilt"
     if progress.pending or not progress.inputs:

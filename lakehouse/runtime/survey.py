@@ -8,9 +8,11 @@ from lakehouse.errors import Discontinuity, OutdatedCode
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Computed, Derived, Keyed, Table
-from lakehouse.planning.arrivals import Arrivals, LedgerEntry, compare
+from lakehouse.planning.arrivals import Ledger
 from lakehouse.planning.inputs import Changes, InputView, TableView
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.watermarks import lift_idle
+from lakehouse.readers.reader import Standing, Unread
 from lakehouse.runtime.context import Context
 from lakehouse.storage.external import ExternalState, Reading
 from lakehouse.storage.ledger import read_ledger
@@ -43,13 +45,16 @@ def require_current(table: Table, state: TableState) -> None:
     require_layout(state, table.event_time, table.grain)
 
 
-def arrivals(table: Ingested, ledger: Mapping[str, LedgerEntry]) -> Arrivals:
-    return compare(table.reader.list(), ledger, table.read_settings)
+def standing_of(context: Context, table: Ingested, state: TableState | None) -> Standing:
+    """It commits nothing, so the files of a batch whose ledger is not settled still count as new."""
+    progress = state.progress if state else Progress(table.version, table.shape)
+    has_ledger = state and table.reader.keeps_ledger and LEDGER in progress.sides
+    ledger = read_ledger(load_side(context.store, state, LEDGER)) if state and has_ledger else Ledger()
+    return Standing(progress, ledger, table.read_settings, context.clock(), table.retries_in_place)
 
 
-def peek_arrivals(context: Context, table: Ingested, state: TableState | None) -> Arrivals:
-    """Without committing anything, so the last batch's files may still show as new."""
-    return arrivals(table, read_ledger(load_side(context.store, state, LEDGER)) if state else {})
+def unread_files(context: Context, table: Table, state: TableState | None) -> Unread:
+    return table.reader.unread(standing_of(context, table, state)) if isinstance(table, Ingested) else Unread()
 
 
 @dataclass(frozen=True)
@@ -178,7 +183,7 @@ def survey(context: Context, table: Derived) -> Survey | None:
 
 
 def is_behind(context: Context, table: Table) -> bool:
-    """Whether a source that `table` depends on is in the middle of a backlog of files."""
+    """Whether a source that `table` depends on is in the middle of a backlog."""
     if not isinstance(table, Ingested):
         return any(is_behind(context, upstream) for upstream in table.upstream)
     state = load(context, table)

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
+from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Computed, Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime import frames
@@ -83,8 +84,13 @@ def _find_doubles(context: Context, table: Table, state: TableState, ranges: Ran
     """A source has no query, and its owner may delete from it. But no row may be in it twice."""
     stored = context.spark.at(state.iceberg, state.head_id)
     stored = frames.cut(stored, state, ranges)
-    doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(SOURCE_FILE, SEQUENCE)
-    surplus = doubles.agg((F.count("*") - 1).alias(SURPLUS)).where(F.col(SURPLUS) > 0)
+    key, copies = [SOURCE_FILE, SEQUENCE], F.count("*")
+    if isinstance(table, Ingested) and table.parse:
+        # One record may give several rows. Those of one time were written together.
+        stored = stored.withColumn("_data_file", F.input_file_name())
+        key, copies = [*key, *filter(None, [table.event_time])], F.count_distinct("_data_file")
+    doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(*map(col, key))
+    surplus = doubles.agg((copies - 1).alias(SURPLUS)).where(F.col(SURPLUS) > 0)
     if unexpected := surplus.agg(F.sum(SURPLUS)).collect()[0][0]:
         return Verdict(table.name, "wrong", stored.count(), 0, unexpected, samples(surplus))
     return Verdict(table.name, "right", stored.count())

@@ -8,7 +8,7 @@ from lakehouse.planning.advance import plan_advance
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.refresh import changes_of, needs_every_key
-from lakehouse.runtime.survey import Reads, Survey, load, load_upstream, peek_arrivals
+from lakehouse.runtime.survey import Reads, Survey, load, load_upstream, standing_of
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import is_settled, load_side
 from lakehouse.storage.state import TableState
@@ -31,8 +31,9 @@ def work_for(context: Context, table: Table) -> Work | None:
 
 
 def _to_ingest(context: Context, table: Ingested, state: TableState | None) -> Work | None:
-    if new := peek_arrivals(context, table, state).new:
-        return Work(f"{len(new):,} new file{'s' * (len(new) > 1)}", str(new[-1]))
+    if span := table.reader.poll(standing_of(context, table, state), context.limits):
+        new = f"{span.left:,} new {table.reader.unit}{'s' * (span.left > 1)}" if span.left else "offsets to record"
+        return Work(new, f"{span.size} {span.cursor}")
     if state and state.progress.backlog_end is not None:
         return Work("a backlog to finish")
     return None if state else Work("the table to create")

@@ -19,3 +19,9 @@ def explain(error: BaseException) -> str:
     if java_error or type(error).__module__.startswith("pyspark"):
         return _JAVA_CLASS.sub("", line)
     return f"{type(error).__name__}: {line}"
+
+
+def root_cause(error: BaseException) -> str:
+    """What is at the bottom of a Java exception's chain, which `explain` leaves out. Empty if there is none."""
+    causes = re.findall(r"^Caused by: (.*)", str(error), re.MULTILINE)
+    return _JAVA_CLASS.sub("", causes[-1]) if causes else ""

@@ -1,4 +1,4 @@
-"""Finds Java, and the jars that Spark needs for Iceberg, fetching them once by their coordinates."""
+"""Finds Java, and the jars that Spark needs for Iceberg and Kafka, fetching them once by their coordinates."""
 
 import hashlib
 import os
@@ -42,6 +42,27 @@ JARS = (
         "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
     ),
     Jar("org.xerial", "sqlite-jdbc", "3.54.1.0", "f8dce420a6016278497f4f0560f65602b9db858de141b541cf91a4644ebe4639"),
+    Jar(
+        "org.apache.spark",
+        "spark-sql-kafka-0-10_2.13",
+        "4.1.4",
+        "94f9514f64b319aa31c3b2061bf2fb75700f82e14845fda71337a13696855710",
+    ),
+    Jar(
+        "org.apache.spark",
+        "spark-token-provider-kafka-0-10_2.13",
+        "4.1.4",
+        "b641257bf720279865206a9cd8d69691c8004bc18e653829c6e1aa1d748c6716",
+    ),
+    Jar(
+        "org.apache.kafka", "kafka-clients", "3.9.1", "7568b998572d256f0b7bc0afdc1b7a2588b8b08415c62ce314c864a6851ae9d9"
+    ),
+    Jar(
+        "org.apache.commons",
+        "commons-pool2",
+        "2.12.1",
+        "5273c8bc8c0dca2211175c0d27efbd7228efae99689aac001a8e1ef8e872e9ef",
+    ),
 )
 
 

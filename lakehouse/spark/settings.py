@@ -1,6 +1,7 @@
 """Spark's settings: those that the engine relies on, the catalog's, and those of a local Spark."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -14,7 +15,6 @@ REMOTE_VARIABLE = "SPARK_REMOTE"
 REQUIRED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # without it Spark refuses the files that pandas writes
-    "spark.sql.legacy.javaCharsets": "true",
 }
 
 _PACKAGES = ",".join(jar.coordinates for jar in JARS)
@@ -67,6 +67,7 @@ def prepare_local_spark(config: dict[str, str]) -> None:
     """Checks Java and fetches the jars before a local Spark starts, which would only print a stack trace."""
     if "lakehouse" in config.get("spark.driver.defaultJavaOptions", "") and "spark.remote" not in config:
         require_jars()
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         if config.get("spark.jars.packages") == _PACKAGES:
             del config["spark.jars.packages"]
             config.update(_jar_settings())

@@ -5,9 +5,12 @@ A claim only saves effort. Two runs that rebuild the same slice still commit it 
 
 import json
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from threading import Event, Thread
 
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table.update import RemovePropertiesUpdate, SetPropertiesUpdate, TableUpdate
@@ -52,6 +55,28 @@ def take(store: Store, name: str, claim: Claim) -> bool:
         release(store, name, claim)
         return False
     return True
+
+
+@contextmanager
+def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
+    """Keeps an exclusive claim, whoever else has one."""
+    claim, ended = Claim(uuid.uuid4().hex[:12], ranges, exclusive=True), Event()
+
+    def keep() -> None:
+        while not ended.wait(LIFETIME.total_seconds() / 3):
+            with suppress(Exception):  # if it lapses, the worst outcome is work done twice
+                renew(store, name, claim)
+
+    renew(store, name, claim)
+    keeper = Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+        with suppress(Exception):  # it lapses by itself
+            release(store, name, claim)
 
 
 @retry_collisions

@@ -12,7 +12,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
 
-from lakehouse.planning.arrivals import LedgerEntry
+from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import stage_files
 from lakehouse.storage.state import TableState
@@ -22,31 +22,32 @@ SCHEMA = Schema(
     NestedField(2, "size", LongType()),
     NestedField(3, "modified_ns", LongType()),
     NestedField(4, "ordinal", LongType(), doc="Rises with every entry, in the order of ingestion."),
-    NestedField(5, "refused_under", StringType(), doc="If set, no row was read, under these settings."),
+    NestedField(5, "block", LongType(), doc="Where its rows start in the order of `_sequence`."),
+    NestedField(6, "refused_under", StringType(), doc="If set, no row was read, under these settings."),
 )
 
 # For each ledger, the data files read so far and their entries, so a poll reads only what is new.
-_read: LRUCache[str, tuple[frozenset[str], dict[str, LedgerEntry]]] = LRUCache(256)
+_read: LRUCache[str, tuple[frozenset[str], Ledger]] = LRUCache(256)
 _lock = Lock()
 
 
-def read_ledger(ledger: TableState) -> dict[str, LedgerEntry]:
-    """The newest entry for each file name."""
-    paths = frozenset(file.file_path for file in ledger.timeline.files(ledger.head))
+def read_ledger(state: TableState) -> Ledger:
+    paths = frozenset(file.file_path for file in state.timeline.files(state.head))
     with _lock:
-        known, entries = _read.get(ledger.uuid, (frozenset(), {}))
+        known, ledger = _read.get(state.uuid, (frozenset(), Ledger()))
     if paths == known:
-        return entries
-    known, entries = (known, dict(entries)) if known <= paths else (frozenset(), {})
-    for path in paths - known:
-        with ledger.iceberg.io.new_input(path).open() as stream:
-            rows = pq.ParquetFile(stream).read(use_threads=False).to_pylist()
-        for entry in (LedgerEntry(**row) for row in rows):
-            if entry.name not in entries or entries[entry.name].ordinal < entry.ordinal:
-                entries[entry.name] = entry
+        return ledger
+    if not known <= paths:
+        known, ledger = frozenset(), Ledger()
+    ledger = ledger.with_entries(entry for path in paths - known for entry in _entries_in(state, path))
     with _lock:
-        _read[ledger.uuid] = (paths, entries)
-    return entries
+        _read[state.uuid] = (paths, ledger)
+    return ledger
+
+
+def _entries_in(state: TableState, path: str) -> list[LedgerEntry]:
+    with state.iceberg.io.new_input(path).open() as stream:
+        return [LedgerEntry(**row) for row in pq.ParquetFile(stream).read(use_threads=False).to_pylist()]
 
 
 def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequence[LedgerEntry]) -> None:

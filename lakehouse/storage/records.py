@@ -9,7 +9,7 @@ from typing import Any
 from pyiceberg.table.snapshots import Snapshot
 
 from lakehouse.errors import LakehouseError
-from lakehouse.planning.progress import Position, Progress, Request
+from lakehouse.planning.progress import Heard, Position, Progress, Request
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import EARLIEST
 
@@ -39,7 +39,8 @@ def decode(text: str, table: str) -> Progress:
     inputs = {name: Position(**_typed(position)) for name, position in stored.pop("inputs", {}).items()}
     requests = {cause: Request(**_typed(request)) for cause, request in stored.pop("requests", {}).items()}
     causes = {cause: to_ranges(ranges) for cause, ranges in stored.pop("causes", {}).items()}
-    return Progress(inputs=inputs, requests=requests, causes=causes, **_typed(stored))
+    heard = {name: Heard(*map(datetime.fromisoformat, times)) for name, times in stored.pop("heard", {}).items()}
+    return Progress(inputs=inputs, requests=requests, causes=causes, heard=heard, **_typed(stored))
 
 
 def record_of(snapshot: Snapshot, table: str) -> Progress | None:

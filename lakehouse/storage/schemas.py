@@ -59,6 +59,24 @@ def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bo
     return store.reload(state.name)
 
 
+@retry_collisions
+def set_aside_retyped(store: Store, state: TableState, wanted: Schema, prefix: str) -> TableState:
+    """Iceberg cannot convert a column. So one of another type gets `prefix`, which frees its name."""
+    state, names = store.reload(state.name), {field.name.lower() for field in wanted.fields}
+    if retyped := [field for field in _column_changes(state, wanted, anew=True)[0] if field.name.lower() in names]:
+        with state.iceberg.update_schema() as update:
+            for field in retyped:
+                update.rename_column((field.name,), prefix + field.name)
+    return store.reload(state.name)
+
+
+@retry_collisions
+def drop_columns(store: Store, state: TableState, names: Sequence[str]) -> None:
+    with store.reload(state.name).iceberg.update_schema() as update:
+        for name in names:
+            update.delete_column((name,))
+
+
 def require_types(state: TableState, wanted: Schema) -> None:
     """Refuses a column whose new type the stored one can neither hold nor widen to."""
     _column_changes(state, wanted, anew=False)
@@ -84,8 +102,8 @@ def _column_changes(
         elif not _widens(field.field_type, old.field_type):
             raise Discontinuity(
                 f"{state.name} stores {field.name} as {describe(old.field_type)}, but it now comes as "
-                f"{describe(field.field_type)}. Nothing was changed. Cast it back, or give it a new name; "
-                "a derived table can also raise its version= to be rebuilt with the new type."
+                f"{describe(field.field_type)}. Nothing was changed. Cast it back, or give it a new name, "
+                f"or rewrite the table in the new type: lakehouse backfill {state.name} --all"
             )
     return [*dropped, *(stored.values() if anew else ())], widened, added
 

@@ -68,6 +68,8 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> Ta
         if record.operation == "rebuild":  # of which only a part may have been committed
             added = [file for file in stage.files if record.changed.overlaps(side.timeline.range_of(file))]
             edit = Edit(added, list(side.timeline.files(side.head, record.changed)), summary=label)
+        elif record.operation == "retry" and side.name == side_name(owner.name, QUARANTINE):
+            edit = Edit(stage.files, list(side.timeline.files(side.head)), summary=label)
         return publish(store, side, edit, stage, properties=label)
     for snapshot in side.iceberg.snapshots():
         if snapshot.summary and snapshot.summary[_BATCH] == batch:

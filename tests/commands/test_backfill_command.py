@@ -60,6 +60,6 @@ def test_a_backfill_is_previewed_refused_when_malformed_and_resumed_after_a_kill
     status = json.loads(lakehouse("status", "--json", cwd=project).stdout)
     assert status[2]["waits_for"] in ("clean.events to be rebuilt", "a run: changes to consume")
 
-    resumed = backfill("clean.events", *RANGE).stderr
+    resumed = lakehouse(*command[1:], cwd=project, program=LAKEHOUSE).stderr
     assert re.findall(r"clean.events: rebuilt \S+ (\d\d)", resumed) == ["03", "04", "05"]
     assert lake.rows("features.daily", "key", "n") == {("k", 2): 1, ("K", 10): 1}

@@ -26,9 +26,7 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_init_run_and_demo_work(tmp_path, monkeypatch, request, source):
-    if source is from_git:  # the wheel starts its own Spark; once is enough
-        request.getfixturevalue("spark")
+def test_init_run_and_demo_work(tmp_path, monkeypatch, spark, source):
     monkeypatch.delenv("LAKEHOUSE_HOME")
     python, program = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/lakehouse")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
@@ -51,8 +49,11 @@ def test_init_run_and_demo_work(tmp_path, monkeypatch, request, source):
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].split()[2:] == ["t", "1", "0", "0.0"]
 
+    if source is from_a_wheel:  # it starts its own Spark and builds every table; pip makes the same wheel from git
+        monkeypatch.delenv("SPARK_REMOTE")
+        monkeypatch.delenv("SPARK_CONNECT_MODE_ENABLED")
     with running(project, "demo", "--history", "1h", program=program) as demo:
-        eventually(demo.all_materialized)
+        eventually(demo.all_materialized if source is from_a_wheel else demo.runs)
         assert demo.ctrl_c() == 0
         assert demo.processes() == []
     own = json.loads(lakehouse("status", "--json", cwd=project, program=program).stdout)

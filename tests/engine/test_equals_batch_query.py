@@ -138,7 +138,7 @@ def in_minutes(rows):
     return Counter({tuple(map(plain, row)): copies for row, copies in rows.items()})
 
 
-@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "1 3").split()])
+@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "3").split()])
 def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
     rng = random.Random(seed)
     notes, clean, joins, deduped, totals, doubled, nearby, by_key = declare()

@@ -1,6 +1,3 @@
-import signal
-import subprocess
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -19,8 +16,12 @@ from lakehouse.runtime.rebuild import rebuild
 from lakehouse.runtime.survey import survey
 from lakehouse.storage import fence
 from tests.support.command import ROOT
-from tests.support.killed_run import clean, raw
-from tests.support.lake import at, row
+from tests.support.killed_run import killed_in_commit
+from tests.support.lake import at, events, row
+
+raw = events("events", partition="day")
+clean = lh.by_row("clean.events", raw, expect={"has_key": "key IS NOT NULL"})(lambda rows: rows)
+defs = lh.definitions([clean], start="2026-03-01")
 
 
 def land_batch(lake, number):
@@ -83,13 +84,12 @@ def test_a_run_killed_before_during_or_after_any_commit_loses_and_doubles_nothin
     published = set()
     for commit in count(1):
         land_batch(lake, commit)
-        code = subprocess.run([sys.executable, "-m", "tests.support.killed_run", str(commit)], cwd=ROOT).returncode
+        was_killed = killed_in_commit(commit, "run", "--module", __name__, cwd=ROOT)
         published.add((f"good{commit}" in lake.rows(raw, "id"), f"broken{commit}" in lake.quarantine(raw, "record")))
         lake.run(clean)
         assert_each_once(lake, commit + 1)
-        if code == 0:
+        if not was_killed:
             break
-        assert code == -signal.SIGKILL
     # It died before the publish, between the publish and its quarantine, and after both.
     assert published == {(False, False), (True, False), (True, True)}
 

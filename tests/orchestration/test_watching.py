@@ -85,3 +85,16 @@ def test_a_downstream_asset_runs_once_a_partition_is_complete_and_again_after_a_
     assert requested() == {key(2)}
     deployment.materialize([clean], 0, 0)
     assert requested() == {key(0)}
+
+
+def test_a_file_that_changes_after_it_was_read_fails_a_check_though_no_run_starts(lake):
+    table = events("events")
+    lake.land("events", [row("a", hour(0))], "log.jsonl")
+    with dg.instance_for_test() as instance:
+        deployment = Deployment(instance, [table])
+        deployment.advance()
+        lake.land("events", [row("a", hour(0)), row("b", hour(0))], "log.jsonl")
+        assert deployment.asking() == deployment.asking() == set()
+    (check,) = deployment.sensed
+    assert (check.check_name, check.passed) == ("read_files_unchanged", False)
+    assert "log.jsonl" in check.description

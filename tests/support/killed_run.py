@@ -5,40 +5,29 @@ That is after commit n - 1 and before commit n, so the values of n cover every m
 
 import os
 import signal
-import sys
 
 from pyiceberg.catalog.sql import SqlCatalog
-from pyspark.sql import SparkSession
 
-import lakehouse as lh
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Runner
-from lakehouse.storage.catalog import Store
-
-raw = lh.source("raw.events", lh.Files("events"), schema="id string, key string, t timestamp", event_time="t")
+from lakehouse.cli import main
+from tests.support.forked import run_forked
 
 
-@lh.by_row("clean.events", raw, expect={"has_key": "key IS NOT NULL"})
-def clean(rows):
-    return rows
+def killed_in_commit(number, *arguments, cwd):
+    """Runs the `lakehouse` command. False if it ended before that commit."""
+    done = run_forked(_run, number, arguments, cwd=cwd)
+    assert done.returncode in (0, -signal.SIGKILL), done.stderr
+    return done.returncode != 0
 
 
-if __name__ == "__main__":
-    commits_left, write_metadata = int(sys.argv[1]), SqlCatalog._write_metadata
+def _run(commits_left, arguments):
+    write_metadata = SqlCatalog._write_metadata
 
     def write_and_maybe_die(*arguments, **keywords):
-        global commits_left
+        nonlocal commits_left
         write_metadata(*arguments, **keywords)
         commits_left -= 1
         if commits_left == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
     SqlCatalog._write_metadata = staticmethod(write_and_maybe_die)
-    folder = os.environ["LAKEHOUSE_HOME"]
-    store = Store(
-        "lake", {"type": "sql", "uri": f"sqlite:///{folder}/catalog.db", "warehouse": f"file://{folder}/warehouse"}
-    )
-    runner = Runner(Context(store, SparkSession.builder.getOrCreate), with_upstream([clean]))
-    runner.catch_up()
-    runner.failures.raise_any()
+    main(arguments, prog_name="lakehouse")

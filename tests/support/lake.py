@@ -1,10 +1,14 @@
 """A lake to test against. Rows are read back with PyIceberg, not with the code under test."""
 
+import io
 import json
 import os
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import lakehouse as lh
 from lakehouse.planning.ranges import ALL_TIME, Ranges, TimeRange
@@ -34,11 +38,17 @@ def hours(start, end):
 def events(name, schema="id string, key string, t timestamp", **settings):
     """A source named raw.<name> that reads the folder <name>."""
     settings = {"partition": "hour", "event_time": "t"} | settings
-    return lh.source(f"raw.{name}", settings.pop("files", lh.Files(name)), schema=schema, **settings)
+    return lh.source(f"raw.{name}", settings.pop("reader", lh.Files(name)), schema=schema, **settings)
 
 
 def row(id, t, key="k", **others):
     return {"id": id, "key": key, "t": t, **others}
+
+
+def parquet(options=None, /, **columns):
+    buffer = io.BytesIO()
+    pq.write_table(pa.table(columns), buffer, **options or {})
+    return buffer.getvalue()
 
 
 class Commits(Listener):

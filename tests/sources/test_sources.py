@@ -1,11 +1,9 @@
 import gzip
-import io
 from collections import Counter
 from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
@@ -13,13 +11,7 @@ import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.status import statuses
-from tests.support.lake import at, events, row
-
-
-def parquet(**columns):
-    buffer = io.BytesIO()
-    pq.write_table(pa.table(columns), buffer)
-    return buffer.getvalue()
+from tests.support.lake import at, events, parquet, row
 
 
 def test_bad_lines_go_to_quarantine_with_file_and_reason_and_the_good_ones_go_on(lake):
@@ -34,9 +26,9 @@ def test_bad_lines_go_to_quarantine_with_file_and_reason_and_the_good_ones_go_on
         '{"id": null, "t": "2026-03-01"}': "id is null",
         '{"id": "x"}': "t is null",
         '{"id": "x", "t": "yesterday"}': "t is not a readable timestamp",
-        '{"id": "x", "t": "12:30:00"}': "t is not a readable timestamp",
+        '{"id": "x", "t": "12:30:00"}': "t is not a readable timestamp; if it is not ISO 8601, pass the option "
+        "timestampFormat",
         '{"id": "x", "t": "2026-02-30T00:00:00"}': "t is not a readable timestamp",
-        '{"id": "x", "t": 1772323200}': "t is not a readable timestamp",
         '{"id": "x", "t": "2126-03-01T00:00:00Z"}': "t is too far in the future",
         '{"id": "x", "t": "0001-01-01T00:00:00Z"}': "t is before the table's start",
         '{"id": "x", "t": "2026-03-01", "n": 1.5}': "n is not a readable int",
@@ -44,14 +36,15 @@ def test_bad_lines_go_to_quarantine_with_file_and_reason_and_the_good_ones_go_on
     }
     paths = [
         lake.land("events", [row("first", at(1)), *bad, "", row("last", at(2))], "mixed.jsonl"),
-        lake.land("events", b'{"id": "\\xff", "t": "2026-03-01"}\n'.replace(b"\\xff", b"\xff"), "latin.jsonl"),
+        lake.land("events", b'{"id": "\x81", "t": "2026-03-01"}\n', "latin.jsonl"),
     ]
     landed = [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths]
     lake.run(table)
 
     assert lake.rows(table, "id") == {"first": 1, "last": 1}
     expected = [("mixed.jsonl", line, reason) for line, reason in bad.items()]
-    expected.append(("latin.jsonl", '{"id": "\ufffd", "t": "2026-03-01"}', "the line is not UTF-8"))
+    not_utf8 = "the line is not UTF-8; if it is in another encoding, pass the option encoding"
+    expected.append(("latin.jsonl", '{"id": "\ufffd", "t": "2026-03-01"}', not_utf8))
     assert lake.quarantine(table, "origin", "record", "reason") == Counter(expected)
     assert lake.progress(table).watermark == at(2)
     assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in paths] == landed
@@ -109,18 +102,19 @@ def test_a_broken_csv_line_does_not_take_its_neighbours_with_it(lake):
     lake.run(table)
 
     assert lake.rows(table, "id", "key") == Counter([("1", '5" disk'), ("5", "k"), ("6", "two\nlines")])
+    wrong_width = "the line does not have 3 fields; a value with a comma in it needs quotes"
     assert lake.quarantine(table, "record", "reason") == {
-        (lines[2], "the line does not have 3 fields"): 1,
-        (lines[3], "the line does not have 3 fields"): 1,
-        (lines[4], "a quote is not closed; if values span lines, pass the option multiLine"): 1,
-        ("7,k", "the line does not have 3 fields"): 1,
+        (lines[2], wrong_width): 1,
+        (lines[3], wrong_width): 1,
+        (lines[4], "a quote is not closed at the end of its field; see the options quote and escape"): 1,
+        ("7,k", wrong_width): 1,
     }
 
 
 def test_options_say_how_to_read_times_nulls_and_encodings(lake):
     options = {"header": False, "sep": "|", "timestampFormat": "dd/MM/yyyy HH:mm", "timeZone": "Europe/Paris"}
     table = events(
-        "events", files=lh.Files("events", "csv", "*.txt", options | {"nullValue": "-", "encoding": "windows-1252"})
+        "events", reader=lh.Files("events", "csv", "*.txt", options | {"nullValue": "-", "encoding": "windows-1252"})
     )
     lake.land("events", "é€|-|01/03/2026 02:00\n".encode("cp1252"), "export.txt")
     lake.land("events", "not matched by the glob", "README.md")
@@ -142,6 +136,25 @@ def test_undeclared_fields_are_kept_and_nested_ones_are_checked(lake):
     assert lake.quarantine(table, "reason") == {"tags is not a readable array<int>": 1}
 
 
+def test_nested_values_are_read_like_the_others_and_numbers_keep_their_digits(lake):
+    schema = "id string, t timestamp, stops array<struct<at: timestamp, tolls: map<string, int>>>, until timestamp"
+    table = events("events", schema, reader=lh.Files("events", options={"timeZone": "Asia/Tokyo"}))
+    stops = [{"AT": "2026-03-01T10:00", "tolls": {"a": 1}}, {"at": 1772330400000}, None]
+    lake.land("events", [{"id": "json", "t": at(0), "stops": stops}, {"t": at(0), "stops": [{"tolls": {"a": "x"}}]}])
+    lake.land("events", ['{"id": 12345678.25, "t": "2026-03-01T00:00Z", "sum": 12345678901234567.89}'])
+    nanos = pa.timestamp("ns", "UTC")
+    columns = {"stops": pa.array([[{"at": at(1)}]], pa.list_(pa.struct({"at": nanos}))), "t": [at(0)]}
+    lake.land("events", parquet(id=["parquet"], until=pa.array([1 - 2**63], nanos), **columns), "a.parquet")
+    lake.run(table)
+    query = "SELECT id, transform(stops, s -> hour(s.at)), stops[0].tolls.a, year(until), _rescued FROM lake.raw.events"
+    assert sorted(lake.sql(query)) == [
+        ("12345678.25", None, None, None, '{"sum":"12345678901234567.89"}'),
+        ("json", [1, 2, None], 1, None, None),
+        ("parquet", [1], None, 1677, None),
+    ]
+    assert lake.quarantine(table, "origin") == {"0001.jsonl": 1}
+
+
 def test_an_unreadable_file_is_quarantined_whole_and_read_once_it_is_mended(lake):
     table = events("events")
     whole = parquet(id=["p"], t=[at(0)])
@@ -155,8 +168,9 @@ def test_an_unreadable_file_is_quarantined_whole_and_read_once_it_is_mended(lake
 
     lake.land("events", whole, "copying.parquet")
     lake.run(table)
-    lake.run(events("events", files=lh.Files("events", format="json")))
+    lake.run(events("events", reader=lh.Files("events", format="json")))
     assert lake.rows(table, "id") == {"fine": 1, "p": 1, "txt": 1}
+    assert lake.quarantine(table, "origin") == {}
 
 
 def test_a_file_that_changes_after_it_was_read_is_reported_and_not_doubled(lake):
@@ -168,19 +182,34 @@ def test_a_file_that_changes_after_it_was_read_is_reported_and_not_doubled(lake)
     assert statuses(lake.context)[0].altered_files == ["log.jsonl"]
 
 
-def test_parse_may_select_and_rows_still_know_their_file(lake):
-    def parse(rows):
-        return rows.select("id", F.timestamp_millis("millis").alias("t"))
+def with_time(rows):
+    return rows.select("id", F.timestamp_millis("millis").alias("t"))
 
+
+@pytest.mark.parametrize(
+    "parse",
+    [
+        with_time,
+        "SELECT id, timestamp_millis(millis) AS t FROM rows WHERE id IN (SELECT id FROM rows)",
+        lambda rows: rows.alias("r").selectExpr("r.id", "timestamp_millis(millis) AS t", "_input"),
+    ],
+    ids=["function", "SQL", "keeping _input"],
+)
+def test_parse_may_select_and_rows_still_know_their_file(lake, parse):
     table = events("events", "id string, millis bigint", parse=parse)
     lake.land("events", [{"id": "a", "millis": 1772323200000}, {"id": "b"}, "broken"], "one.jsonl")
-    lake.land("events", "id,millis\nc,1772326800000\n", "two.csv")
+    lake.land("events", "Title\nid,millis\nc,1772326800000\n", "two.csv")
     lake.run(table)
     assert lake.rows(table, "id", "t", "_source_file") == {("a", at(0), "one.jsonl"): 1, ("c", at(1), "two.csv"): 1}
-    assert lake.quarantine(table, "origin", "reason") == {
-        ("one.jsonl", "t is null"): 1,
-        ("one.jsonl", "the line is not one JSON object"): 1,
+    assert lake.quarantine(table, "origin", "record", "reason") == {
+        ("one.jsonl", '{"id": "b"}', "t is null"): 1,
+        ("one.jsonl", "broken", "the line is not one JSON object"): 1,
     }
+
+
+def test_a_parse_that_loses_track_of_its_records_is_told_what_to_keep(lake):
+    with pytest.raises(lh.LakehouseError, match=r"test_sources.py:\d+ loses track .* Keep the column _input"):
+        lake.run(events("events", "id string, millis bigint", parse=lambda rows: with_time(rows.alias("r"))))
 
 
 def test_the_watermark_trails_the_greatest_time_and_a_row_exactly_at_it_is_not_late(lake):
@@ -222,7 +251,7 @@ def test_a_reference_keeps_the_last_row_for_each_key(lake):
 
 def test_the_order_of_ingestion_holds_within_a_file_that_is_split_among_tasks(lake, spark):
     spark.conf.set("spark.sql.files.maxPartitionBytes", 2**20)
-    spark.conf.set("spark.sql.files.openCostInBytes", 0)
+    spark.conf.set("spark.sql.files.openCostInBytes", 2**20)
     table = events("events", "n int, t timestamp")
     lake.land("events", [{"n": n, "t": at(0), "padding": "x" * 200} for n in range(15_000)])
     lake.land("events", [{"n": n, "t": at(0)} for n in range(15_000, 15_010)])

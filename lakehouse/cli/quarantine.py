@@ -1,0 +1,65 @@
+"""`lakehouse quarantine`."""
+
+import json
+from dataclasses import asdict
+
+from lakehouse.cli.backfill import rebuild
+from lakehouse.cli.display import Display
+from lakehouse.cli.processes import interrupt_on_stop_signals
+from lakehouse.cli.project import open_project
+from lakehouse.cli.terminal import out, printable, talk
+from lakehouse.errors import LakehouseError
+from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Computed, Table
+from lakehouse.planning.inputs import extent
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.retry import retry
+from lakehouse.runtime.survey import load
+from lakehouse.storage.quarantine import by_reason
+from lakehouse.storage.sides import QUARANTINE, load_side, side_name
+from lakehouse.storage.state import TableState
+
+
+def work_quarantine(module: str | None, name: str, retrying: bool, samples: int, as_json: bool) -> None:
+    interrupt_on_stop_signals()
+    with open_project(module) as (project, context):
+        table = project.table(name.removesuffix(side_name("", QUARANTINE)))
+        if not table.has_quarantine:
+            having = ", ".join(other.name for other in project.tables if other.has_quarantine)
+            raise LakehouseError(f"{name} has no quarantine. These have one: {having or 'none'}.")
+        if retrying and (side := _quarantine(context, table)) and side.rows:
+            _retry(context, table, side)
+        side = _quarantine(context, table)
+        reasons = by_reason(side, samples) if side else []
+    if as_json:
+        print(json.dumps([asdict(reason) for reason in reasons], indent=2))
+        return
+    total = sum(reason.rows for reason in reasons)
+    out.print(f"{table.name} has {_rows(total) if total else 'nothing'} in quarantine.")
+    for reason in reasons:
+        out.print(f"\n{_rows(reason.rows)}: {printable(reason.reason)}", style="bold")
+        for sample in reason.samples:
+            out.print(f"  {printable(sample['origin'])}  {printable(sample['record'])}".rstrip())
+    if total and not retrying:
+        talk.print(f"\nAfter fixing the declaration: lakehouse quarantine {table.name} --retry")
+
+
+def _retry(context: Context, table: Table, side: TableState) -> None:
+    with Display(context, show_failures=False) as display:
+        if isinstance(table, Ingested):
+            for commit in retry(context, table):
+                display.committed(commit)
+            talk.print("The tables downstream follow with the next run.")
+        else:  # a rebuild screens its rows again
+            assert isinstance(table, Computed)
+            rebuild(context, [table], extent(side.files(ALL_TIME)), display)
+
+
+def _quarantine(context: Context, table: Table) -> TableState | None:
+    state = load(context, table)
+    return load_side(context.store, state, QUARANTINE) if state else None
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

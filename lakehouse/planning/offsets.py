@@ -1,0 +1,47 @@
+"""Plans the reading of a partitioned log: what is gone from it, and which offsets go in the next batch."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Offsets = Mapping[int, int]
+"""For each partition, the offset of the next message."""
+
+
+class Log(NamedTuple):
+    """A topic as it is now."""
+
+    id: str
+    earliest: Offsets
+    ends: Offsets
+
+
+def gaps(topic: str, known_id: str, read: Offsets, log: Log) -> tuple[Offsets, dict[str, str]]:
+    """The nearest offsets that the log still has, and for each place where that skips any, the reason."""
+    if known_id != log.id:
+        return log.earliest, {topic: "the topic was deleted and created again, and what was unread in it is gone"}
+    start, skipped = {}, {}
+    for partition, end in log.ends.items():
+        offset, earliest = read.get(partition, 0), log.earliest[partition]
+        start[partition] = min(max(offset, earliest), end)
+        if offset < earliest:
+            skipped[f"{topic}-{partition}@{offset}..{earliest - 1}"] = (
+                "Kafka deleted these offsets before they were read"
+            )
+        elif offset > end:
+            skipped[f"{topic}-{partition}@{end}..{offset - 1}"] = (
+                "Kafka has lost these offsets, and will use them again"
+            )
+    return start, skipped
+
+
+def next_offsets(start: Offsets, ends: Offsets, until: Offsets | None, limit: int) -> tuple[Offsets, Offsets | None]:
+    """Where the batch stops, and the end of the backlog if it does not reach it.
+
+    Each partition gets its share of `limit`, so that they stay about level in time.
+    """
+    goal = {p: min(max(until.get(p, 0), start[p]), ends[p]) for p in start} if until else ends
+    behind = sum(goal[p] - start[p] for p in start)
+    if behind <= limit:
+        return goal, None
+    stop = {p: start[p] + -(-(goal[p] - start[p]) * limit // behind) for p in start}
+    return stop, None if stop == goal else goal

@@ -1,0 +1,98 @@
+"""A landing folder, on this machine or behind a URI."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from pyarrow import fs
+
+from lakehouse.home import landing
+from lakehouse.planning.arrivals import Landed
+from lakehouse.readers.text.content import File
+
+# By convention these are not data, or not yet.
+_NOT_DATA = re.compile(
+    r"(^|/)([._]|~\$)|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_COPYING_)|~|^lost\+found)$", re.I
+)
+
+
+def is_data(name: str) -> bool:
+    return not _NOT_DATA.search(name)
+
+
+class Folder:
+    """It is listed once, so make one for each look. A path that names a file gives a folder of that file alone."""
+
+    def __init__(self, path: str) -> None:
+        scheme, is_uri, rest = path.partition("://")
+        if is_uri and scheme != "file":
+            self._system, root = fs.FileSystem.from_uri(path)
+            self._uri = path.rstrip("/")
+        else:
+            local = (landing() / (unquote(rest) if is_uri else os.path.expanduser(path))).resolve()  # noqa: PTH111
+            self._system, root, self._uri = fs.LocalFileSystem(), str(local), f"file://{local}"
+        self.root, self._only = root.rstrip("/"), None
+        if self._system.get_file_info(self.root).is_file:
+            self.root, _, self._only = self.root.rpartition("/")
+            self._uri = self._uri.rpartition("/")[0]
+        self.closed: list[str] = []
+        """The subfolders that the listing was not allowed into."""
+
+        self._listed: dict[str, fs.FileInfo] = {}
+
+    @cached_property
+    def names(self) -> set[str]:
+        """Of all that is not a folder. On a local disk, asking for sizes too would take several times as long."""
+        if self._only:
+            return {self._only}
+        if isinstance(self._system, fs.LocalFileSystem):
+            return set(self._walk(""))
+        found = self._system.get_file_info(fs.FileSelector(self.root, allow_not_found=True, recursive=True))
+        self._listed = {info.path[len(self.root) + 1 :]: info for info in found if info.is_file}
+        return set(self._listed)
+
+    def describe(self, names: Iterable[str], *, afresh: bool = False) -> list[Landed]:
+        """Those that are still there."""
+        names = list(names)
+        if self._listed and not afresh:
+            infos = [self._listed[name] for name in names]
+        else:
+            infos = self._system.get_file_info([f"{self.root}/{name}" for name in names])
+        return [Landed(i.mtime_ns or 0, name, i.size) for name, i in zip(names, infos, strict=True) if i.is_file]
+
+    def file(self, landed: Landed) -> File:
+        return File(self._system, f"{self.root}/{landed.name}", landed.size)
+
+    def for_spark(self, name: str) -> str:
+        """Spark takes every path for a pattern."""
+        return re.sub(r"([\\*?\[\]{}])", r"\\\1", f"{self._uri}/{name}")
+
+    def _walk(self, prefix: str) -> list[str]:
+        try:
+            with os.scandir(f"{self.root}/{prefix}") as found:
+                entries = list(found)
+        except FileNotFoundError:
+            return []
+        except PermissionError:
+            if not prefix:
+                raise
+            self.closed.append(prefix)
+            return []
+        names = [prefix + entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+        if len(names) < len(entries):
+            for entry in entries:
+                if not entry.is_file(follow_symlinks=False) and is_data(entry.name) and self._leads_to_more(entry):
+                    names += self._walk(f"{prefix}{entry.name}/") if entry.is_dir() else [prefix + entry.name]
+        return names
+
+    def _leads_to_more(self, entry: os.DirEntry[str]) -> bool:
+        """A link such as `latest` would double the rows that it points to."""
+        if not entry.is_symlink():
+            return True
+        target = Path(os.path.realpath(entry))
+        if not os.path.exists(target) or Path(os.path.realpath(Path(entry).parent)).is_relative_to(target):  # noqa: PTH110
+            return False
+        return not (target.is_relative_to(self.root) and is_data(str(target.relative_to(self.root))))

@@ -1,0 +1,39 @@
+"""Opens one level of JSON. What is inside stays text, to be read by its declared type."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from lakehouse.readers.text.names import PUNCTUATION, loose
+
+OBJECT = "map<string,string>"
+
+# from_json passes a fraction through a double, which would round these or give them an exponent.
+_LONG_FRACTION = r"[:,\[]\s*+-?(?:\d{8,}+\.|\d++\.\d{8}|0\.000)"
+
+
+def parse(text: Column, type_: str) -> Column:
+    exact = F.when(text.rlike(_LONG_FRACTION), F.try_parse_json(text).try_cast(type_))
+    return F.coalesce(exact, F.from_json(text, type_))
+
+
+def with_declared_names(fields: Column, names: Sequence[str]) -> Column:
+    """A map's key gets a declared name if it alone is like it."""
+
+    def loosely(key: Column) -> Column:
+        return F.regexp_replace(F.lower(key), PUNCTUATION, "")
+
+    keys = F.map_keys(fields)
+    declared = F.create_map(*(F.lit(text) for pair in {loose(name): name for name in names}.items() for text in pair))
+
+    def rename(key: Column, _: Column) -> Column:
+        name = F.try_element_at(declared, loosely(key))
+        is_alone = F.size(F.filter(keys, lambda other: loosely(other) == loosely(key))) == 1
+        return F.when(~key.isin(list(names)) & name.isNotNull() & is_alone, name).otherwise(key)
+
+    return F.when(has_twins(fields), fields).otherwise(F.transform_keys(fields, rename))
+
+
+def has_twins(fields: Column) -> Column:
+    return F.size(F.array_distinct(F.map_keys(fields))) < F.size(fields)

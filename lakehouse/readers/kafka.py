@@ -1,0 +1,158 @@
+"""`lh.Kafka`: a topic of JSON messages. Its offsets are in the table's progress record, and nowhere else."""
+
+import json
+import re
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.planning.inputs import Limits
+from lakehouse.planning.offsets import Log, Offsets, gaps, next_offsets
+from lakehouse.planning.times import parse_instant
+from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.kafka_settings import Settings
+from lakehouse.readers.options import ReadOptions
+from lakehouse.readers.reader import Reader, Reading, Span, Standing
+from lakehouse.readers.topic import Topic
+from lakehouse.readers.values import Request, no_rows
+from lakehouse.spark.columns import KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in
+from lakehouse.spark.failures import explain, root_cause
+
+_BYTES_A_MESSAGE = 500  # a guess, by which a batch counts as small or not
+
+
+class Kafka(Reader):
+    """A Kafka topic whose values are JSON objects. Each committed message is read once.
+
+    Args:
+        topic: Its name.
+        bootstrap_servers: "host:port", several with commas, or a `dagster.EnvVar`.
+        start: Where a new table begins: "earliest", "latest", or the time at which messages were stamped.
+        options: timeZone, timestampFormat, dateFormat, epochUnit, decimal and nullValue.
+        properties: Those of Kafka's Java consumer, and `sasl.username` and `sasl.password`. Values may be
+            `dagster.EnvVar`s.
+        polling_properties: For librdkafka, which polls the offsets, where `properties` do not carry over.
+        skip_gaps: Go on when Kafka has deleted messages that were never read. Each gap gets a quarantine row.
+    """
+
+    unit = "message"
+    columns: ClassVar[Mapping[str, str]] = {KAFKA: "struct<key:binary,partition:int,offset:bigint,timestamp:timestamp>"}
+
+    def __init__(
+        self,
+        topic: str,
+        bootstrap_servers: str | Sequence[str],
+        *,
+        start: Literal["earliest", "latest"] | datetime | str = "earliest",
+        options: Mapping[str, object] | None = None,
+        properties: Mapping[str, object] | None = None,
+        polling_properties: Mapping[str, object] | None = None,
+        skip_gaps: bool = False,
+    ) -> None:
+        if not (isinstance(topic, str) and re.fullmatch(r"[A-Za-z0-9._-]+", topic)):
+            raise DeclarationError("lh.Kafka takes one topic's name, and then the servers as host:port.")
+        if not bootstrap_servers:
+            raise DeclarationError(f'lh.Kafka({topic!r}) has no servers. Give them as "host:port".')
+        servers = bootstrap_servers if isinstance(bootstrap_servers, str) else ",".join(bootstrap_servers)
+        if dotted := [name for name in options or {} if "." in name]:
+            raise DeclarationError(f"lh.Kafka has no option {dotted[0]!r}. Kafka's own go in properties=.")
+        self.topic, self.skip_gaps = topic, skip_gaps
+        self.start = (
+            start if start in ("earliest", "latest") else parse_instant(start, 'start, if not "earliest" or "latest",')
+        )
+        self.options = ReadOptions.parse(options or {}, "lh.Kafka")
+        self._settings = Settings(servers, properties or {}, polling_properties or {})
+        self._topic = Topic(topic, self._settings)
+
+    def __repr__(self) -> str:
+        return f"Kafka({self.topic!r})"
+
+    def reword(self, error: Exception) -> str | None:
+        """Kafka's errors say what matters last, and may repeat a secret."""
+        said = "".join(traceback.format_exception(error))
+        if "org.apache.kafka." not in said and self._settings.redact(said) == said:
+            return None
+        return self._settings.redact(
+            f"Spark could not read {self.topic}: {explain(error)}. {root_cause(error)}".strip()
+        )
+
+    def poll(self, standing: Standing, limits: Limits) -> "KafkaSpan | None":
+        cursor, log = standing.progress.cursor, self._topic.log()
+        known: Mapping[str, Any] = cursor.get("topics", {}).get(self.topic, {})
+        start, skipped = self._resumed(known, log) if known else (self._first_offsets(log), {})
+        left = sum(log.ends[partition] - offset for partition, offset in start.items())
+        if known and not (left or skipped or "until" in known):
+            return None
+        fixed_end = dict(enumerate(known["until"])) if "until" in known and not skipped else None
+        stop, until = next_offsets(start, log.ends, fixed_end, limits.ingest_messages)
+        position = {"id": log.id, "offsets": _listed(stop)} | ({"until": _listed(until)} if until else {})
+        block = cursor.get("block", 0)
+        return KafkaSpan(
+            left=left,
+            size=(sum(stop.values()) - sum(start.values())) * _BYTES_A_MESSAGE,
+            cursor={**cursor, "block": block + 1, "topics": {**cursor.get("topics", {}), self.topic: position}},
+            backlog_end=sum(until.values()) if until else None,
+            partitions=[f"{self.topic}-{partition}" for partition in log.ends],
+            topic=self.topic,
+            ranges={p: range(start[p], stop[p]) for p in start if start[p] < stop[p]},
+            skipped=skipped,
+            block=block,
+            settings=self._settings,
+        )
+
+    def _first_offsets(self, log: Log) -> Offsets:
+        if isinstance(self.start, datetime):
+            return self._topic.offsets_at(self.start, log)
+        return log.ends if self.start == "latest" else log.earliest
+
+    def _resumed(self, known: Mapping[str, Any], log: Log) -> tuple[Offsets, dict[str, str]]:
+        """Where to go on, and what that skips."""
+        start, skipped = gaps(self.topic, known["id"], dict(enumerate(known["offsets"])), log)
+        if skipped and not self.skip_gaps:
+            what = "; ".join(f"{origin}: {reason}" for origin, reason in list(skipped.items())[:5])
+            raise LakehouseError(
+                f"{what}. Nothing was changed. To go on without those messages, pass skip_gaps=True to lh.Kafka."
+            )
+        return start, skipped
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaSpan(Span):
+    topic: str
+    ranges: Mapping[int, range]
+    skipped: Mapping[str, str]
+    block: int
+    settings: Settings
+
+    def read(self, spark: SparkSession, request: Request) -> Reading:
+        rows = parse_json(self._messages(spark), request) if self.ranges else no_rows(spark, request)
+        return Reading(rows, self.skipped)
+
+    def _messages(self, spark: SparkSession) -> DataFrame:
+        bounds = {
+            "assign": list(self.ranges),
+            "startingOffsets": {partition: offsets.start for partition, offsets in self.ranges.items()},
+            "endingOffsets": {partition: offsets.stop for partition, offsets in self.ranges.items()},
+        }
+        options = {name: json.dumps({self.topic: bound}) for name, bound in bounds.items()}
+        messages = (
+            spark.read.format("kafka").options(**self.settings.for_spark(), **options, failOnDataLoss=True).load()
+        )
+        return messages.select(
+            F.col("value").cast("string"),
+            F.when(F.col("value").isNull(), "the message has no value").alias(REASON),
+            F.concat_ws("-", "topic", "partition").alias(SOURCE_FILE),
+            sequence_in(F.lit(self.block)).alias(SEQUENCE),
+            F.struct("key", "partition", "offset", "timestamp").alias(KAFKA),
+        )
+
+
+def _listed(offsets: Offsets) -> list[int]:
+    """Partitions are numbered from 0, and every commit carries these."""
+    return [offsets[partition] for partition in sorted(offsets)]

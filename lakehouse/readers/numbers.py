@@ -1,0 +1,30 @@
+"""Reads numbers from text. A comma means nothing until the option `decimal` says what."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+_SPACES = " \u00a0\u202f'\u2019"
+
+
+def read(text: Column, type_: T.NumericType, decimal: str | None, has_numbers: bool) -> Column:
+    if decimal:
+        group = "[" + ",.".replace(decimal, "") + _SPACES + "]"
+        is_local = text.rlike(rf"^[+-]?(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{decimal}]\d+(?:[Ee][+-]?\d+)?)?$")
+        if has_numbers:  # where 1.234 is never a thousand
+            is_local &= ~text.rlike(r"^[+-]?\d+\.\d+$")
+        text = F.when(is_local, F.translate(F.regexp_replace(text, group, ""), ",", ".")).otherwise(text)
+    if not isinstance(type_, T.IntegralType):
+        return text.try_cast(type_)
+    # Tools that have no nullable integers write 3 as 3.0. But 3.000 may be three thousand, and 3E+15 rounded.
+    is_doubtful = text.rlike(r"[Ee]\+" if decimal or has_numbers else r"[Ee]\+|^[+-]?[1-9]\d{0,2}\.000$")
+    number = F.when(~is_doubtful, text.try_cast("decimal(38,18)"))
+    return F.coalesce(text.try_cast(type_), F.when(number % 1 == 0, number.try_cast(type_)))
+
+
+def advice(text: Column, decimal: str | None) -> Column:
+    if decimal:
+        return F.lit("")
+    is_grouped = text.rlike(rf"^[+-]?\d[\d.]*[,{_SPACES}][\d.,{_SPACES}]*\d$|^[+-]?\d{{1,3}}(?:\.\d{{3}})+$")
+    hint = '; it may have a decimal comma or group its thousands, so pass the option decimal, "," or "."'
+    return F.when(is_grouped, hint).otherwise("")

@@ -1,0 +1,59 @@
+"""What a quarantine row keeps so that it can be read again, and the reading of it."""
+
+from collections.abc import Iterator, Sequence
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from lakehouse.readers.delimited import parse_csv
+from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.values import CSV, JSON, Request
+from lakehouse.spark.columns import FORM, REASON, RECORD, SEQUENCE, sequence_in
+
+RETRY_COLUMN = "retry"
+
+_BYTES = "_bytes"
+
+
+def note(request: Request) -> Column:
+    """For the column `retry`: null if the record is not whole."""
+    raw = F.when(~F.is_valid_utf8(RECORD), F.col(RECORD).cast("binary"))
+    return F.when(F.col(FORM).isNotNull(), F.to_json(F.struct(FORM, *request.place, raw.alias(_BYTES))))
+
+
+def records_in(quarantine: DataFrame, request: Request) -> DataFrame:
+    """As `parse_json` takes them, with their `_form`."""
+    columns = {FORM: "string", **request.place, _BYTES: "binary"}
+    noted = F.from_json(RETRY_COLUMN, ", ".join(f"{name} {type_}" for name, type_ in columns.items()))
+    rows = quarantine.where(F.col(RETRY_COLUMN).isNotNull()).select("record", F.inline(F.array(noted)))
+    text = F.coalesce(_decoded(F.col(_BYTES), request.options.encoding), F.col(_BYTES).cast("string"), F.col("record"))
+    return rows.select(text.alias("value"), F.lit(None).cast("string").alias(REASON), FORM, *request.place)
+
+
+def renumbered(records: DataFrame, block: int) -> DataFrame:
+    """As if they came now, in the order that they had."""
+    rank = F.row_number().over(Window.partitionBy(F.lit(0)).orderBy(SEQUENCE, "value"))
+    return records.withColumn(SEQUENCE, sequence_in(F.lit(block), rank))
+
+
+def read_again(records: DataFrame, forms: Sequence[str], request: Request) -> Iterator[DataFrame]:
+    """The records of these forms that are as they landed."""
+    for form in forms:
+        alike = records.where(F.col(FORM) == form)
+        if form == JSON:
+            yield parse_json(alike, request)
+        elif form.startswith(CSV):
+            separator, header = form[len(CSV)], form[len(CSV) + 1 :]
+            yield parse_csv(alike, request.options.sep or separator, header, request)
+
+
+def _decoded(raw: Column, encoding: str | None) -> Column:
+    """In Python, since Spark's `decode` fails the whole job on one bad byte."""
+
+    def decode(value: bytes | None) -> str | None:
+        try:
+            return None if value is None else bytes(value).decode(encoding or "")
+        except UnicodeError:
+            return None
+
+    return F.udf(decode, "string", useArrow=False)(raw) if encoding else F.lit(None).cast("string")
