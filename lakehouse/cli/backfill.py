@@ -60,7 +60,7 @@ def _fill(context: Context, table: Ingested, ranges: Ranges, display: Display) -
             f"{table.name} has a parse, which cannot run on stored rows. Take the field from _rescued in a "
             "by_row table, with get_json_object, and backfill that."
         )
-    if not written:
+    if not (written or fill.has_retyped):
         talk.print(f"No row of {table.name} has a value for a column that it lacks, so nothing was written.")
         return
     readers = [t for t in context.tables if isinstance(t, Computed) and table in (i.table for i in t.inputs.values())]

@@ -94,7 +94,7 @@ def blaming(table: Table) -> Iterator[None]:
     try:
         yield
     except LakehouseError as error:
-        raise LakehouseError(f"{table.name} ({table.declared_at}){str(error).removeprefix(table.name)}") from error
+        raise LakehouseError(f"{error} It is declared at {table.declared_at}.") from error
 
 
 def place_of(function: Function) -> str:

@@ -108,10 +108,8 @@ class FileSpan(Span):
         return Reading(union(frames) if frames else no_rows(spark, request), refused)
 
     def ledger_entries(self, refused: Collection[str]) -> list[LedgerEntry]:
-        settings, first = (
-            dict.fromkeys(refused, self.standing.settings),
-            self.standing.progress.cursor.get("ordinal", 0),
-        )
+        settings = dict.fromkeys(refused, self.standing.settings)
+        first = self.standing.progress.cursor.get("ordinal", 0)
         return [
             LedgerEntry(f.name, f.size, f.modified_ns, ordinal, self._first_blocks[f.name], settings.get(f.name))
             for ordinal, f in enumerate(self.files, first)

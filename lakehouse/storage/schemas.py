@@ -103,7 +103,7 @@ def _column_changes(
             raise Discontinuity(
                 f"{state.name} stores {field.name} as {describe(old.field_type)}, but it now comes as "
                 f"{describe(field.field_type)}. Nothing was changed. Cast it back, or give it a new name, "
-                f"or rewrite the table in the new type: lakehouse backfill {state.name} --all"
+                f"or rewrite the table in the new type with `lakehouse backfill {state.name} --all`."
             )
     return [*dropped, *(stored.values() if anew else ())], widened, added
 

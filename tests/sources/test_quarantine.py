@@ -81,7 +81,7 @@ def test_a_rescued_field_becomes_a_column_and_a_column_gets_another_type(lake, d
     declare("id string, n double, t timestamp, seat_row int")
     refusal = lakehouse("quarantine", "raw.events", "--retry", cwd=tmp_path, code=1).stderr
     assert "stores n as int, but it now comes as double" in refusal
-    lakehouse(*refusal.split("lakehouse ")[-1].split(), cwd=tmp_path)
+    lakehouse(*refusal.split("`")[1].split()[1:], cwd=tmp_path)
     lakehouse("quarantine", "raw.events", "--retry", cwd=tmp_path)
     lakehouse("run", cwd=tmp_path)
     assert lake.rows("clean.events", "id", "n", "seat_row") == Counter(
