@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-end-to-end lint setup pins
+.PHONY: demo test test-end-to-end test-long lint setup pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
@@ -11,7 +11,10 @@ test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-end-to-end: setup  ## The slow ones: browsers, installs, replays and a year of flights. Needs Chromium.
-	$(BIN)/pytest tests/end_to_end $(ARGS)
+	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)
+
+test-long: setup  ## The full forms of tests that CI runs in a shorter one
+	$(BIN)/pytest -m long $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 """History replayed in slices: aligned by the global watermark, and equal to what was written live."""
 
 import json
+import time
 from datetime import datetime, timedelta
+from threading import current_thread, main_thread
 
 import pytest
 from pyspark.sql import functions as F
@@ -15,20 +17,28 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.runner import Runner
+from tests.support.demo import eventually
 from tests.support.lake import at, events, row
 
 AN_HOUR = timedelta(hours=1)
 
 
-def costly(rows):
-    """Each row takes a tenth of a second, so that four times the rows are slower on any machine."""
-    return rows.where(F.expr("reflect('java.lang.Thread', 'sleep', 100L) IS NOT NULL"))
-
-
 @pytest.mark.parametrize("drift", [AN_HOUR, None], ids=["bounded", "lifted"])
 def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, monkeypatch, drift):
+    def light_stands_still():
+        before = lake.iceberg(light)
+        time.sleep(1)
+        has_claim = any(".claim." in key for key in before.properties)
+        return not has_claim and lake.iceberg(light).metadata_location == before.metadata_location
+
+    def slower_on_any_machine(rows):
+        if current_thread() is not main_thread():  # in a slice
+            eventually(light_stands_still, pause=0)
+        return rows
+
     shown, played = events("shown"), events("played")
-    heavy, light = lh.by_row("clean.shown", shown)(costly), lh.by_row("clean.played", played)(costly)
+    heavy = lh.by_row("clean.shown", shown)(slower_on_any_machine)
+    light = lh.by_row("clean.played", played)(lambda rows: rows)
     joined = lh.interval_join("features.joined", heavy, light, key="key", after="6h", how="left", match="first")
     lake.land("shown", [row(f"s{h}", at(h, 5 * n), f"{h}/{n}") for h in range(24) for n in range(8)])
     lake.land("played", [row(f"p{h}", at(h, 5 * n), f"{h - 3 * n}/{n}") for h in range(24) for n in range(2)])
@@ -47,18 +57,18 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
                 leads.setdefault(start, start - datetime.fromisoformat(pending[0][0]) if pending else timedelta(0))
         return response
 
-    def record_the_plays(join, frames, watermarks):
+    def record_the_plays(join, frames, *others):
         plays_read.append(frames["right"].select(F.hour("t")).distinct().count())
-        return batch(join, frames, watermarks)
+        return batch(join, frames, *others)
 
     monkeypatch.setattr(lake.store.catalog, "commit_table", record_the_lead)
     monkeypatch.setattr(IntervalJoin, "batch", record_the_plays)
     runner = Runner(lake.context, [shown, played, heavy, light, joined])
-    runner.catch_up(complete=True, until=lambda: any(lead > 2 * AN_HOUR for lead in list(leads.values())))
+    runner.catch_up(complete=True, until=lambda: any(lead > 4 * AN_HOUR for lead in list(leads.values())))
     runner.failures.raise_any()
 
     if drift is None:
-        assert max(leads.values()) > 2 * AN_HOUR
+        assert max(leads.values()) > 4 * AN_HOUR
     else:
         assert (len(leads), max(leads.values())) == (24, AN_HOUR)
         assert max(plays_read) == 7
