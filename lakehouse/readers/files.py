@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError
-from lakehouse.planning.arrivals import Landed, altered, next_batch, unread
+from lakehouse.planning.arrivals import Landed, Ledger, altered, next_batch, unread
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.readers.file_span import FORMATS, FileSpan, format_of
@@ -18,6 +19,13 @@ from lakehouse.readers.folder import Folder, is_data
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader, Standing, Unread
 from lakehouse.readers.unfinished import PATIENCE, time_to_wait
+
+
+class _Look(NamedTuple):
+    folder: Folder
+    ledger: Ledger
+    without_rows: list[str]
+    """The files that have given no row so far."""
 
 
 class Files(Reader):
@@ -50,6 +58,7 @@ class Files(Reader):
         self.options = ReadOptions.parse(options or {}, "lh.Files")
         self.settle = parse_duration(settle, "settle")
         self._restless: set[str] = set()
+        self._last_look: _Look | None = None
         if self.format and self.format not in FORMATS:
             raise DeclarationError(f'lh.Files({self.path!r}) has format={format!r}. Give "json", "csv" or "parquet".')
 
@@ -70,12 +79,12 @@ class Files(Reader):
 
     def unread(self, standing: Standing) -> Unread:
         folder = Folder(self.path)
+        read = folder.describe(folder.names & standing.ledger.entries.keys())
         waits = {f.name: wait for f in self._new(folder, standing) if (wait := self._wait_for(folder, f, standing))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]
         misnamed = (name for name in self._wanted(folder.names) if not _is_text(name))
         waiting += [f"{name!a} has a name that is not UTF-8; rename it" for name in sorted(misnamed)]
-        read = folder.describe(folder.names & standing.ledger.entries.keys())
         return Unread(altered(read, standing.ledger), waiting, list(waits.values()))
 
     def lacks_numbers(self, source_file: Column) -> Column:
@@ -83,9 +92,11 @@ class Files(Reader):
 
     def _new(self, folder: Folder, standing: Standing) -> list[Landed]:
         """Its cost beyond the listing does not grow with the files that have been read."""
-        ledger = standing.ledger
-        names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
-        return unread(folder.describe(filter(_is_text, self._wanted(names))), ledger, standing.settings)
+        ledger, look = standing.ledger, self._last_look
+        if not (look and look.ledger is ledger and folder.repeats(look.folder)):
+            names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
+            look = self._last_look = _Look(folder, ledger, list(filter(_is_text, self._wanted(names))))
+        return unread(folder.describe(look.without_rows), ledger, standing.settings)
 
     def _wait_for(self, folder: Folder, file: Landed, standing: Standing) -> timedelta:
         """How much longer it must stay as it is."""

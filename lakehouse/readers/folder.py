@@ -42,6 +42,8 @@ class Folder:
         """The subfolders that the listing was not allowed into."""
 
         self._listed: dict[str, fs.FileInfo] = {}
+        self._walked: dict[str, tuple[int, list[str]] | None] = {}
+        """Each local folder's modification time and entries. None where those do not tell what it holds."""
 
     @cached_property
     def names(self) -> set[str]:
@@ -53,6 +55,21 @@ class Folder:
         found = self._system.get_file_info(fs.FileSelector(self.root, allow_not_found=True, recursive=True))
         self._listed = {info.path[len(self.root) + 1 :]: info for info in found if info.is_file}
         return set(self._listed)
+
+    def repeats(self, earlier: "Folder") -> bool:
+        """Whether `names` is sure to be as it was. This costs a bare listing, far less than `names` does.
+
+        The times alone will not do: they are coarse, and mounted buckets do not keep them.
+        """
+        if self.root != earlier.root or not earlier._walked:
+            return False
+        try:
+            return all(
+                seen and seen[0] == Path(path).stat().st_mtime_ns and seen[1] == os.listdir(path)  # noqa: PTH208
+                for path, seen in earlier._walked.items()
+            )
+        except OSError:
+            return False
 
     def describe(self, names: Iterable[str], *, afresh: bool = False) -> list[Landed]:
         """Those that are still there."""
@@ -71,8 +88,11 @@ class Folder:
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", f"{self._uri}/{name}")
 
     def _walk(self, prefix: str) -> list[str]:
+        path = f"{self.root}/{prefix}"
+        self._walked[path] = None
         try:
-            with os.scandir(f"{self.root}/{prefix}") as found:
+            modified_ns = Path(path).stat().st_mtime_ns
+            with os.scandir(path) as found:
                 entries = list(found)
         except FileNotFoundError:
             return []
@@ -81,6 +101,8 @@ class Folder:
                 raise
             self.closed.append(prefix)
             return []
+        if not any(entry.is_symlink() for entry in entries):
+            self._walked[path] = modified_ns, [entry.name for entry in entries]
         names = [prefix + entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
         if len(names) < len(entries):
             for entry in entries:

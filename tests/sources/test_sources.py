@@ -1,4 +1,5 @@
 import gzip
+import os
 from collections import Counter
 from datetime import date
 from decimal import Decimal
@@ -11,6 +12,7 @@ import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.status import statuses
+from lakehouse.runtime.work import work_for
 from tests.support.lake import at, events, parquet, row
 
 
@@ -171,6 +173,25 @@ def test_an_unreadable_file_is_quarantined_whole_and_read_once_it_is_mended(lake
     lake.run(events("events", reader=lh.Files("events", format="json")))
     assert lake.rows(table, "id") == {"fine": 1, "p": 1, "txt": 1}
     assert lake.quarantine(table, "origin") == {}
+
+
+def test_an_idle_source_notices_a_file_though_no_folder_shows_a_new_time(lake, tmp_path):
+    table = events("in")
+    folder = lake.land("in", [row("first", at(1))], "day/1.jsonl").parent
+    lake.run(table)
+    assert work_for(lake.context, table) is None
+
+    before = folder.stat()
+    lake.land("in", [row("on a mounted bucket", at(1))], "day/2.jsonl")
+    os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert work_for(lake.context, table).what == "1 new file"
+
+    (folder / "3.jsonl").symlink_to(tmp_path / "elsewhere")
+    lake.run(table)
+    assert work_for(lake.context, table) is None
+    lake.land("other", [row("behind a link", at(1))]).rename(tmp_path / "elsewhere")
+    lake.run(table)
+    assert lake.rows(table, "id") == Counter(["first", "on a mounted bucket", "behind a link"])
 
 
 def test_a_file_that_changes_after_it_was_read_is_reported_and_not_doubled(lake):
