@@ -25,7 +25,6 @@ class _Look(NamedTuple):
     folder: Folder
     ledger: Ledger
     without_rows: list[str]
-    """The files that have given no row so far."""
 
 
 class Files(Reader):
@@ -70,8 +69,11 @@ class Files(Reader):
         return self.format, self.options
 
     def poll(self, standing: Standing, limits: Limits) -> FileSpan | None:
-        folder = Folder(self.path)
-        new = [file for file in self._new(folder, standing) if not self._wait_for(folder, file, standing)]
+        folder, ledger, look = Folder(self.path), standing.ledger, self._last_look
+        if not (look and look.ledger is ledger and folder.repeats(look.folder)):
+            look = self._last_look = _Look(folder, ledger, self._without_rows(folder, ledger))
+        found = unread(folder.describe(look.without_rows), ledger, standing.settings)
+        new = [file for file in found if not self._wait_for(folder, file, standing)]
         if not new:
             return None
         files, backlog_end = next_batch(new, standing.progress.backlog_end, limits)
@@ -79,24 +81,22 @@ class Files(Reader):
 
     def unread(self, standing: Standing) -> Unread:
         folder = Folder(self.path)
-        read = folder.describe(folder.names & standing.ledger.entries.keys())
-        waits = {f.name: wait for f in self._new(folder, standing) if (wait := self._wait_for(folder, f, standing))}
+        new = unread(folder.describe(self._without_rows(folder, standing.ledger)), standing.ledger, standing.settings)
+        waits = {f.name: wait for f in new if (wait := self._wait_for(folder, f, standing))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]
         misnamed = (name for name in self._wanted(folder.names) if not _is_text(name))
         waiting += [f"{name!a} has a name that is not UTF-8; rename it" for name in sorted(misnamed)]
+        read = folder.describe(folder.names & standing.ledger.entries.keys())
         return Unread(altered(read, standing.ledger), waiting, list(waits.values()))
 
     def lacks_numbers(self, source_file: Column) -> Column:
         return F.lit(self.format in ("csv", "tsv")) if self.format else source_file.rlike(r"(?i)\.[ct]sv(\.gz)?$")
 
-    def _new(self, folder: Folder, standing: Standing) -> list[Landed]:
-        """Its cost beyond the listing does not grow with the files that have been read."""
-        ledger, look = standing.ledger, self._last_look
-        if not (look and look.ledger is ledger and folder.repeats(look.folder)):
-            names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
-            look = self._last_look = _Look(folder, ledger, list(filter(_is_text, self._wanted(names))))
-        return unread(folder.describe(look.without_rows), ledger, standing.settings)
+    def _without_rows(self, folder: Folder, ledger: Ledger) -> list[str]:
+        """The files that have given no row so far. Only these need their sizes, however many have been read."""
+        names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
+        return list(filter(_is_text, self._wanted(names)))
 
     def _wait_for(self, folder: Folder, file: Landed, standing: Standing) -> timedelta:
         """How much longer it must stay as it is."""
