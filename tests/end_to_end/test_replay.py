@@ -17,6 +17,7 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.runner import Runner
+from lakehouse.storage.claims import claims_on
 from tests.support.demo import eventually
 from tests.support.lake import at, events, row
 
@@ -26,10 +27,9 @@ AN_HOUR = timedelta(hours=1)
 @pytest.mark.parametrize("drift", [AN_HOUR, None], ids=["bounded", "lifted"])
 def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, monkeypatch, drift):
     def light_stands_still():
-        before = lake.iceberg(light)
+        before = lake.store.reload(light.name)
         time.sleep(1)
-        has_claim = any(".claim." in key for key in before.properties)
-        return not has_claim and lake.iceberg(light).metadata_location == before.metadata_location
+        return not claims_on(before) and lake.iceberg(light).metadata_location == before.iceberg.metadata_location
 
     def slower_on_any_machine(rows):
         if current_thread() is not main_thread():  # in a slice
