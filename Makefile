@@ -35,4 +35,4 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@touch $@
 
 pins:  ## After changing the dependencies in pyproject.toml. Needs uv.
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt

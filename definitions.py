@@ -6,12 +6,13 @@ import lakehouse as lh
 from assets import pipeline
 from assets.model import play_probability
 from resources import resources
-from sensors import job, sensors
+from sensors import job, schedules, sensors
 
 defs = dg.Definitions(
     assets=[*lh.build_assets(pipeline), play_probability],
     jobs=[job],
     sensors=sensors,
+    schedules=schedules,
     resources=resources,
     executor=dg.in_process_executor,
 )

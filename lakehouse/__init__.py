@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lakehouse.orchestration.conditions import when_complete as when_complete
     from lakehouse.orchestration.definitions import definitions as definitions
     from lakehouse.orchestration.job import build_advance_job as build_advance_job
+    from lakehouse.orchestration.maintenance import build_maintenance_schedule as build_maintenance_schedule
     from lakehouse.orchestration.resources import GlobalWatermark as GlobalWatermark
     from lakehouse.orchestration.resources import Lake as Lake
     from lakehouse.orchestration.resources import spark_config as spark_config
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from lakehouse.readers.kafka import Kafka as Kafka
     from lakehouse.runtime.pinned import Pinned as Pinned
     from lakehouse.runtime.pipeline import Pipeline as Pipeline
+    from lakehouse.runtime.pipeline import Rebuilds as Rebuilds
 else:
     # Loaded on first use, so that `lakehouse --help` and Spark's Python workers need not import Dagster.
     _MODULES = {
@@ -56,12 +58,13 @@ else:
         "orchestration.conditions": ["when_complete"],
         "orchestration.definitions": ["definitions"],
         "orchestration.job": ["build_advance_job"],
+        "orchestration.maintenance": ["build_maintenance_schedule"],
         "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],
         "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
         "readers.files": ["Files"],
         "readers.kafka": ["Kafka"],
         "runtime.pinned": ["Pinned"],
-        "runtime.pipeline": ["Pipeline"],
+        "runtime.pipeline": ["Pipeline", "Rebuilds"],
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names}
     __all__ = sorted([*_HOMES, "testing"])

@@ -13,6 +13,10 @@ class SetupError(LakehouseError):
     """Spark cannot start. No table is at fault and none can move, so a run ends at once."""
 
 
+class SparkLost(SetupError):
+    """Spark has died, or cannot be reached for now. A new run may well succeed."""
+
+
 class Discontinuity(LakehouseError):
     """A table's stored rows cannot be continued. It goes on once all its history is made pending."""
 

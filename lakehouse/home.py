@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 VARIABLE = "LAKEHOUSE_HOME"
+LANDING_VARIABLE = "LAKEHOUSE_LANDING"
 
 
 def home() -> Path:
@@ -12,3 +13,8 @@ def home() -> Path:
 
 def landing() -> Path:
     return home() / "landing"
+
+
+def landing_uri() -> str:
+    """Where a relative `lh.Files` path starts: a folder or a URI."""
+    return os.environ.get(LANDING_VARIABLE, "").rstrip("/") or str(landing())

@@ -155,4 +155,4 @@ def _start_spark() -> SparkSession:
     require_java()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    return SparkSession.builder.config(map={**local_settings(iceberg=False), **REQUIRED}).getOrCreate()
+    return SparkSession.builder.config(map={**local_settings(jars=()), **REQUIRED}).getOrCreate()

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.spark.settings import local_settings
-from tests.support.lake import Lake
+from tests.support.lake import UNCOMPILED, Lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
@@ -28,9 +28,7 @@ def shared_spark(config):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        # For a few rows, compiling queries costs far more than it saves. The demo's tests do compile them.
-        settings = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
-        settings |= {"spark.sql.warehouse.dir": str(folder), "spark.master": "local[4]"}
+        settings = UNCOMPILED | {"spark.sql.warehouse.dir": str(folder), "spark.master": "local[4]"}
         server = SparkServer(local_settings() | settings, folder / "spark.log")
         stack.callback(server.stop, 5)
         config.stash[_SPARK] = server.port, str(server.log)

@@ -24,7 +24,7 @@ from lakehouse.runtime.survey import load
 
 def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
     interrupt_on_stop_signals()
-    with open_project(module) as (project, context), Display(context, show_failures=False) as display:
+    with open_project(module, for_history=True) as (project, context), Display(context, show_failures=False) as display:
         table = _rebuildable(project, name, ranges)
         try:
             if isinstance(table, Ingested):

@@ -178,3 +178,27 @@ def sql(module: str | None, query: str, format_: str) -> None:
     from lakehouse.cli.sql import run_query
 
     run_query(module, query, format_)
+
+
+@main.command()
+@_module
+def maintain(module: str | None) -> None:
+    """Apply retention, compact, expire snapshots and delete orphan files, now. Runs may go on meanwhile."""
+    from lakehouse.cli.maintain import maintain_tables
+
+    maintain_tables(module)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@click.option("--where", metavar="SQL", required=True, help="Which rows, such as: profile_id = 'p42'")
+def erase(module: str | None, table: str, where: str) -> None:
+    """Delete rows of TABLE for good, with all that derives from them.
+
+    TABLE and the tables downstream lose all their old snapshots. It lists what it cannot reach.
+    If it is stopped, the same command goes on.
+    """
+    from lakehouse.cli.erase import erase_rows
+
+    erase_rows(module, table, where)

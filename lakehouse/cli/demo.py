@@ -6,17 +6,25 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from threading import Event, Thread
 
+from pyiceberg.utils.config import Config
+
 from lakehouse.cli.dev import serve, sole_owner
 from lakehouse.cli.processes import LOOPBACK
 from lakehouse.cli.project import Target
 from lakehouse.cli.terminal import talk
 from lakehouse.demo import feed, template
-from lakehouse.home import VARIABLE, home, landing
+from lakehouse.errors import LakehouseError
+from lakehouse.home import LANDING_VARIABLE, VARIABLE, home, landing
 from lakehouse.spark.jars import require_java
 
 
 def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | None, seed: int) -> None:
     require_java()
+    if Config().get_catalog_config("lake") or os.environ.get(LANDING_VARIABLE):
+        raise LakehouseError(
+            f"The demo makes up its data, and keeps it on this machine. Unset {LANDING_VARIABLE}, "
+            "and PyIceberg's settings for a catalog named lake."
+        )
     if feed.start_of(home()) is None and _holds_data():
         os.environ[VARIABLE] = str(home() / "demo")
         talk.print(f"This folder has data of its own, so the demo keeps apart from it: {VARIABLE}={home()}")

@@ -1,23 +1,25 @@
-"""`lakehouse dev`: Dagster and a warm Spark, started together and stopped together."""
+"""`lakehouse dev`: Dagster and a warm Spark, started together, kept running and stopped together."""
 
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from lakehouse.cli.processes import LOOPBACK, Child, interrupt_on_stop_signals, is_free, is_listening
+from lakehouse.cli.processes import LOOPBACK, Child, free_port, interrupt_on_stop_signals, is_free, is_listening
 from lakehouse.cli.project import Project, Target
 from lakehouse.cli.spark_server import SparkServer
+from lakehouse.cli.supervisor import Supervised
 from lakehouse.cli.terminal import out, talk
 from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
-from lakehouse.spark.settings import REMOTE_VARIABLE
+from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
 
 _DAGSTER_YAML = """\
 telemetry:
@@ -30,6 +32,10 @@ retention:
   sensor:
     purge_after_days:
       skipped: 1
+      success: 7
+      failure: 7
+  schedule:
+    purge_after_days: 30
 """
 _SECONDS_TO_START = 300
 
@@ -61,42 +67,63 @@ def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextMana
         talk.print(f"Data and logs are in {home()}. Ctrl-C stops everything.")
         running.enter_context(meanwhile())
         running.callback(_say_stopping)
-        _watch(children, until=lambda: False)
+        while True:
+            for child in children:
+                child.keep_running()
+            time.sleep(1)
 
 
-def _start(target: Target, port: int, running: ExitStack) -> list[Child]:
+def _start(target: Target, port: int, running: ExitStack) -> list[Supervised]:
     config = Project.load(target).resources["pyspark"].spark_config
-    env, children, spark = {**os.environ, VARIABLE: str(home())}, list[Child](), None
-    if REMOTE_VARIABLE not in env and "spark.remote" not in config:
-        spark = SparkServer(config, home() / "logs" / "spark.log")
-        running.callback(spark.stop, 5)
-        children.append(spark)
-        env[REMOTE_VARIABLE] = spark.address
+    env, children, ports = {**os.environ, VARIABLE: str(home())}, list[Supervised](), [port]
+    if not (address := config.get("spark.remote") or env.get(REMOTE_VARIABLE)):
+        ports.append(spark_port := free_port())
+        children.append(Supervised(partial(_start_spark, config, spark_port)))
+        running.callback(children[-1].stop)
+        address = f"sc://{LOOPBACK}:{spark_port}"
+    env |= remote_environment(address)
 
+    children.append(Supervised(partial(_start_dagster, target, port, env), _lost_storage))
+    running.callback(_end_unfinished_runs, home() / "dagster")
+    running.callback(children[-1].stop)
+
+    # What cannot start the first time is set up wrongly, so it is not tried again.
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while not all(map(is_listening, ports)):
+        for supervised in children:
+            supervised.child.require_alive()
+        if time.monotonic() > deadline:
+            raise LakehouseError(
+                f"Spark or Dagster did not start in {_SECONDS_TO_START} s. Their logs are in {home() / 'logs'}."
+            )
+        time.sleep(1)
+    return children
+
+
+def _start_spark(config: Mapping[str, str], port: int) -> Child:
+    server = SparkServer(config, home() / "logs" / "spark.log", port)
+    with suppress(OSError):  # other commands then start a Spark of their own
+        server.announce()
+    return server
+
+
+def _start_dagster(target: Target, port: int, env: dict[str, str]) -> Child:
     dagster_home = _prepare_dagster(target)
     command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(dagster_home / "workspace.yaml")]
     command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--live-data-poll-rate", "4000"]
-    dagster = Child("Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)})
-    running.callback(_end_unfinished_runs, dagster_home)
-    running.callback(dagster.stop, 5)
-    children.append(dagster)
+    return Child("Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)})
 
-    deadline = time.monotonic() + _SECONDS_TO_START
-    _watch(children, lambda: time.monotonic() > deadline or (is_listening(port) and (not spark or spark.is_ready)))
-    if time.monotonic() > deadline:
-        raise LakehouseError(
-            f"Spark or Dagster did not start in {_SECONDS_TO_START} s. Their logs are in {home() / 'logs'}."
-        )
-    if spark:
-        spark.announce()
-    return children
+
+def _lost_storage() -> str | None:
+    return None if (home() / "dagster" / "workspace.yaml").exists() else "Dagster's folder was deleted."
 
 
 def _prepare_dagster(target: Target) -> Path:
     folder = home() / "dagster"
     folder.mkdir(exist_ok=True)
     if not (folder / "dagster.yaml").exists():
-        (folder / "dagster.yaml").write_text(_DAGSTER_YAML)
+        (folder / "dagster.yaml.new").write_text(_DAGSTER_YAML)  # a full disk must not leave it empty
+        (folder / "dagster.yaml.new").replace(folder / "dagster.yaml")
     location = {"module_name": target.module, "working_directory": str(target.folder), "location_name": "lakehouse"}
     (folder / "workspace.yaml").write_text(json.dumps({"load_from": [{"python_module": location}]}))
     _end_unfinished_runs(folder)
@@ -104,18 +131,11 @@ def _prepare_dagster(target: Target) -> Path:
 
 
 def _end_unfinished_runs(dagster_home: Path) -> None:
-    """Only we run this Dagster, so these runs are dead, and the sensors would wait for them for ever."""
+    """Only we run this Dagster, so these runs are dead, and the sensors need not wait a minute to find out."""
     statuses = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
     with dg.DagsterInstance.from_config(str(dagster_home)) as instance:
         for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):
             instance.report_run_canceled(run, "Stopped with lakehouse dev.")
-
-
-def _watch(children: list[Child], until: Callable[[], bool]) -> None:
-    while not until():
-        for child in children:
-            child.require_alive()
-        time.sleep(1)
 
 
 def _say_stopping() -> None:

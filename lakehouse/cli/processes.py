@@ -24,6 +24,8 @@ class Child:
     ) -> None:
         self.name, self.log = name, log
         log.parent.mkdir(parents=True, exist_ok=True)
+        if log.exists():  # it may tell why the last one died
+            log.replace(log.with_suffix(".previous.log"))
         with log.open("w") as file:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, cwd=cwd, start_new_session=True

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from dagster_pyspark import LazyPySparkResource, PySparkResource
 from pyspark.sql import SparkSession
 
 from lakehouse.cli.spark_server import running_server
 from lakehouse.demo import feed, template
-from lakehouse.errors import DeclarationError, LakehouseError, SetupError
+from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
 from lakehouse.home import home
 from lakehouse.kinds.declaring import did_you_mean
 from lakehouse.kinds.table import Table
@@ -25,9 +26,9 @@ from lakehouse.orchestration.assets import pipelines_in
 from lakehouse.orchestration.resources import RESOURCE_KEYS, open_context
 from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.pipeline import Rebuilds, with_upstream
 from lakehouse.spark.failures import explain
-from lakehouse.spark.settings import REMOTE_VARIABLE
+from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Project:
     tables: list[Table]
     resources: dict[str, Any]
     code: Code
+    rebuilds: Rebuilds
 
     @classmethod
     def load(cls, target: Target) -> "Project":
@@ -71,7 +73,7 @@ class Project:
         resources = dict(definitions.resources or {})
         if missing := sorted(RESOURCE_KEYS - resources.keys()):
             raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
-        return cls(tables, resources, pipelines[-1].code)
+        return cls(tables, resources, pipelines[-1].code, pipelines[-1].rebuilds or Rebuilds())
 
     def table(self, name: str) -> Table:
         for table in self.tables:
@@ -81,10 +83,10 @@ class Project:
 
 
 @contextmanager
-def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
+def open_project(module: str | None, *, for_history: bool = False) -> Iterator[tuple[Project, Context]]:
     """Uses the warm Spark of a running `lakehouse dev`, or else starts one when it is first needed."""
-    if REMOTE_VARIABLE not in os.environ and (address := running_server()):
-        os.environ[REMOTE_VARIABLE] = address
+    if address := os.environ.get(REMOTE_VARIABLE) or running_server():
+        os.environ.update(remote_environment(address))
     project = Project.load(Target.find(module))
     with ExitStack() as stack:
 
@@ -99,12 +101,16 @@ def open_project(module: str | None) -> Iterator[tuple[Project, Context]]:
             @property
             def spark_session(self) -> SparkSession:
                 with _quiet_jvm():
-                    session: SparkSession = resource("pyspark").spark_session
+                    if type(project.resources["pyspark"]) in (PySparkResource, LazyPySparkResource):
+                        # Set up by Dagster, it would have the settings as they were declared.
+                        session: SparkSession = LazyPySparkResource(spark_config=self.spark_config).spark_session
+                    else:
+                        session = resource("pyspark").spark_session
                     return session
 
-        context = open_context(
-            project.tables, resource("lake"), LateSpark(), resource("global_watermark"), project.code
-        )
+        lake, alignment = resource("lake"), resource("global_watermark")
+        on_top = project.rebuilds.spark_config if for_history else None
+        context = open_context(project.tables, lake, LateSpark(), alignment, project.code, on_top)
         yield project, stack.enter_context(context)
 
 
@@ -157,7 +163,7 @@ def _quiet_jvm() -> Iterator[None]:
                 os.dup2(file.fileno(), descriptor)
         yield
     except Exception as error:
-        raise SetupError(f"Spark did not start: {explain(error)} Its log is {log}.") from error
+        raise SparkLost(f"Spark did not start: {explain(error)} Its log is {log}.") from error
     finally:
         for descriptor, saved in terminal.items():
             os.dup2(saved, descriptor)

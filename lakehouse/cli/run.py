@@ -1,5 +1,7 @@
 """`lakehouse run`."""
 
+import os
+import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -8,23 +10,24 @@ from lakehouse.cli.display import Display
 from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import printable, talk
+from lakehouse.errors import SparkLost
 from lakehouse.kinds.table import Table
 from lakehouse.readers.unfinished import DOUBT
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.survey import load, unread_files
 
+_PAUSE_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_LAST_PAUSE", 300
+
 
 def run_tables(module: str | None, follow: bool, complete: bool) -> None:
     interrupt_on_stop_signals()
-    with open_project(module) as (project, context), Display(context, show_failures=follow) as display:
+    if follow:
+        with suppress(KeyboardInterrupt):
+            _follow(module, complete)
+        return
+    with open_project(module) as (project, context), Display(context, show_failures=False) as display:
         runner = Runner(context, project.tables, display)
-        if follow:
-            with suppress(KeyboardInterrupt):
-                if complete:
-                    runner.catch_up(complete=True)
-                runner.follow(poll=timedelta(seconds=1))
-            return
         runner.catch_up(complete=complete)
         if pause := _short_wait(context, [table for table in project.tables if table not in runner.failures]):
             time.sleep(pause.total_seconds())
@@ -32,6 +35,29 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
         waits = _warn_of_unread_files(context, [table for table in project.tables if table not in runner.failures])
         runner.failures.raise_any()
     talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
+
+
+def _follow(module: str | None, complete: bool) -> None:
+    started, environment = time.monotonic(), dict(os.environ)
+    try:
+        with open_project(module) as (project, context), Display(context, show_failures=True) as display:
+            runner = Runner(context, project.tables, display)
+            if complete:
+                runner.catch_up(complete=True)
+                complete = False
+            runner.follow(poll=timedelta(seconds=1))
+    except SparkLost as error:
+        last = 0 if time.monotonic() - started > _LONGEST_PAUSE else int(os.environ.get(_PAUSE_VARIABLE, 0))
+        pause = min(2 * last or 1, _LONGEST_PAUSE)
+        talk.print(f"{error} Starting again in {pause} s.", style="yellow")
+        time.sleep(pause)
+        # As a new process, since PySpark cannot replace a JVM that has died.
+        flags = ["--follow", *["--assume-complete"] * complete, *(["--module", module] if module else [])]
+        os.execve(
+            sys.executable,
+            [sys.executable, "-m", "lakehouse", "run", *flags],
+            environment | {_PAUSE_VARIABLE: str(pause)},
+        )
 
 
 def _short_wait(context: Context, tables: list[Table]) -> timedelta | None:

@@ -9,21 +9,22 @@ from pathlib import Path
 
 import psutil
 
-from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_listening
+from lakehouse.cli.processes import LOOPBACK, Child, free_port
 from lakehouse.home import home
 from lakehouse.spark.jars import require_java, spark_home
-from lakehouse.spark.settings import prepare_local_spark
+from lakehouse.spark.settings import prepare_local_spark, remote_environment
 
 
 class SparkServer(Child):
-    def __init__(self, config: Mapping[str, str], log: Path) -> None:
+    def __init__(self, config: Mapping[str, str], log: Path, port: int | None = None) -> None:
         require_java()
-        self.port = free_port()
+        self.port = port or free_port()
         self.address = f"sc://{LOOPBACK}:{self.port}"
         settings = dict(config)
         prepare_local_spark(settings)
         # Connect lets anyone who can reach it run code.
         settings |= {"spark.connect.grpc.binding.address": LOOPBACK, "spark.connect.grpc.binding.port": str(self.port)}
+        settings |= {"spark.connect.grpc.port.maxRetries": "0"}  # its clients know the port
         # In a private file, since every user of the machine can read a command line.
         properties = log.with_suffix(".properties")
         properties.parent.mkdir(parents=True, exist_ok=True)
@@ -37,12 +38,9 @@ class SparkServer(Child):
             **os.environ,
             "SPARK_HOME": str(spark_home()),
         }
-        env.pop("SPARK_REMOTE", None)
+        for name in remote_environment(self.address):
+            env.pop(name, None)
         super().__init__("Spark", command, log, env)
-
-    @property
-    def is_ready(self) -> bool:
-        return is_listening(self.port)
 
     def announce(self) -> None:
         started = psutil.Process(self.process.pid).create_time()

@@ -60,6 +60,7 @@ def _as_json(item: Status) -> dict[str, object]:
         "lag_seconds": None if item.lag is None else item.lag.total_seconds(),
         "held_by": item.held_by[0] if item.held_by else None,
         "held_by_source": item.held_by[-1] if item.held_by else None,
+        "floor": item.floor.isoformat() if item.floor else None,
         "pending": _pairs(item.pending),
         "pending_by_cause": {cause: _pairs(ranges) for cause, ranges in item.causes.items()},
         "global_watermarks": {cause: mark.isoformat() for cause, mark in item.global_watermarks.items()},

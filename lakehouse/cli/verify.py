@@ -4,6 +4,7 @@ from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.times import show_instant
 from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.verify import Verdict, verify
 
@@ -38,6 +39,9 @@ def _show(table: Table, verdict: Verdict) -> None:
         "wrong": (f"WRONG, {difference}" + (f". To repair it: {rebuild}" if table.upstream else ""), "red"),
     }[verdict.outcome]
     pending = f" (not checked, because pending: {verdict.pending})" if verdict.pending else ""
-    out.print(f"{table.name}: {text}{pending}", style=style, soft_wrap=True)
+    frozen = (
+        f" (not checked before {show_instant(verdict.frozen)}, because its input has expired)" if verdict.frozen else ""
+    )
+    out.print(f"{table.name}: {text}{pending}{frozen}", style=style, soft_wrap=True)
     for sample in verdict.samples:
         out.print(f"  {sample}", soft_wrap=True)

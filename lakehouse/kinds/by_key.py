@@ -44,6 +44,12 @@ def by_key(
     with declaring(name):
         if not (reads := {alias: Input(table) for alias, table in named_tables(inputs, "inputs").items()}):
             raise DeclarationError('inputs is empty. Write it as {"orders": orders}.')
+        for table, _ in reads.values():
+            if table.retention:
+                raise DeclarationError(
+                    f"It reads all history, and {table.name} has a retention. "
+                    "Read an lh.aggregate of that table instead, which keeps its rows."
+                )
         fields, tables = common(name, "by_key", options, None), named_tables(lookups, "lookups", inputs)
         columns = names(key, "key", required=True)
 

@@ -24,6 +24,7 @@ class ReadOptions(TypedDict, total=False):
     """The keywords that every table takes."""
 
     partition: Literal["hour", "day"]
+    retention: Duration
     max_lag: Duration
     description: str
     asset_key: str | Sequence[str]
@@ -74,9 +75,11 @@ def described(
     name: str, kind: str, options: ReadOptions, known: frozenset[str], default_grain: Grain | None
 ) -> dict[str, Any]:
     """The fields that every `Table` has. One without a `default_grain` has no event time."""
-    known -= set() if default_grain else {"partition", "since", "max_lag"}
+    known -= set() if default_grain else {"partition", "since", "retention", "max_lag"}
     if unknown := min(options.keys() - known, default=None):
         raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
+    if (retention := optional_duration(options.get("retention"), "retention")) == timedelta(0):
+        raise DeclarationError("retention is zero. To keep rows for ever, leave it out.")
     key = options.get("asset_key", name.split("."))
     key = getattr(key, "key", key)  # of an asset
     return {
@@ -84,6 +87,7 @@ def described(
         "kind": kind,
         "declared_at": users_line(),
         "grain": default_grain and Grain(choice(options.get("partition", default_grain), "partition", *Grain)),
+        "retention": retention,
         "max_lag": optional_duration(options.get("max_lag"), "max_lag"),
         "description": options.get("description"),
         "asset_key": list(key.split("/") if isinstance(key, str) else getattr(key, "path", key)),

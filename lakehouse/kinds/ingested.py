@@ -83,6 +83,10 @@ class Ingested(Table, ABC):
 
     def retry(self, quarantine: DataFrame, block: int, intake: Intake) -> Output:
         """What to write for the rows in its quarantine that can be read again. They get this `block`."""
+        return self._screen(self.read_again(quarantine, block), intake)
+
+    def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
+        """Its records as far as they can be read and parsed, each with its `_record`."""
         request, spark = self.request, quarantine.sparkSession
         records = quarantined.records_in(quarantine, request)
         forms = sorted(row[0] for row in records.select(FORM).distinct().collect())
@@ -93,7 +97,7 @@ class Ingested(Table, ABC):
             as_parsed = parse_json(records.where(F.col(FORM) == PARSED), Request(columns, ReadOptions(), request.added))
             rescued = F.get_json_object(RECORD, f"$.{RESCUED}")
             rows = union([rows, as_parsed.withColumns({RESCUED: rescued, FORM: F.lit(PARSED)})])
-        return self._screen(rows, intake)
+        return rows
 
     def take(self, rows: DataFrame, *, are_lines: bool) -> Output:
         """As if `rows` had landed in one file. If they `are_lines`, they are JSON in the column `value`."""

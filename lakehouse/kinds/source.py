@@ -79,6 +79,7 @@ class Source(Ingested):
             F.when(time.isNull(), f"{name} is null"),
             F.when(time > instant(intake.now + self.max_future), f"{name} is too far in the future"),
             F.when(time < instant(floor), f"{name} is before the table's start"),
+            F.when(time < instant(intake.progress.expired or EARLIEST), f"{name} is older than the table's retention"),
         ]
 
     def _is_late(self, intake: Intake) -> Column:

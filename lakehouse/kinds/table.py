@@ -30,6 +30,7 @@ class Table:
     since: datetime | Literal["now"] | None = None
     version: int = 1
     every: timedelta | None = None
+    retention: timedelta | None = None
     max_lag: timedelta | None = None
     idle_after: timedelta | None = None
     sort_by: Sequence[str] = ()

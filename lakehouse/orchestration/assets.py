@@ -95,7 +95,8 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
         required_resource_keys=RESOURCE_KEYS,
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        with context_of_run(context, pipeline) as run:
+        rebuilds = pipeline.rebuilds if table.upstream else None
+        with context_of_run(context, pipeline, rebuilds.spark_config if rebuilds else None) as run:
             keys: Sequence[str | None] = context.partition_keys if table.grain else [None]
             reporter = Reporter(context.op_execution_context, pipeline, run, table, set(keys))
             failure = _move(context, run, table, reporter)

@@ -1,25 +1,26 @@
-"""The job that the sensors start. It stays for as long as data keeps coming."""
+"""The jobs that the sensors start: one that stays while data keeps coming, and one for history if that is apart."""
 
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.orchestration.pulse import CODE, UNFINISHED
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import Duration, parse_duration
-from lakehouse.runtime.pipeline import Pipeline
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.pipeline import Pipeline, Rebuilds
+from lakehouse.runtime.rebuilder import Rebuilder
 from lakehouse.runtime.runner import Runner
 
-UNFINISHED = [
-    dg.DagsterRunStatus.QUEUED,
-    dg.DagsterRunStatus.NOT_STARTED,
-    dg.DagsterRunStatus.STARTING,
-    dg.DagsterRunStatus.STARTED,
-]
-
-# Bounds a run's log, and lets the next run pick up new code.
+# Bounds a run's log and memory.
 _LIFETIME = timedelta(hours=1)
+
+
+def job_name(pipeline: Pipeline, role: str) -> str:
+    return f"{pipeline.name}_{role}"
 
 
 def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Duration = "10m") -> dg.JobDefinition:
@@ -33,32 +34,57 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
     if not pause:
         raise DeclarationError('poll is zero. Give a pause such as "1s".')
 
-    @dg.op(name=f"{pipeline.name}_advance_tables", required_resource_keys=RESOURCE_KEYS)
-    def advance_tables(context: dg.OpExecutionContext) -> None:
+    def follow(run: Context, reporter: Reporter) -> Runner:
+        reporter.reconcile()
+        runner = Runner(run, pipeline.tables, reporter, leaves_history=pipeline.rebuilds is not None)
+        runner.follow(pause, patience, _LIFETIME)
+        return runner
+
+    return _build_job(pipeline, "advance", "Moves every table, and stays while data keeps coming.", follow)
+
+
+def build_rebuild_job(pipeline: Pipeline, rebuilds: Rebuilds) -> dg.JobDefinition:
+    def rebuild(run: Context, reporter: Reporter) -> Runner:
+        runner = Rebuilder(run, pipeline.tables, reporter)
+        runner.follow(timedelta(seconds=1), linger=timedelta(0), lifetime=timedelta.max)
+        return runner
+
+    description = "Rebuilds history with Spark settings of its own, and ends when there is no more."
+    return _build_job(pipeline, "rebuild", description, rebuild, rebuilds.spark_config, rebuilds.tags)
+
+
+def _build_job(
+    pipeline: Pipeline,
+    role: str,
+    description: str,
+    work: Callable[[Context, Reporter], Runner],
+    spark_config: Mapping[str, str] | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> dg.JobDefinition:
+    @dg.op(name=f"{job_name(pipeline, role)}_tables", required_resource_keys=RESOURCE_KEYS)
+    def move_tables(context: dg.OpExecutionContext) -> None:
         if _has_elder(context):
             context.log.info("An earlier run is already moving these tables.")
             return
-        with context_of_run(context, pipeline) as run:
-            reporter = Reporter(context, pipeline, run)
-            reporter.reconcile()
-            runner = Runner(run, pipeline.tables, reporter)
-            runner.follow(pause, patience, _LIFETIME)
-            reporter.finish()
-            try:
+        try:
+            with context_of_run(context, pipeline, spark_config) as run:
+                runner = work(run, reporter := Reporter(context, pipeline, run))
+                reporter.finish()
                 runner.failures.raise_any()
-            except LakehouseError as error:
-                raise dg.Failure(str(error)) from error
+        except LakehouseError as error:
+            raise dg.Failure(str(error)) from error
 
     @dg.job(
-        name=f"{pipeline.name}_advance",
-        description="Moves every table, and stays while data keeps coming.",
+        name=job_name(pipeline, role),
+        description=description,
         executor_def=dg.in_process_executor,
         config={"loggers": {"console": {"config": {"log_level": "INFO"}}}},  # not a line for each event
+        run_tags={**(tags or {}), CODE: pipeline.code.digest},
     )
-    def advance() -> None:
-        advance_tables()
+    def job() -> None:
+        move_tables()
 
-    return advance
+    return job
 
 
 def _has_elder(context: dg.OpExecutionContext) -> bool:

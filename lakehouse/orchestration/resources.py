@@ -1,18 +1,22 @@
 """Where a pipeline runs: the lake, Spark and the global watermark."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
 from pydantic import Field
 from pyiceberg.catalog import Catalog
+from pyiceberg.utils.config import Config
 from pyspark.sql import SparkSession
 
+from lakehouse.errors import SetupError
 from lakehouse.home import home
 from lakehouse.kinds.table import Table
+from lakehouse.orchestration.pulse import beating
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.code import Code
@@ -20,25 +24,42 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.pinned import Pinned
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.survey import load
-from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, catalog_settings, local_settings, prepare_local_spark
+from lakehouse.spark.catalog import attach, catalog_settings, has_secrets, jars_for
+from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
+SPARK_LOST = "lakehouse/spark_lost"
 
 
 class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """An Iceberg catalog. By default it is a SQLite catalog with its warehouse, in `LAKEHOUSE_HOME`."""
+    """An Iceberg catalog, as PyIceberg's own configuration has it under `name`, with `properties` on top.
+
+    If neither names one, it is a SQLite catalog with its warehouse, in `LAKEHOUSE_HOME`.
+    """
 
     name: str = Field(default="lake", description="The catalog's name, in PyIceberg and in Spark.")
     properties: dict[str, str] = Field(
-        default={}, description="PyIceberg's catalog properties. Spark's settings derive from them."
+        default={},
+        description="PyIceberg's catalog properties. Spark's settings derive from them.",
+        json_schema_extra={"dagster__is_secret": True},
     )
 
     def catalog_properties(self) -> dict[str, str]:
-        if "uri" in self.properties or self.properties.get("type", "sql") != "sql":
-            return dict(self.properties)
+        configured = Config().get_catalog_config(self.name) or {}
+        # Before a run, a variable may be unset: a code server need not have the credentials.
+        own = {k: v.get_value("") if isinstance(v, dg.EnvVar) else v for k, v in self.properties.items()}
+        properties = cast(dict[str, str], {**configured, **own})
+        if "uri" in properties or properties.get("type", "sql") != "sql":
+            return properties
         local = {"type": "sql", "uri": f"{SQLITE}{home()}/catalog.db", "warehouse": f"file://{home()}/warehouse"}
-        return local | self.properties
+        return local | properties
+
+    def attach(self, spark: SparkSession) -> SparkSession:
+        """Makes the lake, with its credentials, the current catalog of a session of your own."""
+        attach(spark, self.name, self.catalog_properties())
+        spark.catalog.setCurrentCatalog(self.name)
+        return spark
 
     def catalog(self) -> Catalog:
         """PyIceberg's, for tables of your own."""
@@ -46,8 +67,8 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def pin(self, table: Table) -> Pinned | None:
         """The table as it is now, or None if it has not been built."""
-        state = load(Context(self._store(), start_spark=None), table)
-        return Pinned(table, state, self.name) if state else None
+        state = load(Context(store := self._store(), start_spark=None), table)
+        return Pinned(table, state, store) if state else None
 
     def _store(self) -> Store:
         return Store(self.name, self.catalog_properties())
@@ -71,15 +92,23 @@ class GlobalWatermark(dg.ConfigurableResource):  # type: ignore[type-arg]
         super().__init__(**settings)
 
 
-def spark_config(lake: Lake | None = None) -> dict[str, str]:
+def spark_config(lake: Lake | None = None, *, master: str | None = None) -> dict[str, str]:
     """Settings for a dagster-pyspark resource: Iceberg, the lake as the current catalog, and a quiet local Spark.
 
+    Dagster shows these, so a lake with credentials is left out. Runs add it to their session, as `Lake.attach` does.
     Where `SPARK_REMOTE` names a Spark Connect server, as under `lakehouse dev`, they are the session's only.
+
+    Args:
+        master: A cluster, such as "spark://host:7077". The jars are sent to its executors, which come and go.
     """
     lake = lake or Lake()
-    session = REQUIRED | catalog_settings(lake.name, lake.catalog_properties())
-    session["spark.sql.defaultCatalog"] = lake.name
-    return session if os.environ.get(REMOTE_VARIABLE) else local_settings() | session
+    properties, session = lake.catalog_properties(), dict(REQUIRED)
+    if not (has_secrets(properties) or any(isinstance(value, dg.EnvVar) for value in lake.properties.values())):
+        session |= catalog_settings(lake.name, properties) | {"spark.sql.defaultCatalog": lake.name}
+    if os.environ.get(REMOTE_VARIABLE):
+        return session
+    jars = jars_for(properties)
+    return (cluster_settings(master, jars) if master else local_settings(jars)) | session
 
 
 def default_resources(given: Mapping[str, object]) -> dict[str, object]:
@@ -97,19 +126,42 @@ class HasSpark(Protocol):
 
 
 def open_context(
-    tables: Sequence[Table], lake: Lake, pyspark: HasSpark, alignment: GlobalWatermark, code: Code
+    tables: Sequence[Table],
+    lake: Lake,
+    pyspark: HasSpark,
+    alignment: GlobalWatermark,
+    code: Code,
+    spark_config: Mapping[str, str] | None = None,
 ) -> Context:
+    """`spark_config` goes on top of the resource's, as far as a Spark that is already running can take it."""
+
     def start_spark() -> SparkSession:
-        prepare_local_spark(getattr(pyspark, "spark_config", {}))
-        return pyspark.spark_session
+        config = getattr(pyspark, "spark_config", {})
+        config.update(spark_config or {})
+        prepare_local_spark(config)
+        session = pyspark.spark_session
+        for key, value in (spark_config or {}).items():
+            if session.conf.isModifiable(key):
+                session.conf.set(key, value)
+        return session
 
     drift = None if alignment.max_drift is None else parse_duration(alignment.max_drift, "max_drift")
     limits = Limits(slice_bytes=int(alignment.slice_mb * 2**20), parallel_slices=alignment.parallel_slices)
     return Context(lake._store(), start_spark, tables, drift, limits, code=code)
 
 
-def context_of_run(context: dg.OpExecutionContext | dg.AssetExecutionContext, pipeline: Pipeline) -> Context:
-    resources = context.resources
-    run = open_context(pipeline.tables, resources.lake, resources.pyspark, resources.global_watermark, pipeline.code)
-    run.labels = {"dagster.run-id": context.run.run_id}
-    return run
+@contextmanager
+def context_of_run(
+    context: dg.OpExecutionContext | dg.AssetExecutionContext,
+    pipeline: Pipeline,
+    spark_config: Mapping[str, str] | None = None,
+) -> Iterator[Context]:
+    given, run_id = context.resources, context.run.run_id
+    run = open_context(pipeline.tables, given.lake, given.pyspark, given.global_watermark, pipeline.code, spark_config)
+    run.labels = {"dagster.run-id": run_id}
+    try:
+        with beating(context.instance, run_id) as run.should_end, run:
+            yield run
+    except SetupError:
+        context.instance.add_run_tags(run_id, {SPARK_LOST: "true"})
+        raise

@@ -17,6 +17,7 @@ from lakehouse.planning.progress import (
     Request,
 )
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.planning.retention import with_frozen
 from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import watermarks_of, with_derived_watermark
 
@@ -72,6 +73,7 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
     if not news and all(_alike(before.inputs[name], now) for name, now in positions.items()):
         return None
 
+    before = with_frozen(before, table, positions)
     rewritten = Ranges.union(view.reach.affected(view.changes.rewritten) for view in table.inputs)
     rewritten = _bounded(table, rewritten | table.tampered)
     appended = Ranges.union(view.reach.affected(extent(view.changes.appended)) for view in table.inputs)
@@ -102,10 +104,12 @@ def after_advance(
     """
     head = table.progress
     for record, replaced in interim:
-        if (record and record.inputs != head.inputs) or (written and replaced & written.replaced):
+        has_moved = record and (record.inputs, record.expired) != (head.inputs, head.expired)
+        if has_moved or (written and replaced & written.replaced):
             return None
         head = record or head
-    progress = _marked(replace(head.next("advance"), inputs=plan.positions), table, plan.marks)
+    progress = with_frozen(replace(head.next("advance"), inputs=plan.positions), table, plan.positions)
+    progress = _marked(progress, table, plan.marks)
     if written:
         # A rebuild that is under way keeps the rows that were appended meanwhile. It cannot keep anything else.
         unkept = (written.replaced | written.quarantined) & progress.pending
@@ -123,7 +127,7 @@ def after_restart(table: TableView, version: int, shape: str, floor: datetime | 
         view.table: _onward(before.inputs.get(view.table, view.position), view.position) for view in table.inputs
     }
     progress = replace(before.next("advance"), version=version, shape=shape, inputs=positions, floor=None)
-    kept = Ranges.between(floor, None)
+    progress, kept = with_frozen(progress, table, positions), Ranges.between(floor, None)
     everything = before.pending | extent(table.files(ALL_TIME)) | table.occupied(kept) | (table.blocked & kept)
     is_first = not before.inputs
     progress = progress.mark(everything, table.grain, FIRST_BUILD if is_first else cause, unbuilt=is_first)

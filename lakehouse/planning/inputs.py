@@ -58,6 +58,11 @@ class InputView:
     causes: Mapping[str, Ranges] = field(default_factory=dict)
     requests: Mapping[str, Request] = field(default_factory=dict)
 
+    @property
+    def unread(self) -> Ranges:
+        """Where its rows have changed, other than by retention."""
+        return extent(self.changes.appended) | (self.changes.rewritten & Ranges.between(self.position.expired, None))
+
     def affected_within(self, output: Ranges) -> Ranges:
         """The part of `output` for which this input has rows."""
         return self.reach.affected(extent(self.files(self.reach.needed(output)))) & output
@@ -123,6 +128,9 @@ class Limits:
 
     small_files: int = 40
     """This many small files in one partition are compacted."""
+
+    closed_small_files: int = 4
+    """And this many, once the watermark has passed the partition."""
 
     small_file_bytes: int = 8 * 2**20
     snapshots: int = 200

@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
-from lakehouse.planning.times import TICK
+from lakehouse.planning.times import TICK, greatest
 
-Operation = Literal["create", "advance", "request", "rebuild", "retry"]
-"""A "retry" is a source's commit that replaces all its quarantine."""
+Operation = Literal["create", "advance", "request", "rebuild", "retry", "retain"]
+"""A "retry" is a source's commit that replaces all its quarantine. A "retain" deletes all below `expired`."""
 
 # Why a range is pending. The slices of one cause are kept in step, and each backfill is a cause of its own.
 FIRST_BUILD = "first build"
@@ -20,10 +20,16 @@ BACKLOG = "backlog"
 LATE_ROWS = "late rows"
 LATE_UPSTREAM = "late rows upstream"
 CHANGE = "changed rows"
+BACKFILL = "backfill "
 
 # These keep the record small. Beyond the first, the nearest pending ranges are merged.
 MAX_PENDING_RANGES = 48
 _MAX_FINISHED_REQUESTS = 2
+
+
+def is_history(cause: str) -> bool:
+    """The other causes are repairs, which are mostly small and urgent."""
+    return cause in (FIRST_BUILD, NEW_VERSION, BACKLOG) or cause.startswith(BACKFILL)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class Position:
     pending: Ranges = NOTHING
     schema: int | None = None
     """Kept where a change of its columns would not show among its changed rows."""
+
+    expired: datetime | None = None
+    """Retention has deleted its rows below this."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,14 @@ class Progress:
     """The greatest event time ever written."""
 
     floor: datetime | None = None
+    """Where the table starts, by its declaration."""
+
+    expired: datetime | None = None
+    """Its own retention has deleted the rows below this."""
+
+    frozen: datetime | None = None
+    """An input's retention has deleted what the rows below this came from."""
+
     pending: Ranges = NOTHING
     unbuilt: Ranges = NOTHING
     """The part of `pending` that is still to be built for the first time. It holds the watermark."""
@@ -121,13 +138,18 @@ class Progress:
 
     @property
     def kept(self) -> Ranges:
-        """The event times that the table holds."""
-        return Ranges.between(self.floor, None)
+        """The event times that the table keeps up to date."""
+        return Ranges.between(greatest([self.floor, self.expired, self.frozen]), None)
 
     @property
     def pending_by_cause(self) -> Mapping[str, Ranges]:
         rest = self.pending - Ranges.union(self.causes.values())
         return {**self.causes, CHANGE: rest} if rest else self.causes
+
+    @property
+    def history(self) -> Ranges:
+        """The part of `pending` that is more than a repair."""
+        return Ranges.union(ranges for cause, ranges in self.causes.items() if is_history(cause))
 
     def next(self, operation: Operation) -> Progress:
         return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING)

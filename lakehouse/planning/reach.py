@@ -27,6 +27,10 @@ class Reach:
         """The time below which output needs no input at or beyond `watermark`."""
         return shift(watermark, -self.after)
 
+    def first_whole(self, start: datetime) -> datetime:
+        """The time from which output needs no input below `start`."""
+        return shift(start, self.before)
+
 
 @dataclass(frozen=True)
 class Tumbling(Reach):
@@ -38,7 +42,7 @@ class Tumbling(Reach):
     zone: str | None = None
 
     def needed(self, output: Ranges) -> Ranges:
-        return output.map(lambda r: (self._first_start_from(r.start), self._first_start_from(r.end)))
+        return output.map(lambda r: (self.first_whole(r.start), self.first_whole(r.end)))
 
     def affected(self, changed: Ranges) -> Ranges:
         return changed.map(lambda r: (self.start_of(r.start), shift(self.start_of(shift(r.end, -TICK)), TICK)))
@@ -54,5 +58,5 @@ class Tumbling(Reach):
         windows = (instant.astimezone(origin.tzinfo) - origin) // self.after + windows_later
         return max(EARLIEST, min(LATEST, (origin + windows * self.after).astimezone(UTC)))
 
-    def _first_start_from(self, instant: datetime) -> datetime:
-        return self.start_of(shift(instant, -TICK), windows_later=1)
+    def first_whole(self, start: datetime) -> datetime:
+        return self.start_of(shift(start, -TICK), windows_later=1)

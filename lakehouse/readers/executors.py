@@ -1,4 +1,4 @@
-"""Runs the `text` package in Spark's executors, for files that are large or that Spark cannot read by itself."""
+"""Runs the `text` package in Spark's executors, for files that are large, far away, or beyond Spark's own readers."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.readers import text
 from lakehouse.readers.text.content import File, Refused, TooLong
-from lakehouse.readers.text.layout import Hints, Layout, examine, records
+from lakehouse.readers.text.layout import Hints, Layout, examine, glance, records
 from lakehouse.spark.columns import REASON, SEQUENCE, SOURCE_FILE, sequence_in
 
 # So that executors need PyArrow alone, and not lakehouse.
@@ -33,7 +33,7 @@ def examine_all(spark: SparkSession, jobs: Sequence[Job]) -> list[Layout | str]:
     def examine_one(index: int) -> Iterator[pa.RecordBatch]:
         found: object
         try:
-            found = examine(*arguments[index])  # type: ignore[arg-type]
+            found = glance(*arguments[index]) or examine(*arguments[index])  # type: ignore[arg-type]
         except Refused as reason:
             found = str(reason)
         yield pa.record_batch({"index": [index], "found": [json.dumps(found)]})

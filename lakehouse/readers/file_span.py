@@ -49,7 +49,7 @@ class FileSpan(Span):
     """What Spark has said of each file that it failed on."""
 
     examined: dict[Landed, Layout | str] = field(default_factory=dict)
-    """What executors have found of large files, kept for another try."""
+    """What executors have found of large files and of those in buckets, kept for another try."""
 
     @classmethod
     def of(
@@ -88,7 +88,8 @@ class FileSpan(Span):
                 if (format_ := format_of(file.name, self.format)) == "parquet":
                     columnar[parquet.columns_of(self.folder.file(file), request)].append(file)
                 elif format_:
-                    texts[file] = glance(self.folder.file(file), self._hints(file, request))
+                    hints = self._hints(file, request)
+                    texts[file] = None if self.folder.is_bucket else glance(self.folder.file(file), hints)
                 else:
                     raise Refused("the file's ending tells no format; pass format=, or leave it out with glob=")
             except Refused as reason:

@@ -31,7 +31,7 @@ class Files(Reader):
     """Files that land in a folder or below it, as JSON, CSV or Parquet. Each is read once.
 
     Args:
-        path: A folder under `landing/` in `LAKEHOUSE_HOME`, an absolute path, or a URI.
+        path: A folder under the landing folder, an absolute path, or a URI.
         format: "json", "csv" or "parquet". By default each file's ending tells.
         glob: Read only the files whose name, or path within the folder, matches.
         options: timeZone, timestampFormat, dateFormat, epochUnit, decimal, nullValue, encoding; for CSV also
@@ -69,7 +69,7 @@ class Files(Reader):
         return self.format, self.options
 
     def poll(self, standing: Standing, limits: Limits) -> FileSpan | None:
-        folder, ledger, look = Folder(self.path), standing.ledger, self._last_look
+        folder, ledger, look = Folder(self.path, standing.storage), standing.ledger, self._last_look
         if not (look and look.ledger is ledger and folder.repeats(look.folder)):
             look = self._last_look = _Look(folder, ledger, self._without_rows(folder, ledger))
         found = unread(folder.describe(look.without_rows), ledger, standing.settings)
@@ -80,7 +80,7 @@ class Files(Reader):
         return FileSpan.of(folder, files, standing, self.format, len(new), backlog_end, self._restless.update)
 
     def unread(self, standing: Standing) -> Unread:
-        folder = Folder(self.path)
+        folder = Folder(self.path, standing.storage)
         new = unread(folder.describe(self._without_rows(folder, standing.ledger)), standing.ledger, standing.settings)
         waits = {f.name: wait for f in new if (wait := self._wait_for(folder, f, standing))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
@@ -102,7 +102,7 @@ class Files(Reader):
         """How much longer it must stay as it is."""
         age = timedelta(seconds=abs(standing.now.timestamp() - file.modified_ns / 1e9))
         waits, format_ = [age, self.settle, PATIENCE * (file.name in self._restless)], format_of(file.name, self.format)
-        if age < PATIENCE and not standing.is_final and format_ in ("json", "csv"):
+        if age < PATIENCE and not folder.is_bucket and not standing.is_final and format_ in ("json", "csv"):
             with suppress(OSError):  # reading it will say why
                 waits.append(time_to_wait(folder.file(file), is_csv=format_ == "csv"))
         return max(waits) - age

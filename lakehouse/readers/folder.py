@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from pyarrow import fs
+from pyiceberg.io.pyarrow import PyArrowFileIO
 
-from lakehouse.home import landing
+from lakehouse.home import landing_uri
 from lakehouse.planning.arrivals import Landed
 from lakehouse.readers.text.content import File
 
@@ -17,6 +18,12 @@ from lakehouse.readers.text.content import File
 _NOT_DATA = re.compile(
     r"(^|/)([._]|~\$)|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_COPYING_)|~|^lost\+found)$", re.I
 )
+_BUCKETS = ("s3", "s3a", "gs", "abfs", "abfss")
+
+
+@lru_cache(maxsize=8)
+def _s3(bucket: str, storage: tuple[tuple[str, str], ...]) -> fs.FileSystem:
+    return PyArrowFileIO(dict(storage)).fs_by_scheme("s3", bucket)
 
 
 def is_data(name: str) -> bool:
@@ -26,13 +33,21 @@ def is_data(name: str) -> bool:
 class Folder:
     """It is listed once, so make one for each look. A path that names a file gives a folder of that file alone."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, storage: Mapping[str, str]) -> None:
+        if "://" not in path and not Path(path := os.path.expanduser(path)).is_absolute():  # noqa: PTH111
+            path = f"{landing_uri()}/{quote(path) if landing_uri().startswith('file://') else path}"
         scheme, is_uri, rest = path.partition("://")
-        if is_uri and scheme != "file":
+        self.is_bucket = scheme in _BUCKETS
+        """Its files appear whole, and are far from the driver."""
+
+        if scheme in ("s3", "s3a"):
+            self._system, root = _s3(rest.partition("/")[0], tuple(storage.items())), rest
+            self._uri = f"s3a://{rest.rstrip('/')}"
+        elif is_uri and scheme != "file":
             self._system, root = fs.FileSystem.from_uri(path)
             self._uri = path.rstrip("/")
         else:
-            local = (landing() / (unquote(rest) if is_uri else os.path.expanduser(path))).resolve()  # noqa: PTH111
+            local = Path(unquote(rest) if is_uri else path).resolve()
             self._system, root, self._uri = fs.LocalFileSystem(), str(local), f"file://{local}"
         self.root, self._only = root.rstrip("/"), None
         if self._system.get_file_info(self.root).is_file:

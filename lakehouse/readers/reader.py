@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,6 +28,9 @@ class Standing:
     now: datetime
     retries_in_place: bool = False
     """Whether a file that is tried again keeps its place in the order of ingestion."""
+
+    storage: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The lake's properties, which say how to reach a bucket."""
 
     is_final: bool = False
     """Whether no more input is to come, so that what looks unfinished is not waited for."""

@@ -1,18 +1,17 @@
 """`advance`: consumes what has changed in a derived table's inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from lakehouse.errors import Discontinuity
+from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.kinds.table import Delta, Derived
 from lakehouse.planning.advance import Advance, Written, after_advance, after_restart, plan_advance
 from lakehouse.planning.inputs import InputView, TableView, extent
-from lakehouse.planning.progress import NEW_VERSION
-from lakehouse.planning.ranges import NOTHING, Grain, Ranges
-from lakehouse.planning.times import EARLIEST, from_micros
+from lakehouse.planning.progress import NEW_VERSION, Progress
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime import frames
 from lakehouse.runtime.batch import Batch, Commit
@@ -22,7 +21,7 @@ from lakehouse.runtime.survey import Survey
 from lakehouse.spark.columns import within
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.claims import claims_on
-from lakehouse.storage.schemas import conform_columns, lost_columns, require_types
+from lakehouse.storage.schemas import conform_columns, lost_columns, require_types, retyped_columns
 from lakehouse.storage.sides import settle
 
 
@@ -41,16 +40,23 @@ def advance(context: Context, table: Derived, *, restart_for: str | None = None)
     plan = plan_advance(view, context.limits)
     if plan and not any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state)):
         plan = table.narrow(plan, watermarks_of(state.progress))
-        yield replace(_follow(context, survey, view, plan), warnings=_warnings(table, view.inputs))
+        commit = _follow(context, survey, view, plan)
+        yield replace(commit, warnings=list(_warnings(table, view, commit.state.progress)))
 
 
 def _restart(context: Context, survey: Survey, cause: str) -> Commit:
     table, progress = survey.table, survey.state.progress
-    if progress.inputs:
-        schema = frames.output_schema(context, table, survey.upstream)
-        conform_columns(context.store, survey.state, to_iceberg(schema), anew=True)
     view = survey.at_heads(context, with_changes=False)
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
+    if progress.inputs:
+        schema = to_iceberg(frames.output_schema(context, table, survey.upstream))
+        has_frozen_rows = record.frozen and survey.state.files(Ranges.between(None, record.frozen))
+        if has_frozen_rows and (retyped := retyped_columns(survey.state, schema)):
+            raise LakehouseError(
+                f"{table.name} cannot change the type of {retyped[0].name}: retention upstream has deleted the input "
+                "of its older rows, which would lose that column. Nothing was changed. Give it a new name."
+            )
+        conform_columns(context.store, survey.state, schema, anew=True)
     return Batch(context, table, survey.state).publish(record)
 
 
@@ -61,7 +67,7 @@ def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) ->
     with Batch(context, table, survey.state) as batch:
         if plan.compute:
             output = table.on_append(_delta(context, survey, view, plan, late))
-            if output.outdated is not None and (outdated := _partitions(output.outdated, table.grain)):
+            if output.outdated is not None and (outdated := frames.partitions_of(output.outdated, None, table.grain)):
                 written = replace(written, outdated=outdated)
                 output = replace(output, rows=output.rows.where(~within(table.event_time, outdated)))
             batch.write(output, _bytes_read(view, plan))
@@ -87,12 +93,21 @@ def _require_same_columns(context: Context, survey: Survey) -> None:
                 )
 
 
-def _warnings(table: Derived, inputs: Sequence[InputView]) -> list[str]:
-    return [
-        f"{table.name} is rebuilt where {name} may have changed, because snapshots of {name} expired before it had "
-        "read them. To avoid that, keep them for longer than the pipeline is ever stopped."
-        for name in dict.fromkeys(view.table for view in inputs if view.changes.lost_history)
-    ]
+def _warnings(table: Derived, view: TableView, after: Progress) -> Iterator[str]:
+    frozen = Ranges.between(greatest([after.floor, after.expired]), after.frozen or EARLIEST)
+    if given_up := view.progress.pending & frozen:
+        yield f"{table.name} is not rebuilt for {given_up.at_most(1)}, because retention has deleted its input."
+    for name, input_ in {input_.table: input_ for input_ in view.inputs}.items():
+        if input_.changes.lost_history:
+            yield (
+                f"{table.name} is rebuilt where {name} may have changed, because snapshots of {name} expired before it "
+                "had read them. To avoid that, keep them for longer than the pipeline is ever stopped."
+            )
+        if missed := input_.reach.affected(input_.unread) & frozen:
+            yield (
+                f"{table.name} does not follow a change to {name} for {missed.at_most(1)}. "
+                "It is frozen there, because retention has deleted some of its input."
+            )
 
 
 def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
@@ -132,8 +147,3 @@ def _count_late(context: Context, survey: Survey, input_: InputView) -> int:
 def _bytes_read(view: TableView, plan: Advance) -> int:
     appended = sum(file.size for input_ in view.inputs for file in input_.changes.appended)
     return max(appended, view.bytes_for(plan.compute))
-
-
-def _partitions(times: DataFrame, grain: Grain) -> Ranges:
-    starts = times.select(F.unix_micros(F.date_trunc(str(grain), times[0]))).distinct().collect()
-    return Ranges((start := from_micros(row[0]), start + grain.length) for row in starts)

@@ -2,31 +2,28 @@
 
 import hashlib
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
 from lakehouse.errors import Discontinuity, LakehouseError, LostRace, SetupError
 from lakehouse.kinds.table import Computed, Derived, Keyed, Table
 from lakehouse.planning.backfill import after_request, already_rebuilt
-from lakehouse.planning.progress import Progress, Request
+from lakehouse.planning.progress import BACKFILL, Request
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.times import greatest, show_instant
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.rebuilder import Rebuilder
 from lakehouse.runtime.refresh import refresh
 from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.slices import Wanted
 from lakehouse.runtime.survey import is_behind, load, load_upstream, require_current, survey
 
-BACKFILL = "backfill "
-_NEEDED = "needed by a backfill"
 
-
-class Backfill(Runner):
+class Backfill(Rebuilder):
     """A run that does only what one request needs, and leaves live data to others.
 
     Args:
@@ -121,6 +118,8 @@ class Backfill(Runner):
         if not found.is_intact:
             raise LostRace
         progress = found.state.progress
+        if (floor := greatest([progress.expired, progress.frozen])) and self._ranges.start < floor:
+            self._listener.warned(f"Because of retention, {table.name} is not rebuilt before {show_instant(floor)}.")
         done = already_rebuilt(progress, self._resumed) if progress.lookups == found.lookups else NOTHING
         if record := after_request(found.as_recorded(), self._ranges, self._cause, self._request, done):
             yield Batch(self._context, table, found.state).publish(record)
@@ -140,44 +139,16 @@ class Backfill(Runner):
             except SetupError:
                 raise
             except Exception as error:
+                self._context.require_spark_alive(error)
                 self.failures.add(table, error)
             return
 
+    def _takes(self, cause: str) -> bool:
+        return cause == self._cause or cause in self._resumed
+
     def _is_due(self, table: Table) -> bool:
-        """A derived table advances to learn that an input has been rebuilt."""
-        if not isinstance(table, Derived):
-            return not table.upstream and is_behind(self._context, table)
-        found = survey(self._context, table) if self._to_rebuild()[table] else None
-        if found is None:
-            return False
-        pins = found.state.progress.inputs.items()
-        moved = any(
-            name not in found.upstream or pin.pending != found.upstream[name].progress.pending for name, pin in pins
-        )
-        return found.must_restart or moved or not found.is_intact
-
-    def _to_rebuild(self) -> Mapping[Derived, Wanted]:
-        """The request's own ranges, and whatever else is pending upstream where they read."""
-        needed: defaultdict[Table, Ranges] = defaultdict(Ranges)
-        wanted = {}
-        for table in reversed(self._tables):
-            if isinstance(table, Derived):
-                progress = self._progress(table)
-                own = self._own(progress)
-                pending = (progress.pending if progress else NOTHING) - Ranges.union(own.values())
-                # As a cause of their own, or they would wait for the global watermark of someone else's backfill.
-                wanted[table] = own | ({_NEEDED: r} if (r := pending & table.grain.cover(needed[table])) else {})
-                for input_, reach in table.inputs.values():
-                    needed[input_] |= reach.needed(Ranges.union(wanted[table].values()))
-        return dict(reversed(wanted.items()))
-
-    def _own(self, progress: Progress | None) -> dict[str, Ranges]:
-        causes = progress.causes if progress else {}
-        return {cause: causes[cause] for cause in (self._cause, *sorted(self._resumed)) if cause in causes}
-
-    def _progress(self, table: Table) -> Progress | None:
-        state = load(self._context, table)
-        return state.progress if state else None
+        """No slice starts before the end of a source's backlog, and there may be no live run to reach it."""
+        return super()._is_due(table) if table.upstream else is_behind(self._context, table)
 
 
 def with_followers(project: Iterable[Table], tables: Sequence[Computed]) -> list[Computed]:

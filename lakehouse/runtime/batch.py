@@ -124,8 +124,7 @@ class Batch:
         state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
         self._context.spark.merge(rows, state.iceberg, self._open(state), keys)
         self._staged[state.name] = fence.staged_merge(self._store.reload(state.name), self.id, self.base)
-        if self._staged[state.name] is None:
-            raise LostRace  # someone removed the branch
+        self._require_uncut(state)
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)
@@ -136,8 +135,15 @@ class Batch:
         """A rebuild screens its rows again, so their earlier quarantine goes even if none takes its place."""
         side = self._sides.get(QUARANTINE)
         if side and QUARANTINE not in self._sides_used and side.files(slice_):
+            self._stage_nothing()
             self._sides_used.add(QUARANTINE)
             self._open(side)
+
+    def keep_in_quarantine(self, rows: DataFrame) -> None:
+        """For a "retry" that takes no rows in."""
+        self._stage_nothing()
+        self._sides_used.add(QUARANTINE)
+        self._stage(self._sides[QUARANTINE], rows, small=False)
 
     def with_written(self, progress: Progress) -> Progress:
         """Adds what the staged files tell to the record."""
@@ -150,6 +156,10 @@ class Batch:
     def publish(self, progress: Progress, replacing: Collection[DataFile] | None = None) -> Commit:
         """With `replacing`, even of nothing, consumers do not take it for an append."""
         return self._publish(progress, Edit(self.files, replacing or (), replacing is not None), self.base)
+
+    def publish_forgetting(self) -> Commit:
+        """Changes no row. Consumers move on to it, and its manifests say nothing of files that were removed."""
+        return self._publish(self.base.progress.next("advance"), Edit(overwrites=True, forgets=True), self.base)
 
     def publish_over(self, record: Callable[[Sequence[Interim]], Progress | None], partitions: Ranges) -> Commit:
         """Replaces `partitions`, or else appends, on top of whatever commits `record` can make a record after."""
@@ -215,9 +225,19 @@ class Batch:
         self._opened.append(state.name)
         return fence.open_branch(self._store, state, self.id)
 
+    def _stage_nothing(self) -> None:
+        """Whoever abandons a batch does so by its branch in the table itself."""
+        if self.base.name not in self._staged:
+            self._staged[self.base.name] = fence.Staged(self._open(self.base), None, [])
+
     def _stage(self, state: TableState, rows: DataFrame, small: bool) -> None:
         branch = self._open(state)
         self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), small)
         self._staged[state.name] = fence.staged(self._store.reload(state.name), self.id)
-        if self._staged[state.name] is None:
-            raise LostRace  # someone removed the branch
+        self._require_uncut(state)
+
+    def _require_uncut(self, state: TableState) -> None:
+        """Someone may have removed the branch, and its files. Spark then starts it again, from the newer head."""
+        stage = self._staged[state.name]
+        if stage is None or ((tip := stage.snapshot or stage.merged) and tip.parent_snapshot_id != state.head_id):
+            raise LostRace

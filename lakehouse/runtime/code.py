@@ -2,10 +2,11 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
 from lakehouse.kinds.table import Table
@@ -17,6 +18,8 @@ _LIBRARY = str(Path(__file__).parents[1])
 class Code:
     digest: str = ""
     loaded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    modules: Sequence[str] = ()
+    """The project's own, which executors cannot be expected to have."""
 
 
 def code_of(tables: Iterable[Table]) -> Code:
@@ -38,7 +41,17 @@ def code_of(tables: Iterable[Table]) -> Code:
     for path in own:
         with suppress(OSError):  # built in, or in an archive
             digests.append(hashlib.sha256(Path(path).read_bytes()).digest())
-    return Code(hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:8])
+    roots = {_root(name, path) for name, path in files.items() if path in declaring}
+    modules = [
+        name for name, path in files.items() if path in own and path.endswith(".py") and _root(name, path) in roots
+    ]
+    digest = hashlib.sha256(b"".join([version("lakehouse").encode(), *sorted(digests)])).hexdigest()[:8]
+    return Code(digest, modules=[name for name in modules if not files[name].startswith(installed)])
+
+
+def _root(module: str, path: str) -> tuple[str, ...]:
+    """The folder from which it was imported."""
+    return Path(path).parts[: -1 - module.count(".") - path.endswith("__init__.py")]
 
 
 def _is_plain(module: object) -> bool:

@@ -4,15 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from threading import Lock
+from threading import Event, Lock
 from typing import Self
 
 from pyspark.sql import SparkSession
 
+from lakehouse.errors import SetupError, SparkLost
 from lakehouse.kinds.table import Table
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.code import Code
-from lakehouse.spark.settings import REQUIRED, catalog_settings
+from lakehouse.spark.catalog import attach
+from lakehouse.spark.failures import explain
+from lakehouse.spark.session import is_alive, retry_briskly, ship_by_value
+from lakehouse.spark.settings import REQUIRED
 from lakehouse.spark.tables import Tables
 from lakehouse.storage.catalog import Store
 
@@ -38,6 +42,9 @@ class Context:
     assumed_watermarks: dict[str, datetime] = field(default_factory=dict)
     """For external tables, which cannot store them."""
 
+    should_end: Event = field(default_factory=Event)
+    """Set from outside, for a run that has a successor."""
+
     _spark: Tables | None = field(default=None, init=False)
     _replaced: dict[str, str | None] = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
@@ -51,12 +58,27 @@ class Context:
         assert self.start_spark is not None
         with self._lock:
             if self._spark is None:
-                session = self.start_spark()
-                self._replaced = {key: session.conf.get(key) for key in REQUIRED}
-                for key, value in (REQUIRED | catalog_settings(self.store.name, self.store.properties)).items():
-                    session.conf.set(key, value)
-                self._spark = Tables(session, self.store.name)
+                self._spark = Tables(self._ready_session(self.start_spark), self.store.name)
             return self._spark
+
+    def require_spark_alive(self, error: Exception) -> None:
+        """After a failure, which is no table's fault if Spark has gone."""
+        if self._spark and not is_alive(self._spark.session):
+            raise SparkLost(f"Spark has stopped or was started again: {explain(error)}") from error
+
+    def _ready_session(self, start: Callable[[], SparkSession]) -> SparkSession:
+        try:
+            retry_briskly(session := start())
+            self._replaced = {key: session.conf.get(key) for key in REQUIRED}
+            for key, value in REQUIRED.items():
+                session.conf.set(key, value)
+            attach(session, self.store.name, self.store.properties)
+        except SetupError:
+            raise
+        except Exception as error:
+            raise SparkLost(f"Spark did not start: {explain(error)}") from error
+        ship_by_value(self.code.modules)
+        return session
 
     def __enter__(self) -> Self:
         return self

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 from pyiceberg.types import TimestamptzType
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.table import Computed, Derived, Frames, Output
 from lakehouse.planning.inputs import FileStats, extent
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
+from lakehouse.planning.times import from_micros
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.survey import Reads
@@ -25,6 +27,13 @@ def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
     if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
         return rows.where(within(name, ranges))
     return rows.where(within(name, ranges, zoneless=True)).withColumn(name, col(name).cast("timestamp"))
+
+
+def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
+    """Those in which the column `time`, or else the first, has values."""
+    start = F.unix_micros(F.date_trunc(str(grain), col(time) if time else rows[0]))
+    starts = (from_micros(row[0]) for row in rows.select(start).dropna().distinct().collect())
+    return Ranges((start, start + grain.length) for start in starts)
 
 
 def inputs_as_recorded(context: Context, survey: Reads, output: Ranges, record: Progress | None = None) -> Frames:

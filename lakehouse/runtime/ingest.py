@@ -36,7 +36,7 @@ def ingest(context: Context, table: Ingested, *, is_final: bool = False) -> Iter
         yield (opened := open_ledger(context, table, state))
         state = opened.state
     settle(context.store, state)
-    if claims_on(state):  # a retry or a backfill, which live batches would starve
+    if any(claim.exclusive for claim in claims_on(state)):  # a retry or a backfill, which live batches would starve
         time.sleep(0.5)
         raise LostRace
     if span := table.reader.poll(replace(standing_of(context, table, state), is_final=is_final), context.limits):

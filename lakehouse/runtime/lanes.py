@@ -21,7 +21,7 @@ def lane_of(context: Context, table: Derived) -> tuple[Survey, Lane] | None:
     found.require_continuity()
     if not found.is_intact:
         return None
-    claimed = [claim.ranges for claim in claims_on(found.state)]
+    claimed = [claim.ranges for claim in claims_on(found.state) if claim.ranges]
     return found, Lane(found.as_recorded(), found.state.progress.pending_by_cause, claimed)
 
 

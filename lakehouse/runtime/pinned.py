@@ -10,15 +10,17 @@ from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.watermarks import complete
 from lakehouse.runtime.frames import cut
+from lakehouse.spark.catalog import attach
 from lakehouse.spark.tables import Tables
+from lakehouse.storage.catalog import Store
 from lakehouse.storage.state import TableState
 
 
 class Pinned:
     """What `Lake.pin` gives. All its answers are of the same snapshot, and only `read` needs Spark."""
 
-    def __init__(self, table: Table, state: TableState, catalog: str) -> None:
-        self._table, self._state, self._catalog = table, state, catalog
+    def __init__(self, table: Table, state: TableState, store: Store) -> None:
+        self._table, self._state, self._store = table, state, store
 
     @property
     def snapshot_id(self) -> int | None:
@@ -39,6 +41,7 @@ class Pinned:
             yield start, start + grain.length
 
     def read(self, spark: SparkSession, start: datetime | None = None, end: datetime | None = None) -> DataFrame:
-        """The rows from `start`, included, to `end`. `spark` must know the catalog, as by `lh.spark_config`."""
-        rows = Tables(spark, self._catalog).at(self._state.iceberg, self.snapshot_id)
+        """The rows from `start`, included, to `end`. `spark` must have the jars, as by `lh.spark_config`."""
+        attach(spark, self._store.name, self._store.properties)
+        rows = Tables(spark, self._store.name).at(self._state.iceberg, self.snapshot_id)
         return cut(rows, self._state, Ranges.between(start, end))

@@ -1,6 +1,7 @@
 """A set of declared tables, in the order in which data flows through them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from lakehouse.errors import DeclarationError
@@ -10,15 +11,35 @@ from lakehouse.planning.times import Instant, parse_instant
 from lakehouse.runtime.code import code_of
 
 
+@dataclass(frozen=True, kw_only=True)
+class Rebuilds:
+    """Gives history runs of its own: first builds, new versions, backlogs and backfills. Live runs keep the repairs.
+
+    Args:
+        spark_config: Goes on top of the `pyspark` resource's. With Spark Connect, name a larger server as
+            `spark.remote`, since a session cannot resize the one that it is given.
+        tags: For the runs that the sensor starts, such as the resources of a pod.
+    """
+
+    spark_config: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
 class Pipeline:
     """The given tables and all that they read.
 
     Args:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
         name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines.
+        rebuilds: By default the live run rebuilds history too.
     """
 
-    def __init__(self, tables: Iterable[Table], *, start: Instant, name: str = "lakehouse") -> None:
+    def __init__(
+        self, tables: Iterable[Table], *, start: Instant, name: str = "lakehouse", rebuilds: Rebuilds | None = None
+    ) -> None:
+        if not isinstance(rebuilds, Rebuilds | None):
+            raise DeclarationError(f"rebuilds is {rebuilds!r}. Write it as lh.Rebuilds(spark_config=..., tags=...).")
+        self.rebuilds = rebuilds
         self.start = parse_instant(start, "start")
         self.name = name
         self.tables = with_upstream(a_table(table, "An item of the pipeline") for table in tables)

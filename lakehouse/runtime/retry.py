@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import LostRace
 from lakehouse.kinds.ingested import Ingested
+from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.batch import Batch, Commit
@@ -27,8 +28,8 @@ def retry(context: Context, table: Ingested) -> Iterator[Commit]:
         yield commit
 
 
-def with_precedence(context: Context, table: Ingested, work: Callable[[TableState], Commit | None]) -> Commit | None:
-    """Does `work` on the source's head, while live runs wait."""
+def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:
+    """Does `work` on the table's head, while live runs wait."""
     _ = context.spark  # they need not wait for it to start
     with claims.holding(context.store, table.name, ALL_TIME):
         while True:

@@ -28,7 +28,10 @@ _PATIENCE_WITH_FAILURES = timedelta(seconds=30)
 
 
 class Runner:
-    """Takes `tables` in dependency order. A table that fails stops only what is downstream of it."""
+    """Takes `tables` in dependency order. A table that fails stops only what is downstream of it.
+
+    If it `leaves_history`, it rebuilds only what needs repair, and other runs do the rest.
+    """
 
     def __init__(
         self,
@@ -36,10 +39,12 @@ class Runner:
         tables: Sequence[Table],
         listener: Listener | None = None,
         failures: Failures | None = None,
+        *,
+        leaves_history: bool = False,
     ) -> None:
         self._context, self._tables, self._listener = context, tables, listener or Listener()
         self.failures = Failures(self._listener) if failures is None else failures
-        self._slices = Slices(context, self.failures, self._listener)
+        self._slices = Slices(context, self.failures, self._listener, leaves_history)
         self._observer = Observer(context, self._listener)
         self._upkeep = Upkeep(context, self._listener)
         self._is_following = self._is_to_complete = False
@@ -95,7 +100,8 @@ class Runner:
 
     @property
     def _is_outdated(self) -> bool:
-        return self._slices.needs_newer_code or any(isinstance(e, OutdatedCode) for e in self.failures.errors)
+        has_met_newer = any(isinstance(error, OutdatedCode) for error in self.failures.errors)
+        return has_met_newer or self._slices.needs_newer_code or self._context.should_end.is_set()
 
     @contextmanager
     def _working(self, following: bool) -> Iterator[None]:
@@ -129,7 +135,7 @@ class Runner:
             self._listener.working(table)
             is_last = not self._is_following and self._is_last_step(table)
             worked = self._report(self._move(table))
-            self._upkeep.keep_up(table)
+            worked |= self._report(self._upkeep.keep_up(table))
             if worked and table.every:
                 self._resting_until[table] = time.monotonic() + table.every.total_seconds()
             if is_last and not is_behind(self._context, table):
@@ -139,6 +145,7 @@ class Runner:
         except SetupError:
             raise
         except Exception as error:
+            self._context.require_spark_alive(error)
             self.failures.add(table, error)
             return False
         self.failures.stepped(table)

@@ -23,7 +23,7 @@ Wanted = Mapping[str, Ranges]
 
 
 class Slices:
-    def __init__(self, context: Context, failures: Failures, listener: Listener) -> None:
+    def __init__(self, context: Context, failures: Failures, listener: Listener, leaves_history: bool) -> None:
         self.workers = Workers(context)
         self.gathers_repairs = False
         self.has_gathered = False
@@ -33,7 +33,7 @@ class Slices:
         """Whether it has met a backfill that it may not do."""
 
         self._context, self._failures, self._listener = context, failures, listener
-        self._is_claimed = False
+        self._leaves_history, self._is_claimed = leaves_history, False
         self._repair_at: defaultdict[Table, float] = defaultdict(float)
         self._spoiled: defaultdict[Table, Ranges] = defaultdict(Ranges)
 
@@ -67,6 +67,7 @@ class Slices:
             except LostRace:
                 self._spoiled[table] |= ranges
             except Exception as error:
+                self._context.require_spark_alive(error)
                 self._failures.add(table, error, task.slice.cause, ranges)
             else:
                 self._spoiled[table] = (self._spoiled[table] | ranges) & commit.state.progress.pending
@@ -89,6 +90,8 @@ class Slices:
             return None
         survey, lane = found
         allowed = lane.view.progress.pending - self._forbidden(table, lane.view.progress) - waiting_for_lookups(survey)
+        if self._leaves_history:
+            allowed -= lane.view.progress.history
         wanted = {
             cause: (ranges & allowed) - self._failures.paused_ranges(table, cause)
             for cause, ranges in (lane.wanted if wanted is None else wanted).items()

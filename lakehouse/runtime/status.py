@@ -11,7 +11,7 @@ from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Computed, Derived, Table
 from lakehouse.planning.alignment import Lane, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.planning.times import EARLIEST, show_duration
+from lakehouse.planning.times import EARLIEST, greatest, show_duration
 from lakehouse.planning.watermarks import slowest_partition
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.lanes import lane_of
@@ -36,6 +36,9 @@ class Status:
 
     held_by: Sequence[str] = ()
     """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
+
+    floor: datetime | None = None
+    """Below it the table is empty or frozen."""
 
     pending: Ranges = NOTHING
     causes: Mapping[str, Ranges] = field(default_factory=dict)
@@ -80,6 +83,7 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
             watermark=progress.watermark,
             lag=context.clock() - progress.watermark if progress.watermark else None,
             held_by=held_by(context, table, state),
+            floor=greatest([progress.floor, progress.expired, progress.frozen]),
             pending=progress.pending,
             causes=progress.pending_by_cause,
             global_watermarks={c: t for c, t in global_watermarks(lanes).items() if c in progress.pending_by_cause},

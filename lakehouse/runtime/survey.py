@@ -1,7 +1,7 @@
 """Gathers what planning needs to know about a table, from metadata alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lakehouse.errors import Discontinuity, OutdatedCode
@@ -11,6 +11,8 @@ from lakehouse.kinds.table import Computed, Derived, Keyed, Table
 from lakehouse.planning.arrivals import Ledger
 from lakehouse.planning.inputs import Changes, InputView, TableView
 from lakehouse.planning.progress import Progress
+from lakehouse.planning.retention import expired_by_owner
+from lakehouse.planning.times import EARLIEST
 from lakehouse.planning.watermarks import lift_idle
 from lakehouse.readers.reader import Standing, Unread
 from lakehouse.runtime.context import Context
@@ -50,7 +52,8 @@ def standing_of(context: Context, table: Ingested, state: TableState | None) -> 
     progress = state.progress if state else Progress(table.version, table.shape)
     has_ledger = state and table.reader.keeps_ledger and LEDGER in progress.sides
     ledger = read_ledger(load_side(context.store, state, LEDGER)) if state and has_ledger else Ledger()
-    return Standing(progress, ledger, table.read_settings, context.clock(), table.retries_in_place)
+    settings, storage = table.read_settings, context.store.properties
+    return Standing(progress, ledger, settings, context.clock(), table.retries_in_place, storage)
 
 
 def unread_files(context: Context, table: Table, state: TableState | None) -> Unread:
@@ -80,6 +83,14 @@ class Reads:
     @property
     def lookups(self) -> dict[str, int | None]:
         return {lookup.name: self.upstream[lookup.name].head_id for lookup in self.table.lookups.values()}
+
+    @property
+    def is_continuous(self) -> bool:
+        try:
+            self.require_continuity()
+        except Discontinuity:
+            return False
+        return True
 
     def require_continuity(self) -> None:
         """Rows can be added only to those that the same declaration made from the same tables."""
@@ -111,8 +122,12 @@ class Survey(Reads):
         for table, reach in self.table.inputs.values():
             state, consumed = self.upstream[table.name], self.state.progress.inputs.get(table.name)
             changes = state.changes_since(consumed.snapshot) if consumed and with_changes else Changes()
-            causes, requests = state.progress.causes, state.progress.requests
-            views.append(InputView(table.name, reach, state.position, state.files, changes, causes, requests))
+            position, causes, requests = state.position, state.progress.causes, state.progress.requests
+            if isinstance(table, External) and consumed and consumed.uuid == state.uuid:
+                since = changes if with_changes or not table.retention else state.changes_since(consumed.snapshot)
+                horizon = context.clock() - table.retention if table.retention else EARLIEST
+                position = replace(position, expired=expired_by_owner(consumed, since, horizon))
+            views.append(InputView(table.name, reach, position, state.files, changes, causes, requests))
         inputs = [input_.table for input_ in self.table.inputs.values()]
         idle = {
             table.name for table in inputs if len(inputs) > 1 and _is_idle(context, table, self.upstream[table.name])

@@ -1,28 +1,35 @@
-"""Keeps a live table as quick as a new one, with Iceberg's own procedures.
+"""Keeps a table as quick as a new one: a little in the live loop, and all of it in `maintain`.
 
 A table that commits every few seconds gathers small files and snapshots, and every step pays for both.
 """
 
 from collections import Counter
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 
-from pyiceberg.table.snapshots import Snapshot
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from lakehouse.errors import LostRace
+from lakehouse.errors import LostRace, SetupError
+from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Table
-from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.ranges import NOTHING
+from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.failures import Failures
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.retain import retain
 from lakehouse.runtime.survey import load
+from lakehouse.runtime.tidy import compact, expire
 from lakehouse.spark.failures import explain
-from lakehouse.storage import fence
-from lakehouse.storage.claims import claims_on
-from lakehouse.storage.records import record_of
-from lakehouse.storage.sides import settle
-from lakehouse.storage.state import TableState
+from lakehouse.spark.procedures import Procedures
+from lakehouse.storage.claims import holding
+from lakehouse.storage.manifests import manifests_of
+from lakehouse.storage.sides import abandon, settle
 
 _ABANDONED_AFTER = timedelta(days=1)
+# Longer, so that a batch has lost its branch, and cannot be published, before its files are taken for orphans.
+_ORPHANED_AFTER = timedelta(days=3)
+_MANY_MANIFESTS = 30
 
 
 class Upkeep:
@@ -35,53 +42,67 @@ class Upkeep:
     def count(self, table: Table) -> None:
         self._commits_to_go[table] = self._commits_to_go.get(table, 0) - 1
 
-    def keep_up(self, table: Table) -> None:
+    def keep_up(self, table: Table) -> Iterator[Commit]:
+        """Does nothing, and needs no Spark, until a limit is passed."""
         if self._commits_to_go.get(table, 1) > 0:
             return
-        self._commits_to_go[table] = max(1, self._context.limits.small_files // 4)
+        context, limits = self._context, self._context.limits
+        self._commits_to_go[table] = max(1, limits.small_files // 4)
         try:
-            _keep_up(self._context, table)
+            yield from retain(context, table)
+            _tidy(context, table, in_closed=limits.closed_small_files, expirable=limits.snapshots // 2)
         except LostRace:
             return
+        except SetupError:
+            raise
         except Exception as error:  # the table is slower for it, but right
+            context.require_spark_alive(error)
             self._listener.warned(f"Upkeep of {table.name} failed, and will be tried again: {explain(error)}")
 
 
-def _keep_up(context: Context, table: Table) -> None:
-    """Does nothing, and needs no Spark, until a limit is passed."""
-    store = context.store
-    state = store.reload(table.name)
-    for stored in (state, *settle(store, state).values()):
-        for batch in fence.batches_older_than(stored, context.clock() - _ABANDONED_AFTER):
-            fence.discard(store, stored.name, batch)
-        _compact(context, stored, ALL_TIME - state.progress.pending if stored is state else ALL_TIME)
-        if len(stored.iceberg.snapshots()) > context.limits.snapshots * 3 // 2:
-            consumers = [other for other in context.tables if stored is state and table in other.upstream]
-            _expire(context, stored, consumers)
+def maintain_all(context: Context, tables: Iterable[Table]) -> Iterator[str]:
+    """A line for each table. One that fails stops no other, and raises at the end."""
+    failures = Failures(Listener())
+    for table in (table for table in tables if not isinstance(table, External)):
+        try:
+            done = maintain(context, table)
+        except SetupError:
+            raise
+        except Exception as error:
+            context.require_spark_alive(error)
+            failures.add(table, error)
+        else:
+            yield f"{table.name}: {', '.join(f'{what}: {count:,}' for what, count in done.items()) or 'nothing to do'}"
+    failures.raise_any()
 
 
-def _compact(context: Context, state: TableState, settled: Ranges) -> None:
-    """Files outside `settled` are about to be replaced, so they do not count."""
-    limits = context.limits
-    files = state.timeline.files(state.head, settled)
-    small = Counter(file.partition for file in files if file.file_size_in_bytes < limits.small_file_bytes)
-    if max(small.values(), default=0) >= limits.small_files:
-        context.spark.compact(state.iceberg, limits.small_file_bytes, limits.small_files)
+@retry(retry=retry_if_exception_type(LostRace), stop=stop_after_attempt(100), reraise=True)
+def maintain(context: Context, table: Table) -> Counter[str]:
+    """All that is due, beside any run. It counts what it did."""
+    if load(context, table) is None:
+        return Counter()
+    done = Counter({"rows past retention deleted": sum(_deleted(commit) for commit in retain(context, table))})
+    done += _tidy(context, table, in_closed=2, expirable=1)
+    owner = context.store.reload(table.name)
+    for state in (owner, *settle(context.store, owner).values()):
+        procedures = Procedures(context.spark, state.iceberg)
+        if state.head and len(manifests_of(state.head, state.iceberg.io)) >= _MANY_MANIFESTS:
+            with holding(context.store, state.name, NOTHING):
+                done["manifests merged"] += procedures.rewrite_manifests()
+        done["orphan files deleted"] += procedures.remove_orphans(datetime.now(UTC) - _ORPHANED_AFTER)
+    return +done
 
 
-def _expire(context: Context, state: TableState, consumers: Iterable[Table]) -> None:
-    """Keeps the newest snapshots, and all from the oldest that a consumer or a slice under way stands on."""
-    kept = [*list(state.ancestry())[: context.limits.snapshots], *_bases(state)]
-    for consumer in filter(None, (load(context, consumer) for consumer in consumers)):
-        for record in (consumer.progress, *(record_of(base, consumer.name) for base in _bases(consumer))):
-            position = record.inputs.get(state.name) if record else None
-            if position and (consumed := state.snapshot(position.snapshot)):
-                kept.append(consumed)
-    oldest_ms = min(snapshot.timestamp_ms for snapshot in kept)
-    expirable = sum(snapshot.timestamp_ms < oldest_ms for snapshot in state.iceberg.snapshots())
-    if expirable >= context.limits.snapshots // 2:
-        context.spark.expire(state.iceberg, older_than_ms=oldest_ms)
+def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Counter[str]:
+    store, done = context.store, Counter[str]()
+    owner = store.reload(table.name)
+    abandon(store, owner, context.clock() - _ABANDONED_AFTER)
+    for state in (owner, *settle(store, owner).values()):
+        done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)
+        done["snapshots expired"] += expire(context, state, at_least=expirable)
+    return done
 
 
-def _bases(state: TableState) -> list[Snapshot]:
-    return [base for claim in claims_on(state) if (base := state.snapshot(claim.base))]
+def _deleted(commit: Commit) -> int:
+    summary = commit.state.head and commit.state.head.summary
+    return int(summary["deleted-records"] or 0) if summary else 0

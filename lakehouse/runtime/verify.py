@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from pyspark.sql import Column
@@ -29,7 +30,8 @@ class Verdict:
     unexpected: int = 0
     samples: Sequence[str] = ()
     pending: Ranges = NOTHING
-    """Left out of the comparison."""
+    frozen: datetime | None = None
+    """What is pending, and what lies below this, is left out of the comparison."""
 
 
 def verify(context: Context, table: Table, ranges: Ranges = ALL_TIME) -> Verdict:
@@ -52,7 +54,7 @@ def _compare(context: Context, found: Reads, ranges: Ranges) -> Verdict:
             raise LakehouseError(
                 f"{table.name} was built from a snapshot of {name} that has expired. First: lakehouse run"
             )
-    ranges -= progress.pending
+    ranges = (ranges & Ranges.between(progress.frozen, None)) - progress.pending
 
     def lies_in(ranges: Ranges) -> Column:
         """Null for a row whose event time is null."""
@@ -73,11 +75,13 @@ def _compare(context: Context, found: Reads, ranges: Ranges) -> Verdict:
     counts = {is_stale: (missing, unexpected) for is_stale, missing, unexpected in totals.collect()}
     rows, pending = stored.count(), progress.pending
     if not counts:
-        return Verdict(table.name, "right", rows, pending=pending)
+        return Verdict(table.name, "right", rows, pending=pending, frozen=progress.frozen)
     is_stale = False not in counts
     shown = differing.where(F.col("_stale") == is_stale).drop("_stale")
     lines = samples(shown.orderBy(col(table.event_time)) if table.event_time else shown)
-    return Verdict(table.name, "stale" if is_stale else "wrong", rows, *counts[is_stale], lines, pending)
+    return Verdict(
+        table.name, "stale" if is_stale else "wrong", rows, *counts[is_stale], lines, pending, progress.frozen
+    )
 
 
 def _find_doubles(context: Context, table: Table, state: TableState, ranges: Ranges) -> Verdict:

@@ -51,12 +51,15 @@ def instant(value: datetime) -> Column:
 
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
     """A filter that Iceberg can prune files with. A `zoneless` column is taken to be in UTC."""
+    return F.expr(within_sql(name, ranges, zoneless=zoneless))
 
+
+def within_sql(name: str, ranges: Ranges, *, zoneless: bool = False) -> str:
     def bound(time: datetime) -> str:
         return f"timestamp_micros({to_micros(time)}){'::timestamp_ntz' * zoneless}"
 
     tests = (f"({quote(name)} >= {bound(start)} AND {quote(name)} < {bound(end)})" for start, end in ranges)
-    return F.expr(" OR ".join(tests) or "false")
+    return " OR ".join(tests) or "false"
 
 
 def as_json(*names: str) -> Column:

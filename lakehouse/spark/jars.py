@@ -1,4 +1,4 @@
-"""Finds Java, and the jars that Spark needs for Iceberg and Kafka, fetching them once by their coordinates."""
+"""Finds Java, and the jars that Spark needs beyond its own, fetching them once by their coordinates."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +35,7 @@ class Jar(NamedTuple):
         return folder() / f"{self.artifact}-{self.version}.jar"
 
 
-JARS = (
+CORE = (
     Jar(
         "org.apache.iceberg",
         "iceberg-spark-runtime-4.1_2.13",
@@ -64,6 +65,32 @@ JARS = (
         "5273c8bc8c0dca2211175c0d27efbd7228efae99689aac001a8e1ef8e872e9ef",
     ),
 )
+POSTGRES = (
+    Jar("org.postgresql", "postgresql", "42.7.15", "9776fca62dfc84f312d5c1aff9791f6f3cf56d518a8eca4a3a8dca7a95ef8881"),
+)
+# Hadoop reads landed files. It would bring a 640 MB copy of the AWS SDK, but needs only two parts that Iceberg's lacks.
+S3 = (
+    Jar(
+        "org.apache.iceberg",
+        "iceberg-aws-bundle",
+        "1.12.0",
+        "dd7e49ffa4ac9b215bed846581991259e3aec9bb2fa08d6cec029c46cd66d957",
+    ),
+    Jar("org.apache.hadoop", "hadoop-aws", "3.4.2", "d2d24e6b715b5656b9d238bf13b6682a07e2004dd36aad74a73aeb854319f4d9"),
+    Jar(
+        "software.amazon.awssdk",
+        "apache-client",
+        "2.54.17",
+        "0b00ae3d55c3d1213ca47b5651dc4c2a0080fc9b6192dde3d53c3da6c1811bcb",
+    ),
+    Jar(
+        "software.amazon.awssdk",
+        "s3-transfer-manager",
+        "2.54.17",
+        "7bef0ea4efd5e0860bab63e08317040951edb51b72a5be734284c28b8324ab87",
+    ),
+)
+BY_COORDINATES = {jar.coordinates: jar for jar in (*CORE, *POSTGRES, *S3)}
 
 
 def folder() -> Path:
@@ -73,10 +100,6 @@ def folder() -> Path:
 
 def spark_home() -> Path:
     return Path(pyspark.__file__).parent
-
-
-def missing_jars() -> list[Jar]:
-    return [jar for jar in JARS if not jar.path.exists()]
 
 
 def require_java() -> str:
@@ -94,10 +117,11 @@ def require_java() -> str:
     return java
 
 
-def require_jars() -> None:
+def require_jars(jars: Iterable[Jar] = CORE) -> None:
     java = require_java()
-    for jar in missing_jars():
-        _fetch(jar, java)
+    for jar in jars:
+        if not jar.path.exists():
+            _fetch(jar, java)
 
 
 def _fetch(jar: Jar, java: str) -> None:

@@ -1,13 +1,13 @@
-"""Spark's settings: those that the engine relies on, the catalog's, and those of a local Spark."""
+"""Spark's settings: those that the engine relies on, and those of a Spark that is started from this machine."""
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from lakehouse.home import home
-from lakehouse.spark.jars import JARS, missing_jars, require_jars
+from lakehouse.spark.catalog import SECRET_NAMES
+from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, require_jars
 
 REMOTE_VARIABLE = "SPARK_REMOTE"
 
@@ -17,31 +17,19 @@ REQUIRED = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # without it Spark refuses the files that pandas writes
 }
 
-_PACKAGES = ",".join(jar.coordinates for jar in JARS)
-_SQLITE = "sqlite:///"
+_PACKAGES = "spark.jars.packages"
 
 
-def catalog_settings(name: str, properties: Mapping[str, str]) -> dict[str, str]:
-    """Spark's settings for the catalog that these PyIceberg properties describe."""
-    settings = dict(properties)
-    uri = settings.get("uri", "")
-    if uri.startswith(_SQLITE):
-        path = Path(uri.removeprefix(_SQLITE).partition("?")[0]).resolve()
-        settings["type"] = "jdbc"
-        settings["uri"] = f"jdbc:sqlite:file:{quote(str(path))}?busy_timeout=60000"
-        settings["jdbc.schema-version"] = "V1"
-    elif "type" not in settings:
-        settings["type"] = "hive" if uri.startswith("thrift") else "rest"
-    settings["cache-enabled"] = "false"  # PyIceberg commits behind Spark's back
-    prefix = f"spark.sql.catalog.{name}"
-    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {f"{prefix}.{k}": v for k, v in settings.items()}
+def remote_environment(address: str) -> dict[str, str]:
+    """Without the second, a UDF that is declared at import would be a classic one, which Connect cannot run."""
+    return {REMOTE_VARIABLE: address, "SPARK_CONNECT_MODE_ENABLED": "1"}
 
 
-def local_settings(*, iceberg: bool = True) -> dict[str, str]:
+def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
     """For a Spark on this machine: quiet, on loopback only, and sized for its cores."""
     log_config = Path(__file__).with_name("log4j2.properties").as_uri()
     extensions = {"spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"}
-    return (_jar_settings() | extensions if iceberg else {}) | {
+    return (_jar_settings(jars) | extensions if jars else {}) | {
         "spark.app.name": "lakehouse",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
@@ -50,6 +38,7 @@ def local_settings(*, iceberg: bool = True) -> dict[str, str]:
         # Live batches must not queue behind the slices of a backfill.
         "spark.scheduler.mode": "FAIR",
         "spark.scheduler.allocation.file": Path(__file__).with_name("fair-pool.xml").as_uri(),
+        "spark.redaction.regex": SECRET_NAMES,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(home() / "spark-warehouse"),
@@ -63,17 +52,39 @@ def local_settings(*, iceberg: bool = True) -> dict[str, str]:
     }
 
 
+def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
+    """For a driver on this machine, whose executors come with a backlog and go with it."""
+    return (
+        local_settings(jars)
+        | _jar_settings(jars, ships=True)
+        | {
+            "spark.master": master,
+            "spark.dynamicAllocation.enabled": "true",
+            "spark.dynamicAllocation.minExecutors": "1",
+            # Shuffle files and checkpoints would each keep an executor for ever.
+            "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+            "spark.dynamicAllocation.shuffleTracking.timeout": "60s",
+            "spark.dynamicAllocation.cachedExecutorIdleTimeout": "10min",
+            "spark.sql.shuffle.partitions": "200",  # adaptive execution merges the small ones
+            "spark.shuffle.sort.bypassMergeThreshold": "16",  # else each small batch would open 200 files
+        }
+    )
+
+
 def prepare_local_spark(config: dict[str, str]) -> None:
     """Checks Java and fetches the jars before a local Spark starts, which would only print a stack trace."""
     if "lakehouse" in config.get("spark.driver.defaultJavaOptions", "") and "spark.remote" not in config:
-        require_jars()
+        packages = config.get(_PACKAGES, "").split(",")
+        require_jars(jars := [BY_COORDINATES[name] for name in packages if name in BY_COORDINATES])
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        if config.get("spark.jars.packages") == _PACKAGES:
-            del config["spark.jars.packages"]
-            config.update(_jar_settings())
+        if len(jars) == len(packages):
+            del config[_PACKAGES]
+            config.update(_jar_settings(jars, ships=not config.get("spark.master", "local").startswith("local")))
 
 
-def _jar_settings() -> dict[str, str]:
-    if missing_jars():
-        return {"spark.jars.packages": _PACKAGES}
-    return {"spark.driver.extraClassPath": os.pathsep.join(str(jar.path) for jar in JARS)}
+def _jar_settings(jars: Sequence[Jar], *, ships: bool = False) -> dict[str, str]:
+    if not all(jar.path.exists() for jar in jars):
+        packages = ",".join(jar.coordinates for jar in jars)
+        return {_PACKAGES: packages, "spark.jars.excludes": "software.amazon.awssdk:bundle"}
+    shipped = {"spark.jars": ",".join(jar.path.as_uri() for jar in jars)} if ships else {}
+    return shipped | {"spark.driver.extraClassPath": os.pathsep.join(str(jar.path) for jar in jars)}

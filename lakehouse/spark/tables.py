@@ -67,19 +67,6 @@ class Tables:
         finally:
             self.session.catalog.dropTempView(view)
 
-    def compact(self, table: Table, smaller_than: int, at_least: int) -> None:
-        options = f"map('min-file-size-bytes', '{smaller_than}', 'min-input-files', '{at_least}')"
-        self._call("rewrite_data_files", table, f"options => {options}")
-        if table.properties.get("write.merge.mode") == "merge-on-read":  # drops the deletes that were just applied
-            self._call("rewrite_position_delete_files", table, "options => map('rewrite-all', 'true')")
-
-    def expire(self, table: Table, older_than_ms: int) -> None:
-        self._call("expire_snapshots", table, f"older_than => timestamp_millis({older_than_ms})")
-
-    def _call(self, procedure: str, table: Table, argument: str) -> None:
-        statement = f"CALL {quote(self.catalog)}.system.{procedure}(table => :name, {argument})"
-        self.session.sql(statement, {"name": self.identifier(table)}).collect()
-
     def _conformed(self, rows: DataFrame, table: Table) -> DataFrame:
         present = {name.lower() for name in rows.columns}
         values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in to_spark(table.schema()))

@@ -1,8 +1,10 @@
 """Opens the catalog, and loads and creates its tables."""
 
+import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,7 +13,7 @@ from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, 
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
@@ -40,8 +42,8 @@ class Store:
 
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         self.name, self.properties = name, properties
-        uri = properties.get("uri", "")
-        self.catalog = _open_sqlite(name, properties) if uri.startswith(SQLITE) else load_catalog(name, **properties)
+        is_sqlite = properties.get("uri", "").startswith(SQLITE)
+        self.catalog = _open_sqlite(name, properties) if is_sqlite else _connect(name, tuple(properties.items()))
 
     def load(self, name: str) -> TableState | None:
         """A table that lakehouse manages, or None if it does not exist yet."""
@@ -89,6 +91,28 @@ class Store:
         with suppress(TableAlreadyExistsError):
             self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
         return self.reload(name)
+
+
+@lru_cache(maxsize=8)  # a sensor asks every few seconds, and a server has only so many connections
+def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
+    properties = dict(items)
+    if (uri := properties.get("uri", "")).startswith("postgresql"):
+        # The driver that dagster-postgres uses. The ping replaces the connections that an outage has broken.
+        properties = {
+            "pool_pre_ping": "true",
+            **properties,
+            "uri": uri.replace("postgresql:", "postgresql+psycopg2:", 1),
+        }
+    try:
+        with suppress(IntegrityError, ProgrammingError):  # another process is creating the catalog's own tables
+            return load_catalog(name, **properties)
+        return load_catalog(name, **properties)
+    except Exception as error:
+        cause = re.sub(r"://\S*@", "://", str(getattr(error, "orig", error)).strip().partition("\n")[0])
+        advice = (
+            " Install lakehouse with its extra: [postgres]." if "psycopg2" in str(getattr(error, "name", "")) else ""
+        )
+        raise LakehouseError(f"The catalog {name} cannot be opened: {cause.rstrip('.')}.{advice}") from None
 
 
 def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:

@@ -59,8 +59,8 @@ def take(store: Store, name: str, claim: Claim) -> bool:
 
 @contextmanager
 def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
-    """Keeps an exclusive claim, whoever else has one."""
-    claim, ended = Claim(uuid.uuid4().hex[:12], ranges, exclusive=True), Event()
+    """Keeps an exclusive claim, whoever else has one. A claim of no ranges says that a compaction is writing files."""
+    claim, ended = Claim(uuid.uuid4().hex[:12], ranges, exclusive=bool(ranges)), Event()
 
     def keep() -> None:
         while not ended.wait(LIFETIME.total_seconds() / 3):

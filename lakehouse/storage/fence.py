@@ -83,10 +83,10 @@ def stage_files(store: Store, name: str, batch: str, files: Sequence[DataFile]) 
     _add_snapshot(store, state, snapshot, [], updates)
 
 
-def batches_older_than(state: TableState, cutoff: datetime) -> list[str]:
+def open_batches(state: TableState, begun_before: datetime) -> list[str]:
     branches = [name for name in state.iceberg.metadata.refs if name.startswith(BRANCH_PREFIX)]
     batches = (branch.removeprefix(BRANCH_PREFIX) for branch in branches)
-    return [batch for batch in batches if int(batch.partition("_")[0]) < cutoff.timestamp()]
+    return [batch for batch in batches if int(batch.partition("_")[0]) < begun_before.timestamp()]
 
 
 def staged(state: TableState, batch: str) -> Staged | None:
@@ -220,6 +220,9 @@ def delete_files(state: TableState, paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(OSError):  # nothing refers to it, so the worst outcome is an orphan
             state.iceberg.io.delete(path)
+            if path.startswith(("file:", "/")):  # Spark's hidden checksum, which no clean-up of orphans would find
+                folder, _, name = path.rpartition("/")
+                state.iceberg.io.delete(f"{folder}/.{name}.crc")
 
 
 def _set_ref(name: str, snapshot_id: int, kind: SnapshotRefType = SnapshotRefType.BRANCH) -> TableUpdate:

@@ -4,10 +4,9 @@ from pyiceberg.table.snapshots import Operation
 
 from lakehouse.errors import LostRace
 from lakehouse.planning.inputs import Interim
-from lakehouse.planning.ranges import NOTHING
+from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.storage.records import record_of
 from lakehouse.storage.state import TableState, operation_of
-from lakehouse.storage.timeline import GRAINS
 
 
 def interim_commits(base: TableState, head: TableState) -> list[Interim]:
@@ -18,11 +17,12 @@ def interim_commits(base: TableState, head: TableState) -> list[Interim]:
     commits = []
     for snapshot in snapshots:
         if operation_of(snapshot) == Operation.REPLACE:
-            grain = GRAINS[type(base.iceberg.spec().fields[0].transform)]
-            commits.append(Interim(None, grain.cover(head.touched_by(snapshot))))
+            assert base.timeline.grain is not None
+            commits.append(Interim(None, base.timeline.grain.cover(head.touched_by(snapshot))))
             continue
         record = record_of(snapshot, head.name)
         if record is None or (record.version, record.shape) != (base.progress.version, base.progress.shape):
             raise LostRace
-        commits.append(Interim(record, NOTHING if operation_of(snapshot) == Operation.APPEND else record.changed))
+        replaced = Ranges.between(None, record.expired) if record.operation == "retain" else record.changed
+        commits.append(Interim(record, NOTHING if operation_of(snapshot) == Operation.APPEND else replaced))
     return commits

@@ -16,7 +16,7 @@ from lakehouse.planning.times import EARLIEST
 FORMAT = 1
 SUMMARY_KEY = "lakehouse.progress"
 
-_INSTANTS = {"watermark", "latest", "floor", "arrived", "at"}
+_INSTANTS = {"watermark", "latest", "floor", "expired", "frozen", "arrived", "at"}
 _RANGES = {"pending", "unbuilt", "stale", "changed", "marked", "ranges"}
 _BLANK = {Progress: Progress(-1, "?"), Position: Position("?", -1), Request: Request(EARLIEST, "?", "?")}
 

@@ -59,11 +59,17 @@ def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bo
     return store.reload(state.name)
 
 
+def retyped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
+    """The stored columns that cannot be widened to their `wanted` type."""
+    names = {field.name.lower() for field in wanted.fields}
+    return [field for field in _column_changes(state, wanted, anew=True)[0] if field.name.lower() in names]
+
+
 @retry_collisions
 def set_aside_retyped(store: Store, state: TableState, wanted: Schema, prefix: str) -> TableState:
     """Iceberg cannot convert a column. So one of another type gets `prefix`, which frees its name."""
-    state, names = store.reload(state.name), {field.name.lower() for field in wanted.fields}
-    if retyped := [field for field in _column_changes(state, wanted, anew=True)[0] if field.name.lower() in names]:
+    state = store.reload(state.name)
+    if retyped := retyped_columns(state, wanted):
         with state.iceberg.update_schema() as update:
             for field in retyped:
                 update.rename_column((field.name,), prefix + field.name)

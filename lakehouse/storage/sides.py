@@ -4,12 +4,14 @@ A batch stages their rows on branches, and its record names the batch. So the ow
 decides for all three tables, and whoever comes next can finish the job.
 """
 
+from datetime import datetime
+
 from pyiceberg.schema import Schema
 
 from lakehouse.errors import LakehouseError, LostRace
-from lakehouse.planning.ranges import Grain
+from lakehouse.planning.ranges import Grain, Ranges
 from lakehouse.storage.catalog import Store
-from lakehouse.storage.fence import move_main, publish, staged
+from lakehouse.storage.fence import discard, move_main, open_batches, publish, staged
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import TableState
 
@@ -59,6 +61,25 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
     return settled
 
 
+def abandon(store: Store, owner: TableState, begun_before: datetime) -> None:
+    """Drops the branches of batches that may have died. One that has not will lose, and plan again."""
+    sides = [load_side(store, owner, side) for side in owner.progress.sides]
+    stale = {state.name: open_batches(state, begun_before) for state in (owner, *sides)}
+    if not any(stale.values()):
+        return
+    # A batch opens its owner's branch first, and cannot be published without. If it has been, its sides are due.
+    for batch in set().union(*stale.values()):
+        discard(store, owner.name, batch)
+    settle(store, store.reload(owner.name))
+    for side in sides:
+        for batch in stale[side.name]:
+            discard(store, side.name, batch)
+
+
+def forget_removed_files(store: Store, side: TableState) -> TableState:
+    return publish(store, side, Edit(summary={_BATCH: side.iceberg.properties.get(_BATCH, "")}, forgets=True))
+
+
 def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> TableState:
     label = {_BATCH: batch}
     if not batch:  # the owner was created again, or rolled back to before its first batch
@@ -68,6 +89,8 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> Ta
         if record.operation == "rebuild":  # of which only a part may have been committed
             added = [file for file in stage.files if record.changed.overlaps(side.timeline.range_of(file))]
             edit = Edit(added, list(side.timeline.files(side.head, record.changed)), summary=label)
+        elif record.operation == "retain":
+            edit = Edit([], list(side.timeline.files(side.head, Ranges.between(None, record.expired))), summary=label)
         elif record.operation == "retry" and side.name == side_name(owner.name, QUARANTINE):
             edit = Edit(stage.files, list(side.timeline.files(side.head)), summary=label)
         return publish(store, side, edit, stage, properties=label)

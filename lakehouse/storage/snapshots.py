@@ -37,6 +37,8 @@ class Edit:
     removed: Collection[DataFile] = ()
     overwrites: bool = False
     summary: dict[str, str] = field(default_factory=dict)
+    forgets: bool = False
+    """Whether to drop the entries of files that were removed earlier, whose statistics hold values."""
 
 
 def write_snapshot(state: TableState, edit: Edit) -> Snapshot:
@@ -44,7 +46,7 @@ def write_snapshot(state: TableState, edit: Edit) -> Snapshot:
     table, metadata = state.iceberg, state.iceberg.metadata
     snapshot_id, sequence = metadata.new_snapshot_id(), metadata.next_sequence_number()
     removed = {file for file in edit.removed if file.content == DataFileContent.DATA}
-    kept, rewritten = _sort_manifests(state, removed)
+    kept, rewritten = _sort_manifests(state, removed, edit.forgets)
 
     def new_writer(spec_id: int) -> ManifestWriter:
         path = table.location_provider().new_metadata_location(f"{uuid.uuid4()}-m0.avro")
@@ -84,7 +86,9 @@ def metadata_files(state: TableState, snapshot: Snapshot) -> list[str]:
     return [*own, snapshot.manifest_list]
 
 
-def _sort_manifests(state: TableState, removed: set[DataFile]) -> tuple[list[ManifestFile], list[list[ManifestFile]]]:
+def _sort_manifests(
+    state: TableState, removed: set[DataFile], forgets: bool
+) -> tuple[list[ManifestFile], list[list[ManifestFile]]]:
     """The head's manifests: those to keep as they are, and groups to write again as one."""
     io, spec_id = state.iceberg.io, state.iceberg.metadata.default_spec_id
     kept, small, rewritten = [], [], []
@@ -95,7 +99,9 @@ def _sort_manifests(state: TableState, removed: set[DataFile]) -> tuple[list[Man
         if manifest.content != ManifestContent.DATA:
             # Another writer's delete files. They apply only to older data, so they are harmless to keep.
             kept.append(manifest)
-        elif removed and any(entry.data_file in removed for entry in live_entries(manifest, io)):
+        elif (forgets and manifest.deleted_files_count) or (
+            removed and any(entry.data_file in removed for entry in live_entries(manifest, io))
+        ):
             rewritten.append([manifest])
         elif files < _SMALL_MANIFEST_FILES and manifest.partition_spec_id == spec_id:
             small.append(manifest)

@@ -68,7 +68,8 @@ class TableState:
 
     @property
     def position(self) -> Position:
-        return Position(self.uuid, self.head_id, self.progress.watermark, self.progress.pending)
+        progress = self.progress
+        return Position(self.uuid, self.head_id, progress.watermark, progress.pending, expired=progress.expired)
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         return None if snapshot_id is None else self._snapshots.get(snapshot_id)
@@ -122,6 +123,7 @@ class TableState:
                 appended += (part for file in files for part in self.timeline.parts(file))
             else:
                 rewritten.append(self.touched_by(snapshot))
+                at_risk |= not rewritten[-1]  # as after an erasure, whose earlier snapshots are to go
         return Changes(tuple(appended), Ranges.union(rewritten), at_risk)
 
     def touched_by(self, snapshot: Snapshot) -> Ranges:

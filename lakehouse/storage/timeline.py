@@ -31,6 +31,7 @@ class Timeline:
             for index, field in enumerate(spec.fields)
             if field.source_id == self._field and type(field.transform) in GRAINS
         }
+        self.grain = self._grains.get(table.metadata.default_spec_id, (0, None))[1]
 
     def parts(self, file: DataFile) -> Sequence[FileStats]:
         """Where a data file's rows lie."""

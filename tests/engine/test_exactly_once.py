@@ -15,7 +15,7 @@ from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.rebuild import rebuild
 from lakehouse.runtime.survey import survey
 from lakehouse.storage import fence
-from tests.support.command import ROOT
+from tests.support.command import ROOT, lakehouse
 from tests.support.killed_run import killed_in_commit
 from tests.support.lake import at, events, row
 
@@ -76,6 +76,16 @@ def test_runs_that_start_together_on_an_empty_lake_agree(lake):
         for run in [pool.submit(lake.run, clean) for _ in range(3)]:
             run.result()
     assert_each_once(lake, 1)
+
+
+def test_processes_that_share_the_sqlite_catalog_meet_no_lock_error(lake):
+    with ThreadPoolExecutor() as pool:
+        runs = []
+        for number in range(4):
+            land_batch(lake, number)
+            runs.append(pool.submit(lakehouse, "run", "--module", __name__, cwd=ROOT))
+    assert not any("locked" in run.result().stderr for run in runs)
+    assert_each_once(lake, 4)
 
 
 def test_a_run_killed_before_during_or_after_any_commit_loses_and_doubles_nothing(lake):

@@ -72,10 +72,10 @@ def materialize(page, demo, asset, partitions):
 
 
 @contextmanager
-def running(cwd, *arguments, program=LAKEHOUSE):
+def running(cwd, *arguments, program=LAKEHOUSE, env=None):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command, env = [program, *arguments, "--port", str(port)], os.environ | {"DEMO_UNDER_TEST": url}
+    command, env = [program, *arguments, "--port", str(port)], (env or os.environ) | {"DEMO_UNDER_TEST": url}
     with subprocess.Popen(
         command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:

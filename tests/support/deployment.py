@@ -19,8 +19,8 @@ def key(number):
 
 
 class Deployment:
-    def __init__(self, instance, tables, spark_resource=LazyPySparkResource):
-        pipeline = lh.Pipeline(tables, start=START)
+    def __init__(self, instance, tables, spark_resource=LazyPySparkResource, rebuilds=None):
+        self.pipeline = pipeline = lh.Pipeline(tables, start=START, rebuilds=rebuilds)
         job = lh.build_advance_job(pipeline, poll="100ms", linger="0s")
         self.instance, self.code = instance, pipeline.code
         self.sensors = {
@@ -35,7 +35,7 @@ class Deployment:
         }
         self.defs = dg.Definitions(self.assets, sensors=self.sensors.values(), resources=self.resources)
         self.job = self.defs.resolve_job_def(job.name)
-        self._cursors, self.sensed = {}, []
+        self._cursors, self.sensed, self.requests = {}, [], []
 
     def asking(self):
         """The sensors that ask for a run. They are given no Spark."""
@@ -48,6 +48,7 @@ class Deployment:
                 tick = sensor.evaluate_tick(context)
             self._cursors[name] = tick.cursor
             self.sensed += tick.asset_events
+            self.requests += tick.run_requests or []
             names |= {name} if tick.run_requests else set()
         return names
 

@@ -7,6 +7,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,13 +15,19 @@ import lakehouse as lh
 from lakehouse.planning.ranges import ALL_TIME, Ranges, TimeRange
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.erase import Erase
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.upkeep import maintain_all
 from lakehouse.runtime.verify import verify
+from lakehouse.spark.condition import Condition
 from lakehouse.storage.catalog import Store
 
 MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
+
+# For a few rows, compiling queries costs far more than it saves. The demo's tests do compile them.
+UNCOMPILED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 
 
 def at(hours=0, minutes=0, seconds=0, microseconds=0):
@@ -51,6 +58,13 @@ def parquet(options=None, /, **columns):
     return buffer.getvalue()
 
 
+def decoded(content):
+    """As stored, and as a Parquet or Avro reader sees it."""
+    if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
+        return content + repr(pq.read_table(io.BytesIO(content)).to_pylist()).encode()
+    return content + (repr(list(fastavro.reader(io.BytesIO(content)))).encode() if content.startswith(b"Obj") else b"")
+
+
 class Commits(Listener):
     """Any warning fails the test, unless it `warns`."""
 
@@ -70,9 +84,9 @@ class Commits(Listener):
 
 
 class Lake:
-    def __init__(self, home, spark):
+    def __init__(self, home, spark, resource=None):
         self.home = home
-        self.store = Store("lake", lh.Lake().catalog_properties())
+        self.store = Store("lake", (resource or lh.Lake()).catalog_properties())
         self.context = Context(self.store, lambda: spark)
         self._numbers = count(1)
 
@@ -97,12 +111,23 @@ class Lake:
         runner.failures.raise_any()
         return commits
 
-    def backfill(self, table, ranges=ALL_TIME):
-        commits = Commits()
+    def backfill(self, table, ranges=ALL_TIME, warns=False):
+        commits = Commits(warns)
         backfill = Backfill(self.context, [table], ranges, commits)
         backfill.run()
         backfill.require_done([table, *backfill.followers])
         return commits
+
+    def maintain(self):
+        return list(maintain_all(self.context, self.context.tables))
+
+    def erase(self, table, where):
+        return Erase(self.context, table, Condition.parse(where), Commits(warns=True)).run()
+
+    def files_with(self, text):
+        """Every file of the warehouse that holds this text, once it is decoded."""
+        paths = (path for path in (self.home / "warehouse").rglob("*") if path.is_file())
+        return [str(path.relative_to(self.home)) for path in paths if text.encode() in decoded(path.read_bytes())]
 
     def iceberg(self, table):
         return self.store.catalog.load_table(getattr(table, "name", table))

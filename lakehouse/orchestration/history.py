@@ -1,0 +1,72 @@
+"""Prunes Dagster's run history, and keeps the events by which it knows each partition's status.
+
+Dagster can only delete a run with all its events. Reporting the latest ones again would wake every asset
+downstream, so they are taken out of the run first, in its own tables.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import dagster as dg
+import sqlalchemy as sql
+from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable as Checks
+from dagster._core.storage.event_log.schema import AssetEventTagsTable as Tags
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as Events
+
+_NO_RUN = ""
+_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_STATUS_EVENTS = [dg.DagsterEventType.ASSET_MATERIALIZATION.value, dg.DagsterEventType.ASSET_OBSERVATION.value]
+
+
+def prune_history(
+    instance: dg.DagsterInstance, job_names: Collection[str], assets: Collection[dg.AssetKey], before: datetime
+) -> int:
+    """Deletes the runs of these jobs that ended `before`, and what sensors said of `assets` until then."""
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqlEventLogStorage):  # a hosted Dagster looks after its own
+        return 0
+    count = 0
+    for run_id in _old_runs(instance, job_names, before):
+        with storage.index_transaction() as connection:
+            kept = sql.select(_latest_of_run(run_id).subquery())
+            connection.execute(Events.update().where(Events.c.id.in_(kept)).values(run_id=_NO_RUN))
+        instance.delete_run(run_id)
+        instance.compute_log_manager.delete_logs(prefix=[run_id])
+        if isinstance(storage, SqliteEventLogStorage):  # it empties a run's file, which never shrinks
+            for ending in ("", "-wal", "-shm"):
+                Path(storage.path_for_shard(run_id) + ending).unlink(missing_ok=True)
+        count += 1
+    _delete_superseded(storage, [key.to_string() for key in assets], before.astimezone(UTC).replace(tzinfo=None))
+    return count
+
+
+def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: datetime) -> Iterator[str]:
+    """But for each job's last, by which a sensor may know that it has run."""
+    for name in job_names:
+        last = instance.get_run_ids(dg.RunsFilter(job_name=name), limit=1)
+        old = instance.get_run_ids(dg.RunsFilter(job_name=name, statuses=_FINISHED, updated_before=before))
+        yield from (run_id for run_id in reversed(old) if run_id not in last)
+
+
+def _latest_of_run(run_id: str) -> sql.Select[int]:
+    """Its last event of each kind, asset and partition. Those that later runs have superseded go afterwards."""
+    group = (Events.c.asset_key, Events.c.partition, Events.c.dagster_event_type)
+    own = (Events.c.run_id == run_id, Events.c.dagster_event_type.in_(_STATUS_EVENTS))
+    return sql.select(sql.func.max(Events.c.id)).where(*own).group_by(*group)
+
+
+def _delete_superseded(storage: SqlEventLogStorage, assets: list[str], before: datetime) -> None:
+    own = Events.c.asset_key.in_(assets)
+    group = (Events.c.asset_key, Events.c.partition, Events.c.dagster_event_type)
+    latest = sql.select(sql.select(sql.func.max(Events.c.id)).where(own).group_by(*group).subquery())
+    superseded = (own, Events.c.run_id == _NO_RUN, Events.c.timestamp < before, Events.c.id.not_in(latest))
+    own_checks = Checks.c.asset_key.in_(assets)
+    last_checks = sql.select(sql.func.max(Checks.c.id)).where(own_checks)
+    last_checks = sql.select(last_checks.group_by(Checks.c.asset_key, Checks.c.check_name).subquery())
+    with storage.index_transaction() as connection:
+        connection.execute(Tags.delete().where(Tags.c.event_id.in_(sql.select(Events.c.id).where(*superseded))))
+        connection.execute(Events.delete().where(*superseded))
+        old_checks = (own_checks, Checks.c.create_timestamp < before, Checks.c.id.not_in(last_checks))
+        connection.execute(Checks.delete().where(*old_checks))

@@ -1,0 +1,95 @@
+"""Spark's settings for a lake, derived from PyIceberg's properties of its catalog."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from pyspark.sql import SparkSession
+from sqlalchemy import make_url
+
+from lakehouse.errors import LakehouseError
+from lakehouse.home import landing_uri
+from lakehouse.spark import jars
+
+Properties = Mapping[str, str]
+
+SECRET_NAMES = r"(?i)secret|password|token|credential|access[.-]?key|account-key|connection-string|header\.|^auth"
+
+_SQLITE = "sqlite:///"
+# Only PyIceberg knows these. Java would refuse the first, and takes the rest for its own.
+_PYTHON_ONLY = ("py-catalog-impl", "py-io-impl", "pool_pre_ping", "echo", "init_catalog_tables")
+_LIBPQ_NAMES = {"connect_timeout": "connectTimeout", "application_name": "ApplicationName"}
+_S3A_NAMES = {
+    "s3.endpoint": "endpoint",
+    "client.region": "endpoint.region",
+    "s3.path-style-access": "path.style.access",
+    "s3.access-key-id": "access.key",
+    "s3.secret-access-key": "secret.key",
+    "s3.session-token": "session.token",
+}
+
+
+def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
+    """They may hold credentials, so they belong on a session, and in nothing that is shown or stored."""
+    settings = {key: value for key, value in properties.items() if key not in _PYTHON_ONLY}
+    settings |= _of_catalog(properties) | (_of_s3(properties) if _uses_s3(properties) else {})
+    settings["cache-enabled"] = "false"  # PyIceberg commits behind Spark's back
+    prefix = f"spark.sql.catalog.{name}"
+    landing = {f"fs.s3a.{theirs}": settings[ours] for ours, theirs in _S3A_NAMES.items() if ours in settings}
+    return (
+        {f"{prefix}.{k}": v for k, v in settings.items()} | landing | {prefix: "org.apache.iceberg.spark.SparkCatalog"}
+    )
+
+
+def attach(session: SparkSession, name: str, properties: Properties) -> None:
+    for key, value in catalog_settings(name, properties).items():
+        session.conf.set(key, value)
+
+
+def has_secrets(properties: Properties) -> bool:
+    in_uri = re.search(r"://[^/]*:.*@|password=", properties.get("uri", ""))
+    return bool(in_uri) or any(re.search(SECRET_NAMES, name) for name in properties)
+
+
+def jars_for(properties: Properties) -> list[jars.Jar]:
+    is_postgres = properties.get("uri", "").startswith("postgresql")
+    return [*jars.CORE, *(jars.POSTGRES if is_postgres else ()), *(jars.S3 if _uses_s3(properties) else ())]
+
+
+def _of_catalog(properties: Properties) -> dict[str, str]:
+    uri, sql = properties.get("uri", ""), {"type": "jdbc", "jdbc.schema-version": "V1"}
+    if uri.startswith(_SQLITE):
+        path = Path(uri.removeprefix(_SQLITE).partition("?")[0]).resolve()
+        return sql | {"uri": f"jdbc:sqlite:file:{quote(str(path))}?busy_timeout=60000"}
+    if uri.startswith("postgresql"):
+        url = make_url(uri)
+        host = f"[{url.host}]" if ":" in (url.host or "") else url.host or "localhost"
+        # Java puts the URI in its error messages, so it gets no credentials.
+        given = {"user": url.username, "password": url.password, **url.query}
+        login = {f"jdbc.{_LIBPQ_NAMES.get(key, key)}": str(value) for key, value in given.items() if value}
+        return sql | login | {"uri": f"jdbc:postgresql://{host}:{url.port or 5432}/{quote(url.database or '')}"}
+    if properties.get("type") == "sql":
+        raise LakehouseError("A SQL catalog's uri starts with sqlite:/// or postgresql://. Spark shares no other.")
+    return {"type": properties.get("type") or ("hive" if uri.startswith("thrift") else "rest")}
+
+
+def _uses_s3(properties: Properties) -> bool:
+    """A catalog service may name the storage only when it is asked."""
+    places = (properties.get("warehouse", ""), landing_uri())
+    is_named = any(place.startswith("s3") for place in places) or any(name.startswith("s3.") for name in properties)
+    return is_named or not properties.get("uri", "").startswith(("sqlite", "postgresql"))
+
+
+def _of_s3(properties: Properties) -> dict[str, str]:
+    """Where Java's names or defaults differ from PyIceberg's."""
+    settings = {"io-impl": properties.get("io-impl", "org.apache.iceberg.io.ResolvingFileIO")}
+    for name in ("access-key-id", "secret-access-key", "session-token"):
+        if value := properties.get(f"s3.{name}") or properties.get(f"client.{name}"):
+            settings[f"s3.{name}"] = value
+    if "s3.region" in properties:
+        settings["client.region"] = properties["s3.region"]
+    if "s3.endpoint" in properties and "s3.path-style-access" not in properties:
+        is_virtual = properties.get("s3.force-virtual-addressing", "").lower() == "true"
+        settings["s3.path-style-access"] = str(not is_virtual).lower()
+    return settings

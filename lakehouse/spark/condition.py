@@ -1,0 +1,65 @@
+"""A user's SQL condition, and what can be told of it from a record that could not be read."""
+
+import re
+from dataclasses import dataclass
+
+import sqlglot
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from sqlglot import exp
+
+from lakehouse.errors import LakehouseError
+from lakehouse.spark.columns import col
+
+
+@dataclass(frozen=True)
+class Condition:
+    sql: str
+    tree: exp.Expr
+
+    @classmethod
+    def parse(cls, sql: str) -> "Condition":
+        try:
+            tree = sqlglot.parse_one(sql, dialect="spark")
+        except sqlglot.errors.SqlglotError:
+            tree = None
+        if not isinstance(tree, exp.Condition) or tree.find(exp.Select) or not tree.find(exp.Column):
+            raise LakehouseError(
+                f"--where is {sql!r}. Give a condition on the table's own columns, such as: profile_id = 'p42'"
+            )
+        return cls(sql, tree)
+
+    @property
+    def columns(self) -> set[str]:
+        return {column.parts[0].name.lower() for column in self.tree.find_all(exp.Column)}
+
+    def fits(self, rows: DataFrame) -> bool:
+        return self.columns <= {name.lower() for name in rows.columns}
+
+    @property
+    def holds(self) -> Column:
+        """Never null."""
+        return F.expr(self.sql).eqNullSafe(True)
+
+    @property
+    def can_be_told(self) -> Column:
+        """Whether a row that was read in part has a value in each column that matters."""
+        return F.least(F.lit(True), *(col(name).isNotNull() for name in self.columns))
+
+    def may_hold_in(self, text: Column) -> Column:
+        """Takes `column = value` to hold if the text has that value as a whole word. Null where that cannot tell."""
+        return _in_text(self.tree, text)
+
+
+def _in_text(node: exp.Expr, text: Column) -> Column:
+    node = node.unnest()
+    if isinstance(node, exp.And | exp.Or):
+        left, right = _in_text(node.left, text), _in_text(node.right, text)
+        return left & right if isinstance(node, exp.And) else left | right
+    if isinstance(node, exp.EQ | exp.In):
+        sides = [node.this, *(node.expressions if isinstance(node, exp.In) else [node.expression])]
+        values = [side.name for side in sides if isinstance(side, exp.Literal) and side.name]
+        if values and len(values) == len(sides) - 1 and any(isinstance(side, exp.Column) for side in sides):
+            words = "|".join(re.sub(r"(\W)", r"\\\1", value) for value in values)
+            return F.coalesce(text.rlike(rf"(?U)(?<!\w)({words})(?!\w)"), F.lit(False))
+    return F.lit(None).cast("boolean")

@@ -1,0 +1,48 @@
+"""Iceberg's own maintenance procedures. Each gives the number of files that it replaced or deleted."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from pyiceberg.table import Table
+from pyspark.sql import Row
+
+from lakehouse.planning.times import to_micros
+from lakehouse.spark.columns import quote
+from lakehouse.spark.tables import Tables
+
+
+@dataclass(frozen=True)
+class Procedures:
+    spark: Tables
+    table: Table
+
+    def compact(self, smaller_than: int, where: str) -> int:
+        return self._rewrite(f"'min-file-size-bytes', '{smaller_than}', 'min-input-files', '2'", where)
+
+    def apply_deletes(self) -> int:
+        """Writes again each file that holds a row which a delete file hides."""
+        return self._rewrite("'min-file-size-bytes', '0', 'delete-file-threshold', '1'", "true")
+
+    def rewrite_manifests(self) -> int:
+        return int(self._call("rewrite_manifests")[0]["rewritten_manifests_count"])
+
+    def expire(self, older_than_ms: int) -> None:
+        self._call("expire_snapshots", f"older_than => timestamp_millis({older_than_ms})", "retain_last => 1")
+
+    def remove_orphans(self, older_than: datetime) -> int:
+        # Hadoop lists a local folder. A bucket is listed with the catalog's credentials.
+        by_prefix = f"prefix_listing => {not self.table.location().startswith(('file:', '/', 'hdfs:'))}"
+        return len(
+            self._call("remove_orphan_files", f"older_than => timestamp_micros({to_micros(older_than)})", by_prefix)
+        )
+
+    def _rewrite(self, options: str, where: str) -> int:
+        (result,) = self._call("rewrite_data_files", f"options => map({options})", "where => :rows", rows=where)
+        head = self.table.current_snapshot()
+        if head and head.summary and int(head.summary["total-delete-files"] or 0):  # drops those that were just applied
+            self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
+        return int(result["rewritten_data_files_count"])
+
+    def _call(self, procedure: str, *arguments: str, **texts: str) -> list[Row]:
+        statement = f"CALL {quote(self.spark.catalog)}.system.{procedure}({', '.join(['table => :name', *arguments])})"
+        return self.spark.session.sql(statement, {"name": self.spark.identifier(self.table), **texts}).collect()

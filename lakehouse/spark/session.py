@@ -1,0 +1,32 @@
+"""Readies whatever session a run is given, and tells when it has died."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, cast
+
+from pyspark import cloudpickle
+from pyspark.sql import SparkSession
+
+
+def ship_by_value(modules: Iterable[str]) -> None:
+    """A UDF then carries the helpers that it calls, so executors need no copy of the project, and hold no old one."""
+    for name in modules:
+        if module := sys.modules.get(name):
+            cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
+
+
+def retry_briskly(session: SparkSession) -> None:
+    """By default a Connect client waits ten minutes for its server, and up to one between tries."""
+    if type(session).__module__.startswith("pyspark.sql.connect"):
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+
+        client = cast(Any, session).client
+        client.set_retry_policies([DefaultPolicy(max_retries=18, max_backoff=2000)])
+
+
+def is_alive(session: SparkSession) -> bool:
+    """A server that was started again does not know the session, and a driver that lost its master stays stopped."""
+    with suppress(Exception):
+        return len(session.range(0, 1, numPartitions=1).collect()) == 1
+    return False

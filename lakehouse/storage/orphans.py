@@ -1,0 +1,42 @@
+"""Deletes files that no snapshot refers to, however young. Iceberg's procedure refuses those of the last day."""
+
+from collections.abc import Iterator
+
+from pyarrow import fs
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table.snapshots import Snapshot
+
+from lakehouse.errors import LakehouseError
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.fence import delete_files
+from lakehouse.storage.manifests import live_entries, manifests_of
+from lakehouse.storage.state import TableState
+
+
+def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
+    """Nothing that began before that snapshot may still commit. The storage's own clock tells which files are older."""
+    io = PyArrowFileIO(state.iceberg.io.properties)
+    scheme, netloc, root = io.parse_location(state.iceberg.location(), io.properties)
+    system = io.fs_by_scheme(scheme, netloc)
+    cutoff = system.get_file_info(io.parse_location(older_than.manifest_list, io.properties)[2]).mtime_ns
+    folders = (fs.FileSelector(f"{root}/{name}", allow_not_found=True, recursive=True) for name in ("data", "metadata"))
+    listed = [info for folder in folders for info in system.get_file_info(folder) if info.is_file]
+    # By name, which is unique, and which no client spells in its own way.
+    used = {path.rpartition("/")[2] for path in _referenced(store.reload(state.name))}
+    for info in listed:
+        if (
+            info.mtime_ns < cutoff
+            and info.base_name.endswith((".parquet", ".orc", ".avro"))
+            and info.base_name not in used
+        ):
+            delete_files(state, [path := state.iceberg.location() + info.path.removeprefix(root)])
+            if system.get_file_info(info.path).is_file:
+                raise LakehouseError(f"{path} cannot be deleted.")
+
+
+def _referenced(state: TableState) -> Iterator[str]:
+    io, snapshots = state.iceberg.io, state.iceberg.snapshots()
+    yield from (snapshot.manifest_list for snapshot in snapshots)
+    for manifest in {manifest for snapshot in snapshots for manifest in manifests_of(snapshot, io)}:
+        yield manifest.manifest_path
+        yield from (entry.data_file.file_path for entry in live_entries(manifest, io))
