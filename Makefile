@@ -2,16 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-end-to-end test-long lint setup pins
+.PHONY: demo test test-end-to-end test-services test-long chaos soak lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
 
 test: setup  ## Against real Spark, Iceberg and Dagster
-	$(BIN)/pytest --ignore tests/end_to_end --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-end-to-end: setup  ## The slow ones: browsers, installs, replays and a year of flights. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)
+
+test-services: services  ## A Spark cluster, PostgreSQL, S3, a REST catalog and a short chaos run
+	$(BIN)/pytest tests/services $(ARGS)
+
+chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 2 --faults 20"
+	$(BIN)/python -m tests.services.chaos $(ARGS)
+
+soak: setup  ## 2,000 commits on one table, which must not slow it down
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 test-long: setup  ## The full forms of tests that CI runs in a shorter one
 	$(BIN)/pytest -m long $(ARGS)
@@ -24,6 +33,9 @@ lint: $(INSTALLED)
 
 setup: $(INSTALLED)
 	@$(BIN)/python -m lakehouse.spark.jars
+
+services: setup  ## Needs micromamba, Maven and a JDK
+	@$(BIN)/python -m tests.services.install
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lakehouse needs Python 3.11 or newer. Name one with: make PYTHON=...")'

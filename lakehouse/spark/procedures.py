@@ -1,14 +1,21 @@
 """Iceberg's own maintenance procedures. Each gives the number of files that it replaced or deleted."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
 from pyiceberg.table import Table
 from pyspark.sql import Row
+from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from lakehouse.planning.times import to_micros
 from lakehouse.spark.columns import quote
 from lakehouse.spark.tables import Tables
+
+
+def _met_deleted_file(error: BaseException) -> bool:
+    """A procedure reads every snapshot that it found, and a live run may have published or expired one since."""
+    return bool(re.search(r"NotFoundException|NoSuchKeyException|Location does not exist", str(error)))
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Procedures:
             self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
         return int(result["rewritten_data_files_count"])
 
+    @retry(retry=retry_if_exception(_met_deleted_file), stop=stop_after_attempt(10), reraise=True)
     def _call(self, procedure: str, *arguments: str, **texts: str) -> list[Row]:
         statement = f"CALL {quote(self.spark.catalog)}.system.{procedure}({', '.join(['table => :name', *arguments])})"
         return self.spark.session.sql(statement, {"name": self.spark.identifier(self.table), **texts}).collect()

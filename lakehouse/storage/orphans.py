@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pyarrow import fs
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table.snapshots import Snapshot
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from lakehouse.errors import LakehouseError
 from lakehouse.storage.catalog import Store
@@ -21,8 +22,7 @@ def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> Non
     cutoff = system.get_file_info(io.parse_location(older_than.manifest_list, io.properties)[2]).mtime_ns
     folders = (fs.FileSelector(f"{root}/{name}", allow_not_found=True, recursive=True) for name in ("data", "metadata"))
     listed = [info for folder in folders for info in system.get_file_info(folder) if info.is_file]
-    # By name, which is unique, and which no client spells in its own way.
-    used = {path.rpartition("/")[2] for path in _referenced(store.reload(state.name))}
+    used = _names_in_use(store, state.name)
     for info in listed:
         if (
             info.mtime_ns < cutoff
@@ -32,6 +32,13 @@ def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> Non
             delete_files(state, [path := state.iceberg.location() + info.path.removeprefix(root)])
             if system.get_file_info(info.path).is_file:
                 raise LakehouseError(f"{path} cannot be deleted.")
+
+
+# A live run deletes the manifests of a branch as it publishes it.
+@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(10), reraise=True)
+def _names_in_use(store: Store, table: str) -> set[str]:
+    """A file's name is unique, and no client spells it in its own way, as each does its folder."""
+    return {path.rpartition("/")[2] for path in _referenced(store.reload(table))}
 
 
 def _referenced(state: TableState) -> Iterator[str]:

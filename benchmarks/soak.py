@@ -1,0 +1,102 @@
+"""Whether a live table levels off: thousands of commits in one run, the last tenth against the second.
+
+A source and the table that cleans it each commit once for every landed file, which holds a minute of events.
+One run follows them on one Spark Connect server, both with default settings, and is never started again.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+import lakehouse as lh
+from assets.cleaned import playbacks
+from assets.raw import raw_playbacks
+from lakehouse.cli.processes import is_listening
+from lakehouse.cli.spark_server import SparkServer
+from lakehouse.demo.traffic import Traffic
+from lakehouse.home import VARIABLE, home, landing
+from lakehouse.orchestration.resources import default_resources, open_context
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.runner import Runner
+from lakehouse.spark.settings import remote_environment
+
+BOUND = 1.2
+Sample = dict[str, float]
+
+
+class Strict(Listener):
+    def warned(self, message: str) -> None:
+        raise SystemExit(message)
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(entry.stat().st_size for entry in os.scandir(folder))
+
+
+def soak(commits: int, resident_mb: Callable[[], Sample]) -> list[Sample]:
+    lake, pipeline = lh.Lake(), lh.Pipeline([playbacks], start="2026-03-01")
+    spark, catalog = default_resources({})["pyspark"], lake.catalog()
+    runner = Runner(
+        open_context(pipeline.tables, lake, spark, lh.GlobalWatermark(), pipeline.code), pipeline.tables, Strict()
+    )
+    start = time.time() - 60 * commits
+    traffic, samples = Traffic(landing(), seed=1, start=start), []
+    for number in range(1, commits + 1):
+        traffic.land_until(start + 60 * number, rate=5)
+        began = time.monotonic()
+        runner.catch_up()
+        seconds = time.monotonic() - began
+        runner.failures.raise_any()
+        tables = [catalog.load_table(table.name) for table in (raw_playbacks, playbacks)]
+        samples.append(
+            {
+                "batch_seconds": seconds,
+                "snapshots": max(len(table.snapshots()) for table in tables),
+                "metadata_mb": sum(map(bytes_in, home().glob("warehouse/*/*/metadata"))) / 2**20,
+                **resident_mb(),
+            }
+        )
+        if number % (commits // 10) == 0:
+            print(f"{number:5} {means(samples[-(commits // 10) :])}", file=sys.stderr, flush=True)
+    return samples
+
+
+def means(samples: list[Sample]) -> Sample:
+    """Not medians, which would hide the batches that do the upkeep."""
+    return {name: round(statistics.fmean(sample[name] for sample in samples), 2) for name in samples[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commits", type=int, default=2000)
+    commits = parser.parse_args().commits
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ[VARIABLE] = scratch
+        server = SparkServer(lh.spark_config(), home() / "spark.log")
+        try:
+            while not is_listening(server.port):
+                server.require_alive()
+                time.sleep(0.5)
+            os.environ |= remote_environment(server.address)
+            processes = {"python_mb": psutil.Process(), "java_mb": psutil.Process(server.process.pid)}
+            samples = soak(commits, lambda: {name: p.memory_info().rss / 2**20 for name, p in processes.items()})
+        finally:
+            server.stop(5)
+    tenth = commits // 10
+    second, last = means(samples[tenth : 2 * tenth]), means(samples[-tenth:])
+    ratios = {name: round(last[name] / second[name], 2) for name in second}
+    print(json.dumps({"commits": commits, "second_tenth": second, "last_tenth": last, "ratio": ratios}))
+    if grown := [name for name, ratio in ratios.items() if ratio > BOUND]:
+        raise SystemExit(f"More than {BOUND} times as large in the last tenth: {', '.join(grown)}")
+
+
+if __name__ == "__main__":
+    main()
