@@ -134,6 +134,11 @@ def _import_definitions(target: Target) -> dg.Definitions:
 
 def _with_users_line(error: Exception, folder: Path) -> str:
     message = explain(error)
+    if "SESSION_OR_CONTEXT_NOT_EXISTS" in message:
+        message = (
+            "This needs Spark, which does not run while definitions load. Move it into the table's function, "
+            'or give a UDF its type as StringType(), not as "string".'
+        )
     if isinstance(error, SyntaxError) or (isinstance(error, DeclarationError) and ".py:" in message):
         return message
     frames = traceback.extract_tb(error.__traceback__)[1:]

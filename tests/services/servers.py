@@ -17,6 +17,7 @@ from pyarrow import fs
 
 from lakehouse.cli.processes import Child, free_port, is_listening
 from lakehouse.spark import jars
+from lakehouse.spark.settings import remote_environment
 from tests.services.install import program, rest_catalog_jars
 from tests.support.demo import eventually
 
@@ -40,9 +41,9 @@ class Server:
         shutil.rmtree(self.folder)
 
     def spawn(self, name, *command, **env):
-        self.children.append(
-            Child(name, [*map(str, command)], self.folder / f"{name}.log", os.environ | env, self.folder)
-        )
+        # Spark's launcher gives a Connect client other jars.
+        env = {key: value for key, value in os.environ.items() if key not in remote_environment("")} | env
+        self.children.append(Child(name, [*map(str, command)], self.folder / f"{name}.log", env, self.folder))
         return self.children[-1]
 
     def wait_until(self, child, is_ready):

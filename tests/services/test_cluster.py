@@ -45,13 +45,14 @@ def worker():
 """
 WITH_A_UDF = """
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 import lakehouse as lh
 from assets import START, pipeline
 from assets.cleaned import playbacks
 from helpers import worker
 from resources import resources
 
-@F.udf("string")
+@F.udf(StringType())
 def stamp(title):
     return f"{title.upper()} on {worker()}"
 

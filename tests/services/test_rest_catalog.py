@@ -32,7 +32,8 @@ def configured(s3, monkeypatch):
 
 @pytest.fixture
 def lake(configured, home, monkeypatch):
-    server = SparkServer(lh.spark_config(configured) | UNCOMPILED, home / "spark.log")
+    # An object cannot be backdated, and Iceberg deletes young orphans only in tests.
+    server = SparkServer(lh.spark_config(configured) | UNCOMPILED | {"spark.testing": "true"}, home / "spark.log")
     try:
         eventually(lambda: is_listening(server.port))
         monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
@@ -66,7 +67,6 @@ def test_tables_are_built_backfilled_maintained_and_erased_through_a_rest_catalo
     assert set(lake.rows(raw, "id")) == set("bcdef")
     s3.put(orphan := "lake/rest/raw/events/data/orphan.parquet", b"left by a run that died")
     stored = set(s3.contents("lake/rest"))
-    lake.context.spark.session.conf.set("spark.testing", "true")  # an object cannot be backdated
     Procedures(lake.context.spark, lake.iceberg(raw)).remove_orphans(datetime.now(UTC) + timedelta(minutes=1))
     gone = stored - set(s3.contents("lake/rest"))
     assert {path for path in gone if not path.endswith(".metadata.json")} == {orphan}
