@@ -50,7 +50,7 @@ def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: 
         yield from (run_id for run_id in reversed(old) if run_id not in last)
 
 
-def _latest_of_run(run_id: str) -> sql.Select[int]:
+def _latest_of_run(run_id: str) -> sql.Select[tuple[int]]:
     """Its last event of each kind, asset and partition. Those that later runs have superseded go afterwards."""
     group = (Events.c.asset_key, Events.c.partition, Events.c.dagster_event_type)
     own = (Events.c.run_id == run_id, Events.c.dagster_event_type.in_(_STATUS_EVENTS))

@@ -24,7 +24,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.pinned import Pinned
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.survey import load
-from lakehouse.spark.catalog import attach, catalog_settings, has_secrets, jars_for
+from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
@@ -108,7 +108,8 @@ def spark_config(lake: Lake | None = None, *, master: str | None = None) -> dict
     if os.environ.get(REMOTE_VARIABLE):
         return session
     jars = jars_for(properties)
-    return (cluster_settings(master, jars) if master else local_settings(jars)) | session
+    application = cluster_settings(master, jars) if master else local_settings(jars)
+    return application | blanked_secrets(lake.name, properties) | session
 
 
 def default_resources(given: Mapping[str, object]) -> dict[str, object]:

@@ -14,7 +14,9 @@ from lakehouse.spark import jars
 
 Properties = Mapping[str, str]
 
-SECRET_NAMES = r"(?i)secret|password|token|credential|access[.-]?key|account-key|connection-string|header\.|^auth"
+SECRET_NAMES = (
+    r"(?i)secret|password|token|credential|access[.-]?key|account-key|connection-string|header\.|(^|\.)auth\b"
+)
 
 _SQLITE = "sqlite:///"
 # Only PyIceberg knows these. Java would refuse the first, and takes the rest for its own.
@@ -50,6 +52,12 @@ def attach(session: SparkSession, name: str, properties: Properties) -> None:
 def has_secrets(properties: Properties) -> bool:
     in_uri = re.search(r"://[^/]*:.*@|password=", properties.get("uri", ""))
     return bool(in_uri) or any(re.search(SECRET_NAMES, name) for name in properties)
+
+
+def blanked_secrets(name: str, properties: Properties) -> dict[str, str]:
+    """Spark's event log hides a session's setting only if the application was started with one of that name."""
+    settings = catalog_settings(name, properties)
+    return {key: "" for key in settings if key.startswith("spark.") and re.search(SECRET_NAMES, key)}
 
 
 def jars_for(properties: Properties) -> list[jars.Jar]:

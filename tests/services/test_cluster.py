@@ -34,7 +34,7 @@ lake = lh.Lake()
 resources = {{
     "lake": lake,
     "pyspark": LazyPySparkResource(spark_config=lh.spark_config(lake, master={master!r}) | {settings!r}),
-    "global_watermark": lh.GlobalWatermark(slice_mb=0.1),
+    "global_watermark": lh.GlobalWatermark(slice_mb=0.4),
 }}
 """
 HELPERS = """
@@ -48,7 +48,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 import lakehouse as lh
 from assets import START, pipeline
-from assets.cleaned import playbacks
+from assets.cleaned import impressions
 from helpers import worker
 from resources import resources
 
@@ -56,7 +56,7 @@ from resources import resources
 def stamp(title):
     return f"{title.upper()} on {worker()}"
 
-@lh.by_row("features.stamped", playbacks)
+@lh.by_row("features.stamped", impressions)
 def stamped(rows):
     return rows.withColumn("stamp", stamp("title_id"))
 
@@ -116,12 +116,18 @@ def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machi
     said = []
 
     def command(*arguments):
-        done = lakehouse(*arguments, cwd=project, env=env, program=LAKEHOUSE)
+        done = lakehouse(*arguments, "--module", "with_a_udf", cwd=project, env=env, program=LAKEHOUSE)
         said.append(done.stdout + done.stderr)
+
+    def require_stamps():
+        stamps = remote.rows("features.stamped", "title_id", "stamp")
+        assert stamps.total() == expected["cleaned.impressions"].total()
+        assert all(stamp.startswith(f"{title.upper()} on worker") for title, stamp in stamps)
 
     with Cluster() as cluster:
         settings = UNCOMPILED | {
             "spark.executor.cores": "1",
+            "spark.dynamicAllocation.initialExecutors": "2",  # on two cores, one would come too late to help
             "spark.executor.extraJavaOptions": QUICK_JAVA,
             "spark.dynamicAllocation.executorIdleTimeout": "10s",
             "spark.dynamicAllocation.shuffleTracking.timeout": "10s",
@@ -135,32 +141,37 @@ def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machi
         (project / "helpers.py").write_text(HELPERS)
         (project / "with_a_udf.py").write_text(WITH_A_UDF)
 
-        # As a classic session, which builds the history.
+        # Through Spark Connect under Dagster: history on both workers, and then the last hour live on one.
         upload(history)
-        command("run", "--module", "with_a_udf")
-
-        # Through Spark Connect under Dagster, which takes the last hour live and loses a worker in a backfill.
-        with running(project, "dev", env=env) as dev, ThreadPoolExecutor() as pool:
-            upload(live)
-            backfill = pool.submit(command, "backfill", "cleaned.impressions", "--all")
-
-            def is_at_its_height():
-                assert not backfill.done(), backfill.result()
-                return cluster.executors() == 2 and claims_on(remote.store.load("features.attributions"))
-
-            eventually(is_at_its_height, pause=0.2)
-            cluster.kill_worker("worker1")
-            cluster.start_worker("worker3")
-            backfill.result()
-            command("run", "--module", "with_a_udf", "--assume-complete")
+        with running(project, "dev", "--module", "with_a_udf", env=env) as dev:
+            eventually(lambda: cluster.executors() == 2)
+            eventually(dev.all_materialized, seconds=600)
             eventually(lambda: cluster.executors() == 1)
-            eventually(lambda: any(run["jobName"] == "lakehouse_advance" for run in dev.runs()))
-            eventually(dev.all_materialized)
+            upload(live)
+            command("run", "--assume-complete")
+            assert {name: rows_of(remote, name) for name in TABLES} == expected
             shown = dev.graphql(
                 "{ repositoriesOrError { ... on RepositoryConnection { nodes { allTopLevelResourceDetails "
                 "{ configuredValues { key value } } } } } }"
             )
             dev.ctrl_c()
+        require_stamps()
+
+        # As a classic session, which loses a worker in the middle of a backfill.
+        with ThreadPoolExecutor() as pool:
+            earlier = {application for application, _, _ in finished_tasks(events)}
+            backfill = pool.submit(command, "backfill", "cleaned.impressions", "--all")
+
+            def is_at_its_height():
+                assert not backfill.done(), backfill.result()
+                at_work = {executor for app, executor, _ in finished_tasks(events) if app not in earlier}
+                return len(at_work) == 2 and any(claims_on(remote.store.load(name)) for name in TABLES)
+
+            eventually(is_at_its_height)
+            cluster.kill_worker("worker1")
+            backfill.result()
+        eventually(lambda: max(events.glob("app-*")).suffix != ".inprogress")
+        assert "SparkListenerTaskEnd" in max(events.glob("app-*")).read_text().partition("ExecutorRemoved")[2]
 
         tasks = list(finished_tasks(events))
         places = {(path.parts[-2], path.name): path.parts[-3] for path in cluster.folder.glob("worker?/app-*/*")}
@@ -171,9 +182,7 @@ def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machi
         said += [path.read_bytes().decode(errors="replace") for path in logs if path.suffix != ".jar"]
 
     assert {name: rows_of(remote, name) for name in TABLES} == expected
-    stamps = remote.rows("features.stamped", "title_id", "stamp")
-    assert sum(stamps.values()) == expected["cleaned.playbacks"].total()
-    assert all(stamp.startswith(f"{title.upper()} on worker") for title, stamp in stamps)
+    require_stamps()
 
     # What tasks send to the driver is a list of files or a lookup, however many rows they handle.
     heavy = [metrics for _, _, metrics in tasks if metrics["Output Metrics"]["Records Written"] > 5000]
