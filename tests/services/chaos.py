@@ -113,7 +113,11 @@ def run(folder, postgres, seed, count):
         with traffic_into(landing, seed):
             seconds_to_count_an_impression(lake, landing)
             for number, burst in enumerate(plan(rng, count)):
-                if number % 3 == 0 and faults.start("backfill", "cleaned.impressions", "--all"):
+                if (
+                    number % 2 == 0
+                    and not is_backfilling()
+                    and faults.start("backfill", "cleaned.impressions", "--all")
+                ):
                     eventually(lambda: is_backfilling() or faults.commands[-1].poll() is not None, pause=0.3)
                 during_backfill += len(burst) * is_backfilling()
                 for kind in burst:
