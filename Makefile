@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-end-to-end test-services test-long chaos soak lint setup services pins
+.PHONY: demo test test-end-to-end test-services test-long chaos soak bench lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
@@ -21,6 +21,9 @@ chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 
 
 soak: setup  ## 2,000 commits on one table, which must not slow it down
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+bench: setup  ## NAME=replay or growth
+	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
 test-long: setup  ## The full forms of tests that CI runs in a shorter one
 	$(BIN)/pytest -m long $(ARGS)

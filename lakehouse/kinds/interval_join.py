@@ -14,7 +14,8 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
-from lakehouse.spark.columns import BOOKKEEPING, col, union
+from lakehouse.spark.columns import BOOKKEEPING, col, union, within
+from lakehouse.spark.keys import is_worth_probing, probe
 from lakehouse.spark.types import sortable
 
 
@@ -79,7 +80,9 @@ class IntervalJoin(Derived):
 
     def on_append(self, delta: Delta) -> Output:
         left, right = delta.old["left"], delta.old["right"]
-        lefts, rights = [self._pack_left(left, new=False)], [self._pack_right(right, new=False)]
+        old_lefts, old_rights = self._worth_joining(delta)
+        lefts = [self._pack_left(part, new=False) for part in old_lefts]
+        rights = [self._pack_right(old_rights, new=False)]
         if "left" in delta.new:
             lefts.append(self._pack_left(delta.new["left"], new=True))
         if "right" in delta.new:
@@ -96,6 +99,30 @@ class IntervalJoin(Derived):
             return NOTHING
         end = shift(now, reach.before if self.match == "first" else -reach.after)
         return Ranges.between(shift(was, -reach.after), end)
+
+    def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
+        """Leaves out the old rows of keys to which nothing happens, so that a large window is scanned but not sorted.
+
+        An old left row's result changes only if its window closes, or a right row of its key is new or now decided.
+        """
+        left, right = delta.old["left"], delta.old["right"]
+        read, reach = self.inputs["right"]
+        passed = Ranges.between(delta.watermarks_before[read.name] or EARLIEST, delta.watermarks[read.name] or EARLIEST)
+        closing = passed.map(lambda r: (shift(r.start, -reach.after), shift(r.end, -reach.after)))
+        window = delta.count_old("left", delta.ranges) + delta.count_old("right", reach.needed(delta.ranges))
+        keys = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
+        if not is_worth_probing(keys, window):
+            return [left], right
+        closes = within(self.event_time, closing)
+        rights = [delta.new["right"]] if "right" in delta.new else []
+        rights.append(right.where(within(self.right_time, passed if self.match == "first" else NOTHING)))
+        lefts = [left.where(closes), *([delta.new["left"]] if "left" in delta.new else [])]
+        right_keys = union(rows.select(*map(col, self.right_key)).toDF(*self._keys) for rows in rights)
+        left_keys = union(rows.select(*map(col, self.left_key)).toDF(*self._keys) for rows in lefts)
+        return (
+            [lefts[0], probe(left.where(~closes), self.left_key, right_keys)],
+            probe(right, self.right_key, union([left_keys, right_keys])),
+        )
 
     def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
         """The rows to add when the right watermark moves, and the written rows that are now wrong."""

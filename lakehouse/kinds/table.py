@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -119,6 +119,9 @@ class Delta:
     """The table's own rows in the partitions affected."""
 
     schema: StructType
+    count_new: int
+    count_old: Callable[[str, Ranges], int]
+    """About how many old rows an input has in these ranges, by its files' statistics."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -67,6 +67,11 @@ class InputView:
         """The part of `output` for which this input has rows."""
         return self.reach.affected(extent(self.files(self.reach.needed(output)))) & output
 
+    def rows_in(self, ranges: Ranges) -> int:
+        """An estimate, for which each file's rows are spread evenly over its range."""
+        parts = ((file, part) for file in self.files(ranges) for part in Ranges([file.range]) & ranges)
+        return round(sum(f.rows * ((part.end - part.start) / (f.range.end - f.range.start)) for f, part in parts))
+
     def bytes_for(self, output: Ranges) -> int:
         return sum(file.size for file in self.files(self.reach.needed(output)))
 

@@ -112,6 +112,7 @@ def _warnings(table: Derived, view: TableView, after: Progress) -> Iterator[str]
 
 def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
     table, state = survey.table, survey.state
+    old = dict(zip(table.inputs, survey.as_recorded().inputs, strict=True))
     new = {
         alias: _appended(context, survey, input_, input_.reach.needed(plan.compute))
         for alias, input_ in zip(table.inputs, view.inputs, strict=True)
@@ -127,6 +128,8 @@ def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, lat
         watermarks=plan.watermarks,
         stored=frames.cut(context.spark.at(state.iceberg, state.head_id), state, table.grain.cover(plan.compute)),
         schema=to_spark(state.iceberg.schema()),
+        count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
+        count_old=lambda alias, ranges: old[alias].rows_in(ranges),
     )
 
 

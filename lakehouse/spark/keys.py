@@ -19,12 +19,26 @@ FILE, POSITION = "_stored_in", "_stored_at"
 _MAX_LISTED = 200
 _MAX_HANDS = 4
 
+# Fewer rows are sorted sooner than keys are gathered, and more keys would crowd the driver.
+_MIN_PROBED_ROWS, _MAX_PROBING_KEYS = 200_000, 1_000_000
+
 
 def with_keys(rows: DataFrame, keys: DataFrame, how: str = "left_semi") -> DataFrame:
     """The `rows` whose values in the columns of `keys` are among them."""
     renamed = keys.toDF(*(f"_key{index}" for index in range(len(keys.columns))))
     same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(keys.columns))
     return rows.join(renamed, reduce(and_, same), how)
+
+
+def is_worth_probing(keys: int, rows: int) -> bool:
+    return rows >= _MIN_PROBED_ROWS and keys <= min(_MAX_PROBING_KEYS, rows // 4)
+
+
+def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
+    """The `rows` whose `key` is among a few `keys`, without a shuffle. Here null equals nothing."""
+    names = [f"_key{index}" for index in range(len(key))]
+    same = [col(name) == F.col(other) for name, other in zip(key, names, strict=True)]
+    return rows.join(keys.toDF(*names).hint("broadcast"), same, "left_semi")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import random
 import sqlite3
 from collections import Counter
 from datetime import datetime, timedelta
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 from pyspark.sql import functions as F
@@ -21,6 +21,7 @@ from tests.support.lake import MIDNIGHT, at, events
 # Times are whole multiples of five minutes, so rows often lie exactly on a bound or a watermark.
 BEFORE, AFTER, DELAY, WINDOW, SPAN = 10, 45, 15, 30, 360
 JOINS = list(product(["inner", "left"], ["all", "first", "last"]))
+SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "3").split()]
 SCHEMA = "id string, key string, t timestamp, amount int"
 
 
@@ -88,12 +89,12 @@ def declare():
     return notes, clean, joins, deduped, totals, doubled, nearby, by_key
 
 
-def arrivals(rng, prefix):
+def arrivals(rng, prefix, keys=("a", "a", "b", "c", None)):
     """Events in their order of arrival, as (minute of arrival, row)."""
     arrived = []
     for number in range(45):
         minute = rng.randrange(0, SPAN, 5)
-        key = rng.choice(["a", "a", "b", "c", None])
+        key = rng.choice(keys)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):  # copies, which need not agree
             delay = rng.choice([0, 0, 0, 5, DELAY, rng.randrange(SPAN)])
             row = {"id": f"{prefix}{number}", "key": key, "t": minute, "amount": rng.choice([None, *range(10)])}
@@ -138,7 +139,7 @@ def in_minutes(rows):
     return Counter({tuple(map(plain, row)): copies for row, copies in rows.items()})
 
 
-@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("SEEDS", "3").split()])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
     rng = random.Random(seed)
     notes, clean, joins, deduped, totals, doubled, nearby, by_key = declare()
@@ -231,3 +232,25 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
     check(10 * SPAN, 10 * SPAN)
     assert lake.progress(joins["left", "first"]).late_rows > 0
     assert lake.run(*tables, complete=True).all == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lake, seed, monkeypatch):
+    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda keys, rows: True)
+    rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
+    sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
+    window = {"key": "key", "before": f"{BEFORE}m", "after": f"{AFTER}m", "how": "left"}
+    joins = {m: lh.interval_join(f"joined.{m}", *sources.values(), match=m, **window) for m in ("all", "first", "last")}
+    waiting = {name: arrivals(rng, name, [*"abcdef", None]) for name in sources}
+    for name in sources:
+        oracle.execute(f"CREATE TABLE {name} (seq INTEGER PRIMARY KEY, id, key, t, amount)")
+    for since, now in pairwise([-1, 150, 180, 200, 250, 300, 2 * SPAN]):
+        for name, queue in waiting.items():
+            rows = [row for minute, row in queue if since < minute <= now]
+            lake.land(name, [row | {"t": at(minutes=row["t"])} for row in rows])
+            oracle.executemany(f"INSERT INTO {name} VALUES (NULL, :id, :key, :t, :amount)", rows)
+        lake.run(*joins.values())
+        (latest,) = oracle.execute("SELECT max(t) FROM played").fetchone()
+        for match, table in joins.items():
+            stored = lake.rows(table, "id", "key", "t", "amount", "id_right", "t_right", "amount_right")
+            assert in_minutes(stored) == Counter(oracle.execute(joined("left", match, latest - DELAY))), (match, now)
