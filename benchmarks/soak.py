@@ -1,7 +1,8 @@
 """Whether a live table levels off: thousands of commits in one run, the last tenth against the second.
 
-A source and the table that cleans it each commit once for every landed file, which holds a minute of events.
-One run follows them on one Spark Connect server, both with default settings, and is never started again.
+A source commits once for every landed file, which holds a minute of events. The table that cleans it catches up after
+every tenth. One process does both, on one Spark Connect server with default settings. The figures are the source's,
+with its ledger and quarantine.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from lakehouse.cli.spark_server import SparkServer
 from lakehouse.demo.traffic import Traffic
 from lakehouse.home import VARIABLE, home, landing
 from lakehouse.orchestration.resources import default_resources, open_context
+from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.runner import Runner
 from lakehouse.spark.settings import remote_environment
@@ -33,6 +35,12 @@ Sample = dict[str, float]
 
 
 class Strict(Listener):
+    def __init__(self) -> None:
+        self.commits = 0
+
+    def committed(self, commit: Commit) -> None:
+        self.commits += commit.written > 0
+
     def warned(self, message: str) -> None:
         raise SystemExit(message)
 
@@ -44,28 +52,31 @@ def bytes_in(folder: Path) -> int:
 def soak(commits: int, resident_mb: Callable[[], Sample]) -> list[Sample]:
     lake, pipeline = lh.Lake(), lh.Pipeline([playbacks], start="2026-03-01")
     spark, catalog = default_resources({})["pyspark"], lake.catalog()
-    runner = Runner(
-        open_context(pipeline.tables, lake, spark, lh.GlobalWatermark(), pipeline.code), pipeline.tables, Strict()
-    )
+    context = open_context(pipeline.tables, lake, spark, lh.GlobalWatermark(), pipeline.code)
+    source, consumer = Runner(context, [raw_playbacks], counted := Strict()), Runner(context, [playbacks], Strict())
     start = time.time() - 60 * commits
     traffic, samples = Traffic(landing(), seed=1, start=start), []
     for number in range(1, commits + 1):
         traffic.land_until(start + 60 * number, rate=5)
         began = time.monotonic()
-        runner.catch_up()
+        source.catch_up()
         seconds = time.monotonic() - began
-        runner.failures.raise_any()
-        tables = [catalog.load_table(table.name) for table in (raw_playbacks, playbacks)]
+        if number % 10 == 1:
+            consumer.catch_up()
+        for runner in (source, consumer):
+            runner.failures.raise_any()
         samples.append(
             {
                 "batch_seconds": seconds,
-                "snapshots": max(len(table.snapshots()) for table in tables),
-                "metadata_mb": sum(map(bytes_in, home().glob("warehouse/*/*/metadata"))) / 2**20,
+                "snapshots": len(catalog.load_table(raw_playbacks.name).snapshots()),
+                "metadata_mb": sum(map(bytes_in, home().glob("warehouse/raw/*/metadata"))) / 2**20,
                 **resident_mb(),
             }
         )
         if number % (commits // 10) == 0:
             print(f"{number:5} {means(samples[-(commits // 10) :])}", file=sys.stderr, flush=True)
+    if counted.commits != commits:
+        raise SystemExit(f"{commits} files made {counted.commits} commits.")
     return samples
 
 

@@ -86,7 +86,7 @@ class ByRow(Derived):
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         rows = frames[ROWS]
-        unique = self._ranked(rows).where("_rank = 1").drop("_rank") if self.dedupe_by else rows
+        unique = self._ranked(rows).where("_first").drop("_first") if self.dedupe_by else rows
         screened = self._transform(unique, rows, frames)
         return Output(screened.accepted, screened)
 
@@ -97,8 +97,8 @@ class ByRow(Derived):
         # Copies share their event time, so the input's own recent rows are all the state there is.
         both = union([new.withColumn(_NEW, F.lit(True)), delta.old[ROWS].withColumn(_NEW, F.lit(False))])
         winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
-        winners = winners.where(f"_rank = 1 AND {_NEW}")
-        screened = self._transform(winners.where("NOT _seen").drop("_rank", "_seen", _NEW), new, delta.lookups)
+        winners = winners.where(f"_first AND {_NEW}")
+        screened = self._transform(winners.where("NOT _seen").drop("_first", "_seen", _NEW), new, delta.lookups)
         # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
         is_ordered = SEQUENCE in new.columns and self.is_in_ingestion_order
         displacing = None if is_ordered else winners.where("_seen").select(col(self.event_time))
@@ -131,7 +131,8 @@ class ByRow(Derived):
         order += [sortable(field) for field in schema if field.name not in BOOKKEEPING]
         order += [] if like is None else [F.col(_NEW)]
         keyed = rows.where(self._null_key.isNull())
-        return keyed.withColumn("_rank", F.row_number().over(self._copies.orderBy(*order)))
+        # For a rank of 1, Spark would sort before the shuffle too, which pays only where most rows are copies.
+        return keyed.withColumn("_first", F.lag(F.lit(True)).over(self._copies.orderBy(*order)).isNull())
 
     @property
     def _null_key(self) -> Column:
@@ -146,7 +147,9 @@ class ByRow(Derived):
             keyless = self._labelled(rows, self._null_key).where(F.col(REASON).isNotNull())
             frame = union([frame, keyless.select(col(self.event_time), REASON, RECORD, ORIGIN)])
         trace = partial(self._trace, rows=rows, kept=result.columns)
-        return Screened(frame, self.expectations, event_time=self.event_time, trace=trace)
+        return Screened(
+            frame, self.expectations, event_time=self.event_time, trace=trace, is_costly=bool(self.dedupe_by)
+        )
 
     def _labelled(self, rows: DataFrame, reason: Column) -> DataFrame:
         origin = F.col(SOURCE_FILE) if SOURCE_FILE in rows.columns else F.lit(None).cast("string")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, cast
 
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
@@ -15,6 +15,9 @@ from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, col
 ROWS = "_rows"
 REJECTED = "_rejected"
 LATE = "_late"
+
+# Rejected rows are found again by a hash of their event time, unless there are too many for that to help.
+_MARKS, _MARK_VALUES, _MAX_MARKS = "_marks", 2**16, 2**13
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
 class Screened:
     """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`, and may have a `_retry`.
 
-    The counts are taken while `accepted` is written, so a clean batch is read only once.
+    The counts are taken while `accepted` is written, so a clean batch is read only once. If the frame
+    `is_costly` and its event times are fixed, its rejected rows are computed from only a part of its input.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class Screened:
         late: Column | None = None,
         trace: Callable[[DataFrame], DataFrame] | None = None,
         can_retry: bool = False,
+        is_costly: bool = False,
     ) -> None:
         readable = F.col(REASON).isNull()
         flags = {f"_violates_{rule.name}": readable & rule.violated for rule in rules}
@@ -89,17 +94,23 @@ class Screened:
         self._can_retry = can_retry
         self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
         self._observation = Observation()
-        observed = frame.observe(self._observation, *self._counters)
+        self._mark = F.pmod(F.xxhash64(col(event_time)), F.lit(_MARK_VALUES)) if is_costly and event_time else None
+        marks = [] if self._mark is None else [F.collect_set(F.when(~readable, self._mark)).alias(_MARKS)]
+        observed = frame.observe(self._observation, *self._counters, *marks)
         self.accepted = observed.where(readable).drop(REASON, RECORD, ORIGIN, RETRY, *flags)
 
     @cached_property
     def counts(self) -> Mapping[str, int]:
         """Rows, rejected rows, late rows and each rule's violations. Ask only after writing `accepted`."""
+        return {name: n for name, n in self._observed.items() if name != _MARKS} or self.count_now()
+
+    @cached_property
+    def _observed(self) -> Mapping[str, Any]:
         try:
             observed = self._observation.get
         except Exception:  # Spark drops the observation of a stage that it optimizes away
-            observed = {}
-        return observed if observed.get(ROWS) else self.count_now()
+            return {}
+        return observed if observed.get(ROWS) else {}
 
     def count_now(self) -> Mapping[str, int]:
         return self._frame.agg(*self._counters).collect()[0].asDict()
@@ -114,7 +125,19 @@ class Screened:
 
     @property
     def rejected(self) -> DataFrame:
-        rows = self._frame.where(F.col(REASON).isNotNull())
+        return self._as_quarantined(self._frame)
+
+    @property
+    def rejected_as_counted(self) -> DataFrame:
+        """The same rows, sooner. Ask only after writing `accepted`."""
+        if not 0 < len(marks := self._observed.get(_MARKS, ())) <= _MAX_MARKS:
+            return self.rejected
+        # Spark moves this filter down to the scan. As text, since each literal would be a call to Java.
+        marked = self._frame.withColumn(_MARKS, cast(Column, self._mark))
+        return self._as_quarantined(marked.where(f"{_MARKS} IN ({', '.join(map(str, marks))})"))
+
+    def _as_quarantined(self, frame: DataFrame) -> DataFrame:
+        rows = frame.where(F.col(REASON).isNotNull())
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
         columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}

@@ -108,7 +108,7 @@ class Batch:
             return
         self.counts = output.screened.counts
         output.screened.require_no_failure(self.counts)
-        rejected = [output.screened.rejected] if self.counts[REJECTED] else []
+        rejected = [output.screened.rejected_as_counted] if self.counts[REJECTED] else []
         if refused:
             reasons = F.from_json(F.lit(json.dumps(refused)), "map<string,string>")
             rejected.append(self._context.spark.session.range(1).select(F.explode(reasons).alias("origin", "reason")))

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.records import FORMAT, require_known_format
+from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
 
@@ -96,6 +97,7 @@ class Store:
 @lru_cache(maxsize=8)  # a sensor asks every few seconds, and a server has only so many connections
 def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
     properties = dict(items)
+    open_: Callable[..., Catalog] = load_catalog
     if (uri := properties.get("uri", "")).startswith("postgresql"):
         # The driver that dagster-postgres uses. The ping replaces the connections that an outage has broken.
         properties = {
@@ -103,10 +105,11 @@ def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
             **properties,
             "uri": uri.replace("postgresql:", "postgresql+psycopg2:", 1),
         }
+        open_ = CachingSqlCatalog
     try:
         with suppress(IntegrityError, ProgrammingError):  # another process is creating the catalog's own tables
-            return load_catalog(name, **properties)
-        return load_catalog(name, **properties)
+            return open_(name, **properties)
+        return open_(name, **properties)
     except Exception as error:
         cause = re.sub(r"://\S*@", "://", str(getattr(error, "orig", error)).strip().partition("\n")[0])
         advice = (
@@ -124,4 +127,4 @@ def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:
         with closing(sqlite3.connect(path, timeout=60)) as connection:
             connection.execute("PRAGMA journal_mode=WAL")
         uri = properties["uri"] if "?" in properties["uri"] else f"{properties['uri']}?timeout=60"
-        return load_catalog(name, **{**properties, "uri": uri})
+        return CachingSqlCatalog(name, **{**properties, "uri": uri})

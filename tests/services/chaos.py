@@ -45,11 +45,11 @@ _HOURS_OF_HISTORY = 8
 
 
 def plan(rng, count):
-    """Bursts of one to four faults, with every kind among them."""
+    """Bursts of one to seven faults, with every kind among them."""
     kinds = [*SHARES, *rng.choices(list(SHARES), list(SHARES.values()), k=max(0, count - len(SHARES)))]
     rng.shuffle(kinds)
     while kinds:
-        size = rng.randint(1, 4) if count > 2 * len(SHARES) else 3
+        size = rng.randint(1, 7) if count > 2 * len(SHARES) else 4
         yield kinds[:size]
         kinds = kinds[size:]
 
@@ -112,12 +112,8 @@ def run(folder, postgres, seed, count):
         faults = Faults(dev, postgres, project, home, random.Random(seed))
         with traffic_into(landing, seed):
             seconds_to_count_an_impression(lake, landing)
-            for number, burst in enumerate(plan(rng, count)):
-                if (
-                    number % 2 == 0
-                    and not is_backfilling()
-                    and faults.start("backfill", "cleaned.impressions", "--all")
-                ):
+            for burst in plan(rng, count):
+                if not is_backfilling() and faults.start("backfill", "cleaned.impressions", "--all"):
                     eventually(lambda: is_backfilling() or faults.commands[-1].poll() is not None, pause=0.3)
                 during_backfill += len(burst) * is_backfilling()
                 for kind in burst:
