@@ -18,6 +18,8 @@ REQUIRED = {
 }
 
 _PACKAGES = "spark.jars.packages"
+# The heap starts at its full size, and freed native memory goes back, so that a server's size settles in minutes.
+_MEMORY_OPTIONS = "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:TrimNativeHeapInterval=30000"
 
 
 def remote_environment(address: str) -> dict[str, str]:
@@ -34,7 +36,8 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
-        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} -XX:+UseParallelGC",
+        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS}",
+        "spark.cleaner.periodicGC.interval": "1min",  # only a full collection frees the broadcasts of past batches
         # Live batches must not queue behind the slices of a backfill.
         "spark.scheduler.mode": "FAIR",
         "spark.scheduler.allocation.file": Path(__file__).with_name("fair-pool.xml").as_uri(),

@@ -1,9 +1,10 @@
 """Reads manifests."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from threading import Lock
 
-from cachetools import LRUCache, cached
+from cachetools import LRUCache, TTLCache, cached
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, ManifestEntry, ManifestEntryStatus, ManifestFile
 from pyiceberg.table.snapshots import Snapshot
@@ -15,9 +16,18 @@ def manifests_of(snapshot: Snapshot, io: FileIO) -> Sequence[ManifestFile]:
     return snapshot.manifests(io)
 
 
-@cached(LRUCache(200_000, getsizeof=len), key=lambda manifest, io: manifest.manifest_path, lock=Lock())
+# Those that are in use stay. Those that were merged or published go soon, so a long run does not gather them.
+_entries: TTLCache[str, Sequence[ManifestEntry]] = TTLCache(200_000, ttl=60, getsizeof=len)
+_lock = Lock()
+
+
 def entries_of(manifest: ManifestFile, io: FileIO) -> Sequence[ManifestEntry]:
-    return manifest.fetch_manifest_entry(io, discard_deleted=False)
+    with _lock:
+        known = _entries.get(manifest.manifest_path)
+    entries = manifest.fetch_manifest_entry(io, discard_deleted=False) if known is None else known
+    with _lock, suppress(ValueError):  # one may be larger than the cache
+        _entries[manifest.manifest_path] = entries
+    return entries
 
 
 def live_entries(manifest: ManifestFile, io: FileIO) -> list[ManifestEntry]:
