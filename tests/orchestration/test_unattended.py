@@ -69,8 +69,13 @@ def test_a_run_beats_and_a_redeploy_ends_it(lake, instance, monkeypatch):
     assert running.is_alive()
 
     monkeypatch.setattr("lakehouse.runtime.code.version", lambda _: "the next release")
-    Deployment(instance, [clean]).asking()
-    running.join(60)
+    new = Deployment(instance, [clean])
+
+    def has_ended():
+        new.asking()  # at every tick, since a beat can overwrite a tag that is set at the same moment
+        return not running.is_alive()
+
+    eventually(has_ended)
     assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.SUCCESS]
 
 
