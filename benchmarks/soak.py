@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from assets.cleaned import playbacks
@@ -99,6 +100,7 @@ def main() -> None:
             os.environ |= remote_environment(server.address)
             processes = {"python_mb": psutil.Process(), "java_mb": psutil.Process(server.process.pid)}
             samples = soak(commits, lambda: {name: p.memory_info().rss / 2**20 for name, p in processes.items()})
+            SparkSession.active().stop()
         finally:
             server.stop(5)
     tenth = commits // 10

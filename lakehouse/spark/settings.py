@@ -37,6 +37,7 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
         "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS}",
+        "spark.buffer.pageSize": "2m",  # by default each sort and broadcast takes 64 MiB, however few its rows
         "spark.cleaner.periodicGC.interval": "1min",  # only a full collection frees the broadcasts of past batches
         # Live batches must not queue behind the slices of a backfill.
         "spark.scheduler.mode": "FAIR",
