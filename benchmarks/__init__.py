@@ -1,1 +1,1 @@
-"""Benchmarks. docs/measurements.md has their figures and methods."""
+"""Benchmarks. Each module says what it measures."""

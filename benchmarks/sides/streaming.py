@@ -16,7 +16,6 @@ SETTINGS = {
     f"{_STATE}.rocksdb.trackTotalNumberOfRows": "false",  # saves a read before every write
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
 }
-READ_OPTIONS: dict[str, str] = {}
 
 
 def replay(namespace: str) -> None:
@@ -25,7 +24,7 @@ def replay(namespace: str) -> None:
         spark.conf.set(key, value)
 
     def read(table: str, delay: str = "30 seconds") -> DataFrame:
-        return spark.readStream.options(**READ_OPTIONS).table(table).withWatermark("event_time", delay)
+        return spark.readStream.table(table).withWatermark("event_time", delay)
 
     def start(name: str, rows: DataFrame) -> StreamingQuery:
         create_like(table := f"{namespace}.{name}", rows)
