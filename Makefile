@@ -10,7 +10,7 @@ demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services --numprocesses 2 --dist loadgroup $(ARGS)
 
-test-end-to-end: setup  ## The slow ones: browsers, installs, replays and a year of flights. Needs Chromium.
+test-end-to-end: setup  ## The slow ones: a browser, an install and replays. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)
 
 test-services: services  ## A Spark cluster, PostgreSQL, S3, a REST catalog and a short chaos run
@@ -25,7 +25,7 @@ soak: setup  ## 2,000 commits on one table, which must not slow it down
 bench: setup  ## NAME=replay or growth
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
-test-long: setup  ## The full forms of tests that CI runs in a shorter one
+test-long: setup  ## What CI has no time for
 	$(BIN)/pytest -m long $(ARGS)
 
 lint: $(INSTALLED)

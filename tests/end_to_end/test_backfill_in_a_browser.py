@@ -31,6 +31,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.long
 def test_a_fix_is_backfilled_while_traffic_runs_and_goes_on_after_its_run_is_killed(lake, traffic, tmp_path, page):
     def commits(table):
         snapshots = (s for s in lake.iceberg(table).snapshots() if s.timestamp_ms > launched.timestamp() * 1000)

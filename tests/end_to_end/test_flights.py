@@ -35,12 +35,13 @@ def reports(scheduled):
     return Counter((*key, time, datetime.fromisoformat(reported), temp) for key, time, (reported, temp) in latest)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "feeds",
     [
         pytest.param([range(1, 11), [11], [12]], id="history, then by month"),
-        pytest.param([range(1, 13)], id="at once", marks=pytest.mark.long),
-        pytest.param([[month] for month in range(1, 13)], id="by month", marks=pytest.mark.long),
+        pytest.param([range(1, 13)], id="at once"),
+        pytest.param([[month] for month in range(1, 13)], id="by month"),
     ],
 )
 def test_the_year_gives_the_right_rows(lake, spark, scheduled, reports, feeds):

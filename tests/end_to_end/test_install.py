@@ -25,7 +25,7 @@ def from_git(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_a_wheel, from_git])
+@pytest.mark.parametrize("source", [from_a_wheel, pytest.param(from_git, marks=pytest.mark.long)])
 def test_init_run_and_demo_work(tmp_path, monkeypatch, spark, source):
     monkeypatch.delenv("LAKEHOUSE_HOME")
     python, program = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/lakehouse")
