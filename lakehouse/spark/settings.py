@@ -18,8 +18,10 @@ REQUIRED = {
 }
 
 _PACKAGES = "spark.jars.packages"
-# The heap starts at its full size, and freed native memory goes back, so that a server's size settles in minutes.
-_MEMORY_OPTIONS = "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:TrimNativeHeapInterval=30000"
+# The heap's parts have fixed sizes, and freed native memory goes back, so that a server's size settles in minutes.
+_MEMORY_OPTIONS = (
+    "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:-UseAdaptiveSizePolicy -XX:TrimNativeHeapInterval=30000"
+)
 
 
 def remote_environment(address: str) -> dict[str, str]:
