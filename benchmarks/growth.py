@@ -29,7 +29,7 @@ class JoinTimes(Listener):
 def live_join_seconds(spark: SparkSession, window: int) -> float:
     """The median batch of the join, with `window` impressions in its six hours and ten seconds of new ones."""
     events, times = Events(spark, window / (6 * HOUR)), JoinTimes()
-    tables = [table for table in ours.declare("live").tables if not table.name.endswith("take_rate")]
+    tables = [table for table in ours.take_rate("live").tables if not table.name.endswith("take_rate")]
     events.create()
     events.append(0, _HISTORY)
     ours.catch_up(tables)

@@ -1,4 +1,4 @@
-"""Cleans, joins and aggregates 48 hours from raw Iceberg tables: lakehouse, Structured Streaming and batch queries."""
+"""Cleans, joins and aggregates 48 hours from raw Iceberg tables: lakehouse, batch queries and two stream engines."""
 
 import argparse
 import json
@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 
 from pyspark.sql import SparkSession
 
-from benchmarks.sides import batch, ours, streaming
+from benchmarks.sides import batch, flink, ours, streaming
 from benchmarks.sides.events import HOUR, Events, instant
 from benchmarks.sides.harness import drop, scratch_lake, take_turns
 
 SPAN = 48 * HOUR
-SIDES = {"lakehouse": ours.replay, "batch": batch.replay, "streaming": streaming.replay}
 
 
 def measure(
@@ -32,13 +31,15 @@ def main() -> None:
     parser.add_argument("--impressions", type=int, default=4_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    with scratch_lake() as spark:
-        measure(spark, SIDES, given.impressions // 10, rounds=1)  # to warm up
-        seconds = measure(spark, SIDES, given.impressions, given.rounds)
+    with scratch_lake() as spark, flink.replaying() as in_flink:
+        sides = {"lakehouse": ours.replay, "batch": batch.replay, "streaming": streaming.replay, "flink": in_flink}
+        measure(spark, sides, given.impressions // 10, rounds=1)  # to warm up
+        seconds = measure(spark, sides, given.impressions, given.rounds)
     figures = {
         "impressions": given.impressions,
         **{f"{side}_seconds": median for side, median in seconds.items()},
         "speedup_over_streaming": round(seconds["streaming"] / seconds["lakehouse"], 2),
+        "speedup_over_flink": round(seconds["flink"] / seconds["lakehouse"], 2),
         "time_over_batch": round(seconds["lakehouse"] / seconds["batch"], 2),
     }
     print(json.dumps(figures))

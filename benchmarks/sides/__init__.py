@@ -1,1 +1,1 @@
-"""The take-rate steps three times over, and their input: in lakehouse, in Structured Streaming and as batch queries."""
+"""The same work in lakehouse, Structured Streaming, Flink and batch queries, with its input and how it is timed."""

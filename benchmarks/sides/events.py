@@ -2,7 +2,7 @@
 
 One impression in four is played: most within a minute, and a tenth at any time in the next seven hours. One row in
 fifty is sent twice, and one in a thousand has no title. A profile sees a title at most once a day, so no impression
-has two plays in its window. That spares Structured Streaming a further stateful step to pick the first.
+has two plays in its window.
 """
 
 from dataclasses import dataclass

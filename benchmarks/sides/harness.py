@@ -1,6 +1,7 @@
 """One Spark with default settings for all sides, which take turns and must agree."""
 
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.home import VARIABLE
+from lakehouse.home import VARIABLE, home
 from lakehouse.spark.settings import prepare_local_spark
 
 COMPARED = {
@@ -31,15 +32,20 @@ def scratch_lake() -> Iterator[SparkSession]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {VARIABLE: folder, "SPARK_LOCAL_IP": "127.0.0.1"}
         lh.Lake().catalog()
-        prepare_local_spark(config := lh.spark_config())
-        with SparkSession.builder.config(map={**config}).getOrCreate() as spark:
+        with default_spark() as spark:
             yield spark
+
+
+def default_spark() -> SparkSession:
+    prepare_local_spark(config := lh.spark_config())
+    return SparkSession.builder.config(map={**config}).getOrCreate()
 
 
 def drop(namespace: str) -> None:
     catalog = lh.Lake().catalog()
     for table in catalog.list_tables(namespace):
-        catalog.purge_table(table)
+        catalog.drop_table(table)
+    shutil.rmtree(home() / "warehouse" / namespace)
 
 
 def fingerprint(spark: SparkSession, namespace: str, before: datetime) -> dict[str, tuple[int, int]]:

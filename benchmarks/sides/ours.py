@@ -1,17 +1,22 @@
 """The steps as lakehouse tables, with nothing set that a user would not get."""
 
+import sys
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
 import lakehouse as lh
 from benchmarks.sides.events import START
+from benchmarks.sides.feed import INTERVAL
+from benchmarks.sides.messages import SCHEMA, TOPIC
+from benchmarks.sides.running import Running
+from lakehouse.cli.processes import free_port
 from lakehouse.orchestration.resources import default_resources, open_context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.runner import Runner
 
 
-def declare(namespace: str) -> lh.Pipeline:
+def take_rate(namespace: str) -> lh.Pipeline:
     def cleaned(name: str, key: str) -> lh.Table:
         raw = lh.external(f"raw.{name}", event_time="event_time", watermark_delay="30s", partition="hour")
         expect = {"has_title": "title_id IS NOT NULL"}
@@ -19,22 +24,16 @@ def declare(namespace: str) -> lh.Pipeline:
 
     shown, played = cleaned("impressions", "impression_id"), cleaned("playbacks", "playback_id")
     attributions = lh.interval_join(
-        f"{namespace}.attributions",
-        shown,
-        played,
-        key=["profile_id", "title_id"],
-        after="6h",
-        how="left",
-        match="first",
+        f"{namespace}.attributions", shown, played, key=["profile_id", "title_id"], after="6h", how="left"
     )
-    take_rate = lh.aggregate(
+    rates = lh.aggregate(
         f"{namespace}.take_rate",
         key="title_id",
         window="1h",
         metrics={"impressions": lh.count(shown), "plays": lh.count(attributions, "playback_id")},
         derive={"take_rate": "plays / impressions"},
     )
-    return lh.Pipeline([take_rate], start=START)
+    return lh.Pipeline([rates], start=START)
 
 
 def catch_up(tables: Sequence[lh.Table], listener: Listener | None = None) -> None:
@@ -47,7 +46,22 @@ def catch_up(tables: Sequence[lh.Table], listener: Listener | None = None) -> No
 
 
 def replay(namespace: str) -> None:
-    catch_up(declare(namespace).tables)
+    catch_up(take_rate(namespace).tables)
+
+
+def hop(namespace: str, broker: str = "") -> lh.Pipeline:
+    name, time = f"{namespace}.messages", {"event_time": "event_time", "partition": "hour"}
+    if broker:
+        table = lh.source(name, lh.Kafka(TOPIC, broker), schema=SCHEMA, every=f"{INTERVAL}s", **time)
+    else:
+        table = lh.by_row(name, lh.external("raw.messages", **time))(_unchanged)
+    return lh.Pipeline([table], start=START)
+
+
+def start(work: str, *arguments: str) -> Running:
+    """`lakehouse dev`, with Spark, Dagster's daemon and its web server. `work` names a function above."""
+    command = [sys.executable, "-m", "lakehouse", "dev", "--module", f"{__package__}.definitions"]
+    return Running("lakehouse", [*command, "--port", str(free_port())], BENCHMARK=" ".join([work, *arguments]))
 
 
 def _unchanged(rows: DataFrame) -> DataFrame:

@@ -18,7 +18,7 @@ from lakehouse.planning.progress import (
 )
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.retention import with_frozen
-from lakehouse.planning.times import greatest
+from lakehouse.planning.times import greatest, shift
 from lakehouse.planning.watermarks import watermarks_of, with_derived_watermark
 
 # A fast-path read filters on its ranges, so they are kept few.
@@ -87,7 +87,7 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
     if any(view.changes.lost_consumed for view in table.inputs):  # the fast path reads the consumed snapshots
         rewritten |= touched
 
-    backlog = Mark(touched if size > limits.advance_bytes else NOTHING, BACKLOG, unbuilt=True)
+    backlog = Mark(touched if _is_backlog(table, touched, size, limits) else NOTHING, BACKLOG, unbuilt=True)
     # History that was never built gets no partial results: its rebuild reads these rows too.
     marks = [Mark(rewritten), backlog, Mark(touched & before.unbuilt, unbuilt=True)]
     left_to_rebuild = grain.cover(rewritten | backlog.ranges) | before.unbuilt
@@ -165,6 +165,13 @@ def _bounded(table: TableView, ranges: Ranges) -> Ranges:
     """An open-ended range comes down to where there are rows."""
     open_ended = ranges and (ranges.start == ALL_TIME.start or ranges.end == ALL_TIME.end)
     return table.occupied(ranges) if open_ended else ranges
+
+
+def _is_backlog(table: TableView, touched: Ranges, size: int, limits: Limits) -> bool:
+    """A rebuild reads whole partitions. For every commit of a fast stream, that would be far more than is new."""
+    if not touched or size <= limits.advance_bytes:
+        return False
+    return 2 * size > table.bytes_for(Ranges.between(shift(touched.end, -table.grain.length), touched.end))
 
 
 def _is_leap(table: TableView, released: Ranges) -> bool:

@@ -119,7 +119,7 @@ class Limits:
     """Sizes are those of stored, compressed files."""
 
     advance_bytes: int = 64 * 2**20
-    """More new input than this is a backlog, and is rebuilt in slices."""
+    """More new input than this is a backlog, and is rebuilt in slices, unless it is under half of a partition."""
 
     slice_bytes: int = 128 * 2**20
     slice_partitions: int = 400

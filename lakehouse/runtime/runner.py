@@ -134,10 +134,11 @@ class Runner:
                 return False
             self._listener.working(table)
             is_last = not self._is_following and self._is_last_step(table)
+            began = time.monotonic()
             worked = self._report(self._move(table))
             worked |= self._report(self._upkeep.keep_up(table))
             if worked and table.every:
-                self._resting_until[table] = time.monotonic() + table.every.total_seconds()
+                self._resting_until[table] = began + table.every.total_seconds()
             if is_last and not is_behind(self._context, table):
                 self._caught_up.add(table)
         except LostRace:

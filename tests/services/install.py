@@ -7,14 +7,9 @@ import tempfile
 from pathlib import Path
 
 from lakehouse.spark import jars
+from tests.support import maven
 
 PACKAGES = ("postgresql=18", "seaweedfs=4.18")
-
-_DEPENDENCY = """<dependency><groupId>org.apache.iceberg</groupId><artifactId>{}</artifactId>
-<version>1.12.0</version>{}</dependency>"""
-_POM = f"""<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version>
-<dependencies>{_DEPENDENCY.format("iceberg-aws", "")}{_DEPENDENCY.format("iceberg-core", "")}
-{_DEPENDENCY.format("iceberg-core", "<classifier>tests</classifier>")}</dependencies></project>"""
 
 
 def program(name):
@@ -30,15 +25,8 @@ def program(name):
 
 
 def rest_catalog_jars():
-    folder = jars.folder() / "rest-catalog-1.12.0"
-    if not folder.exists():
-        assert shutil.which("mvn"), "Install Maven, which fetches the REST catalog."
-        with tempfile.TemporaryDirectory(dir=jars.folder()) as scratch:
-            Path(scratch, "pom.xml").write_text(_POM)
-            command = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=found"]
-            subprocess.run(command, cwd=scratch, check=True)
-            Path(scratch, "found").rename(folder)
-    return folder
+    artifacts = ("iceberg-aws:1.12.0", "iceberg-core:1.12.0", "iceberg-core:1.12.0:tests")
+    return maven.fetch("rest-catalog-1.12.0", *(f"org.apache.iceberg:{artifact}" for artifact in artifacts))
 
 
 if __name__ == "__main__":

@@ -16,14 +16,11 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from lakehouse.cli.processes import Child, free_port
 from lakehouse.spark import jars
+from tests.support import maven
 
 COORDINATES = ("org.apache.kafka", "kafka_2.13", "4.1.1")
 USER, PASSWORD, STORE_PASSWORD = "reader", 'pass "word\\ 7f3a', "store-9c1e"
 QUIET = {"log_level": 0, "enable.metrics.push": False}
-
-_POM = """<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version>
-<dependencies><dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>
-</dependencies></project>"""
 
 
 def broker_jars():
@@ -37,7 +34,7 @@ def broker_jars():
     ):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=jars.folder()) as scratch, suppress(OSError):
-                Path(scratch, "pom.xml").write_text(_POM.format(*COORDINATES))
+                Path(scratch, "pom.xml").write_text(maven.pom(":".join(COORDINATES)))
                 if subprocess.run(command, cwd=scratch, capture_output=True).returncode == 0:
                     Path(scratch, "found").rename(folder)
     assert folder.exists(), f"Could not download {':'.join(COORDINATES)} with its dependencies."

@@ -1,0 +1,142 @@
+"""The work in Flink SQL, from Iceberg's source to its sink, with state in RocksDB. A replay is a single job."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+import lakehouse as lh
+from benchmarks.sides import batch
+from benchmarks.sides.events import create_like
+from benchmarks.sides.running import Running
+from lakehouse.home import home
+from lakehouse.spark import jars
+from lakehouse.spark.catalog import catalog_settings
+from tests.support import maven
+
+_PARTS = "clients table-api-java-bridge table-runtime table-planner-loader statebackend-rocksdb connector-files"
+_COORDINATES = (
+    *(f"org.apache.flink:flink-{part}:2.1.1" for part in _PARTS.split()),
+    "org.apache.flink:flink-connector-base:2.1.1",
+    "org.apache.iceberg:iceberg-flink-runtime-2.1:1.12.0",
+)
+_ADDRESSES = "rest.address rest.bind-address jobmanager.bind-host taskmanager.bind-host taskmanager.host"
+_SETTINGS = {
+    **dict.fromkeys(_ADDRESSES.split(), "127.0.0.1"),
+    "parallelism.default": str(os.cpu_count()),
+    "pipeline.object-reuse": "true",
+    "restart-strategy.type": "none",
+    "state.backend.type": "rocksdb",
+    "execution.checkpointing.incremental": "true",
+    "taskmanager.memory.managed.size": "2g",
+    "table.local-time-zone": "UTC",
+}
+
+
+@contextmanager
+def replaying() -> Iterator[Callable[[str], None]]:
+    """One Java process for all replays, which so are warm."""
+    command = _command("/dev/stdin", checkpoint_every="60s")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as flink:
+
+        def run(*statements: str) -> None:
+            for statement in statements:
+                print(" ".join(statement.split()), file=flink.stdin, flush=True)
+                if flink.stdout.readline() != "done\n":
+                    raise SystemExit(f"Flink failed at: {statement}")
+
+        def replay(namespace: str) -> None:
+            _create_tables(namespace)
+            run(*chain.from_iterable(_cleaned(namespace, name, key) for name, key in batch.KEYS.items()))
+            run(*_joined_and_counted(namespace))
+
+        try:
+            run(_catalog())
+            yield replay
+        finally:
+            flink.kill()
+
+
+def start_hop(namespace: str) -> Running:
+    spark = SparkSession.active()
+    spark.sql(f"CREATE NAMESPACE {namespace}")
+    create_like(f"{namespace}.messages", spark.table("raw.messages"))
+    options = "'streaming'='true', 'monitor-interval'='250ms', 'starting-strategy'='TABLE_SCAN_THEN_INCREMENTAL'"
+    copy = f"INSERT INTO lake.{namespace}.messages SELECT * FROM lake.`raw`.messages /*+ OPTIONS({options}) */"
+    (script := home() / "hop.sql").write_text(f"{_catalog()}\n{copy}\n")
+    return Running("flink", _command(str(script), checkpoint_every="1s"))  # each checkpoint is a commit
+
+
+def _command(script: str, checkpoint_every: str) -> list[str]:
+    borrowed = [*(jars.spark_home() / "jars").glob("hadoop-client-*.jar"), *jars.folder().glob("sqlite-jdbc-*.jar")]
+    borrowed += (jars.spark_home() / "jars").glob("commons-logging-*.jar")
+    path = os.pathsep.join(map(str, [maven.fetch("flink-2.1.1", *_COORDINATES) / "*", *borrowed]))
+    opened = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "nio", "time", "util")]
+    settings = _SETTINGS | {
+        "execution.checkpointing.interval": checkpoint_every,
+        "execution.checkpointing.dir": (home() / "checkpoints" / "flink").as_uri(),
+    }
+    java = [jars.require_java(), "-Xmx4g", "-XX:+UseParallelGC", *opened, "-cp", path]
+    return [*java, str(Path(__file__).with_name("RunSql.java")), script, *chain.from_iterable(settings.items())]
+
+
+def _lake() -> str:
+    settings = catalog_settings("lake", lh.Lake().catalog_properties())
+    given = {name: settings[f"spark.sql.catalog.lake.{name}"] for name in ("uri", "warehouse", "jdbc.schema-version")}
+    given |= {"catalog-impl": "org.apache.iceberg.jdbc.JdbcCatalog", "cache-enabled": "false"}
+    return ", ".join("'{}' = '{}'".format(name, value.replace("'", "''")) for name, value in given.items())
+
+
+def _catalog() -> str:
+    return f"CREATE CATALOG lake WITH ('type' = 'iceberg', {_lake()})"
+
+
+def _create_tables(namespace: str) -> None:
+    """With Spark, since Flink's DDL cannot partition by the hour."""
+    raw = {name: SparkSession.active().table(f"raw.{name}") for name in batch.KEYS}
+    attributions = batch.attribute(*raw.values())
+    for name, rows in {**raw, "attributions": attributions, "take_rate": batch.take_rate(attributions)}.items():
+        create_like(f"{namespace}.{name}", rows)
+
+
+def _cleaned(namespace: str, name: str, key: str) -> list[str]:
+    """The source reads its files in the order of event time, and takes its watermarks from their statistics."""
+    columns = SparkSession.active().table(f"raw.{name}").columns
+    typed = ", ".join(f"{column} {'TIMESTAMP_LTZ(3)' if column == 'event_time' else 'STRING'}" for column in columns)
+    return [
+        f"""CREATE TABLE {namespace}_raw_{name} (
+            {typed}, WATERMARK FOR event_time AS SOURCE_WATERMARK()
+        ) WITH (
+            'connector' = 'iceberg', 'catalog-name' = 'lake', 'catalog-database' = 'raw', 'catalog-table' = '{name}',
+            'watermark-column' = 'event_time', {_lake()}
+        )""",
+        f"""CREATE VIEW {namespace}_{name} AS SELECT {", ".join(columns)} FROM (
+            SELECT *,
+            ROW_NUMBER() OVER (PARTITION BY {key}, CAST(event_time AS TIMESTAMP_LTZ(6)) ORDER BY PROCTIME()) AS n
+            FROM {namespace}_raw_{name} WHERE title_id IS NOT NULL
+        ) WHERE n = 1""",
+    ]
+
+
+def _joined_and_counted(namespace: str) -> list[str]:
+    copies = (
+        f"INSERT INTO lake.{namespace}.{name} SELECT * FROM {namespace}_{name};"
+        for name in [*batch.KEYS, "attributions"]
+    )
+    return [
+        f"""CREATE VIEW {namespace}_attributions AS
+            SELECT s.*, playback_id, CAST(p.event_time AS TIMESTAMP_LTZ(6)) AS event_time_right
+            FROM {namespace}_impressions s LEFT JOIN {namespace}_playbacks p
+            ON s.profile_id = p.profile_id AND s.title_id = p.title_id
+            AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL '6' HOUR""",
+        f"""EXECUTE STATEMENT SET BEGIN {" ".join(copies)}
+            INSERT INTO lake.{namespace}.take_rate
+            SELECT window_start, title_id, count(*), count(playback_id), CAST(count(playback_id) AS DOUBLE) / count(*)
+            FROM TUMBLE(TABLE {namespace}_attributions, DESCRIPTOR(event_time), INTERVAL '1' HOUR)
+            GROUP BY window_start, window_end, title_id;
+        END""",
+    ]

@@ -1,0 +1,41 @@
+"""A side that runs by itself, in processes of its own."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Self
+
+import psutil
+
+from lakehouse.cli.processes import Child
+from lakehouse.home import home
+
+_SECONDS_OF_PATIENCE = 1200
+
+
+class Running(Child):
+    def __init__(self, name: str, command: Sequence[str], **variables: str) -> None:
+        super().__init__(name, command, home() / "logs" / f"side-{name}.log", os.environ | variables)
+
+    def cpu_seconds(self) -> float:
+        """Of all its processes, those that have ended too."""
+        total, first = 0.0, psutil.Process(self.process.pid)
+        for process in (first, *first.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+        while not condition():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise SystemExit(f"{self.name} has stopped, or does not catch up.\n{self.log.read_text()[-6000:]}")
+            time.sleep(0.5)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(20)
