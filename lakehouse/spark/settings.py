@@ -49,6 +49,8 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(home() / "spark-warehouse"),
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
+        # A join whose parts prove small is hashed, which takes half as long as sorting them.
+        "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",
         # A server that runs for days would otherwise keep the plans of its last thousand queries.
         "spark.sql.ui.retainedExecutions": "10",

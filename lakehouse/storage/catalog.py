@@ -27,6 +27,7 @@ SQLITE = "sqlite:///"
 _TABLE_DEFAULTS = {
     "format-version": "2",
     FORMAT_PROPERTY: str(FORMAT),
+    "write.parquet.compression-codec": "zstd",  # PyIceberg sets none, and Spark would then take twice as long with gzip
     # A live table commits every few seconds, and each commit writes all of its metadata again.
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "30",
