@@ -19,10 +19,14 @@ from benchmarks.sides.running import Running
 from lakehouse.home import home
 
 _STATE = "spark.sql.streaming.stateStore"
+_PACKAGE = "org.apache.spark.sql.execution.streaming"
 _SETTINGS = {
-    f"{_STATE}.providerClass": "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider",
+    f"{_STATE}.providerClass": f"{_PACKAGE}.state.RocksDBStateStoreProvider",
     f"{_STATE}.rocksdb.changelogCheckpointing.enabled": "true",
     f"{_STATE}.rocksdb.trackTotalNumberOfRows": "false",  # saves a read before every write
+    # On a local disk the default manager starts a process for each rename, and checksums double the files.
+    "spark.sql.streaming.checkpointFileManagerClass": f"{_PACKAGE}.checkpointing.FileSystemBasedCheckpointFileManager",
+    "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
 }
 _PROMPTLY = {"processingTime": "250 milliseconds"}  # with no pause at all, polling the catalog takes a core

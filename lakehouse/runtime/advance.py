@@ -19,6 +19,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.create import floor_of, open_computed
 from lakehouse.runtime.survey import Survey
 from lakehouse.spark.columns import within
+from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.schemas import conform_columns, lost_columns, require_types, retyped_columns
@@ -70,7 +71,10 @@ def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) ->
             if output.outdated is not None and (outdated := frames.partitions_of(output.outdated, None, table.grain)):
                 written = replace(written, outdated=outdated)
                 output = replace(output, rows=output.rows.where(~within(table.event_time, outdated)))
-            batch.write(output, _bytes_read(view, plan))
+            # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
+            is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
+            writers = Writers.AS_COMPUTED if is_narrow else Writers.BY_PARTITION
+            batch.write(output, _bytes_read(view, plan), large_by=writers)
             frames.require_inside(batch.stats, plan.compute, table)
             written = replace(written, quarantined=batch.quarantined)
             if output.replaces:

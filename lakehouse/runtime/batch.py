@@ -23,6 +23,7 @@ from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.keys import KeySet
+from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
 from lakehouse.storage.interim import interim_commits
@@ -98,12 +99,17 @@ class Batch:
         return self._context.spark.appended(self.base.iceberg, self.base.head_id, stage.snapshot.snapshot_id)
 
     def write(
-        self, output: Output, input_bytes: int, refused: Mapping[str, str] | None = None, kept: DataFrame | None = None
+        self,
+        output: Output,
+        input_bytes: int,
+        refused: Mapping[str, str] | None = None,
+        kept: DataFrame | None = None,
+        large_by: Writers = Writers.BY_PARTITION,
     ) -> None:
         """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
         state = self._conform(output.rows)
         small = input_bytes < _SMALL_BYTES
-        self._stage(state, output.rows, small)
+        self._stage(state, output.rows, Writers.ONE if small else large_by)
         if output.screened is None:
             return
         self.counts = output.screened.counts
@@ -116,7 +122,7 @@ class Batch:
         self._newly_quarantined = self.counts[REJECTED] + len(refused or ())
         if parts := [part.withColumns(stamps) for part in rejected] + ([] if kept is None else [kept]):
             self._sides_used.add(QUARANTINE)
-            self._stage(self._sides[QUARANTINE], union(parts), small)
+            self._stage(self._sides[QUARANTINE], union(parts), Writers.ONE if small else Writers.BY_PARTITION)
 
     def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
         """Stages `rows` in place of the stored ones of these `keys`, or of all."""
@@ -143,7 +149,7 @@ class Batch:
         """For a "retry" that takes no rows in."""
         self._stage_nothing()
         self._sides_used.add(QUARANTINE)
-        self._stage(self._sides[QUARANTINE], rows, small=False)
+        self._stage(self._sides[QUARANTINE], rows, Writers.BY_PARTITION)
 
     def with_written(self, progress: Progress) -> Progress:
         """Adds what the staged files tell to the record."""
@@ -230,9 +236,9 @@ class Batch:
         if self.base.name not in self._staged:
             self._staged[self.base.name] = fence.Staged(self._open(self.base), None, [])
 
-    def _stage(self, state: TableState, rows: DataFrame, small: bool) -> None:
+    def _stage(self, state: TableState, rows: DataFrame, writers: Writers) -> None:
         branch = self._open(state)
-        self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), small)
+        self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), writers)
         self._staged[state.name] = fence.staged(self._store.reload(state.name), self.id)
         self._require_uncut(state)
 

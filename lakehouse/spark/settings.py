@@ -22,6 +22,11 @@ _PACKAGES = "spark.jars.packages"
 _MEMORY_OPTIONS = (
     "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:-UseAdaptiveSizePolicy -XX:TrimNativeHeapInterval=30000"
 )
+# Left alone, Java spends half of the first minutes' CPU on optimizing Spark's planner. Loops over rows still qualify.
+_COMPILER_OPTIONS = (
+    "-XX:Tier4InvocationThreshold=60000 -XX:Tier4MinInvocationThreshold=6000 "
+    "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=200000"
+)
 
 
 def remote_environment(address: str) -> dict[str, str]:
@@ -38,7 +43,7 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
-        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS}",
+        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS} {_COMPILER_OPTIONS}",
         "spark.buffer.pageSize": "2m",  # by default each sort and broadcast takes 64 MiB, however few its rows
         "spark.cleaner.periodicGC.interval": "1min",  # only a full collection frees the broadcasts of past batches
         # Live batches must not queue behind the slices of a backfill.
@@ -49,6 +54,7 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(home() / "spark-warehouse"),
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
+        "spark.sql.codegen.cache.maxEntries": "500",  # one pass over a few tables uses more than the default 100
         # A join whose parts prove small is hashed, which takes half as long as sorting them.
         "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from pyiceberg.table import Table
 from pyspark.sql import DataFrame, SparkSession
@@ -11,6 +12,15 @@ from pyspark.sql import functions as F
 from lakehouse.spark.columns import col, quote
 from lakehouse.spark.keys import FILE, POSITION, KeySet, edits
 from lakehouse.spark.types import to_spark
+
+
+class Writers(Enum):
+    """Which tasks write a batch's files."""
+
+    ONE = auto()
+    AS_COMPUTED = auto()
+    BY_PARTITION = auto()
+    """Takes a shuffle, without which every task might write a file in every partition."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +50,13 @@ class Tables:
         bounds = {"start-snapshot-id": from_exclusive, "end-snapshot-id": to_inclusive}
         return self.session.read.options(**bounds).table(self.identifier(table))
 
-    def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], small: bool) -> None:
+    def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], writers: Writers) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
         rows = self._conformed(rows, table)
         options = {f"snapshot-property.{key}": value for key, value in summary.items()}
-        if small:  # one task, and one file a partition, without a shuffle
+        if writers is Writers.ONE:
             rows = rows.coalesce(1)
+        if writers is not Writers.BY_PARTITION:
             options["distribution-mode"] = "none"
         # The branch must be in the name: as an option it is ignored, and the rows go to main.
         rows.writeTo(self._branch(table, branch)).options(**options).append()
