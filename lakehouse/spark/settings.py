@@ -37,13 +37,14 @@ def remote_environment(address: str) -> dict[str, str]:
 def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
     """For a Spark on this machine: quiet, on loopback only, and sized for its cores."""
     log_config = Path(__file__).with_name("log4j2.properties").as_uri()
+    java_options = f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS} {_COMPILER_OPTIONS}"
     extensions = {"spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"}
     return (_jar_settings(jars) | extensions if jars else {}) | {
         "spark.app.name": "lakehouse",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
-        "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS} {_COMPILER_OPTIONS}",
+        "spark.driver.defaultJavaOptions": java_options,
         "spark.buffer.pageSize": "2m",  # by default each sort and broadcast takes 64 MiB, however few its rows
         "spark.cleaner.periodicGC.interval": "1min",  # only a full collection frees the broadcasts of past batches
         # Live batches must not queue behind the slices of a backfill.

@@ -25,6 +25,16 @@ def test_the_first_copy_ingested_wins_within_and_across_batches(lake):
     assert commits.rebuilt(clean) == []
 
 
+def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
+    monkeypatch.setattr("lakehouse.runtime.batch._SMALL_BYTES", 0)
+    clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"has_key": "key IS NOT NULL"})(same)
+    for hours in ([0], [1, 1], [2, 30, 60]):
+        lake.land("events", [*(row("a", at(hour)) for hour in hours), row("b", at(hours[0]), key=None)])
+        lake.run(clean)
+    assert lake.rows(clean, "t") == {at(hour): 1 for hour in (0, 1, 2, 30, 60)}
+    assert lake.quarantine(clean, "reason") == {"has_key": 3}
+
+
 def test_rejected_rows_keep_their_file_even_if_the_function_drops_it(lake):
     expect = {"has_key": "key IS NOT NULL", "small": "n < 10", "even": lh.warn("n % 2 = 0")}
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect=expect)(

@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from lakehouse.spark.tables import Writers
+
 
 @pytest.fixture
 def table(lake):
@@ -29,7 +31,7 @@ def test_a_range_read_passes_over_all_but_appends_without_a_word(lake, table):
 
 def test_a_write_to_a_branch_leaves_main_alone(lake, spark, table):
     table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, "staged").commit()
-    lake.context.spark.write(spark.range(5, 6), table, "staged", {"label": "x"}, small=True)
+    lake.context.spark.write(spark.range(5, 6), table, "staged", {"label": "x"}, Writers.ONE)
     assert set(lake.rows("facts.numbers", "id")) == {0, 1}
     summary = table.refresh().snapshot_by_name("staged").summary
     assert (summary["label"], summary["added-records"]) == ("x", "1")
