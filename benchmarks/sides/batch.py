@@ -12,9 +12,9 @@ def clean(rows: DataFrame, key: str) -> DataFrame:
     return rows.where("title_id IS NOT NULL").dropDuplicates([key, "event_time"])
 
 
-def attribute(shown: DataFrame, played: DataFrame) -> DataFrame:
-    on = """s.profile_id = p.profile_id AND s.title_id = p.title_id
-        AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL 6 HOURS"""
+def attribute(shown: DataFrame, played: DataFrame, hours: int = 6) -> DataFrame:
+    on = f"""s.profile_id = p.profile_id AND s.title_id = p.title_id
+        AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL {hours} HOURS"""
     pairs = shown.alias("s").join(played.alias("p"), F.expr(on), "left")
     # By way of a number, since a stream may carry only one event time.
     return pairs.selectExpr("s.*", "playback_id", "timestamp_micros(unix_micros(p.event_time)) AS event_time_right")

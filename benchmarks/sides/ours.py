@@ -16,7 +16,7 @@ from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.runner import Runner
 
 
-def take_rate(namespace: str) -> lh.Pipeline:
+def take_rate(namespace: str, hours: int = 6) -> lh.Pipeline:
     def cleaned(name: str, key: str) -> lh.Table:
         raw = lh.external(f"raw.{name}", event_time="event_time", watermark_delay="30s", partition="hour")
         expect = {"has_title": "title_id IS NOT NULL"}
@@ -24,7 +24,7 @@ def take_rate(namespace: str) -> lh.Pipeline:
 
     shown, played = cleaned("impressions", "impression_id"), cleaned("playbacks", "playback_id")
     attributions = lh.interval_join(
-        f"{namespace}.attributions", shown, played, key=["profile_id", "title_id"], after="6h", how="left"
+        f"{namespace}.attributions", shown, played, key=["profile_id", "title_id"], after=f"{hours}h", how="left"
     )
     rates = lh.aggregate(
         f"{namespace}.take_rate",
