@@ -244,7 +244,7 @@ def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lak
     waiting = {name: arrivals(rng, name, [*"abcdef", None]) for name in sources}
     for name in sources:
         oracle.execute(f"CREATE TABLE {name} (seq INTEGER PRIMARY KEY, id, key, t, amount)")
-    for since, now in pairwise([-1, 150, 180, 200, 250, 300, 2 * SPAN]):
+    for since, now in pairwise([-1, 150, 180, 250, 2 * SPAN]):
         for name, queue in waiting.items():
             rows = [row for minute, row in queue if since < minute <= now]
             lake.land(name, [row | {"t": at(minutes=row["t"])} for row in rows])

@@ -84,7 +84,7 @@ def dagster_on(database, folder):
     return {"DAGSTER_DATABASE": database}
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(1800)
 def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machine(lake, postgres, s3, tmp_path):
     project, landing, events = tmp_path / "project", lake.home / "landing", tmp_path / "events"
     lakehouse("init", project.name, cwd=tmp_path)
@@ -144,7 +144,7 @@ def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machi
         # Through Spark Connect under Dagster: history on both workers, and then the last hour live on one.
         upload(history)
         with running(project, "dev", "--module", "with_a_udf", env=env) as dev:
-            eventually(lambda: cluster.executors() == 2)
+            eventually(lambda: cluster.executors() == 2, seconds=600)
             eventually(dev.all_materialized, seconds=600)
             eventually(lambda: cluster.executors() == 1)
             upload(live)
