@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     with scratch_lake() as spark:
-        live = Live(spark, given.rate, Schedule(warm_up=6, rounds=given.rounds, in_round=5))
+        live = Live(spark, given.rate, Schedule(warm_up=18, rounds=given.rounds, in_round=5))
         sides = {name: live.measure(name) for name in given.sides}
     figures = {"rate": given.rate, **sides}
     if sides.keys() == SIDES.keys():

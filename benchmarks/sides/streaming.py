@@ -29,7 +29,8 @@ _SETTINGS = {
     "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
 }
-_PROMPTLY = {"processingTime": "250 milliseconds"}  # with no pause at all, polling the catalog takes a core
+# With no pause at all, polling the catalog takes a core. Four queries at once are no sooner done for polling faster.
+_ALONE, _TOGETHER = {"processingTime": "250 milliseconds"}, {"processingTime": "1 second"}
 # An unmatched impression, or a slow play, comes six hours after the others of its time.
 _JOIN_DELAY = "7 hours"
 
@@ -47,7 +48,7 @@ def live(spark: SparkSession, namespace: str) -> None:
     """The counts are merged into their table as they change, since appending would wait for the window to close."""
     # A batch that only moves the watermark would scan the join's state once more.
     spark.conf.set("spark.sql.streaming.noDataMicroBatches.enabled", "false")
-    append = partial(_append, namespace, **_PROMPTLY)
+    append = partial(_append, namespace, **_TOGETHER)
     for query in [*_clean(spark, append)]:
         query.processAllAvailable()
     append("attributions", _attributions(spark, namespace)).processAllAvailable()
@@ -59,7 +60,7 @@ def live(spark: SparkSession, namespace: str) -> None:
         "window.start AS window_start", "title_id", "impressions", "plays", "try_divide(plays, impressions) take_rate"
     )
     table = f"{namespace}.take_rate"
-    _writer(table, rates).outputMode("update").trigger(**_PROMPTLY).foreachBatch(partial(_merge, table)).start()
+    _writer(table, rates).outputMode("update").trigger(**_TOGETHER).foreachBatch(partial(_merge, table)).start()
 
 
 def hop(spark: SparkSession, namespace: str, broker: str = "") -> None:
@@ -69,7 +70,7 @@ def hop(spark: SparkSession, namespace: str, broker: str = "") -> None:
         rows = values.select(F.from_json(F.col("value").cast("string"), SCHEMA).alias("row")).select("row.*")
         _append(namespace, "messages", rows, processingTime=f"{INTERVAL} seconds")
     else:
-        _append(namespace, "messages", spark.readStream.table("raw.messages"), **_PROMPTLY)
+        _append(namespace, "messages", spark.readStream.table("raw.messages"), **_ALONE)
 
 
 def start(work: str, *arguments: str) -> Running:
