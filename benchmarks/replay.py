@@ -1,8 +1,9 @@
-"""Cleans, joins and aggregates 48 hours from raw Iceberg tables: lakehouse, batch queries and two stream engines."""
+"""Cleans, joins and aggregates 48 hours from raw Iceberg tables: lakehouse, batch queries and the stream engines."""
 
 import argparse
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 from pyspark.sql import SparkSession
 
@@ -30,16 +31,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--impressions", type=int, default=4_000_000)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--flink", action="store_true", help="as one more side, which takes longer than all the others")
     given = parser.parse_args()
-    with scratch_lake() as spark, flink.replaying() as in_flink:
-        sides = {"lakehouse": ours.replay, "batch": batch.replay, "streaming": streaming.replay, "flink": in_flink}
+    with scratch_lake() as spark, ExitStack() as stack:
+        sides: dict[str, Callable[[str], None]] = {
+            "lakehouse": ours.replay,
+            "batch": batch.replay,
+            "streaming": streaming.replay,
+        }
+        if given.flink:
+            sides["flink"] = stack.enter_context(flink.replaying())
         measure(spark, sides, given.impressions // 10, rounds=1)  # to warm up
         seconds = measure(spark, sides, given.impressions, given.rounds)
+    peers = [side for side in seconds if side not in ("lakehouse", "batch")]
     figures = {
         "impressions": given.impressions,
         **{f"{side}_seconds": median for side, median in seconds.items()},
-        "speedup_over_streaming": round(seconds["streaming"] / seconds["lakehouse"], 2),
-        "speedup_over_flink": round(seconds["flink"] / seconds["lakehouse"], 2),
+        **{f"speedup_over_{peer}": round(seconds[peer] / seconds["lakehouse"], 2) for peer in peers},
         "time_over_batch": round(seconds["lakehouse"] / seconds["batch"], 2),
     }
     print(json.dumps(figures))
