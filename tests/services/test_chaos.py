@@ -8,7 +8,7 @@ from tests.services.chaos import SHARES
 from tests.support.command import ROOT
 
 
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(1200)
 def test_the_tables_equal_a_batch_result_after_one_fault_of_each_kind():
     command = [sys.executable, "-m", "tests.services.chaos", "--faults", str(len(SHARES))]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)

@@ -84,7 +84,7 @@ def dagster_on(database, folder):
     return {"DAGSTER_DATABASE": database}
 
 
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(1200)
 def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machine(lake, postgres, s3, tmp_path):
     project, landing, events = tmp_path / "project", lake.home / "landing", tmp_path / "events"
     lakehouse("init", project.name, cwd=tmp_path)
