@@ -12,11 +12,12 @@ from pyspark.sql import SparkSession
 from benchmarks import replay
 from benchmarks.sides import batch, ours
 from benchmarks.sides.events import HOUR, Events, instant
+from benchmarks.sides.feed import INTERVAL
 from benchmarks.sides.harness import drop, scratch_lake
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.listener import Listener
 
-_INTERVAL, _BATCHES, _WARM_UP = 10, 9, 5
+_BATCHES, _WARM_UP = 9, 5
 
 
 class JoinTimes(Listener):
@@ -35,8 +36,8 @@ def live_join_seconds(spark: SparkSession, rate: float, hours: int) -> float:
     events.create()
     events.append(0, history)
     ours.catch_up(tables)
-    for start in range(history, end := history + (_WARM_UP + _BATCHES) * _INTERVAL, _INTERVAL):
-        events.append(start, start + _INTERVAL)
+    for start in range(history, end := history + (_WARM_UP + _BATCHES) * INTERVAL, INTERVAL):
+        events.append(start, start + INTERVAL)
         ours.catch_up(tables, times)
     require_right_plays(spark, hours, end - 60)
     for namespace in ("raw", "live"):
