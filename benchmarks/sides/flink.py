@@ -31,6 +31,8 @@ _SETTINGS = {
     "pipeline.object-reuse": "true",
     "restart-strategy.type": "none",
     "state.backend.type": "rocksdb",
+    "state.backend.rocksdb.use-bloom-filter": "true",  # most keys that are looked up are new
+    "state.backend.rocksdb.timer-service.factory": "HEAP",  # the join sets a timer for every row
     "execution.checkpointing.incremental": "true",
     "taskmanager.memory.managed.size": "2g",
     "table.local-time-zone": "UTC",

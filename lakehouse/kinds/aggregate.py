@@ -103,6 +103,7 @@ class Aggregate(Derived):
     windows: Tumbling
     metrics: Mapping[str, Metric]
     derive: Mapping[str, str]
+    builds_on_stored_rows = True
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         totals = [part.combine(col(part.name)).alias(part.name) for part in self._parts]

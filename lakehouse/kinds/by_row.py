@@ -122,7 +122,8 @@ class ByRow(Derived):
 
     @property
     def _copies(self) -> WindowSpec:
-        return Window.partitionBy(*map(col, dict.fromkeys([*self.dedupe_by, self.event_time])))
+        """The time comes first, since rows are nearly in its order already."""
+        return Window.partitionBy(*map(col, dict.fromkeys([self.event_time, *self.dedupe_by])))
 
     def _ranked(self, rows: DataFrame, like: DataFrame | None = None) -> DataFrame:
         schema = (rows if like is None else like).schema

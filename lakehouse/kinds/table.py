@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
@@ -155,6 +155,8 @@ class Derived(Computed, ABC):
 
     event_time: str
     grain: Grain
+    builds_on_stored_rows: ClassVar[bool] = False
+    """Whether `on_append` reads the table's own rows, and not its inputs' old ones."""
 
     @abstractmethod
     def on_append(self, delta: Delta) -> Output:

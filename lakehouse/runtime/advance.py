@@ -1,6 +1,6 @@
 """`advance`: consumes what has changed in a derived table's inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -8,13 +8,13 @@ from pyspark.sql import DataFrame
 from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.kinds.table import Delta, Derived
 from lakehouse.planning.advance import Advance, Written, after_advance, after_restart, plan_advance
-from lakehouse.planning.inputs import InputView, TableView, extent
+from lakehouse.planning.inputs import FileStats, InputView, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime import frames
-from lakehouse.runtime.batch import Batch, Commit
+from lakehouse.runtime.batch import SMALL_BYTES, Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.create import floor_of, open_computed
 from lakehouse.runtime.survey import Survey
@@ -74,7 +74,7 @@ def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) ->
             # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
             is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
             writers = Writers.AS_COMPUTED if is_narrow else Writers.BY_PARTITION
-            batch.write(output, _bytes_read(view, plan), large_by=writers)
+            batch.write(output, _bytes_read(table, view, plan), large_by=writers)
             frames.require_inside(batch.stats, plan.compute, table)
             written = replace(written, quarantined=batch.quarantined)
             if output.replaces:
@@ -117,24 +117,31 @@ def _warnings(table: Derived, view: TableView, after: Progress) -> Iterator[str]
 def _delta(context: Context, survey: Survey, view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
     table, state = survey.table, survey.state
     old = dict(zip(table.inputs, survey.as_recorded().inputs, strict=True))
+    old_rows, partitions = frames.inputs_as_recorded(context, survey, plan.compute), table.grain.cover(plan.compute)
     new = {
-        alias: _appended(context, survey, input_, input_.reach.needed(plan.compute))
+        alias: _gathered(_appended(context, survey, input_, input_.reach.needed(plan.compute)), input_.changes.appended)
         for alias, input_ in zip(table.inputs, view.inputs, strict=True)
         if input_.changes.appended
     }
+    stored = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
     return Delta(
         ranges=plan.compute,
-        old=frames.inputs_as_recorded(context, survey, plan.compute),
+        old={alias: _gathered(old_rows[alias], v.files(v.reach.needed(plan.compute))) for alias, v in old.items()},
         new=new,
         lookups=frames.lookups_now(context, survey),
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         watermarks=plan.watermarks,
-        stored=frames.cut(context.spark.at(state.iceberg, state.head_id), state, table.grain.cover(plan.compute)),
+        stored=_gathered(stored, view.files(partitions)),
         schema=to_spark(state.iceberg.schema()),
         count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
         count_old=lambda alias, ranges: old[alias].rows_in(ranges),
     )
+
+
+def _gathered(rows: DataFrame, files: Iterable[FileStats]) -> DataFrame:
+    """Few rows go to one task, which groups and joins them without a shuffle. Each shuffle is planned and run apart."""
+    return rows.coalesce(1) if sum(file.size for file in files) < SMALL_BYTES else rows
 
 
 def _appended(context: Context, survey: Survey, input_: InputView, ranges: Ranges) -> DataFrame:
@@ -151,6 +158,8 @@ def _count_late(context: Context, survey: Survey, input_: InputView) -> int:
     return _appended(context, survey, input_, Ranges.between(None, watermark)).coalesce(1).count()
 
 
-def _bytes_read(view: TableView, plan: Advance) -> int:
+def _bytes_read(table: Derived, view: TableView, plan: Advance) -> int:
     appended = sum(file.size for input_ in view.inputs for file in input_.changes.appended)
+    if table.builds_on_stored_rows:
+        return appended + sum(file.size for file in view.files(table.grain.cover(plan.compute)))
     return max(appended, view.bytes_for(plan.compute))

@@ -34,8 +34,8 @@ from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, TableState
 
-# Below this much input, a batch is written by one task.
-_SMALL_BYTES = 8 * 2**20
+# Below this much input, more than one task costs more than it saves.
+SMALL_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Batch:
     ) -> None:
         """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
         state = self._conform(output.rows)
-        small = input_bytes < _SMALL_BYTES
+        small = input_bytes < SMALL_BYTES
         self._stage(state, output.rows, Writers.ONE if small else large_by)
         if output.screened is None:
             return

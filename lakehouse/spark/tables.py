@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from pyiceberg.table import Table
 from pyspark.sql import DataFrame, SparkSession
@@ -13,12 +14,17 @@ from lakehouse.spark.columns import col, quote
 from lakehouse.spark.keys import FILE, POSITION, KeySet, edits
 from lakehouse.spark.types import to_spark
 
+_DEFAULT_SHUFFLE_TASKS = 200
+
 
 class Writers(Enum):
     """Which tasks write a batch's files."""
 
     ONE = auto()
     AS_COMPUTED = auto()
+    FEW = auto()
+    """As computed, by no more tasks than a shuffle has."""
+
     BY_PARTITION = auto()
     """Takes a shuffle, without which every task might write a file in every partition."""
 
@@ -27,6 +33,11 @@ class Writers(Enum):
 class Tables:
     session: SparkSession
     catalog: str
+
+    @cached_property
+    def shuffle_tasks(self) -> int:
+        setting = self.session.conf.get("spark.sql.shuffle.partitions") or ""
+        return int(setting) if setting.isdigit() else _DEFAULT_SHUFFLE_TASKS  # some vendors take "auto"
 
     def empty(self, table: Table) -> DataFrame:
         columns = [F.lit(None).cast(field.dataType).alias(field.name) for field in to_spark(table.schema())]
@@ -56,6 +67,8 @@ class Tables:
         options = {f"snapshot-property.{key}": value for key, value in summary.items()}
         if writers is Writers.ONE:
             rows = rows.coalesce(1)
+        elif writers is Writers.FEW:
+            rows = rows.coalesce(self.shuffle_tasks)
         if writers is not Writers.BY_PARTITION:
             options["distribution-mode"] = "none"
         # The branch must be in the name: as an option it is ignored, and the rows go to main.
