@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from lakehouse.cli.display import Display
-from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import Project, open_project
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.ingested import Ingested

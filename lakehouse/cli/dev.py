@@ -12,8 +12,9 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from lakehouse.cli.processes import LOOPBACK, Child, free_port, interrupt_on_stop_signals, is_free, is_listening
+from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_free, is_listening
 from lakehouse.cli.project import Project, Target
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.cli.supervisor import Supervised
 from lakehouse.cli.terminal import out, talk
@@ -59,7 +60,7 @@ def sole_owner(port: int) -> Iterator[None]:
 
 def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
     """Runs until Ctrl-C. `meanwhile` is entered once everything is up."""
-    interrupt_on_stop_signals()
+    interrupt_on_stop_signals(is_usual_end=True)
     with suppress(KeyboardInterrupt), ExitStack() as running:
         with talk.status("Starting Spark and Dagster"):
             children = _start(target, port, running)

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from lakehouse.cli.display import Display
-from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External

@@ -1,7 +1,7 @@
 """`lakehouse maintain`."""
 
-from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
 from lakehouse.runtime.upkeep import maintain_all
 

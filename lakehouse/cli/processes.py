@@ -13,8 +13,6 @@ from lakehouse.errors import LakehouseError
 
 LOOPBACK = "127.0.0.1"
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class Child:
     """It has its own session, so Ctrl-C reaches only us, and we stop the children in order."""
@@ -69,19 +67,6 @@ def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def interrupt_on_stop_signals() -> None:
-    """Ctrl-C, a supervisor's SIGTERM and a closed terminal all raise `KeyboardInterrupt`, once."""
-
-    def interrupt(*_: object) -> None:
-        for stop in _STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
-            signal.signal(stop, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for stop in _STOP_SIGNALS:
-        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # as nohup asks
-            signal.signal(stop, interrupt)
 
 
 def free_port() -> int:

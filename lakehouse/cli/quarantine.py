@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from lakehouse.cli.backfill import rebuild
 from lakehouse.cli.display import Display
-from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable, talk
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.ingested import Ingested

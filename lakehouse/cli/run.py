@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import timedelta
 
 from lakehouse.cli.display import Display
-from lakehouse.cli.processes import interrupt_on_stop_signals
 from lakehouse.cli.project import open_project
+from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import printable, talk
 from lakehouse.errors import SparkLost
 from lakehouse.kinds.table import Table
@@ -21,7 +21,7 @@ _PAUSE_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_LAST_PAUSE", 300
 
 
 def run_tables(module: str | None, follow: bool, complete: bool) -> None:
-    interrupt_on_stop_signals()
+    interrupt_on_stop_signals(is_usual_end=follow)
     if follow:
         with suppress(KeyboardInterrupt):
             _follow(module, complete)

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -67,6 +68,19 @@ def test_follow_takes_files_as_they_land_until_ctrl_c(lake, project):
             run.send_signal(signal.SIGINT)
         assert "Traceback" not in run.stderr.read()
     assert run.returncode == 0
+
+
+def test_ctrl_c_ends_a_command_even_if_an_exit_hook_hangs():
+    program = """
+import atexit, contextlib, signal, time
+from lakehouse.cli.signals import interrupt_on_stop_signals
+
+atexit.register(time.sleep, 600)
+interrupt_on_stop_signals(is_usual_end=True)
+with contextlib.suppress(KeyboardInterrupt):
+    signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
 
 
 def error_of(*arguments, cwd, **settings):

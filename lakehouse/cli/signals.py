@@ -1,0 +1,33 @@
+"""Stopping a command with Ctrl-C or a signal."""
+
+import os
+import signal
+import threading
+import time
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SECONDS_TO_CLEAN_UP, _SECONDS_FOR_EXIT_HOOKS = 180, 5
+
+
+def interrupt_on_stop_signals(*, is_usual_end: bool = False) -> None:
+    """Ctrl-C, a supervisor's SIGTERM and a closed terminal all raise `KeyboardInterrupt`, once."""
+    stopping = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        for stop in _STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+            signal.signal(stop, signal.SIG_IGN)
+        stopping.set()
+        raise KeyboardInterrupt
+
+    threading.Thread(target=_end_at_last, args=(stopping, is_usual_end), daemon=True).start()
+    for stop in _STOP_SIGNALS:
+        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # as nohup asks
+            signal.signal(stop, interrupt)
+
+
+def _end_at_last(stopping: threading.Event, is_usual_end: bool) -> None:
+    """An interrupt inside gRPC can leave a lock held. Then every call to Spark hangs, PySpark's own at exit too."""
+    stopping.wait()
+    (main := threading.main_thread()).join(_SECONDS_TO_CLEAN_UP)
+    time.sleep(_SECONDS_FOR_EXIT_HOOKS)
+    os._exit(0 if is_usual_end and not main.is_alive() else 1)
