@@ -36,6 +36,17 @@ def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monke
     assert lake.quarantine(clean, "reason") == {"has_key": 3}
 
 
+@pytest.mark.parametrize(("tasks", "files"), [(2, 2), (8, 1)])
+def test_a_rebuild_shuffles_its_rows_only_if_it_would_leave_many_small_files(lake, monkeypatch, tasks, files):
+    monkeypatch.setattr("lakehouse.runtime.batch.SMALL_BYTES", 0)
+    lake.context.spark.session.conf.set("spark.sql.shuffle.partitions", tasks)
+    scattered = lh.by_row("clean.events", raw)(lambda rows: rows.repartition(8, "id"))
+    lake.land("events", [row(str(number), at(0)) for number in range(100)])
+    lake.run(scattered)
+    assert lake.rows(scattered, "id") == {str(number): 1 for number in range(100)}
+    assert len(list(lake.iceberg(scattered).scan().plan_files())) == files
+
+
 def test_rejected_rows_keep_their_file_even_if_the_function_drops_it(lake):
     expect = {"has_key": "key IS NOT NULL", "small": "n < 10", "even": lh.warn("n % 2 = 0")}
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect=expect)(
