@@ -9,8 +9,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 CHART = PAGE.parent / "images" / "benchmarks.svg"
 
 # Each is a column of the first table under a heading.
-_PANELS = [("Replay", "Time"), ("Live", "Median latency"), ("Live", "Cores")]
-_LINE, _LABELS, _LONGEST = 22, 170, 400
+_PANELS = [("Replay", "Time"), ("Live", "Median latency"), ("Live", "Cores"), ("One hop", "Median latency")]
+_LINE, _LABELS, _LONGEST = 22, 200, 400
 
 
 def column(page: str, heading: str, name: str) -> dict[str, str]:
@@ -33,7 +33,8 @@ def _panel(heading: str, name: str, cells: dict[str, str]) -> Iterator[str]:
     values = {side: float(cell.split()[0].replace(",", "")) for side, cell in cells.items()}
     yield f'<text font-weight="bold">{escape(f"{heading}: {name.lower()}")}</text>'
     for side, value in values.items():
-        length, colour = round(_LONGEST * value / max(values.values())), "#4f43dd" if side == "lakehouse" else "#b4b8c0"
+        length = round(_LONGEST * value / max(values.values()))
+        colour = "#4f43dd" if side.startswith("lakehouse") else "#b4b8c0"
         yield (
             f'<text>{escape(side)}</text><rect x="{_LABELS}" y="-13" width="{length}" height="16" fill="{colour}"/>'
             f'<text x="{_LABELS + length + 6}">{escape(cells[side])}</text>'

@@ -76,7 +76,7 @@ def _sums(table: Table, snapshot: Snapshot) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rate", type=float, default=100, help="impressions a second")
+    parser.add_argument("--rate", type=float, default=400, help="impressions a second")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
