@@ -1,4 +1,4 @@
-"""The work in Flink SQL, from Iceberg's source to its sink, with state in RocksDB. A replay is a single job."""
+"""The work in Flink SQL, from Iceberg's source to its sink, with state in RocksDB."""
 
 import os
 import subprocess
@@ -28,11 +28,9 @@ _ADDRESSES = "rest.address rest.bind-address jobmanager.bind-host taskmanager.bi
 _SETTINGS = {
     **dict.fromkeys(_ADDRESSES.split(), "127.0.0.1"),
     "parallelism.default": str(os.cpu_count()),
-    "pipeline.object-reuse": "true",
     "restart-strategy.type": "none",
     "state.backend.type": "rocksdb",
     "state.backend.rocksdb.use-bloom-filter": "true",  # most keys that are looked up are new
-    "state.backend.rocksdb.timer-service.factory": "HEAP",  # the join sets a timer for every row
     "execution.checkpointing.incremental": "true",
     "taskmanager.memory.managed.size": "2g",
     "table.local-time-zone": "UTC",
@@ -54,7 +52,8 @@ def replaying() -> Iterator[Callable[[str], None]]:
         def replay(namespace: str) -> None:
             _create_tables(namespace)
             run(*chain.from_iterable(_cleaned(namespace, name, key) for name, key in batch.KEYS.items()))
-            run(*_joined_and_counted(namespace))
+            run(*_joined(namespace))
+            run(*_counted(namespace))
 
         try:
             run(_catalog())
@@ -105,17 +104,21 @@ def _create_tables(namespace: str) -> None:
         create_like(f"{namespace}.{name}", rows)
 
 
+def _source(namespace: str, name: str, called: str) -> str:
+    """It reads a file at a time in the order of event time, and takes its watermarks from their statistics."""
+    types = {"event_time": "TIMESTAMP_LTZ(3)", "event_time_right": "TIMESTAMP_LTZ(6)"}
+    columns = SparkSession.active().table(f"{namespace}.{name}").columns
+    typed = ", ".join(f"{column} {types.get(column, 'STRING')}" for column in columns)
+    return f"""CREATE TABLE {called} ({typed}, WATERMARK FOR event_time AS SOURCE_WATERMARK()) WITH (
+        'connector' = 'iceberg', 'catalog-name' = 'lake', 'catalog-database' = '{namespace}',
+        'catalog-table' = '{name}', 'watermark-column' = 'event_time', 'split-file-open-cost' = '{2**27}', {_lake()}
+    )"""
+
+
 def _cleaned(namespace: str, name: str, key: str) -> list[str]:
-    """The source reads its files in the order of event time, and takes its watermarks from their statistics."""
     columns = SparkSession.active().table(f"raw.{name}").columns
-    typed = ", ".join(f"{column} {'TIMESTAMP_LTZ(3)' if column == 'event_time' else 'STRING'}" for column in columns)
     return [
-        f"""CREATE TABLE {namespace}_raw_{name} (
-            {typed}, WATERMARK FOR event_time AS SOURCE_WATERMARK()
-        ) WITH (
-            'connector' = 'iceberg', 'catalog-name' = 'lake', 'catalog-database' = 'raw', 'catalog-table' = '{name}',
-            'watermark-column' = 'event_time', {_lake()}
-        )""",
+        _source("raw", name, called=f"{namespace}_raw_{name}"),
         f"""CREATE VIEW {namespace}_{name} AS SELECT {", ".join(columns)} FROM (
             SELECT *,
             ROW_NUMBER() OVER (PARTITION BY {key}, CAST(event_time AS TIMESTAMP_LTZ(6)) ORDER BY PROCTIME()) AS n
@@ -124,7 +127,7 @@ def _cleaned(namespace: str, name: str, key: str) -> list[str]:
     ]
 
 
-def _joined_and_counted(namespace: str) -> list[str]:
+def _joined(namespace: str) -> list[str]:
     copies = (
         f"INSERT INTO lake.{namespace}.{name} SELECT * FROM {namespace}_{name};"
         for name in [*batch.KEYS, "attributions"]
@@ -135,10 +138,16 @@ def _joined_and_counted(namespace: str) -> list[str]:
             FROM {namespace}_impressions s LEFT JOIN {namespace}_playbacks p
             ON s.profile_id = p.profile_id AND s.title_id = p.title_id
             AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL '6' HOUR""",
-        f"""EXECUTE STATEMENT SET BEGIN {" ".join(copies)}
-            INSERT INTO lake.{namespace}.take_rate
+        f"EXECUTE STATEMENT SET BEGIN {' '.join(copies)} END",
+    ]
+
+
+def _counted(namespace: str) -> list[str]:
+    """A job of its own. Straight after the join, the window loses rows in some runs."""
+    return [
+        _source(namespace, "attributions", called=f"{namespace}_stored"),
+        f"""INSERT INTO lake.{namespace}.take_rate
             SELECT window_start, title_id, count(*), count(playback_id), CAST(count(playback_id) AS DOUBLE) / count(*)
-            FROM TUMBLE(TABLE {namespace}_attributions, DESCRIPTOR(event_time), INTERVAL '1' HOUR)
-            GROUP BY window_start, window_end, title_id;
-        END""",
+            FROM TUMBLE(TABLE {namespace}_stored, DESCRIPTOR(event_time), INTERVAL '1' HOUR)
+            GROUP BY window_start, window_end, title_id""",
     ]
