@@ -68,5 +68,6 @@ def _delete_superseded(storage: SqlEventLogStorage, assets: list[str], before: d
     with storage.index_transaction() as connection:
         connection.execute(Tags.delete().where(Tags.c.event_id.in_(sql.select(Events.c.id).where(*superseded))))
         connection.execute(Events.delete().where(*superseded))
-        old_checks = (own_checks, Checks.c.create_timestamp < before, Checks.c.id.not_in(last_checks))
+        # By the event's time, as SQLite cuts a row's own to whole seconds.
+        old_checks = (own_checks, Checks.c.evaluation_event_timestamp < before, Checks.c.id.not_in(last_checks))
         connection.execute(Checks.delete().where(*old_checks))

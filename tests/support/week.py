@@ -45,7 +45,7 @@ def run_for_a_week(instance):
         sizes.append(stored())
 
     assert len(instance.get_run_ids(dg.RunsFilter(job_name=live.name))) == 2
-    assert sizes[-1] - sizes[1] <= 5  # one event for each further partition
+    assert [size - sizes[0] for size in sizes] == list(range(7)), sizes  # one event for each further partition
     # The very same events, so nothing downstream takes a partition for updated.
     assert {day: latest(day) for day in days} == reported
     instance.wipe_asset_cached_status([KEY])
