@@ -1,5 +1,6 @@
 import json
 
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
@@ -23,6 +24,17 @@ def test_the_first_copy_ingested_wins_within_and_across_batches(lake):
     commits = lake.run(clean)
     assert lake.rows(clean, "id", "t", "n") == {("a", at(0), 5): 1, ("a", at(1), 2): 1, ("b", at(2), 9): 1}
     assert commits.rebuilt(clean) == []
+
+
+def test_table_properties_apply_from_the_first_file(lake):
+    properties = {"write.parquet.dict-encoding-enabled.column.id": "false"}
+    clean = lh.by_row("clean.events", raw, table_properties=properties)(same)
+    lake.land("events", [row("a", at(0), key="a")] * 100)
+    lake.run(clean)
+    (task,) = lake.iceberg(clean).scan().plan_files()
+    group = pq.read_metadata(task.file.file_path).row_group(0)
+    has_dictionary = {column["path_in_schema"]: column["has_dictionary_page"] for column in group.to_dict()["columns"]}
+    assert (has_dictionary["id"], has_dictionary["key"]) == (False, True)
 
 
 def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
