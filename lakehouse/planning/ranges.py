@@ -8,7 +8,9 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import pairwise
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic_core import core_schema
 
 from lakehouse.planning.times import EARLIEST, EPOCH, LATEST, TICK, show_instant
 
@@ -55,6 +57,16 @@ class Ranges:
     @classmethod
     def union(cls, sets: Iterable[Ranges]) -> Ranges:
         return cls(range_ for ranges in sets for range_ in ranges._ranges)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        """Ranges are stored as a list of [start, end] pairs."""
+        pairs = core_schema.list_schema(core_schema.tuple_schema([core_schema.datetime_schema()] * 2))
+        return core_schema.no_info_after_validator_function(
+            lambda stored: cls((start.astimezone(UTC), end.astimezone(UTC)) for start, end in stored),
+            pairs,
+            serialization=core_schema.plain_serializer_function_ser_schema(list, return_schema=pairs),
+        )
 
     @property
     def start(self) -> datetime:

@@ -17,7 +17,7 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
-from lakehouse.storage.records import FORMAT, require_known_format
+from lakehouse.storage.formats import ICEBERG_FORMAT, TABLE_FORMAT, require_known_format
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
@@ -25,8 +25,8 @@ from lakehouse.storage.timeline import GRAINS
 SQLITE = "sqlite:///"
 
 _TABLE_DEFAULTS = {
-    "format-version": "2",
-    FORMAT_PROPERTY: str(FORMAT),
+    "format-version": str(ICEBERG_FORMAT),
+    FORMAT_PROPERTY: str(TABLE_FORMAT),
     "write.parquet.compression-codec": "zstd",  # PyIceberg sets none, and Spark would then take twice as long with gzip
     # A live table commits every few seconds, and each commit writes all of its metadata again.
     "write.metadata.delete-after-commit.enabled": "true",
@@ -58,7 +58,7 @@ class Store:
                 f"{name} already exists and was not made by lakehouse. Nothing was changed. "
                 "To read it, declare it with lh.external. Otherwise choose another name, or drop it."
             )
-        require_known_format(int(table.properties[FORMAT_PROPERTY]), name)
+        require_known_format(int(table.properties[FORMAT_PROPERTY]), TABLE_FORMAT, name)
         return TableState(name, table)
 
     def load_foreign(self, name: str) -> Table:

@@ -7,16 +7,17 @@ import json
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event, Thread
 
+from pydantic import TypeAdapter
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table.update import RemovePropertiesUpdate, SetPropertiesUpdate, TableUpdate
 
+from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
-from lakehouse.storage import records
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import commit, retry_collisions
 from lakehouse.storage.state import TableState
@@ -38,13 +39,12 @@ class Claim:
     """The snapshot that the slice was planned on. Expiry keeps it, and the inputs that it pins."""
 
 
+_CLAIM = TypeAdapter(Claim)
+
+
 def claims_on(state: TableState) -> list[Claim]:
-    stored = {key.removeprefix(_PREFIX): json.loads(text) for key, text in _properties(state).items()}
-    return [
-        Claim(id_, records.to_ranges(claim["ranges"]), claim["exclusive"], claim["base"])
-        for id_, claim in stored.items()
-        if claim["until"] > time.time()
-    ]
+    stored = ({"id": key.removeprefix(_PREFIX), **json.loads(text)} for key, text in _properties(state).items())
+    return [_CLAIM.validate_python(claim) for claim in stored if claim["until"] > time.time()]
 
 
 def take(store: Store, name: str, claim: Claim) -> bool:
@@ -64,7 +64,7 @@ def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
 
     def keep() -> None:
         while not ended.wait(LIFETIME.total_seconds() / 3):
-            with suppress(Exception):  # if it lapses, the worst outcome is work done twice
+            with logged(f"Renewing a claim on {name}"):  # if it lapses, the worst outcome is work done twice
                 renew(store, name, claim)
 
     renew(store, name, claim)
@@ -75,14 +75,14 @@ def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
     finally:
         ended.set()
         keeper.join()
-        with suppress(Exception):  # it lapses by itself
+        with logged(f"Releasing a claim on {name}"):  # it lapses by itself
             release(store, name, claim)
 
 
 @retry_collisions
 def renew(store: Store, name: str, claim: Claim) -> TableState:
     until = round(time.time() + LIFETIME.total_seconds(), 1)
-    text = records.to_json({"ranges": claim.ranges, "exclusive": claim.exclusive, "base": claim.base, "until": until})
+    text = json.dumps({**_CLAIM.dump_python(claim, mode="json", exclude={"id"}), "until": until})
     return _commit(store, store.reload(name), [SetPropertiesUpdate(updates={_PREFIX + claim.id: text})])
 
 

@@ -1,0 +1,35 @@
+"""The versions of what is stored, and the one place for migrations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lakehouse.errors import LakehouseError
+
+Stored = dict[str, Any]
+
+TABLE_FORMAT = 1
+ICEBERG_FORMAT = 2
+
+# The first entry turns a progress record of format 1 into one of format 2, and so on. Adding one raises the format.
+# Old snapshots keep their records, so a migration runs at each read and is never removed.
+RECORD_MIGRATIONS: list[Callable[[Stored], Stored]] = []
+
+
+def record_format() -> int:
+    return len(RECORD_MIGRATIONS) + 1
+
+
+def migrated(record: Stored, table: str) -> Stored:
+    """A stored progress record of any released format, in today's."""
+    require_known_format(format_ := record.pop("format"), record_format(), table)
+    for migrate in RECORD_MIGRATIONS[format_ - 1 :]:
+        record = migrate(record)
+    return record
+
+
+def require_known_format(format_: int, newest: int, table: str) -> None:
+    if format_ > newest:
+        raise LakehouseError(
+            f"{table} was written by a newer lakehouse (format {format_}; this one reads up to {newest}). "
+            "Nothing was changed. Upgrade lakehouse."
+        )
