@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +14,16 @@ import platformdirs
 import pyspark
 
 from lakehouse.errors import SetupError
+from lakehouse.logs import log
 
 FOLDER_VARIABLE = "LAKEHOUSE_JARS"
+SETTINGS_VARIABLE = "LAKEHOUSE_IVY_SETTINGS"
 JAVA_VERSIONS = (17, 21)
+
+_MODULE = (
+    '<ivy-module version="2.0" xmlns:m="http://ant.apache.org/ivy/maven">'
+    '<info organisation="lakehouse" module="jars"/><dependencies>{}</dependencies></ivy-module>'
+)
 
 
 class Jar(NamedTuple):
@@ -118,31 +124,52 @@ def require_java() -> str:
 
 
 def require_jars(jars: Iterable[Jar] = CORE) -> None:
-    java = require_java()
+    require_java()
     for jar in jars:
         if not jar.path.exists():
-            _fetch(jar, java)
+            _fetch(jar)
 
 
-def _fetch(jar: Jar, java: str) -> None:
-    """With Spark's own resolver, and then with Maven, which knows the user's mirrors and proxies."""
+def resolve(coordinates: Iterable[str], into: Path, *, transitive: bool = False) -> str:
+    """Fetches each "group:artifact:version[:classifier]" with Ivy, Spark's own resolver. Gives the fault, if any."""
+    ivy, settings = next((spark_home() / "jars").glob("ivy-*.jar")), ivy_settings()
+    command = [require_java(), "-jar", str(ivy), "-cache", "cache", "-ivy", "ivy.xml", "-types", "jar,bundle"]
+    command += ["-retrieve", f"{into}/[artifact]-[revision](-[classifier]).[ext]"]
+    command += ["-settings", settings] if settings else []
+    dependencies = "".join(_dependency(transitive, *each.split(":")) for each in coordinates)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "ivy.xml").write_text(_MODULE.format(dependencies))
+        try:
+            done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, timeout=600)
+        except subprocess.TimeoutExpired:
+            return "it took more than ten minutes"
+    if done.returncode == 0:
+        return ""
+    log.info("Ivy said: %s%s", done.stdout, done.stderr)
+    return "no repository gave it"
+
+
+def ivy_settings() -> str | None:
+    """The file that names the user's mirror, if there is one."""
+    return str(Path(named).resolve()) if (named := os.environ.get(SETTINGS_VARIABLE)) else None
+
+
+def _dependency(transitive: bool, group: str, name: str, version: str, classifier: str = "") -> str:
+    artifact = f'<artifact name="{name}" type="jar" m:classifier="{classifier}"/>' if classifier else ""
+    scope = 'conf="default->default"' if transitive else 'conf="default->master" transitive="false"'
+    return f'<dependency org="{group}" name="{name}" rev="{version}" {scope}>{artifact}</dependency>'
+
+
+def _fetch(jar: Jar) -> None:
     folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-        fetched = Path(scratch, jar.path.name)
-        ivy = next((spark_home() / "jars").glob("ivy-*.jar"))
-        resolve = ["-cache", "cache", "-notransitive", "-dependency", jar.group, jar.artifact, jar.version]
-        commands = [
-            [java, "-jar", str(ivy), *resolve, "-confs", "master", "-retrieve", "[artifact]-[revision].[ext]"],
-            ["mvn", "-q", "-B", "dependency:copy", f"-Dartifact={jar.coordinates}", "-DoutputDirectory=."],
-        ]
-        for command in commands:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run(command, cwd=scratch, capture_output=True, timeout=600)
-            if fetched.exists() and hashlib.sha256(fetched.read_bytes()).hexdigest() == jar.sha256:
-                fetched.replace(jar.path)
-                return
+        fault, fetched = resolve([jar.coordinates], Path(scratch)), Path(scratch, jar.path.name)
+        if fetched.exists() and hashlib.sha256(fetched.read_bytes()).hexdigest() == jar.sha256:
+            fetched.replace(jar.path)
+            return
     raise SetupError(
-        f"Could not download {jar.coordinates}. Check the network, or put {jar.path.name} in {folder()} "
+        f"Could not download {jar.coordinates}: {fault or 'what came has another checksum'}. Check the network, "
+        f"name a mirror's Ivy settings in {SETTINGS_VARIABLE}, or put {jar.path.name} in {folder()} "
         f"(or in the folder that {FOLDER_VARIABLE} names)."
     )
 

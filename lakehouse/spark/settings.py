@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lakehouse.home import home
 from lakehouse.spark.catalog import SECRET_NAMES
-from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, require_jars
+from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, ivy_settings, require_jars
 
 REMOTE_VARIABLE = "SPARK_REMOTE"
 
@@ -100,6 +100,7 @@ def prepare_local_spark(config: dict[str, str]) -> None:
 def _jar_settings(jars: Sequence[Jar], *, ships: bool = False) -> dict[str, str]:
     if not all(jar.path.exists() for jar in jars):
         packages = ",".join(jar.coordinates for jar in jars)
-        return {_PACKAGES: packages, "spark.jars.excludes": "software.amazon.awssdk:bundle"}
+        mirror = {"spark.jars.ivySettings": settings} if (settings := ivy_settings()) else {}
+        return mirror | {_PACKAGES: packages, "spark.jars.excludes": "software.amazon.awssdk:bundle"}
     shipped = {"spark.jars": ",".join(jar.path.as_uri() for jar in jars)} if ships else {}
     return shipped | {"spark.driver.extraClassPath": os.pathsep.join(str(jar.path) for jar in jars)}

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import tempfile
 import time
 import uuid
 from base64 import urlsafe_b64encode
@@ -24,21 +23,7 @@ QUIET = {"log_level": 0, "enable.metrics.push": False}
 
 
 def broker_jars():
-    """Fetched once, with Spark's resolver or else with Maven."""
-    folder = jars.folder() / "-".join(COORDINATES[1:])
-    ivy = next((jars.spark_home() / "jars").glob("ivy-*.jar"))
-    resolve = ["-cache", "cache", "-dependency", *COORDINATES, "-confs", "default", "-types", "jar,bundle"]
-    for command in (
-        [jars.require_java(), "-jar", ivy, *resolve, "-retrieve", "found/[artifact]-[revision].[ext]"],
-        ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=found"],
-    ):
-        if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=jars.folder()) as scratch, suppress(OSError):
-                Path(scratch, "pom.xml").write_text(maven.pom(":".join(COORDINATES)))
-                if subprocess.run(command, cwd=scratch, capture_output=True).returncode == 0:
-                    Path(scratch, "found").rename(folder)
-    assert folder.exists(), f"Could not download {':'.join(COORDINATES)} with its dependencies."
-    return folder
+    return maven.fetch("-".join(COORDINATES[1:]), ":".join(COORDINATES))
 
 
 class Broker:
