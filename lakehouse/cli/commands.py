@@ -23,9 +23,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (LakehouseError, PermissionError, NotADirectoryError, FileExistsError) as error:
-            if os.environ.get("LAKEHOUSE_DEBUG"):
+            from lakehouse.cli.terminal import DEBUG_VARIABLE, without_controls
+
+            if os.environ.get(DEBUG_VARIABLE):
                 raise
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(without_controls(str(error))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -173,11 +175,15 @@ def verify(module: str | None, table: str | None, start: str | None, end: str | 
 @_module
 @click.argument("query")
 @click.option("--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
-def sql(module: str | None, query: str, format_: str) -> None:
+@click.option("--escape-formulas", is_flag=True, help="For CSV: put a ' before text that a spreadsheet would compute.")
+def sql(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
     """Run Spark SQL on the lake. Only the result goes to standard output."""
+    if escape_formulas and format_ != "csv":
+        raise click.UsageError("--escape-formulas goes with --format csv.")
+
     from lakehouse.cli.sql import run_query
 
-    run_query(module, query, format_)
+    run_query(module, query, format_, escape_formulas)
 
 
 @main.command()

@@ -20,6 +20,7 @@ from lakehouse.cli.supervisor import Supervised
 from lakehouse.cli.terminal import out, talk
 from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
+from lakehouse.logs import logged
 from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
 
 _DAGSTER_YAML = """\
@@ -103,7 +104,7 @@ def _start(target: Target, port: int, running: ExitStack) -> list[Supervised]:
 
 def _start_spark(config: Mapping[str, str], port: int) -> Child:
     server = SparkServer(config, home() / "logs" / "spark.log", port)
-    with suppress(OSError):  # other commands then start a Spark of their own
+    with logged("Telling other commands of the warm Spark"):  # they then start one of their own
         server.announce()
     return server
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from lakehouse.errors import LakehouseError
+from lakehouse.logs import logged
 
 LOOPBACK = "127.0.0.1"
 
@@ -40,11 +41,11 @@ class Child:
     def stop(self, grace_seconds: float) -> None:
         self._note_descendants()
         self.process.send_signal(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):  # it is killed below
             self.process.wait(grace_seconds)
         self._note_descendants()
         for process in self._family:
-            with suppress(psutil.Error):
+            with logged(f"Ending process {process.pid}"), suppress(psutil.NoSuchProcess):
                 process.kill()  # psutil checks that the id has not been reused
         self.process.wait()
         psutil.wait_procs([process for process in self._family if _is_alive(process)], timeout=2)
@@ -53,18 +54,18 @@ class Child:
         """A process whose parent has died can no longer be found, so they are noted as they appear."""
         self._family = set(filter(_is_alive, self._family))
         for process in [p for p in self._family if _parent(p) not in self._family]:
-            with suppress(psutil.Error):
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 self._family.update(process.children(recursive=True))
 
 
 def _parent(process: psutil.Process) -> psutil.Process | None:
-    with suppress(psutil.Error):
+    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
         return process.parent()
     return None
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
+    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 
+from lakehouse.backoff import backoff
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
@@ -17,7 +18,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.survey import load, unread_files
 
-_PAUSE_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_LAST_PAUSE", 300
+_RESTARTS_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_RESTARTS", 300
 
 
 def run_tables(module: str | None, follow: bool, complete: bool) -> None:
@@ -47,16 +48,17 @@ def _follow(module: str | None, complete: bool) -> None:
                 complete = False
             runner.follow(poll=timedelta(seconds=1))
     except SparkLost as error:
-        last = 0 if time.monotonic() - started > _LONGEST_PAUSE else int(os.environ.get(_PAUSE_VARIABLE, 0))
-        pause = min(2 * last or 1, _LONGEST_PAUSE)
-        talk.print(f"{error} Starting again in {pause} s.", style="yellow")
+        has_lasted = time.monotonic() - started > _LONGEST_PAUSE
+        restarts = 1 if has_lasted else int(os.environ.get(_RESTARTS_VARIABLE, 0)) + 1
+        pause = backoff(restarts, 1, _LONGEST_PAUSE)
+        talk.print(f"{error} Starting again in {pause:.0f} s.", style="yellow")
         time.sleep(pause)
         # As a new process, since PySpark cannot replace a JVM that has died.
         flags = ["--follow", *["--assume-complete"] * complete, *(["--module", module] if module else [])]
         os.execve(
             sys.executable,
             [sys.executable, "-m", "lakehouse", "run", *flags],
-            environment | {_PAUSE_VARIABLE: str(pause)},
+            environment | {_RESTARTS_VARIABLE: str(restarts)},
         )
 
 

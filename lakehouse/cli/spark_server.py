@@ -53,7 +53,7 @@ class SparkServer(Child):
 
 
 def running_server() -> str | None:
-    with suppress(OSError, ValueError, psutil.Error):
+    with suppress(OSError, ValueError, psutil.Error):  # there is no notice, or its server has gone
         notice = json.loads(_notice().read_text())
         process = psutil.Process(notice["pid"])
         if abs(process.create_time() - notice["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import re
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -19,9 +21,10 @@ from lakehouse.spark.columns import as_json
 from lakehouse.spark.failures import explain
 
 _MAX_TABLE_ROWS = 1000
+_FORMULA = re.compile(r"^(?=\s*[=+@-]|[\t\r\n])")
 
 
-def run_query(module: str | None, query: str, format_: str) -> None:
+def run_query(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
     with open_project(module) as (_, context):
         try:
             with talk.status("Running the query"):
@@ -29,11 +32,18 @@ def run_query(module: str | None, query: str, format_: str) -> None:
                 session.catalog.setCurrentCatalog(context.store.name)
                 result = session.sql(query)
             if result.columns:
-                {"table": _print_table, "csv": _print_csv, "json": _print_json}[format_](result)
+                _print(result, format_, escape_formulas)
         except BrokenPipeError:
             raise
         except Exception as error:
             raise LakehouseError(explain(error)) from error
+
+
+def _print(result: DataFrame, format_: str, escape_formulas: bool) -> None:
+    if format_ == "csv":
+        _print_csv(result, escape_formulas)
+    else:
+        (_print_json if format_ == "json" else _print_table)(result)
 
 
 def _numbered(result: DataFrame) -> DataFrame:
@@ -53,16 +63,26 @@ def _print_json(result: DataFrame) -> None:
         print(line)
 
 
-def _print_csv(result: DataFrame) -> None:
-    rows = _texts(result)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(result.columns)
-    writer.writerows(rows)
+def _print_csv(result: DataFrame, escape_formulas: bool) -> None:
+    def as_text(value: str | None) -> str | None:
+        return _FORMULA.sub("'", value) if escape_formulas and value else value
+
+    rows, is_number = _texts(result), [isinstance(field.dataType, NumericType) for field in result.schema]
+    # Where a spreadsheet expects semicolons, it would start a new cell at one that is not in quotes.
+    quoting: Any = csv.QUOTE_ALL if escape_formulas else csv.QUOTE_MINIMAL
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=quoting)
+    writer.writerow(map(as_text, result.columns))
+    for row in rows:
+        writer.writerow(value if number else as_text(value) for value, number in zip(row, is_number, strict=True))
 
 
 def _print_table(result: DataFrame) -> None:
     columns = [
-        Column(field.name, justify="right" if isinstance(field.dataType, NumericType) else "left", overflow="fold")
+        Column(
+            _printable(field.name),
+            justify="right" if isinstance(field.dataType, NumericType) else "left",
+            overflow="fold",
+        )
         for field in result.schema
     ]
     grid = Grid(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from lakehouse.backoff import backoff
 from lakehouse.cli.processes import Child
 from lakehouse.cli.terminal import talk
 from lakehouse.errors import LakehouseError
@@ -21,7 +22,7 @@ class Supervised:
         self.child = start()
         self._started = time.monotonic()
         self._restart_at: float | None = None
-        self._pause = _FIRST_PAUSE
+        self._deaths = 1
 
     def keep_running(self) -> None:
         if self._restart_at is None:
@@ -44,8 +45,9 @@ class Supervised:
 
     def _plan_restart(self, error: Exception) -> None:
         has_lasted = time.monotonic() - self._started > _SECONDS_TO_PROVE
-        self._pause = _FIRST_PAUSE if has_lasted else min(2 * self._pause, _LONGEST_PAUSE)
-        self._restart_at = time.monotonic() + self._pause
-        with suppress(OSError):
+        self._deaths = 1 if has_lasted else self._deaths + 1
+        pause = backoff(self._deaths, _FIRST_PAUSE, _LONGEST_PAUSE)
+        self._restart_at = time.monotonic() + pause
+        with suppress(OSError):  # the terminal may be gone
             cause = str(error).partition("\n")[0]
-            talk.print(f"{cause} Starting {self.child.name} again in {self._pause:.0f} s.", style="yellow")
+            talk.print(f"{cause} Starting {self.child.name} again in {pause:.0f} s.", style="yellow")

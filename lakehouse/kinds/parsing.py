@@ -82,7 +82,7 @@ def _of_function(parse: Function, rows: DataFrame) -> Iterator[DataFrame]:
 def _of_query(parse: Query, rows: DataFrame) -> Iterator[DataFrame]:
     yield call(parse, rows)
     depth = 0
-    with suppress(LakehouseError, sqlglot.errors.SqlglotError):
+    with suppress(LakehouseError, sqlglot.errors.SqlglotError):  # the caller then says what to keep
         for token in sqlglot.tokenize(parse.sql, dialect="spark"):
             depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
             if depth == 0 and token.token_type == TokenType.FROM:

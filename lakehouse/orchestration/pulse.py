@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from threading import Event, Thread
 
 import dagster as dg
+
+from lakehouse.logs import logged
 
 CODE = "lakehouse/code"
 _HEARTBEAT, _STOP = "lakehouse/heartbeat", "lakehouse/stop"
@@ -26,7 +28,7 @@ def beating(instance: dg.DagsterInstance, run_id: str) -> Iterator[Event]:
 
     def beat() -> None:
         while not ended.wait(_SECONDS_BETWEEN_BEATS):
-            with suppress(Exception):  # Dagster's storage may be back for the next
+            with logged("The run's heartbeat"):  # Dagster's storage may be back for the next
                 run = instance.get_run_by_id(run_id)
                 if run is None or run.is_finished or run.tags.get(_STOP) == run_id:
                     should_end.set()
@@ -42,7 +44,7 @@ def beating(instance: dg.DagsterInstance, run_id: str) -> Iterator[Event]:
         ended.set()
         if not instance.is_ephemeral:
             thread.join()
-            with suppress(Exception):
+            with logged("Ending the run's heartbeat"):
                 instance.add_run_tags(run_id, {_HEARTBEAT: _RESTING})  # steps of other assets may follow
 
 

@@ -66,7 +66,7 @@ class Reporter(Listener):
                     self._states[table] = state
                     self._owe(table, unreported(self._context.instance, self._pipeline, table, state))
             except Exception as error:  # the table's own turn reports it
-                self._context.log.debug(describe_failure(table, error))
+                self._context.log.info(describe_failure(table, error))
 
     def committed(self, commit: Commit) -> None:
         table, progress = commit.table, commit.state.progress

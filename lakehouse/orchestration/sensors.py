@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import dagster as dg
 
+from lakehouse.backoff import backoff
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.job import build_rebuild_job
@@ -124,5 +125,4 @@ def _seconds_until_retry(instance: dg.DagsterInstance, job_name: str, is_repeat:
         failed = list(takewhile(lambda run: SPARK_LOST in run.dagster_run.tags, failed))[:-1]
     if not failed:
         return 0
-    pause: int = min(_FIRST_PAUSE * 2 ** (len(failed) - 1), _LONGEST_PAUSE)
-    return (failed[0].end_time or 0) + pause - time.time()
+    return (failed[0].end_time or 0) + backoff(len(failed), _FIRST_PAUSE, _LONGEST_PAUSE) - time.time()

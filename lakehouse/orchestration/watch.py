@@ -1,12 +1,12 @@
 """What the sensors report by themselves, whether or not a run starts: external tables, lag and changed files."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import dagster as dg
 
 from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Table
+from lakehouse.logs import logged
 from lakehouse.orchestration.describe import FILES_UNCHANGED, MAX_LAG, Outcome, checks_of, files_outcome, metadata_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.runtime.context import Context
@@ -42,7 +42,7 @@ def news(
 def file_news(context: Context, table: Table, memory: dict[str, str]) -> Iterator[dg.AssetCheckEvaluation]:
     """Once a minute, since it asks for the size of every file."""
     if FILES_UNCHANGED in checks_of(table) and _is_new(memory, "minute", table, context.clock().minute):
-        with suppress(Exception):  # a run shows it on the asset
+        with logged(f"Looking for changed files of {table.name}"):
             state = load(context, table)
             if state and _is_new(memory, "files", table, outcome := files_outcome(context, table, state)):
                 yield dg.AssetCheckEvaluation(

@@ -39,7 +39,7 @@ def code_of(tables: Iterable[Table]) -> Code:
     }
     digests = []
     for path in own:
-        with suppress(OSError):  # built in, or in an archive
+        with suppress(FileNotFoundError, NotADirectoryError):  # built in, or in an archive
             digests.append(hashlib.sha256(Path(path).read_bytes()).digest())
     roots = {_root(name, path) for name, path in files.items() if path in declaring}
     modules = [

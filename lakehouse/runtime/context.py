@@ -1,7 +1,6 @@
 """What a run works with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock
@@ -11,6 +10,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.errors import SetupError, SparkLost
 from lakehouse.kinds.table import Table
+from lakehouse.logs import logged
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.code import Code
 from lakehouse.spark.catalog import attach
@@ -85,7 +85,7 @@ class Context:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._spark and kind is None:
-            with suppress(Exception):  # a session that has died has no settings to restore
+            with logged("Restoring the settings of the Spark session"):
                 for key, value in self._replaced.items():
                     if value is not None and value != REQUIRED[key]:
                         self._spark.session.conf.set(key, value)

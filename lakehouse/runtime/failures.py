@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from lakehouse.backoff import backoff
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
@@ -18,7 +19,7 @@ _MAX_NEW_FAILURES = 3
 @dataclass(frozen=True)
 class Failure:
     error: Exception
-    pause: float
+    tries: int
     retry_at: float
     ranges: Ranges
     new_failures: int = 0
@@ -49,8 +50,9 @@ class Failures:
             count = before.new_failures + bool(ranges - known)
             self._failures[table, cause] = replace(before, ranges=known | ranges, new_failures=count)
             return
-        pause = min(2 * before.pause, _LONGEST_PAUSE) if before else _FIRST_PAUSE
-        self._failures[table, cause] = Failure(error, pause, time.monotonic() + pause, known | ranges)
+        tries = before.tries + 1 if before else 1
+        retry_at = time.monotonic() + backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE)
+        self._failures[table, cause] = Failure(error, tries, retry_at, known | ranges)
         self._listener.failed(table, error)
 
     def failed_ranges(self, table: Table, cause: str) -> Ranges:

@@ -3,12 +3,12 @@
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event, Lock, Thread
 from time import sleep
 
 from lakehouse.kinds.table import Derived
+from lakehouse.logs import logged
 from lakehouse.planning.alignment import Slice
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
@@ -63,7 +63,7 @@ class Workers:
     def abandon(self) -> None:
         """Cancels the slices under way. They stay pending, for the next run."""
         for task in self._tasks:
-            with suppress(Exception):  # Spark may be what has failed
+            with logged(f"Cancelling a slice of {task.table.name}"):  # Spark may be what has failed
                 self._context.spark.session.interruptTag(task.claim.id)
         wait([task.outcome for task in self._tasks], timeout=3)
         while self._tasks:
@@ -78,11 +78,12 @@ class Workers:
 
     def _keep_claim(self, task: Task) -> None:
         while not task.ended.wait(claims.LIFETIME.total_seconds() / 3):
-            with task.claim_lock, suppress(Exception):  # if it lapses, the worst outcome is work done twice
+            # If it lapses, the worst outcome is work done twice.
+            with task.claim_lock, logged(f"Renewing a claim on {task.table.name}"):
                 if not task.ended.is_set():
                     claims.renew(self._context.store, task.table.name, task.claim)
 
     def _release(self, task: Task) -> None:
         task.ended.set()
-        with task.claim_lock, suppress(Exception):  # it lapses by itself
+        with task.claim_lock, logged(f"Releasing a claim on {task.table.name}"):  # it lapses by itself
             claims.release(self._context.store, task.table.name, task.claim)

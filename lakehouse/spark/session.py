@@ -1,12 +1,14 @@
 """Readies whatever session a run is given, and tells when it has died."""
 
+import logging
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, cast
 
 from pyspark import cloudpickle
 from pyspark.sql import SparkSession
+
+from lakehouse.logs import logged
 
 
 def ship_by_value(modules: Iterable[str]) -> None:
@@ -27,6 +29,6 @@ def retry_briskly(session: SparkSession) -> None:
 
 def is_alive(session: SparkSession) -> bool:
     """A server that was started again does not know the session, and a driver that lost its master stays stopped."""
-    with suppress(Exception):
+    with logged("A trial query", logging.INFO):
         return len(session.range(0, 1, numPartitions=1).collect()) == 1
     return False

@@ -25,6 +25,7 @@ from pyiceberg.table.update import (
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from lakehouse.errors import LostRace
+from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.manifests import differing_files, touched_entries
 from lakehouse.storage.snapshots import Edit, metadata_files, write_snapshot
@@ -218,7 +219,8 @@ def _add_snapshot(
 
 def delete_files(state: TableState, paths: Iterable[str]) -> None:
     for path in paths:
-        with suppress(OSError):  # nothing refers to it, so the worst outcome is an orphan
+        # Nothing refers to it, so the worst outcome is an orphan. Another run may have deleted it first.
+        with logged(f"Deleting {path}"), suppress(FileNotFoundError):
             state.iceberg.io.delete(path)
             if path.startswith(("file:", "/")):  # Spark's hidden checksum, which no clean-up of orphans would find
                 folder, _, name = path.rpartition("/")
