@@ -4,17 +4,14 @@ The declarations stand for a user's, so they must not change, and the archive is
 A new format gets a module and an archive of its own.
 """
 
-import shutil
-import tarfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-from filelock import FileLock
 
 import lakehouse as lh
 from lakehouse.runtime.backfill import Backfill
 from lakehouse.storage import claims, fence
+from tests.compatibility.archives import pack
 from tests.support.lake import at, hours, row
 
 ARCHIVE = Path(__file__).with_suffix(".tar.xz")
@@ -49,18 +46,6 @@ def play(lake, *rows):
     lake.iceberg(played).append(pa.Table.from_pylist(list(rows), PLAYS))
 
 
-@contextmanager
-def at_home(monkeypatch):
-    with FileLock(f"{HOME}.lock"):
-        shutil.rmtree(HOME, ignore_errors=True)
-        HOME.mkdir(mode=0o700)
-        monkeypatch.setenv("LAKEHOUSE_HOME", str(HOME))
-        try:
-            yield
-        finally:
-            shutil.rmtree(HOME)
-
-
 def write(lake):
     lake.store.catalog.create_namespace("shop")
     lake.store.catalog.create_table(played.name, PLAYS)
@@ -77,5 +62,4 @@ def write(lake):
     Backfill(lake.context, [joined], hours(4, 5)).request()
     claims.renew(lake.store, joined.name, claims.Claim("dead", hours(4, 5)))
     fence.open_branch(lake.store, lake.store.load(clean.name), fence.new_batch_id())
-    with tarfile.open(ARCHIVE, "x:xz") as archive:
-        archive.add(HOME, ".")
+    pack(HOME, ARCHIVE)

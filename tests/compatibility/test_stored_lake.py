@@ -1,15 +1,13 @@
-import tarfile
-
 from lakehouse.runtime.retry import retry
 from tests.compatibility import format_1
+from tests.compatibility.archives import at_home, unpack
 from tests.compatibility.format_1 import TABLES, clean, counts, earlier, joined, play, shown, totals
 from tests.support.lake import Lake, at, hour, hours, row
 
 
 def test_a_lake_of_format_1_opens_whole_and_goes_on_where_it_stopped(spark, monkeypatch):
-    with format_1.at_home(monkeypatch):
-        with tarfile.open(format_1.ARCHIVE) as archive:
-            archive.extractall(format_1.HOME, filter="data")
+    with at_home(format_1.HOME, monkeypatch):
+        unpack(format_1.ARCHIVE, format_1.HOME)
         lake = Lake(format_1.HOME, spark)
         assert lake.progress(shown).expired == at(3)
         assert lake.progress(joined).pending == hours(4, 5)
