@@ -1,5 +1,8 @@
 """Errors that a user can act on. Each message names the thing, the cause and the way out."""
 
+# In the reason of a quarantine row, what follows this differs from row to row.
+VALUE_FOLLOWS = "; the value is "
+
 
 class LakehouseError(Exception):
     """A fault in a declaration, the data or the set-up. Commands print it without a stack trace."""
@@ -25,5 +28,16 @@ class OutdatedCode(LakehouseError):
     """Newer code has taken a table over. A long-lived run ends, so that its successor can load that code."""
 
 
+class UnknownOutcome(LakehouseError):
+    """The catalog did not say whether it took a commit. It may yet, so nothing of the batch may be deleted."""
+
+
 class LostRace(Exception):
-    """Another run committed first. Nothing was published; plan again from the new head."""
+    """Something changed under a batch. Nothing was published, so plan again. The message completes "because"."""
+
+    def __init__(self, cause: str = "another writer committed first") -> None:
+        super().__init__(cause)
+
+
+class Claimed(LostRace):
+    """Another run has precedence on the table for as long as its claim lasts."""

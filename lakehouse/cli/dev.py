@@ -22,6 +22,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
+from lakehouse.storage.catalog import SQLITE
 
 _DAGSTER_YAML = """\
 telemetry:
@@ -76,7 +77,11 @@ def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextMana
 
 
 def _start(target: Target, port: int, running: ExitStack) -> list[Supervised]:
-    config = Project.load(target).resources["pyspark"].spark_config
+    resources = Project.load(target).resources
+    with resources["lake"].process_config_and_initialize_cm() as lake:
+        if lake.catalog_properties().get("uri", "").startswith(SQLITE):
+            lake.catalog()  # refuses a home that was copied or moved
+    config = resources["pyspark"].spark_config
     env, children, ports = {**os.environ, VARIABLE: str(home())}, list[Supervised](), [port]
     if not (address := config.get("spark.remote") or env.get(REMOTE_VARIABLE)):
         ports.append(spark_port := free_port())

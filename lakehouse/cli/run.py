@@ -16,6 +16,7 @@ from lakehouse.kinds.table import Table
 from lakehouse.readers.unfinished import DOUBT
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.status import undecided
 from lakehouse.runtime.survey import load, unread_files
 
 _RESTARTS_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_RESTARTS", 300
@@ -35,7 +36,13 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
             runner.catch_up(complete=complete)
         waits = _warn_of_unread_files(context, [table for table in project.tables if table not in runner.failures])
         runner.failures.raise_any()
-    talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
+        held = [line for table in project.tables if (line := undecided(context, table))]
+    for line in held:
+        talk.print(line)
+    if held:
+        talk.print("If no more input is to come, decide those rows with: lakehouse run --assume-complete")
+    else:
+        talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
 
 
 def _follow(module: str | None, complete: bool) -> None:

@@ -2,9 +2,10 @@
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
-from lakehouse.kinds.table import Table
+from lakehouse.kinds.table import Computed, Table
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
+from lakehouse.runtime.damage import with_missing_file_explained
 from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.verify import Verdict, verify
 
@@ -17,12 +18,25 @@ def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
                 with talk.status(f"Checking {table.name}"):
                     verdict = verify(context, table, ranges)
             except Exception as error:  # a table that cannot be checked is not right, but the others may be
-                talk.print(describe_failure(table, error), style="red")
+                talk.print(describe_failure(table, with_missing_file_explained(context, table, error)), style="red")
                 all_right = False
                 continue
             _show(table, verdict)
             all_right &= verdict.outcome != "wrong"
     return all_right
+
+
+def _advice(table: Table, verdict: Verdict, rebuild: str) -> str:
+    if not isinstance(table, Computed):
+        return ""
+    if verdict.has_other_writer:
+        return f". Another writer has changed it. To repair it: {rebuild}"
+    if not table.contract:
+        return f". Its declaration may have changed since the rows were written. To rebuild them: {rebuild}"
+    return (
+        f". Either the code at {table.declared_at} has changed, or it breaks its contract, and then the fault would "
+        f"return with the next batch. {table.contract} lh.testing.check can tell. Once it keeps the contract: {rebuild}"
+    )
 
 
 def _show(table: Table, verdict: Verdict) -> None:
@@ -36,7 +50,7 @@ def _show(table: Table, verdict: Verdict) -> None:
             f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",
             "yellow",
         ),
-        "wrong": (f"WRONG, {difference}" + (f". To repair it: {rebuild}" if table.upstream else ""), "red"),
+        "wrong": (f"WRONG, {difference}{_advice(table, verdict, rebuild)}", "red"),
     }[verdict.outcome]
     pending = f" (not checked, because pending: {verdict.pending})" if verdict.pending else ""
     frozen = (

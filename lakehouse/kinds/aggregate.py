@@ -1,7 +1,7 @@
 """`lh.aggregate`: metrics by key and tumbling window."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import reduce
 from operator import or_
@@ -14,14 +14,13 @@ from sqlglot import exp
 
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.declaring import Options, a_stream, common, declaring, did_you_mean, micros, names
-from lakehouse.kinds.metrics import Metric, Part
+from lakehouse.kinds.metrics import WIDE, Metric, Part
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
 from lakehouse.kinds.user_code import require_columns
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
-from lakehouse.planning.times import Duration, parse_duration
-from lakehouse.readers.options import require_zone
+from lakehouse.planning.times import Duration, parse_duration, require_zone
 from lakehouse.spark.columns import col, union
 
 WINDOW_START = "window_start"
@@ -106,14 +105,35 @@ class Aggregate(Derived):
     builds_on_stored_rows = True
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        return self._for_inputs(frames)._batch(frames)
+
+    def on_append(self, delta: Delta) -> Output:
+        return self._for_inputs(delta.old)._on_append(delta)
+
+    def figures(self, rows: DataFrame, group: Column) -> DataFrame:
+        return self._widened(lambda name, _: f"_{name}_large_sum" in rows.columns)._figures(rows, group)
+
+    def _for_inputs(self, frames: Frames) -> "Aggregate":
+        return self._widened(lambda _, metric: (metric.column, "bigint") in frames[metric.table.name].dtypes)
+
+    def _widened(self, is_wide: Callable[[str, Metric], bool]) -> "Aggregate":
+        """Only the types of the columns tell which means need room for a large sum."""
+        means = {n: replace(m, is_wide=is_wide(n, m)) for n, m in self.metrics.items() if m.function == "mean"}
+        return replace(self, metrics={**self.metrics, **means})
+
+    def _batch(self, frames: Frames) -> Output:
         totals = [part.combine(col(part.name)).alias(part.name) for part in self._parts]
         return Output(self._finish(self._contributions(frames).groupBy(*self._group).agg(*totals)))
 
-    def on_append(self, delta: Delta) -> Output:
+    def _on_append(self, delta: Delta) -> Output:
         """Writes again each partition in which a value changes, and no other."""
         parts, is_stored = self._parts, F.col("_stored")
-        stored = delta.stored.select(*self._group, *(col(p.name) for p in parts), F.lit(True).alias("_stored"))
-        totals = [part.combine(col(part.name)).cast(delta.schema[part.name].dataType) for part in parts]
+        types = {part.name: delta.schema[part.name].dataType for part in parts if part.name in delta.schema.names}
+        # A table may be older than the column for a large sum.
+        known = (col(p.name) if p.name in types else F.lit(None).cast(WIDE).alias(p.name) for p in parts)
+        stored = delta.stored.select(*self._group, *known, F.lit(True).alias("_stored"))
+        combined = {part.name: part.combine(col(part.name)) for part in parts}
+        totals = [total.cast(types[name]) if name in types else total for name, total in combined.items()]
         differs = [
             ~total.eqNullSafe(F.max(F.when(is_stored, col(p.name)))) for p, total in zip(parts, totals, strict=True)
         ]
@@ -129,7 +149,7 @@ class Aggregate(Derived):
         changed = merged.withColumn("_changed", F.bool_or("_changed").over(partition)).where("_changed")
         return Output(self._finish(changed), replaces=True)
 
-    def figures(self, rows: DataFrame, group: Column) -> DataFrame:
+    def _figures(self, rows: DataFrame, group: Column) -> DataFrame:
         """The metrics over all keys, and what derives from them alone."""
         totals = rows.groupBy(group).agg(*(part.combine(col(part.name)).alias(part.name) for part in self._parts))
         totals = totals.withColumns({name: metric.result(name) for name, metric in self.metrics.items()})

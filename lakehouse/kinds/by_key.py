@@ -18,6 +18,7 @@ from lakehouse.kinds.user_code import (
     named_tables,
     own_columns,
     require_columns,
+    require_key,
     result_of,
 )
 from lakehouse.planning.inputs import Watermarks
@@ -71,7 +72,7 @@ class ByKey(Keyed):
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         for alias, input_ in self.inputs.items():
-            require_columns(frames[alias].schema, self.key, "key", input_.table.name)
+            require_key(frames[alias].schema, self.key, "key", input_.table.name)
         rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
         require_columns(rows.schema, self.key, "key", result_of(self.function))
         return Output(rows)

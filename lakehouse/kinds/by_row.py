@@ -20,8 +20,8 @@ from lakehouse.kinds.user_code import (
     function_of,
     named_tables,
     own_columns,
-    require_columns,
     require_event_time,
+    require_key,
     result_of,
 )
 from lakehouse.planning.inputs import Watermarks
@@ -88,7 +88,7 @@ class ByRow(Derived):
         rows = frames[ROWS]
         unique = self._ranked(rows).where("_first").drop("_first") if self.dedupe_by else rows
         screened = self._transform(unique, rows, frames)
-        return Output(screened.accepted, screened)
+        return Output(screened)
 
     def on_append(self, delta: Delta) -> Output:
         new = delta.new[ROWS]
@@ -102,7 +102,7 @@ class ByRow(Derived):
         # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
         is_ordered = SEQUENCE in new.columns and self.is_in_ingestion_order
         displacing = None if is_ordered else winners.where("_seen").select(col(self.event_time))
-        return Output(screened.accepted, screened, outdated=displacing)
+        return Output(screened, outdated=displacing)
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         """Each piece keeps only the partitions of its input, as a rebuild would."""
@@ -127,7 +127,7 @@ class ByRow(Derived):
 
     def _ranked(self, rows: DataFrame, like: DataFrame | None = None) -> DataFrame:
         schema = (rows if like is None else like).schema
-        require_columns(schema, self.dedupe_by, "dedupe_by", self.inputs[ROWS].table.name)
+        require_key(schema, self.dedupe_by, "dedupe_by", self.inputs[ROWS].table.name)
         order = [F.col(SEQUENCE)] if SEQUENCE in schema.names else []
         order += [sortable(field) for field in schema if field.name not in BOOKKEEPING]
         order += [] if like is None else [F.col(_NEW)]

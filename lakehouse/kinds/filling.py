@@ -8,10 +8,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.readers.json_values import OBJECT, with_declared_names
-from lakehouse.readers.values import as_text, fault_of, once, present, read_value, rescue
+from lakehouse.readers.values import as_text, present, read_value, rescue, value_and_fault
 from lakehouse.spark.columns import BOOKKEEPING, FORMER, RESCUED, SOURCE_FILE, col
+from lakehouse.spark.evaluation import once
 
 IS_FILLED = "_is_filled"
 UNFIT = "_unfit"
@@ -67,12 +69,11 @@ def _filling(table: Ingested, field: StructField, former: StructField | None) ->
     given = present(text, type_, options)
     was_text = former is None or isinstance(former.dataType, StringType)
     as_in_csv = table.reader.lacks_numbers(col(SOURCE_FILE)) & F.lit(was_text)
-    value = F.when(as_in_csv, read_value(given, type_, options, has_numbers=False))
-    value = value.otherwise(read_value(given, type_, options))
-    fault = fault_of(given, value, field, options)
+    read = F.when(as_in_csv, read_value(given, type_, name, options, has_numbers=False))
+    value, fault = value_and_fault(given, read.otherwise(read_value(given, type_, name, options)), type_, name, options)
     return _Filling(
         F.coalesce(col(name), value),
-        fault,
+        F.substring_index(fault, VALUE_FOLLOWS, 1),
         is_taken=was_stored | (is_rescued & fault.isNull()),
         homeless=F.when(was_stored & fault.isNotNull(), F.struct(F.lit(name).alias("key"), text.alias("value"))),
     )

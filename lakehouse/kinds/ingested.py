@@ -89,7 +89,9 @@ class Ingested(Table, ABC):
         """Its records as far as they can be read and parsed, each with its `_record`."""
         request, spark = self.request, quarantine.sparkSession
         records = quarantined.records_in(quarantine, request)
-        forms = sorted(row[0] for row in records.select(FORM).distinct().collect())
+        folder = F.regexp_extract(SOURCE_FILE, "^.*=.*/", 0)
+        found = records.select(FORM, folder).distinct().collect()
+        forms, request = sorted({row[0] for row in found}), request.for_files(row[1] for row in found)
         records = records if self.retries_in_place else quarantined.renumbered(records, block)
         rows = self._parse(union([no_rows(spark, request), *quarantined.read_again(records, forms, request)]))
         if PARSED in forms:

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.kinds.declaring import Options, a_stream, choice, common, declaring, micros, names
 from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import require_columns
+from lakehouse.kinds.user_code import require_key
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
@@ -100,6 +100,14 @@ class IntervalJoin(Derived):
         end = shift(now, reach.before if self.match == "first" else -reach.after)
         return Ranges.between(shift(was, -reach.after), end)
 
+    @property
+    def held_back(self) -> Sequence[str]:
+        return ["left"]
+
+    @property
+    def deciding(self) -> Sequence[str]:
+        return ["right"]
+
     def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
         """Leaves out the old rows of keys to which nothing happens, so that a large window is scanned but not sorted.
 
@@ -178,7 +186,7 @@ class IntervalJoin(Derived):
         return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
 
     def _packed(self, side: str, rows: DataFrame, key: Sequence[str], time: str, new: bool) -> list[Column]:
-        require_columns(rows.schema, key, "key", self.inputs["left" if side == "l" else "right"].table.name)
+        require_key(rows.schema, key, "key", self.inputs["left" if side == "l" else "right"].table.name)
         return [
             *(col(name).alias(alias) for name, alias in zip(key, self._keys, strict=True)),
             F.struct(*map(col, _own_columns(rows))).alias(side),

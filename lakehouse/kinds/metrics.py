@@ -10,6 +10,8 @@ from pyspark.sql import functions as F
 from lakehouse.kinds.table import Table
 from lakehouse.spark.columns import col
 
+WIDE = "decimal(38,0)"
+
 
 class Part(NamedTuple):
     """A stored column: what each input row gives to it, and how two of its values combine."""
@@ -26,6 +28,8 @@ class Metric:
     table: Table
     column: str | None
     where: str | None
+    is_wide: bool = False
+    """For the mean of a bigint, whose sum may not fit one."""
 
     def parts(self, name: str) -> list[Part]:
         value = F.lit(1) if self.column is None else col(self.column)
@@ -34,16 +38,34 @@ class Metric:
         counted = F.when(value.isNotNull(), F.lit(1))
         if self.function == "count":
             return [Part(name, self.table, counted, _total)]
+        if self.is_wide:
+            return [
+                Part(f"_{name}_sum", self.table, value, lambda _: _wide_sum(name).try_cast("bigint")),
+                Part(f"_{name}_count", self.table, counted, _total),
+                Part(f"_{name}_large_sum", self.table, F.lit(None).cast(WIDE), lambda _: _if_large(_wide_sum(name))),
+            ]
         if self.function == "mean":
             return [Part(f"_{name}_sum", self.table, value, F.sum), Part(f"_{name}_count", self.table, counted, _total)]
         return [Part(name, self.table, value, {"sum": F.sum, "min": F.min, "max": F.max}[self.function])]
 
     def result(self, name: str) -> Column:
+        if self.is_wide:
+            total = F.coalesce(col(f"_{name}_sum").cast("double"), col(f"_{name}_large_sum").cast("double"))
+            return F.try_divide(total, col(f"_{name}_count"))
         return F.try_divide(col(f"_{name}_sum"), col(f"_{name}_count")) if self.function == "mean" else col(name)
 
 
 def _total(counts: Column) -> Column:
     return F.coalesce(F.sum(counts), F.lit(0))
+
+
+def _wide_sum(name: str) -> Column:
+    """A sum is stored in one of two columns, by its size. So tables that have only the first can go on."""
+    return F.sum(F.coalesce(col(f"_{name}_sum").cast(WIDE), col(f"_{name}_large_sum")))
+
+
+def _if_large(total: Column) -> Column:
+    return F.when(total.try_cast("bigint").isNull(), total)
 
 
 def count(table: Table, column: str | None = None, *, where: str | None = None) -> Metric:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from pyspark.sql import Column, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
@@ -12,7 +12,7 @@ from lakehouse.kinds.declaring import Options, common, declaring, names
 from lakehouse.kinds.ingested import Ingested, Intake, Parse, reading, require_declared
 from lakehouse.kinds.screening import Expect, Screened
 from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import require_columns
+from lakehouse.kinds.user_code import require_columns, require_key
 from lakehouse.readers.reader import Reader
 from lakehouse.spark.columns import SEQUENCE, col, union
 
@@ -52,7 +52,10 @@ class Reference(Ingested):
         return [F.when(col(name).isNull(), f"{name} is null") for name in self.key]
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
-        rows = screened.accepted if intake.stored is None else union([screened.accepted, intake.stored()])
-        newest_first = Window.partitionBy(*map(col, self.key)).orderBy(F.col(SEQUENCE).desc())
-        latest = rows.withColumn("_rank", F.row_number().over(newest_first)).where("_rank = 1").drop("_rank")
-        return Output(latest, screened, replaces=True)
+        def latest(accepted: DataFrame) -> DataFrame:
+            require_key(accepted.schema, self.key, "key", self.name)
+            rows = accepted if intake.stored is None else union([accepted, intake.stored()])
+            newest_first = Window.partitionBy(*map(col, self.key)).orderBy(F.col(SEQUENCE).desc())
+            return rows.withColumn("_rank", F.row_number().over(newest_first)).where("_rank = 1").drop("_rank")
+
+        return Output(screened, latest, replaces=True)

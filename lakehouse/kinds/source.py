@@ -15,7 +15,7 @@ from lakehouse.kinds.screening import Expect, Screened
 from lakehouse.kinds.table import Output, Table
 from lakehouse.kinds.user_code import require_event_time
 from lakehouse.planning.ranges import Grain
-from lakehouse.planning.times import EARLIEST, TICK, Duration, parse_duration
+from lakehouse.planning.times import EARLIEST, Duration, parse_duration
 from lakehouse.readers.reader import Reader
 from lakehouse.spark.columns import col, instant
 
@@ -74,11 +74,11 @@ class Source(Ingested):
 
     def _faults(self, intake: Intake) -> list[Column]:
         name, time = self.event_time, col(self.event_time)
-        floor = intake.progress.floor or EARLIEST + TICK
         return [
             F.when(time.isNull(), f"{name} is null"),
             F.when(time > instant(intake.now + self.max_future), f"{name} is too far in the future"),
-            F.when(time < instant(floor), f"{name} is before the table's start"),
+            F.when(time <= instant(EARLIEST), f"{name} is before the year {EARLIEST.year}, the earliest that is taken"),
+            F.when(time < instant(intake.progress.floor or EARLIEST), f"{name} is before the table's start"),
             F.when(time < instant(intake.progress.expired or EARLIEST), f"{name} is older than the table's retention"),
         ]
 
@@ -86,4 +86,4 @@ class Source(Ingested):
         return col(self.event_time) < instant(intake.progress.watermark or EARLIEST)
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
-        return Output(screened.accepted, screened)
+        return Output(screened)

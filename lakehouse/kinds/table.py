@@ -3,8 +3,9 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame
@@ -89,13 +90,26 @@ Frames = Mapping[str, DataFrame]
 class Output:
     """What to write."""
 
-    rows: DataFrame
-    screened: Screened | None = None
+    given: DataFrame | Screened
+    finish: Callable[[DataFrame], DataFrame] = lambda rows: rows
+    """Makes the rows to write from those that are given, or accepted."""
+
     replaces: bool = False
     """Whether `rows` replace the partitions in which they fall, rather than being appended."""
 
     outdated: DataFrame | None = None
     """The event times of written rows that a late row has made wrong."""
+
+    @property
+    def screened(self) -> Screened | None:
+        return self.given if isinstance(self.given, Screened) else None
+
+    @cached_property
+    def rows(self) -> DataFrame:
+        return self.finish(self.given.accepted if isinstance(self.given, Screened) else self.given)
+
+    def then(self, step: Callable[[DataFrame], DataFrame]) -> "Output":
+        return replace(self, finish=lambda rows: step(self.finish(rows)))
 
 
 @dataclass(frozen=True)
@@ -169,6 +183,16 @@ class Derived(Computed, ABC):
     def released(self, before: Watermarks, after: Watermarks) -> Ranges:
         """Where rows may become decided by the watermarks' move alone."""
         return NOTHING
+
+    @property
+    def held_back(self) -> Sequence[str]:
+        """The inputs whose rows wait for a watermark."""
+        return list(self.inputs)
+
+    @property
+    def deciding(self) -> Sequence[str]:
+        """The inputs whose watermarks they wait for."""
+        return list(self.inputs)
 
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
         """Leaves out of the fast path what this kind knows that it need not or cannot compute."""

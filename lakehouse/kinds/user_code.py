@@ -117,6 +117,17 @@ def require_columns(schema: StructType, wanted: Iterable[str], what: str, where:
             )
 
 
+def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str) -> None:
+    """For columns by which rows are compared or sorted."""
+    require_columns(schema, wanted, what, where)
+    for name in wanted:
+        if "map<" in schema[name].dataType.simpleString():
+            raise LakehouseError(
+                f"{what} names {name}, which holds a map in {where}, and Spark cannot compare maps. Name other "
+                f"columns, or first make it a list in a by_row table: array_sort(map_entries({quote(name)}))"
+            )
+
+
 def require_event_time(schema: StructType, name: str, where: str) -> None:
     require_columns(schema, [name], "The event time", where)
     if not isinstance(type_ := schema[name].dataType, TimestampType):

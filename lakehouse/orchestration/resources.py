@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.errors import SetupError
 from lakehouse.home import home
+from lakehouse.kinds.declaring import a_table
 from lakehouse.kinds.table import Table
 from lakehouse.orchestration.pulse import beating
 from lakehouse.planning.inputs import Limits
@@ -25,7 +26,7 @@ from lakehouse.runtime.pinned import Pinned
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.survey import load
 from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
-from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, cluster_settings, local_settings, prepare_local_spark
+from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
@@ -57,7 +58,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def attach(self, spark: SparkSession) -> SparkSession:
         """Makes the lake, with its credentials, the current catalog of a session of your own."""
-        attach(spark, self.name, self.catalog_properties())
+        attach(spark, self.name, self._store().properties)  # opening a new lake creates it
         spark.catalog.setCurrentCatalog(self.name)
         return spark
 
@@ -65,10 +66,14 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         """PyIceberg's, for tables of your own."""
         return self._store().catalog
 
-    def pin(self, table: Table) -> Pinned | None:
-        """The table as it is now, or None if it has not been built."""
-        state = load(Context(store := self._store(), start_spark=None), table)
-        return Pinned(table, state, store) if state else None
+    def pin(self, table: Table | str) -> Pinned | None:
+        """The table as it is now, or None if it has not been built. One that lakehouse writes may be given by name."""
+        store = self._store()
+        if isinstance(table, str):
+            state = store.load(table)
+            return Pinned(state.timeline.grain, state, store) if state and state.head else None
+        state = load(Context(store, start_spark=None), a_table(table, "The table to pin"))
+        return Pinned(table.grain, state, store) if state else None
 
     def _store(self) -> Store:
         return Store(self.name, self.catalog_properties())
@@ -102,7 +107,7 @@ def spark_config(lake: Lake | None = None, *, master: str | None = None) -> dict
         master: A cluster, such as "spark://host:7077". The jars are sent to its executors, which come and go.
     """
     lake = lake or Lake()
-    properties, session = lake.catalog_properties(), dict(REQUIRED)
+    properties, session = lake.catalog_properties(), dict(SESSION)
     if not (has_secrets(properties) or any(isinstance(value, dg.EnvVar) for value in lake.properties.values())):
         session |= catalog_settings(lake.name, properties) | {"spark.sql.defaultCatalog": lake.name}
     if os.environ.get(REMOTE_VARIABLE):

@@ -1,9 +1,11 @@
 """Plans ingestion: which landed files are new, and which of them go in the next batch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Limits
 
 
@@ -63,6 +65,48 @@ def altered(files: Iterable[Landed], ledger: Ledger) -> list[str]:
     """Those that have changed since their rows were read."""
     read = (file for file in files if file.name in ledger.entries and file.name not in ledger.fruitless)
     return sorted(file.name for file in read if differs(file, ledger.entries[file.name]))
+
+
+def with_folder(cursor: Mapping[str, Any], folder: str) -> Mapping[str, Any]:
+    """Notes the folder that is read, and after a change the former one, with how many files had been read by then."""
+    former = cursor.get("folder", folder)
+    return {**cursor, "folder": folder} | ({} if former == folder else {"former": [former, cursor["ordinal"]]})
+
+
+def require_told_apart(
+    files: Callable[[], Iterable[Landed]], folder: str, cursor: Mapping[str, Any], ledger: Ledger
+) -> None:
+    """The ledger knows a file by its path within the folder. In another folder, that can double or hide a file."""
+    former, count = with_folder(cursor, folder).get("former", (None, 0))
+    is_unknown = "folder" not in cursor  # as in a record of an early release
+    if not (ledger.entries and (former or is_unknown)):
+        return
+    earlier: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
+    for entry in ledger.entries.values():
+        if entry.name not in ledger.fruitless and (is_unknown or entry.ordinal < count):
+            for start in (0, *(index + 1 for index, character in enumerate(entry.name) if character == "/")):
+                earlier[entry.name[start:]].append(entry)
+    is_nested = bool(former) and (folder.startswith(f"{former}/") or former.startswith(f"{folder}/"))
+    change = f"It read {former or 'another folder'} before, and now reads {folder}."
+    for file in sorted(files()):
+        if known := ledger.entries.get(file.name):
+            if former and known in earlier.get(file.name, ()) and differs(file, known):
+                raise LakehouseError(
+                    f"{change} {file.name} has the name of a file that it has read, but another size or time. "
+                    "Nothing was changed. Remove such files if they are copies, rename them if they are new, "
+                    "or restore the path."
+                )
+            continue
+        tails = (file.name.split("/", depth)[-1] for depth in range(1, file.name.count("/") + 1))
+        for entry in (
+            *earlier.get(file.name, ()),
+            *(e for tail in tails for e in earlier.get(tail, ()) if e.name == tail),
+        ):
+            if not differs(file, entry) or (former and (is_nested or file.size == entry.size)):
+                raise LakehouseError(
+                    f"{change} {file.name} seems to be the file that it has read as {entry.name}. Nothing was changed. "
+                    "Remove the files that were read, or restore the path and narrow it with glob=."
+                )
 
 
 def differs(file: Landed, entry: LedgerEntry) -> bool:

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from lakehouse.errors import LakehouseError
+
 Offsets = Mapping[int, int]
 """For each partition, the offset of the next message."""
+
+SAME_OFFSETS = "same offsets"
 
 
 class Log(NamedTuple):
@@ -32,6 +36,22 @@ def gaps(topic: str, known_id: str, read: Offsets, log: Log) -> tuple[Offsets, d
                 "Kafka has lost these offsets, and will use them again"
             )
     return start, skipped
+
+
+def unread_gaps(skipped: Mapping[str, str]) -> LakehouseError:
+    what = "; ".join(f"{origin}: {reason}" for origin, reason in list(skipped.items())[:5])
+    return LakehouseError(
+        f"{what}. Nothing was changed. To go on without those messages, pass skip_gaps=True to lh.Kafka."
+    )
+
+
+def possible_copies(topic: str, log: Log) -> LakehouseError:
+    """A topic keeps its messages under a new id when it is mirrored, restored or migrated."""
+    return LakehouseError(
+        f"{topic} has a new id, as if it were deleted and created again, but it holds messages from before it was "
+        f'last read. Nothing was changed. If it has kept them, pass resume={{"{log.id}": "{SAME_OFFSETS}"}} to '
+        'lh.Kafka. If they are all new, give "earliest" there, or else the time from which they are.'
+    )
 
 
 def next_offsets(start: Offsets, ends: Offsets, until: Offsets | None, limit: int) -> tuple[Offsets, Offsets | None]:

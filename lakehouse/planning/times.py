@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from lakehouse.errors import DeclarationError
 
@@ -47,6 +48,14 @@ def parse_instant(value: Instant, what: str) -> datetime:
         ) from None
     parsed = parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     return max(EARLIEST, min(LATEST, parsed)).astimezone(UTC)
+
+
+def require_zone(name: str, what: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise DeclarationError(f'{what} is {name!r}. Give a zone such as "America/New_York".') from None
+    return name
 
 
 def shift(instant: datetime, by: timedelta) -> datetime:

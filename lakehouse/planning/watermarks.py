@@ -7,20 +7,38 @@ from datetime import datetime, timedelta
 from lakehouse.planning.inputs import InputView, Watermarks
 from lakehouse.planning.progress import Heard, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.planning.times import EARLIEST, greatest, shift
+from lakehouse.planning.times import EARLIEST, LATEST, greatest, shift, show_duration, show_instant
+
+_CLOCK_SKEW = timedelta(minutes=1)
 
 
 def watermarks_of(progress: Progress) -> Watermarks:
     return {table: position.watermark for table, position in progress.inputs.items()}
 
 
-def with_source_watermark(progress: Progress, delay: timedelta, idle_after: timedelta | None = None) -> Progress:
+def watermark_at(latest: datetime | None, now: datetime, delay: timedelta) -> datetime | None:
+    """A row that is dated ahead of the clock counts as dated now, since rows up to its time are still to come."""
+    return latest and shift(min(latest, now), -delay)
+
+
+def with_source_watermark(
+    progress: Progress, delay: timedelta, idle_after: timedelta | None = None, now: datetime = LATEST
+) -> Progress:
     """A backlog may come in any order, so the watermark waits for its end."""
     slowest = slowest_partition(progress, idle_after)
     latest = progress.heard[slowest].latest if slowest else progress.latest
-    if latest is None or progress.backlog_end is not None:
+    if progress.backlog_end is not None:
         return progress
-    return replace(progress, watermark=greatest([progress.watermark, shift(latest, -delay)]))
+    return replace(progress, watermark=greatest([progress.watermark, watermark_at(latest, now, delay)]))
+
+
+def clock_warning(table: str, latest: datetime | None, now: datetime) -> str | None:
+    if latest is None or latest - now <= _CLOCK_SKEW:
+        return None
+    return (
+        f"{table} has a row dated {show_duration(latest - now)} ahead of the clock, at {show_instant(latest)} UTC. "
+        "Its watermark stays behind the clock. Check the time zone of its input, or lower max_future."
+    )
 
 
 def slowest_partition(progress: Progress, idle_after: timedelta | None) -> str | None:

@@ -22,7 +22,7 @@ from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.claims import claims_on
-from lakehouse.storage.schemas import conform_columns, lost_columns, require_types, retyped_columns
+from lakehouse.storage.schemas import lost_columns, require_types, retyped_columns, schema_for_rebuild
 from lakehouse.storage.sides import settle
 
 
@@ -49,6 +49,7 @@ def _restart(context: Context, survey: Survey, cause: str) -> Commit:
     table, progress = survey.table, survey.state.progress
     view = survey.at_heads(context, with_changes=False)
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
+    columns = None
     if progress.inputs:
         schema = to_iceberg(frames.output_schema(context, table, survey.upstream))
         has_frozen_rows = record.frozen and survey.state.files(Ranges.between(None, record.frozen))
@@ -57,8 +58,10 @@ def _restart(context: Context, survey: Survey, cause: str) -> Commit:
                 f"{table.name} cannot change the type of {retyped[0].name}: retention upstream has deleted the input "
                 "of its older rows, which would lose that column. Nothing was changed. Give it a new name."
             )
-        conform_columns(context.store, survey.state, schema, anew=True)
-    return Batch(context, table, survey.state).publish(record)
+        columns = schema_for_rebuild(survey.state, schema)
+    commit = Batch(context, table, survey.state).publish(record, schema=columns)
+    # Whoever asks for a backfill has been told, by the error that names it. A new version may come unawares.
+    return replace(commit, warnings=survey.warnings_of_restart if cause == NEW_VERSION else ())
 
 
 def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) -> Commit:
@@ -70,7 +73,7 @@ def _follow(context: Context, survey: Survey, view: TableView, plan: Advance) ->
             output = table.on_append(_delta(context, survey, view, plan, late))
             if output.outdated is not None and (outdated := frames.partitions_of(output.outdated, None, table.grain)):
                 written = replace(written, outdated=outdated)
-                output = replace(output, rows=output.rows.where(~within(table.event_time, outdated)))
+                output = output.then(lambda rows: rows.where(~within(table.event_time, outdated)))
             # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
             is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
             writers = Writers.AS_COMPUTED if is_narrow else Writers.BY_PARTITION
@@ -92,8 +95,8 @@ def _require_same_columns(context: Context, survey: Survey) -> None:
             stored = {field.name.lower() for field in survey.state.iceberg.schema().fields}
             if used := [column for column in lost if column.lower() in stored]:
                 raise Discontinuity(
-                    f"{table.name} reads {name}, whose column {used[0]} was dropped or renamed. Nothing was changed. "
-                    f"To rebuild it with the new columns: lakehouse backfill {table.name} --all"
+                    f"{table.name} reads {name}, whose column {used[0]} was dropped or renamed, or a field of it. "
+                    f"Nothing was changed. To rebuild it with the new columns: lakehouse backfill {table.name} --all"
                 )
 
 

@@ -17,6 +17,7 @@ from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.races import insist
 from lakehouse.runtime.rebuilder import Rebuilder
 from lakehouse.runtime.refresh import refresh
 from lakehouse.runtime.runner import Runner
@@ -116,7 +117,7 @@ class Backfill(Rebuilder):
         if found is None:
             raise LakehouseError(f"{table.name} cannot be built before what it reads. Start with: lakehouse run")
         if not found.is_intact:
-            raise LostRace
+            raise LostRace("another writer keeps changing it or expiring its inputs")
         progress = found.state.progress
         if (floor := greatest([progress.expired, progress.frozen])) and self._ranges.start < floor:
             self._listener.warned(f"Because of retention, {table.name} is not rebuilt before {show_instant(floor)}.")
@@ -131,17 +132,12 @@ class Backfill(Rebuilder):
             yield Batch(self._context, table, state).publish(record.remember(self._cause, self._request, ALL_TIME))
 
     def _insist(self, table: Table, work: Callable[[], Iterable[Commit]]) -> None:
-        while True:
-            try:
-                self._report(work())
-            except LostRace:
-                continue
-            except SetupError:
-                raise
-            except Exception as error:
-                self._context.require_spark_alive(error)
-                self.failures.add(table, error)
-            return
+        try:
+            insist(self._context.store, table.name, lambda: self._report(work()))
+        except SetupError:
+            raise
+        except Exception as error:
+            self._fail(table, error)
 
     def _takes(self, cause: str) -> bool:
         return cause == self._cause or cause in self._resumed

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pyiceberg.manifest import DataFile
+from pyiceberg.schema import Schema
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.errors import LostRace
+from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.kinds.screening import REJECTED
 from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import blaming, require_columns
+from lakehouse.kinds.user_code import blaming, require_key
+from lakehouse.logs import log, logged
 from lakehouse.planning.arrivals import LedgerEntry
 from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
@@ -65,6 +67,8 @@ class Batch:
         self._context, self._store, self._table = context, context.store, table
         self._started = time.monotonic()
         self._sides = settle(self._store, base)
+        for side in self._sides.values():
+            side.require_writable()
         self._staged: dict[str, fence.Staged | None] = {}
         self._opened: list[str] = []
         self._sides_used: set[str] = set()
@@ -107,22 +111,29 @@ class Batch:
         large_by: Writers = Writers.BY_PARTITION,
     ) -> None:
         """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
-        state = self._conform(output.rows)
-        small = input_bytes < SMALL_BYTES
-        self._stage(state, output.rows, Writers.ONE if small else large_by)
-        if output.screened is None:
-            return
-        self.counts = output.screened.counts
-        output.screened.require_no_failure(self.counts)
-        rejected = [output.screened.rejected_as_counted] if self.counts[REJECTED] else []
+        state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
+        others = [] if kept is None else [kept]
         if refused:
-            reasons = F.from_json(F.lit(json.dumps(refused)), "map<string,string>")
-            rejected.append(self._context.spark.session.range(1).select(F.explode(reasons).alias("origin", "reason")))
-        stamps = {"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)}
-        self._newly_quarantined = self.counts[REJECTED] + len(refused or ())
-        if parts := [part.withColumns(stamps) for part in rejected] + ([] if kept is None else [kept]):
-            self._sides_used.add(QUARANTINE)
-            self._stage(self._sides[QUARANTINE], union(parts), Writers.ONE if small else Writers.BY_PARTITION)
+            reasons = F.explode(F.from_json(F.lit(json.dumps(refused)), "map<string,string>"))
+            others.append(self._stamped(self._context.spark.session.range(1).select(reasons.alias("origin", "reason"))))
+
+        def stage(output: Output) -> None:
+            self._stage(state, output.rows, Writers.ONE if is_small else large_by)
+            if screened := output.screened:
+                self.counts = screened.counts
+                screened.require_no_failure(self.counts)
+                self._newly_quarantined = self.counts[REJECTED] + len(refused or ())
+                if parts := ([self._stamped(screened.rejected)] if self.counts[REJECTED] else []) + others:
+                    self._sides_used.add(QUARANTINE)
+                    self._stage(
+                        self._sides[QUARANTINE], union(parts), Writers.ONE if is_small else Writers.BY_PARTITION
+                    )
+
+        stage(output)
+        if output.screened and not output.screened.has_agreed(self.counts):
+            log.info("%s screens its batch again in one query, since two gave other rows.", self._table.name)
+            self._discard()
+            stage(replace(output, given=output.screened.checkpointed()))
 
     def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
         """Stages `rows` in place of the stored ones of these `keys`, or of all."""
@@ -159,9 +170,13 @@ class Batch:
         changed = progress.changed or self._table.grain.cover(extent(self.stats)).at_most(MAX_PENDING_RANGES)
         return replace(progress, latest=latest, changed=changed)
 
-    def publish(self, progress: Progress, replacing: Collection[DataFile] | None = None) -> Commit:
+    def publish(
+        self, progress: Progress, replacing: Collection[DataFile] | None = None, schema: Schema | None = None
+    ) -> Commit:
         """With `replacing`, even of nothing, consumers do not take it for an append."""
-        return self._publish(progress, Edit(self.files, replacing or (), replacing is not None), self.base)
+        return self._publish(
+            progress, Edit(self.files, replacing or (), replacing is not None, schema=schema), self.base
+        )
 
     def publish_forgetting(self) -> Commit:
         """Changes no row. Consumers move on to it, and its manifests say nothing of files that were removed."""
@@ -178,16 +193,16 @@ class Batch:
                 edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
             try:
                 return self._publish(progress, edit, head)
-            except LostRace:
-                head = self._next_head(head)
+            except LostRace as error:
+                head = self._next_head(head, error)
         raise LostRace
 
-    def _next_head(self, tried: TableState) -> TableState:
+    def _next_head(self, tried: TableState, error: LostRace) -> TableState:
         while (head := self._store.reload(self.base.name)).head_id != tried.head_id:
             with suppress(LostRace):  # it has moved yet again
                 settle(self._store, head)
                 return head
-        raise LostRace
+        raise error
 
     def _publish(self, progress: Progress, edit: Edit, head: TableState) -> Commit:
         """The one commit point."""
@@ -199,7 +214,7 @@ class Batch:
         state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
-            with suppress(LostRace):  # whoever moved on has settled them first
+            with suppress(LostRace):  # another run has published these side tables, or the next batch will
                 settle(self._store, state)
         written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
         seconds = time.monotonic() - self._started
@@ -212,16 +227,26 @@ class Batch:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        # If cleaning up fails too, the branches are left as a killed run's would be.
-        with suppress(Exception):
-            if self._opened and not self._store.reload(self.base.name).has_batch(self.id):
-                for name in self._opened:
-                    fence.discard(self._store, name, self.id)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._opened and kind is not UnknownOutcome:
+            # If cleaning up fails too, the branches are left as a killed run's would be.
+            with logged(f"Cleaning up a batch of {self._table.name}"):
+                self._discard()
+
+    def _discard(self) -> None:
+        """The table's own branch goes first: a commit that is still on its way to the catalog then cannot land."""
+        fence.discard(self._store, self.base.name, self.id)
+        if not self._store.reload(self.base.name).has_batch(self.id):
+            for name in set(self._opened) - {self.base.name}:
+                fence.discard(self._store, name, self.id)
+        self._opened, self._staged, self._sides_used = [], {}, set()
+
+    def _stamped(self, rejected: DataFrame) -> DataFrame:
+        return rejected.withColumns({"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)})
 
     def _conform(self, rows: DataFrame, properties: Mapping[str, str] | None = None) -> TableState:
         table = self._table
-        require_columns(rows.schema, table.sort_by, "sort_by", table.name)
+        require_key(rows.schema, table.sort_by, "sort_by", table.name)
         with blaming(table):
             state = conform_columns(self._store, self.base, to_iceberg(rows.schema))
         conform_settings(self._store, state, table.sort_by, {**(properties or {}), **table.table_properties})
@@ -246,4 +271,4 @@ class Batch:
         """Someone may have removed the branch, and its files. Spark then starts it again, from the newer head."""
         stage = self._staged[state.name]
         if stage is None or ((tip := stage.snapshot or stage.merged) and tip.parent_snapshot_id != state.head_id):
-            raise LostRace
+            raise LostRace("its branch was removed")

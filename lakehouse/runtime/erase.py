@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -33,6 +34,7 @@ from lakehouse.storage.sides import QUARANTINE, load_side, settle
 from lakehouse.storage.state import TableState
 
 _ROUNDS = 5
+_TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUND")
 
 
 @dataclass
@@ -85,7 +87,7 @@ class Erase:
         table, rows = self._table, self._rows(state, ALL_TIME)
         try:
             _ = rows.where(self._condition.holds).schema
-        except Exception as error:
+        except AnalysisException as error:
             raise LakehouseError(f"--where does not fit {table.name}: {explain(error)} Nothing was changed.") from None
         if isinstance(table, Ingested):
             return
@@ -186,17 +188,20 @@ class Erase:
     def _look_elsewhere(self) -> None:
         for table, state in self._others():
             rows = self._rows(state, _frozen(state) if table.upstream else ALL_TIME)
-            try:
-                count = self._count_matches(table, state, rows) if self._condition.fits(rows) else None
-            except Exception:  # a column of the same name and another type
-                count = None
+            count = self._count_matches(table, state, rows) if self._condition.fits(rows) else None
             if count:
                 self._result.elsewhere[table] = count
             elif count is None and table in self._result.tables:
                 self._result.frozen.append(table)
 
-    def _count_matches(self, table: Table, state: TableState, rows: DataFrame) -> int:
-        count = rows.where(self._condition.holds).count()
+    def _count_matches(self, table: Table, state: TableState, rows: DataFrame) -> int | None:
+        """None if the table has a column of the condition's name in another type."""
+        try:
+            count = rows.where(self._condition.holds).count()
+        except PySparkException as error:
+            if not (error.getCondition() or "").startswith(_TYPE_ERRORS):
+                raise
+            return None
         if table.upstream and table.has_quarantine and (side := load_side(self._context.store, state, QUARANTINE)).rows:
             count += self._judged(table, self._rows(side, ALL_TIME), _frozen(state)).where("_erased").count()
         return count

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Table
 from lakehouse.planning.times import EARLIEST, TICK, greatest, shift
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.races import insist
 from lakehouse.runtime.survey import load
 
 
@@ -22,7 +24,13 @@ def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commi
         if isinstance(table, External):
             context.assumed_watermarks[table.name] = horizon  # its consumers record it
         else:
-            yield Batch(context, table, state).publish(replace(state.progress.next("advance"), watermark=horizon))
+            yield insist(context.store, table.name, partial(_move_watermark, context, table, horizon))
+
+
+def _move_watermark(context: Context, table: Table, horizon: datetime) -> Commit:
+    state = context.store.reload(table.name)
+    watermark = greatest([state.progress.watermark, horizon])
+    return Batch(context, table, state).publish(replace(state.progress.next("advance"), watermark=watermark))
 
 
 def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:

@@ -8,13 +8,13 @@ from functools import partial
 
 from pyspark.sql import functions as F
 
-from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.errors import Claimed, LakehouseError, LostRace
 from lakehouse.kinds.ingested import Ingested, Intake
 from lakehouse.kinds.screening import LATE
 from lakehouse.kinds.table import Output
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.times import TICK, from_micros
-from lakehouse.planning.watermarks import with_heard, with_source_watermark
+from lakehouse.planning.times import TICK, from_micros, greatest
+from lakehouse.planning.watermarks import clock_warning, with_heard, with_source_watermark
 from lakehouse.readers.reader import Span
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
@@ -24,6 +24,8 @@ from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import LEDGER, settle
 from lakehouse.storage.state import TableState
+
+_CHANGED = "a landed file changed while it was read"
 
 
 def ingest(context: Context, table: Ingested, *, is_final: bool = False) -> Iterator[Commit]:
@@ -38,12 +40,12 @@ def ingest(context: Context, table: Ingested, *, is_final: bool = False) -> Iter
     settle(context.store, state)
     if any(claim.exclusive for claim in claims_on(state)):  # a retry or a backfill, which live batches would starve
         time.sleep(0.5)
-        raise LostRace
+        raise Claimed
     if span := table.reader.poll(replace(standing_of(context, table, state), is_final=is_final), context.limits):
         yield take(context, table, state, span)
     elif state.progress.backlog_end is not None:  # the rest of the backlog was taken away
         progress = replace(state.progress.next("advance"), backlog_end=None)
-        yield Batch(context, table, state).publish(_with_watermark(table, progress))
+        yield Batch(context, table, state).publish(_with_watermark(table, progress, context.clock()))
 
 
 def take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
@@ -54,7 +56,7 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
             raise
         except Exception as error:
             if not span.is_unchanged():
-                raise LostRace from error
+                raise LostRace(_CHANGED) from error
             if (rest := span.despite(error)) is None:
                 if plainer := table.reader.reword(error):
                     raise LakehouseError(plainer) from None
@@ -64,7 +66,7 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
 
 def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
     with Batch(context, table, state) as batch:
-        rows, refused = span.read(context.spark.session, table.request)
+        rows, refused, warnings = span.read(context.spark.session, table.request)
         output = table.ingest(rows, intake_of(context, state))
         kept = None
         if span.once_refused:  # their quarantine rows go, now that they are read again
@@ -72,12 +74,13 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
         batch.write(output, span.size, refused, kept)
         if not span.is_unchanged():
-            raise LostRace  # a file was still being written, so what was read is not what the ledger would say
+            raise LostRace(_CHANGED)  # so what was read is not what the ledger would say
         if entries := span.ledger_entries(refused):
             batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
         progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
-        return publish_rows(context, table, batch, output, progress, list(span.partitions))
+        commit = publish_rows(context, table, batch, output, progress, list(span.partitions))
+    return replace(commit, warnings=[*commit.warnings, *(f"{table.name}: {warning}" for warning in warnings)])
 
 
 def former_columns(state: TableState) -> list[str]:
@@ -106,7 +109,9 @@ def publish_rows(
     )
     progress = with_heard(progress, partitions, _latest_by_partition(table, batch, partitions), now)
     replacing = list(state.timeline.files(state.head)) if output.replaces else None
-    return batch.publish(_with_watermark(table, progress), replacing)
+    commit = batch.publish(_with_watermark(table, progress, now), replacing)
+    latest = greatest(file.range.end - TICK for file in batch.stats) if table.event_time else None
+    return replace(commit, warnings=list(filter(None, [clock_warning(table.name, latest, now)])))
 
 
 def _latest_by_partition(table: Ingested, batch: Batch, partitions: list[str]) -> dict[str, datetime]:
@@ -118,5 +123,5 @@ def _latest_by_partition(table: Ingested, batch: Batch, partitions: list[str]) -
     return {name: from_micros(micros) for name, micros in latest.collect()}
 
 
-def _with_watermark(table: Ingested, progress: Progress) -> Progress:
-    return with_source_watermark(progress, table.watermark_delay, table.idle_after)
+def _with_watermark(table: Ingested, progress: Progress, now: datetime) -> Progress:
+    return with_source_watermark(progress, table.watermark_delay, table.idle_after, now)

@@ -1,9 +1,13 @@
 """Looks at external tables, and says what a user should know of them."""
 
+from datetime import datetime
+
 from lakehouse.kinds.external import External
+from lakehouse.planning.watermarks import clock_warning
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.survey import load_external
+from lakehouse.spark.types import unreadable_columns
 from lakehouse.storage.external import ExternalState
 
 
@@ -15,13 +19,14 @@ class Observer:
         self._warned: set[tuple[External, str]] = set()
 
     def observe(self, table: External) -> None:
-        for topic, warning in warnings_about(table, load_external(self._context, table)).items():
+        state = load_external(self._context, table)
+        for topic, warning in warnings_about(table, state, self._context.clock()).items():
             if (table, topic) not in self._warned:
                 self._warned.add((table, topic))
                 self._listener.warned(warning)
 
 
-def warnings_about(table: External, state: ExternalState) -> dict[str, str]:
+def warnings_about(table: External, state: ExternalState, now: datetime) -> dict[str, str]:
     name, column, census, warnings = table.name, table.event_time, state.census, {}
     if census.files_without_statistics:
         warnings["statistics"] = (
@@ -33,4 +38,8 @@ def warnings_about(table: External, state: ExternalState) -> dict[str, str]:
             f"{name} has {rows:,} row{'s' * (rows > 1)} whose {column} is null. "
             "Without an event time a row reaches no table downstream, until its owner gives it one."
         )
+    if ahead := clock_warning(name, census.latest, now):
+        warnings["clock"] = ahead
+    if unread := ", ".join(unreadable_columns(state.iceberg.schema())):
+        warnings["types"] = f"{name} has columns of types that lakehouse cannot store, and leaves out: {unread}."
     return warnings

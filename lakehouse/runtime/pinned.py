@@ -5,9 +5,8 @@ from datetime import datetime
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakehouse.kinds.table import Table
 from lakehouse.planning.inputs import extent
-from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.ranges import Grain, Ranges
 from lakehouse.planning.watermarks import complete
 from lakehouse.runtime.frames import cut
 from lakehouse.spark.catalog import attach
@@ -19,8 +18,8 @@ from lakehouse.storage.state import TableState
 class Pinned:
     """What `Lake.pin` gives. All its answers are of the same snapshot, and only `read` needs Spark."""
 
-    def __init__(self, table: Table, state: TableState, store: Store) -> None:
-        self._table, self._state, self._store = table, state, store
+    def __init__(self, grain: Grain | None, state: TableState, store: Store) -> None:
+        self._grain, self._state, self._store = grain, state, store
 
     @property
     def snapshot_id(self) -> int | None:
@@ -32,7 +31,7 @@ class Pinned:
 
     def complete_partitions(self, since: datetime | None = None) -> Iterator[tuple[datetime, datetime]]:
         """The start and end of those that hold rows, oldest first, as far as all are complete."""
-        if (grain := self._table.grain) is None:
+        if (grain := self._grain) is None:
             return
         later = Ranges.between(since, None)
         for start in grain.starts(extent(self._state.files(later)) & later):

@@ -1,49 +1,51 @@
 """Removes every file that holds what tables once held and hold no longer."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 from pyiceberg.table.snapshots import Snapshot
 
-from lakehouse.errors import LostRace
+from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.batch import Batch
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.races import insist
 from lakehouse.runtime.runner import Runner
 from lakehouse.runtime.tidy import expire_before
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.claims import claims_on, holding
+from lakehouse.storage.fence import BRANCH_PREFIX
 from lakehouse.storage.orphans import delete_orphans
-from lakehouse.storage.sides import abandon, forget_removed_files, settle
+from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
 from lakehouse.storage.state import TableState
-
-Result = TypeVar("Result")
 
 
 def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list[str]:
-    """`tables` are in dependency order, with all their consumers. Gives a line for each that keeps an old snapshot."""
+    """`tables` are in dependency order, with all their consumers. Gives a line for each whose tags keep old rows."""
+    # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
+    _end_batches(context, tables)
     marks: dict[str, Snapshot] = {}
     for table in tables:
         listener.working(table)
-        marks |= _insist(partial(_mark, context, table, listener))
+        marks |= insist(context.store, table.name, partial(_mark, context, table, listener))
     _catch_up(context, [t for t in tables if t.upstream], listener)  # none may stand on a snapshot before a mark
-    for table in tables:
-        _insist(partial(_abandon_all, context, table))
-    for name in marks:
-        _await_claims(context, name)
+    _end_batches(context, tables)
     held = []
     for name, mark in marks.items():
         expire_before(context, context.store.reload(name), mark.timestamp_ms)
         delete_orphans(context.store, state := context.store.reload(name), mark)
         if older := {s.snapshot_id for s in state.iceberg.snapshots() if s.timestamp_ms < mark.timestamp_ms}:
             refs = [ref for ref, at in state.iceberg.refs().items() if at.snapshot_id in older]
-            keepers = f"these tags or branches: {', '.join(refs)}" if refs else "tables that have yet to read them"
-            held.append(f"{name} keeps old snapshots for {keepers}")
+            if not refs or any(ref.startswith(BRANCH_PREFIX) for ref in refs):
+                raise LakehouseError(
+                    f"{name} keeps old snapshots for a run that is still using them, so the erasure is not finished. "
+                    "Run it again."
+                )
+            held.append(f"{name} keeps old snapshots for these tags or branches: {', '.join(refs)}")
     return held
 
 
@@ -57,7 +59,7 @@ def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snaps
     owner, *sides = _with_sides(context, table)
     if table.upstream and owner.tampered & owner.progress.kept:
         _catch_up(context, [table], listener)  # a record on top would hide the change
-        raise LostRace
+        raise LostRace("another writer keeps changing it")
     marked = [Batch(context, table, owner).publish_forgetting().state, *(forget_removed_files(store, s) for s in sides)]
     return {state.name: state.head for state in marked if state.head}
 
@@ -66,6 +68,14 @@ def _catch_up(context: Context, tables: Sequence[Table], listener: Listener) -> 
     runner = Runner(context, tables, listener)
     runner.catch_up()
     runner.failures.raise_any()
+
+
+def _end_batches(context: Context, tables: Sequence[Table]) -> None:
+    for table in tables:
+        insist(context.store, table.name, partial(_abandon_all, context, table))
+    for table in tables:
+        for name in (table.name, *(side_name(table.name, s) for s in context.store.reload(table.name).progress.sides)):
+            _await_claims(context, name)
 
 
 def _abandon_all(context: Context, table: Table) -> None:
@@ -83,11 +93,3 @@ def _await_claims(context: Context, name: str) -> None:
     earlier = {claim.id for claim in claims_on(context.store.reload(name))}
     while earlier & {claim.id for claim in claims_on(context.store.reload(name))}:
         time.sleep(0.5)
-
-
-def _insist(work: Callable[[], Result]) -> Result:
-    while True:
-        try:
-            return work()
-        except LostRace:
-            continue

@@ -14,7 +14,9 @@ from lakehouse.spark.tables import Writers
 def rebuild(context: Context, found: Survey, slice_: Ranges) -> Commit:
     table, view = found.table, found.as_recorded()
     if view.tampered:
-        raise LostRace  # a record on top would hide the change, which an advance must mark first
+        raise LostRace(
+            "another writer changed it"
+        )  # a record on top would hide the change, which an advance must mark first
     with Batch(context, table, found.state) as batch:
         kept = slice_ & view.progress.kept
         if any(input_.affected_within(kept) for input_ in view.inputs):

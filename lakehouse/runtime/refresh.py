@@ -111,4 +111,4 @@ def _write_every_key(context: Context, table: Keyed, reads: Reads) -> Iterator[C
     with Batch(context, table, state) as batch:
         batch.merge(rows, None)
         commit = batch.publish(replace(progress, lookups=reads.lookups, stale=NOTHING))
-    yield commit
+    yield replace(commit, warnings=reads.warnings_of_restart)

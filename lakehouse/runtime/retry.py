@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
-from lakehouse.errors import LostRace
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import ALL_TIME
@@ -13,6 +12,7 @@ from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.ingest import intake_of, publish_rows, take
+from lakehouse.runtime.races import insist
 from lakehouse.runtime.survey import require_current, standing_of
 from lakehouse.storage import claims
 from lakehouse.storage.sides import QUARANTINE, settle
@@ -31,13 +31,13 @@ def retry(context: Context, table: Ingested) -> Iterator[Commit]:
 def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:
     """Does `work` on the table's head, while live runs wait."""
     _ = context.spark  # they need not wait for it to start
+
+    def attempt() -> Commit | None:
+        require_current(table, state := context.store.reload(table.name))
+        return work(state)
+
     with claims.holding(context.store, table.name, ALL_TIME):
-        while True:
-            require_current(table, state := context.store.reload(table.name))
-            try:
-                return work(state)
-            except LostRace:
-                continue
+        return insist(context.store, table.name, attempt)
 
 
 def _retry_rows(context: Context, table: Ingested, state: TableState) -> Commit | None:

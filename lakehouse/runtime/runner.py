@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-from lakehouse.errors import LostRace, OutdatedCode, SetupError
+from lakehouse.errors import Claimed, LostRace, OutdatedCode, SetupError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Derived, Keyed, Table
 from lakehouse.runtime.advance import advance
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.damage import with_missing_file_explained
 from lakehouse.runtime.failures import Failures
 from lakehouse.runtime.horizon import assume_complete
 from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.observe import Observer
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.races import Races, last_batch
 from lakehouse.runtime.refresh import refresh
 from lakehouse.runtime.slices import Slices, Wanted
 from lakehouse.runtime.survey import is_behind, load, survey
@@ -47,6 +49,7 @@ class Runner:
         self._slices = Slices(context, self.failures, self._listener, leaves_history)
         self._observer = Observer(context, self._listener)
         self._upkeep = Upkeep(context, self._listener)
+        self._races = Races()
         self._is_following = self._is_to_complete = False
         self._caught_up: set[Table] = set()
         self._resting_until: dict[Table, float] = {}
@@ -136,21 +139,36 @@ class Runner:
             is_last = not self._is_following and self._is_last_step(table)
             began = time.monotonic()
             worked = self._report(self._move(table))
+            self._races.won(table.name)
             worked |= self._report(self._upkeep.keep_up(table))
             if worked and table.every:
                 self._resting_until[table] = began + table.every.total_seconds()
             if is_last and not is_behind(self._context, table):
                 self._caught_up.add(table)
-        except LostRace:
+        except Claimed:
             return True
+        except LostRace as error:
+            return self._lost(table, error)
         except SetupError:
             raise
         except Exception as error:
-            self._context.require_spark_alive(error)
-            self.failures.add(table, error)
+            self._fail(table, error)
             return False
         self.failures.stepped(table)
         return worked
+
+    def _lost(self, table: Table, error: LostRace) -> bool:
+        """True if the table is to plan again, and False if it has failed."""
+        try:
+            self._races.lost(table.name, error, last_batch(self._context.store, table.name))
+        except Exception as failure:
+            self._fail(table, failure)
+            return False
+        return True
+
+    def _fail(self, table: Table, error: Exception) -> None:
+        self._context.require_spark_alive(error)
+        self.failures.add(table, with_missing_file_explained(self._context, table, error))
 
     def _move(self, table: Table) -> Iterable[Commit]:
         if isinstance(table, Ingested):
@@ -181,10 +199,7 @@ class Runner:
             # After a source has failed, nothing may be assumed.
             self._is_to_complete &= not any(source in self.failures for source in sources)
             return False
-        try:
-            worked = self._report(assume_complete(self._context, self._tables))
-        except LostRace:
-            return True
+        worked = self._report(assume_complete(self._context, self._tables))
         self._is_to_complete = False
         return worked
 

@@ -13,11 +13,13 @@ from lakehouse.planning.progress import LATE_ROWS, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.damage import with_missing_file_explained
 from lakehouse.runtime.failures import Failures
 from lakehouse.runtime.lanes import lane_of, waiting_for_lookups
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.races import Races
 from lakehouse.runtime.survey import Survey, load
-from lakehouse.runtime.workers import Workers
+from lakehouse.runtime.workers import Task, Workers
 
 Wanted = Mapping[str, Ranges]
 
@@ -34,6 +36,7 @@ class Slices:
 
         self._context, self._failures, self._listener = context, failures, listener
         self._leaves_history, self._is_claimed = leaves_history, False
+        self._races = Races()
         self._repair_at: defaultdict[Table, float] = defaultdict(float)
         self._spoiled: defaultdict[Table, Ranges] = defaultdict(Ranges)
 
@@ -63,16 +66,28 @@ class Slices:
         for task in self.workers.finished():
             table, ranges = task.table, task.slice.ranges
             try:
-                commit = task.outcome.result()
+                commit = self._outcome(task)
             except LostRace:
                 self._spoiled[table] |= ranges
             except Exception as error:
                 self._context.require_spark_alive(error)
-                self._failures.add(table, error, task.slice.cause, ranges)
+                self._failures.add(
+                    table, with_missing_file_explained(self._context, table, error), task.slice.cause, ranges
+                )
             else:
+                self._races.won(table.name)
                 self._spoiled[table] = (self._spoiled[table] | ranges) & commit.state.progress.pending
                 self._failures.rebuilt(table, commit.state.progress.pending)
                 yield commit
+
+    def _outcome(self, task: Task) -> Commit:
+        try:
+            return task.outcome.result()
+        except LostRace as error:
+            # Slices that began together may all lose to one commit, so only a second try counts.
+            if task.claim.exclusive:
+                self._races.lost(task.table.name, error)
+            raise
 
     def _lane(self, table: Derived, wanted: Wanted | None) -> tuple[Survey, Lane] | None:
         if wanted == {} or self._failures.stops(table):
@@ -84,7 +99,7 @@ class Slices:
             self._forbidden(table, state.progress)
             found = lane_of(self._context, table) if state.progress.pending else None
         except Exception as error:
-            self._failures.add(table, error)
+            self._failures.add(table, with_missing_file_explained(self._context, table, error))
             return None
         if found is None:
             return None

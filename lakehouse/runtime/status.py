@@ -1,22 +1,26 @@
 """Where each table stands and what it waits for, from metadata alone."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.ingested import Ingested
 from lakehouse.kinds.table import Computed, Derived, Table
+from lakehouse.logs import logged
 from lakehouse.planning.alignment import Lane, global_watermarks, plan_slices
+from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.planning.times import EARLIEST, greatest, show_duration
-from lakehouse.planning.watermarks import slowest_partition
+from lakehouse.planning.times import EARLIEST, LATEST, greatest, show_duration, show_instant
+from lakehouse.planning.watermarks import clock_warning, slowest_partition, watermarks_of
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.damage import with_missing_file_explained
+from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.lanes import lane_of
 from lakehouse.runtime.observe import warnings_about
-from lakehouse.runtime.survey import load, load_external, load_upstream, require_current, unread_files
+from lakehouse.runtime.survey import load, load_external, load_upstream, require_current, survey, unread_files
 from lakehouse.runtime.work import work_for
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE, load_side
@@ -56,22 +60,25 @@ class Status:
 def statuses(context: Context) -> list[Status]:
     lanes: dict[str, Lane] = {}
     for table in context.tables:
-        with suppress(LakehouseError):  # the table's own status has it
+        with logged(f"Finding the pending work of {table.name}", logging.INFO):  # the table's own status has it
             if isinstance(table, Derived) and (found := lane_of(context, table)):
                 lanes[table.name] = found[1]
     return [_status(context, table, lanes) for table in context.tables]
 
 
 def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status:
+    state = None
     try:
         state = load(context, table)
         if state is None:
             return Status(table.name, table.kind, _waits_for_a_run(context, table, lanes) or "a run")
         warnings: list[str] = []
         if isinstance(table, External):
-            warnings += warnings_about(table, load_external(context, table)).values()
+            warnings += warnings_about(table, load_external(context, table), context.clock()).values()
         else:
             require_current(table, state)
+            latest = None if table.upstream else state.progress.latest
+            warnings += filter(None, [clock_warning(table.name, latest, context.clock())])
         progress, unread = state.progress, unread_files(context, table, state)
         warnings += (f"{table.name}: {why}." for why in unread.waiting[:10])
         return Status(
@@ -93,8 +100,37 @@ def _status(context: Context, table: Table, lanes: Mapping[str, Lane]) -> Status
             altered_files=unread.altered,
             warnings=[*warnings, *filter(None, [lag_warning(context, table, state)])],
         )
-    except LakehouseError as error:
-        return Status(table.name, table.kind, "a fix", error=str(error))
+    except Exception as error:
+        return _stopped(context, table, state, with_missing_file_explained(context, table, error))
+
+
+def _stopped(context: Context, table: Table, state: TableState | None, error: Exception) -> Status:
+    message = str(error) if isinstance(error, LakehouseError) else describe_failure(table, error)
+    status = Status(table.name, table.kind, "a fix", error=message)
+    if state:
+        status = replace(status, rows=state.rows, snapshot=state.head_id)
+        with logged(f"Reading the record of {table.name}", logging.INFO):  # that may be what is wrong
+            status = replace(status, watermark=state.progress.watermark, late_rows=state.progress.late_rows)
+            status = replace(status, quarantined_rows=quarantined_rows(context, state))
+    return status
+
+
+def undecided(context: Context, table: Table) -> str | None:
+    """Says from when on the table holds rows back until a watermark moves, if it does."""
+    if not isinstance(table, Derived) or (found := survey(context, table)) is None or found.must_restart:
+        return None
+    view, watermarks = found.as_recorded(), watermarks_of(found.state.progress)
+    waiting = table.released(watermarks, dict.fromkeys(watermarks, LATEST)) & view.progress.kept
+    held = {v.table: v for alias, v in zip(table.inputs, view.inputs, strict=True) if alias in table.held_back}
+    if not (times := Ranges.union(extent(input_.files(waiting)) for input_ in held.values()) & waiting):
+        return None
+    slowest = min((table.inputs[alias].table for alias in table.deciding), key=lambda t: watermarks[t.name] or EARLIEST)
+    source, watermark = [slowest.name, *held_by(context, slowest, load(context, slowest))][-1], watermarks[slowest.name]
+    shown = show_instant(watermark) if watermark else "not set yet"
+    return (
+        f"{table.name} has undecided rows of {' and '.join(held)} from {show_instant(times.start)} on. They wait for "
+        f"later rows in {source}. The watermark of {slowest.name} is {shown}."
+    )
 
 
 def held_by(context: Context, table: Table, state: TableState | None) -> list[str]:

@@ -32,8 +32,10 @@ def load(context: Context, table: Table) -> TableState | None:
 
 
 def load_external(context: Context, table: External) -> ExternalState:
-    cutoff, assumed = context.clock() + table.max_future, context.assumed_watermarks.get(table.name)
-    reading = Reading(table.event_time, table.watermark_delay, cutoff, context.may_read_rows, assumed)
+    now, assumed = context.clock(), context.assumed_watermarks.get(table.name)
+    reading = Reading(
+        table.event_time, table.watermark_delay, now, now + table.max_future, context.may_read_rows, assumed
+    )
     return ExternalState(table.name, context.store.load_foreign(table.name), reading)
 
 
@@ -44,6 +46,7 @@ def require_current(table: Table, state: TableState) -> None:
             f"{table.name} is at version {state.progress.version}, and this code declares {table.version}. "
             "Nothing was changed. Run the newer code, or give this one a higher version."
         )
+    state.require_writable()
     require_layout(state, table.event_time, table.grain)
 
 
@@ -92,6 +95,25 @@ class Reads:
             return False
         return True
 
+    @property
+    def loss_in_rebuild(self) -> str:
+        """Says what a rebuild would lose with the inputs that it no longer reads, whatever their names now are."""
+        inputs = [self.upstream[input_.table.name] for input_ in self.table.inputs.values()]
+        uuids = {state.uuid for state in inputs}
+        if not (gone := [name for name, pin in self.state.progress.inputs.items() if pin.uuid not in uuids]):
+            return ""
+        sizes = {state.name: f"{state.rows:,} row{'s' * (state.rows != 1)}" for state in inputs}
+        now = " and ".join(f"{name} ({size})" for name, size in sizes.items())
+        return (
+            f"A rebuild replaces its {self.state.rows:,} rows with what {now} can give, so rows that only the "
+            f"former {' and '.join(gone)} had are lost. "
+        )
+
+    @property
+    def warnings_of_restart(self) -> list[str]:
+        undo = f"To undo it, restore the code and roll the table back to snapshot {self.state.head_id}."
+        return [f"{self.table.name} now reads other tables. {loss}{undo}"] if (loss := self.loss_in_rebuild) else []
+
     def require_continuity(self) -> None:
         """Rows can be added only to those that the same declaration made from the same tables."""
         name, progress = self.table.name, self.state.progress
@@ -100,13 +122,13 @@ class Reads:
         if progress.shape != self.table.shape or reads != progress.inputs.keys():
             raise Discontinuity(
                 f"{name} was built with other inputs or settings than it now declares. Nothing was changed. "
-                f"To rebuild it as declared, raise its version= or run: {restart}"
+                f"{self.loss_in_rebuild}To rebuild it as declared, raise its version= or run: {restart}"
             )
         for input_, position in progress.inputs.items():
             if position.uuid != self.upstream[input_].uuid:
                 raise Discontinuity(
                     f"{name} reads {input_}, which was dropped and created again. Nothing was changed. "
-                    f"To start over from the new table: {restart}"
+                    f"{self.loss_in_rebuild}To start over from the new table: {restart}"
                 )
 
 

@@ -6,8 +6,7 @@ A table that commits every few seconds gathers small files and snapshots, and ev
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from functools import partial
 
 from lakehouse.errors import LostRace, SetupError
 from lakehouse.kinds.external import External
@@ -15,8 +14,10 @@ from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.runtime.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.damage import with_missing_file_explained
 from lakehouse.runtime.failures import Failures
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.races import insist
 from lakehouse.runtime.retain import retain
 from lakehouse.runtime.survey import load
 from lakehouse.runtime.tidy import compact, expire
@@ -51,7 +52,7 @@ class Upkeep:
         try:
             yield from retain(context, table)
             _tidy(context, table, in_closed=limits.closed_small_files, expirable=limits.snapshots // 2)
-        except LostRace:
+        except LostRace:  # a later commit calls for it again
             return
         except SetupError:
             raise
@@ -65,22 +66,22 @@ def maintain_all(context: Context, tables: Iterable[Table]) -> Iterator[str]:
     failures = Failures(Listener())
     for table in (table for table in tables if not isinstance(table, External)):
         try:
-            done = maintain(context, table)
+            done = insist(context.store, table.name, partial(maintain, context, table))
         except SetupError:
             raise
         except Exception as error:
             context.require_spark_alive(error)
-            failures.add(table, error)
+            failures.add(table, with_missing_file_explained(context, table, error))
         else:
             yield f"{table.name}: {', '.join(f'{what}: {count:,}' for what, count in done.items()) or 'nothing to do'}"
     failures.raise_any()
 
 
-@retry(retry=retry_if_exception_type(LostRace), stop=stop_after_attempt(100), reraise=True)
 def maintain(context: Context, table: Table) -> Counter[str]:
     """All that is due, beside any run. It counts what it did."""
-    if load(context, table) is None:
+    if (loaded := load(context, table)) is None:
         return Counter()
+    loaded.require_writable()
     done = Counter({"rows past retention deleted": sum(_deleted(commit) for commit in retain(context, table))})
     done += _tidy(context, table, in_closed=2, expirable=1)
     owner = context.store.reload(table.name)

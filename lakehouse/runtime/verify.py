@@ -33,6 +33,8 @@ class Verdict:
     frozen: datetime | None = None
     """What is pending, and what lies below this, is left out of the comparison."""
 
+    has_other_writer: bool = False
+
 
 def verify(context: Context, table: Table, ranges: Ranges = ALL_TIME) -> Verdict:
     if isinstance(table, Computed):
@@ -80,7 +82,14 @@ def _compare(context: Context, found: Reads, ranges: Ranges) -> Verdict:
     shown = differing.where(F.col("_stale") == is_stale).drop("_stale")
     lines = samples(shown.orderBy(col(table.event_time)) if table.event_time else shown)
     return Verdict(
-        table.name, "stale" if is_stale else "wrong", rows, *counts[is_stale], lines, pending, progress.frozen
+        table.name,
+        "stale" if is_stale else "wrong",
+        rows,
+        *counts[is_stale],
+        lines,
+        pending,
+        progress.frozen,
+        bool(state.tampered),
     )
 
 

@@ -11,11 +11,13 @@ from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, ivy_settings, requir
 
 REMOTE_VARIABLE = "SPARK_REMOTE"
 
-# Set on whatever session a run is given, for as long as the run lasts.
-REQUIRED = {
+# Part of `lh.spark_config`, and so of a user's own sessions too.
+SESSION = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # without it Spark refuses the files that pandas writes
 }
+# Set on whatever session a run is given, for as long as the run lasts. Spark would replace ${...} even within quotes.
+REQUIRED = SESSION | {"spark.sql.variable.substitute": "false"}
 
 _PACKAGES = "spark.jars.packages"
 # The heap's parts have fixed sizes, and freed native memory goes back, so that a server's size settles in minutes.

@@ -9,10 +9,12 @@ from functools import cached_property
 from pyiceberg.table import Table
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from lakehouse.spark.columns import col, quote
 from lakehouse.spark.keys import FILE, POSITION, KeySet, edits
-from lakehouse.spark.types import to_spark
+from lakehouse.spark.stand_in import needs_stand_in, stand_in
+from lakehouse.spark.types import converted_fields, readable_columns, to_spark, unreadable_columns
 
 _DEFAULT_SHUFFLE_TASKS = 200
 
@@ -47,19 +49,18 @@ class Tables:
         """The rows of one snapshot, in the table's current columns."""
         if snapshot_id is None:
             return self.empty(table)
-        rows = self.session.read.option("versionAsOf", snapshot_id).table(self.identifier(table))
-        snapshot = table.snapshot_by_id(snapshot_id)
+        rows, snapshot = self._read(table, {"versionAsOf": snapshot_id}), table.snapshot_by_id(snapshot_id)
         if snapshot is None or snapshot.schema_id in (None, table.metadata.current_schema_id):
             return rows
         # Spark reads an old snapshot in its old columns.
-        then = {field.field_id: col(field.name) for field in table.schemas()[snapshot.schema_id].fields}
-        now = zip(table.schema().fields, to_spark(table.schema()), strict=True)
-        return rows.select(*(then.get(f.field_id, F.lit(None)).cast(s.dataType).alias(f.name) for f, s in now))
+        return rows.select(
+            *converted_fields(col, table.schemas()[snapshot.schema_id].fields, readable_columns(table.schema()))
+        )
 
     def appended(self, table: Table, from_exclusive: int | None, to_inclusive: int | None) -> DataFrame:
         """The rows that appends added. Iceberg passes over every other kind of snapshot in the range."""
         bounds = {"start-snapshot-id": from_exclusive, "end-snapshot-id": to_inclusive}
-        return self.session.read.options(**bounds).table(self.identifier(table))
+        return self._read(table, bounds)
 
     def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], writers: Writers) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
@@ -91,9 +92,18 @@ class Tables:
         finally:
             self.session.catalog.dropTempView(view)
 
+    def _read(self, table: Table, options: Mapping[str, int | None]) -> DataFrame:
+        read, unread = self.session.read.options(**options), unreadable_columns(table.schema())
+        if unread:  # Iceberg's vectorized reader fails on some of them even when they are left out
+            read = read.option("vectorization-enabled", False)
+        rows = read.load(stand_in(table), "iceberg") if needs_stand_in(table) else read.table(self.identifier(table))
+        return rows.drop(*unread) if unread else rows
+
     def _conformed(self, rows: DataFrame, table: Table) -> DataFrame:
-        present = {name.lower() for name in rows.columns}
-        values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in to_spark(table.schema()))
+        columns, present = to_spark(table.schema()), {name.lower() for name in rows.columns}
+        if any("struct<" in field.dataType.simpleString() for field in columns):  # a cast pairs fields by position
+            rows = rows.to(StructType([field for field in columns if field.name.lower() in present]))
+        values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in columns)
         return rows.select(*(value.cast(field.dataType).alias(field.name) for value, field in values))
 
     def _branch(self, table: Table, branch: str) -> str:

@@ -1,11 +1,11 @@
 """Converts between Spark's types and Iceberg's."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 from pyiceberg import types as iceberg
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as spark
@@ -44,7 +44,47 @@ def to_iceberg(schema: spark.StructType) -> Schema:
 
 
 def to_spark(schema: Schema | iceberg.StructType) -> spark.StructType:
-    return spark.StructType([spark.StructField(f.name, _spark_type(f.field_type)) for f in schema.fields])
+    return spark.StructType([spark.StructField(f.name, _spark_type(f.field_type)) for f in readable_columns(schema)])
+
+
+def readable_columns(schema: Schema | iceberg.StructType) -> list[iceberg.NestedField]:
+    """Another engine's table may have columns that ours could not store, such as `variant`. They are left out."""
+
+    def is_known(type_: iceberg.IcebergType) -> bool:
+        return not type_.is_primitive or type(type_) in (*_TO_SPARK, iceberg.DecimalType)
+
+    def parts(column: iceberg.NestedField) -> Iterable[iceberg.NestedField]:
+        return [column] if column.field_type.is_primitive else index_by_id(Schema(column)).values()
+
+    return [column for column in schema.fields if all(is_known(part.field_type) for part in parts(column))]
+
+
+def unreadable_columns(schema: Schema) -> list[str]:
+    readable = {column.name for column in readable_columns(schema)}
+    return [column.name for column in schema.fields if column.name not in readable]
+
+
+def converted(value: Column, then: iceberg.IcebergType, now: iceberg.IcebergType) -> Column:
+    """A value of an earlier schema in today's type. A cast would pair nested fields by position, and not by id."""
+    if isinstance(then, iceberg.StructType) and isinstance(now, iceberg.StructType):
+        fields = converted_fields(value.getField, then.fields, now.fields)
+        return F.when(value.isNotNull(), F.struct(*fields))
+    if isinstance(then, iceberg.ListType) and isinstance(now, iceberg.ListType):
+        return F.transform(value, lambda each: converted(each, then.element_type, now.element_type))
+    if isinstance(then, iceberg.MapType) and isinstance(now, iceberg.MapType):
+        keyed = F.transform_keys(value, lambda key, _: converted(key, then.key_type, now.key_type))
+        return F.transform_values(keyed, lambda _, each: converted(each, then.value_type, now.value_type))
+    return value.cast(_spark_type(now))
+
+
+def converted_fields(
+    value_of: Callable[[str], Column], then: Iterable[iceberg.NestedField], now: Iterable[iceberg.NestedField]
+) -> Iterator[Column]:
+    """A field that was added since is null."""
+    by_id = {field.field_id: field for field in then}
+    for field in now:
+        old, nothing = by_id.get(field.field_id), F.lit(None).cast(_spark_type(field.field_type))
+        yield (converted(value_of(old.name), old.field_type, field.field_type) if old else nothing).alias(field.name)
 
 
 def sortable(field: spark.StructField) -> Column:
@@ -83,6 +123,4 @@ def _spark_type(type_: iceberg.IcebergType) -> spark.DataType:
         return spark.MapType(_spark_type(type_.key_type), _spark_type(type_.value_type))
     if isinstance(type_, iceberg.DecimalType):
         return spark.DecimalType(type_.precision, type_.scale)
-    if type(type_) not in _TO_SPARK:
-        raise LakehouseError(f"A column has the Iceberg type {type_}, which lakehouse cannot read with Spark.")
     return _TO_SPARK[type(type_)]

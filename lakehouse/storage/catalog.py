@@ -18,11 +18,15 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.formats import ICEBERG_FORMAT, TABLE_FORMAT, require_known_format
+from lakehouse.storage.origin import require_at_origin
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
+from lakehouse.storage.variant import teach_pyiceberg
 
 SQLITE = "sqlite:///"
+
+teach_pyiceberg()
 
 _TABLE_DEFAULTS = {
     "format-version": str(ICEBERG_FORMAT),
@@ -88,7 +92,7 @@ class Store:
             properties[EVENT_TIME_PROPERTY] = event_time
             # Planning reads this column's bounds, which wide tables do not keep by default.
             properties[f"write.metadata.metrics.column.{event_time}"] = "full"
-        with suppress(NamespaceAlreadyExistsError, IntegrityError):
+        with suppress(NamespaceAlreadyExistsError, IntegrityError):  # the second if two runs race
             self.catalog.create_namespace(Catalog.namespace_from(name))
         with suppress(TableAlreadyExistsError):
             self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
@@ -126,6 +130,7 @@ def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:
     # Neither the change of journal nor PyIceberg's creation of its tables survives a race.
     with FileLock(f"{path}.lock"):
         with closing(sqlite3.connect(path, timeout=60)) as connection:
+            require_at_origin(connection, path)
             connection.execute("PRAGMA journal_mode=WAL")
         uri = properties["uri"] if "?" in properties["uri"] else f"{properties['uri']}?timeout=60"
         return CachingSqlCatalog(name, **{**properties, "uri": uri})

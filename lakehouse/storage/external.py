@@ -22,7 +22,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import FileStats
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges, TimeRange
-from lakehouse.planning.times import TICK, from_micros, greatest, shift
+from lakehouse.planning.times import TICK, from_micros, greatest
+from lakehouse.planning.watermarks import watermark_at
 from lakehouse.storage.manifests import live_entries
 from lakehouse.storage.state import TableState, operation_of
 from lakehouse.storage.timeline import ANYWHERE, Timeline
@@ -37,6 +38,7 @@ class Reading:
 
     event_time: str | None
     watermark_delay: timedelta
+    now: datetime
     cutoff: datetime
     """Rows dated after this move no watermark."""
 
@@ -83,8 +85,11 @@ class ExternalState(TableState):
     @cached_property
     def progress(self) -> Progress:
         latest, reading = self.census.latest, self._reading
-        watermark = greatest([latest and shift(latest, -reading.watermark_delay), reading.assumed])
-        return Progress(version=0, shape="", watermark=watermark, latest=latest, arrived=self._arrived())
+        arrived = self._arrived()
+        # The cap is the time of the commit, since a watermark that followed the clock would never be at rest.
+        by_rows = watermark_at(latest, min(arrived, reading.now), reading.watermark_delay)
+        watermark = greatest([by_rows, reading.assumed])
+        return Progress(version=0, shape="", watermark=watermark, latest=latest, arrived=arrived)
 
     @property
     def position(self) -> Position:
@@ -95,7 +100,7 @@ class ExternalState(TableState):
         return NOTHING
 
     def _is_streamable(self, snapshot: Snapshot) -> bool:
-        return operation_of(snapshot) == Operation.APPEND
+        return self.only_appends(snapshot)
 
     def _arrived(self) -> datetime:
         """When rows were last added, as far as the history that is kept tells."""

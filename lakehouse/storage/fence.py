@@ -9,14 +9,18 @@ from datetime import datetime
 
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import DataFile
+from pyiceberg.schema import Schema
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import (
+    AddSchemaUpdate,
     AddSnapshotUpdate,
+    AssertCurrentSchemaId,
     AssertRefSnapshotId,
     AssertTableUUID,
     RemoveSnapshotRefUpdate,
     RemoveSnapshotsUpdate,
+    SetCurrentSchemaUpdate,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
     TableRequirement,
@@ -24,7 +28,7 @@ from pyiceberg.table.update import (
 )
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from lakehouse.errors import LostRace
+from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.manifests import differing_files, touched_entries
@@ -136,11 +140,16 @@ def publish(
         if (state.uuid, state.head_id) != (base.uuid, base.head_id):
             raise LostRace
         if stage and stage.branch not in state.iceberg.metadata.refs:
-            raise LostRace  # taken for abandoned, so its files may be gone
+            raise LostRace("its branch was removed")  # taken for abandoned, so its files may be gone
+        if edit.schema and state.iceberg.metadata.schemas != base.iceberg.metadata.schemas:
+            raise LostRace("another writer changed the columns")
         parent = TableState(state.name, state.iceberg, stage.merged.snapshot_id) if stage and stage.merged else state
         snapshot = write_snapshot(parent, edit)
-        requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
+        requirements: list[TableRequirement] = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
         updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref("main", snapshot.snapshot_id)]
+        if edit.schema:
+            requirements.append(AssertCurrentSchemaId(current_schema_id=state.iceberg.metadata.current_schema_id))
+            updates += _schema_updates(state, edit.schema)
         if tag:
             updates.append(_set_ref(tag, snapshot.snapshot_id, SnapshotRefType.TAG))
         if properties:
@@ -185,6 +194,7 @@ def commit(
     store: Store, state: TableState, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
 ) -> TableState:
     """One catalog commit with exactly these requirements, which PyIceberg's transactions would merge."""
+    state.require_writable()
     table = state.iceberg
     same_table = AssertTableUUID(uuid=table.metadata.table_uuid)
     response = store.catalog.commit_table(table, (same_table, *requirements), tuple(updates))
@@ -209,10 +219,16 @@ def _add_snapshot(
         after = store.reload(state.name)
         if after.snapshot(snapshot.snapshot_id):
             return after
+        is_refusal = isinstance(error, CommitFailedException) or type(error) is ValueError
         if after.iceberg.metadata_location == state.iceberg.metadata_location:
-            raise
+            if is_refusal:
+                raise
+            raise UnknownOutcome(
+                f"The catalog did not say whether it took a commit to {state.name}: {error}. "
+                "Either way no row is lost or doubled, and the next try goes on from there."
+            ) from error
         # Another commit came between, which PyIceberg reports in several ways.
-        if isinstance(error, CommitFailedException | ValueError):
+        if is_refusal:
             delete_files(state, metadata_files(state, snapshot))
         raise CommitFailedException(str(error)) from error
 
@@ -229,6 +245,12 @@ def delete_files(state: TableState, paths: Iterable[str]) -> None:
 
 def _set_ref(name: str, snapshot_id: int, kind: SnapshotRefType = SnapshotRefType.BRANCH) -> TableUpdate:
     return SetSnapshotRefUpdate.model_validate({"ref-name": name, "type": kind, "snapshot-id": snapshot_id})
+
+
+def _schema_updates(state: TableState, schema: Schema) -> list[TableUpdate]:
+    if schema.schema_id in state.iceberg.schemas():
+        return [SetCurrentSchemaUpdate(schema_id=schema.schema_id)]
+    return [AddSchemaUpdate.model_validate({"schema": schema}), SetCurrentSchemaUpdate(schema_id=-1)]
 
 
 def _removal(stage: Staged) -> list[TableUpdate]:

@@ -13,10 +13,10 @@ def interim_commits(base: TableState, head: TableState) -> list[Interim]:
     """Oldest first. Raises `LostRace` after a rollback, another writer's change or a new declaration."""
     snapshots = head.snapshots_since(base.head_id) if head.uuid == base.uuid else None
     if snapshots is None:
-        raise LostRace
+        raise LostRace("the table was rolled back or created again")
     commits = []
     for snapshot in snapshots:
-        if operation_of(snapshot) == Operation.REPLACE:
+        if head.is_compaction(snapshot):
             assert base.timeline.grain is not None
             commits.append(Interim(None, base.timeline.grain.cover(head.touched_by(snapshot))))
             continue

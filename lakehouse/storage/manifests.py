@@ -6,8 +6,9 @@ from threading import Lock
 
 from cachetools import LRUCache, TTLCache, cached
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFile, ManifestEntry, ManifestEntryStatus, ManifestFile
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestEntry, ManifestEntryStatus, ManifestFile
 from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.typedef import Record
 
 
 # Manifests and their lists never change, and each step reads much the same ones as the last.
@@ -47,8 +48,13 @@ def differing_files(one: Snapshot | None, other: Snapshot | None, io: FileIO) ->
     """The data and delete files that only one of two snapshots has, each with that snapshot."""
     manifests = [set(manifests_of(snapshot, io) if snapshot else ()) for snapshot in (one, other)]
     first, second = (
-        {entry.data_file for manifest in own - set.intersection(*manifests) for entry in live_entries(manifest, io)}
+        {_identity(e.data_file): e.data_file for m in own - set.intersection(*manifests) for e in live_entries(m, io)}
         for own in manifests
     )
-    sides = ((one, first - second), (other, second - first))
-    return [(file, snapshot) for snapshot, files in sides if snapshot for file in files]
+    sides = ((one, first, second), (other, second, first))
+    return [(own[key], snapshot) for snapshot, own, others in sides if snapshot for key in own.keys() - others.keys()]
+
+
+def _identity(file: DataFile) -> tuple[str, Record | None]:
+    """A `DataFile` compares by its path, but one Puffin file holds the deletion vectors of many partitions."""
+    return file.file_path, None if file.content == DataFileContent.DATA else file.partition

@@ -9,6 +9,7 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType, TimestamptzType
 
+from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.storage.state import TableState
 
 SCHEMA = Schema(
@@ -34,7 +35,8 @@ def by_reason(quarantine: TableState, samples: int) -> list[Reason]:
     """The most frequent first."""
     found: dict[str, Reason] = {}
     for row in _rows(quarantine):
-        reason = found.get(text := row.pop("reason")) or found.setdefault(text, Reason(text))
+        text = row.pop("reason").partition(VALUE_FOLLOWS)[0]
+        reason = found.get(text) or found.setdefault(text, Reason(text))
         reason.rows += 1
         if len(reason.samples) < samples:
             reason.samples.append(row)

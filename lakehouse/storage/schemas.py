@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
+from pyiceberg.table import Transaction
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import (
     DecimalType,
@@ -34,7 +35,7 @@ def require_layout(state: TableState, event_time: str | None, grain: Grain | Non
         now = f"by {grain} of {event_time}" if grain else "not at all"
         raise LakehouseError(
             f"{state.name} is partitioned {was}, but is now declared partitioned {now}. Nothing was "
-            "changed. Restore the declaration, or drop the table to build it again."
+            "changed. Restore the declaration, or drop the table to build it again from what input is left."
         )
 
 
@@ -45,18 +46,30 @@ def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bo
 
     @retry_collisions
     def alter() -> None:
-        current = store.reload(state.name)
-        dropped, widened, added = _column_changes(current, wanted, anew)
-        with current.iceberg.update_schema() as update:
-            for field in dropped:
-                update.delete_column((field.name,))
-            for field in widened:
-                update.update_column((field.name,), field.field_type)
-            for field in added:
-                update.add_column((field.name,), field.field_type)
+        _altered(store.reload(state.name), wanted, anew).commit_transaction()
 
     alter()
     return store.reload(state.name)
+
+
+def schema_for_rebuild(state: TableState, wanted: Schema) -> Schema | None:
+    """What `conform_columns` with `anew` would commit. None if the columns stay as they are."""
+    if not any(_column_changes(state, wanted, anew=True)):
+        return None
+    return _altered(state, wanted, anew=True).table_metadata.schema()
+
+
+def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
+    dropped, widened, added = _column_changes(state, wanted, anew)
+    transaction = state.iceberg.transaction()
+    with transaction.update_schema() as update:
+        for field in dropped:
+            update.delete_column((field.name,))
+        for field in widened:
+            update.update_column((field.name,), field.field_type)
+        for field in added:
+            update.add_column((field.name,), field.field_type)
+    return transaction
 
 
 def retyped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
@@ -115,9 +128,16 @@ def _column_changes(
 
 
 def lost_columns(state: TableState, schema_id: int) -> list[str]:
-    """The columns of an earlier schema that have since been dropped or renamed."""
-    then, now = state.iceberg.schemas().get(schema_id), {(f.field_id, f.name) for f in state.iceberg.schema().fields}
-    return [field.name for field in then.fields if (field.field_id, field.name) not in now] if then else []
+    """The columns of an earlier schema that have since been dropped or renamed, or of which a field has."""
+
+    def fields(*columns: NestedField) -> set[tuple[int, str]]:
+        return {(id_, field.name) for id_, field in index_by_id(Schema(*columns)).items()}
+
+    then, now = state.iceberg.schemas().get(schema_id), state.iceberg.schema()
+    if then is None or then is now:
+        return []
+    kept = fields(*now.fields)
+    return [column.name for column in then.fields if not fields(column) <= kept]
 
 
 def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]) -> None:
@@ -141,9 +161,9 @@ def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], pr
 
 
 def describe(type_: IcebergType) -> str:
-    """A type without its field ids."""
+    """A type without its field ids, and with a struct's fields by name, since their order means nothing."""
     if isinstance(type_, StructType):
-        return f"struct<{', '.join(f'{f.name}: {describe(f.field_type)}' for f in type_.fields)}>"
+        return f"struct<{', '.join(sorted(f'{f.name}: {describe(f.field_type)}' for f in type_.fields))}>"
     if isinstance(type_, ListType):
         return f"array<{describe(type_.element_type)}>"
     if isinstance(type_, MapType):

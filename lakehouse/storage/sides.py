@@ -40,10 +40,7 @@ def is_settled(owner: TableState, side: str, state: TableState) -> bool:
 def load_side(store: Store, owner: TableState, side: str) -> TableState:
     name = side_name(owner.name, side)
     if (state := store.load(name)) is None:
-        raise LakehouseError(
-            f"{name} was dropped, and {owner.name} cannot go on without it. Nothing was changed. "
-            f"Restore it, or drop {owner.name} too and both will be built again."
-        )
+        raise LakehouseError(_why_missing(store, owner, side))
     return state
 
 
@@ -80,6 +77,28 @@ def forget_removed_files(store: Store, side: TableState) -> TableState:
     return publish(store, side, Edit(summary={_BATCH: side.iceberg.properties.get(_BATCH, "")}, forgets=True))
 
 
+def _why_missing(store: Store, owner: TableState, side: str) -> str:
+    # A table keeps its folder when it is renamed, so the folder tells its former name.
+    *_, namespace, table = owner.iceberg.location().rstrip("/").split("/")
+    former = f"{namespace.removesuffix('.db')}.{table}"
+    if store.catalog.table_exists(side_name(former, side)):
+        left = (each for each in owner.progress.sides if store.catalog.table_exists(side_name(former, each)))
+        renames = (f"ALTER TABLE {side_name(former, each)} RENAME TO {side_name(owner.name, each)}" for each in left)
+        return (
+            f"{owner.name} was renamed from {former}, and its side tables were not. Nothing was changed. "
+            f"Rename each with lakehouse sql: {'; '.join(renames)}"
+        )
+    lost = (
+        "Rows whose input is gone, as by retention, cannot come back."
+        if owner.progress.inputs
+        else f"Of its {owner.rows:,} rows and those in quarantine, any whose file or message is gone cannot come back."
+    )
+    return (
+        f"{side_name(owner.name, side)} was dropped, and {owner.name} cannot go on without it. Nothing was changed. "
+        f"Restore it, or drop {owner.name} too and both will be built again. {lost}"
+    )
+
+
 def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> TableState:
     label = {_BATCH: batch}
     if not batch:  # the owner was created again, or rolled back to before its first batch
@@ -100,5 +119,5 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> Ta
             return store.reload(side.name)
     raise LakehouseError(
         f"{owner.name} was rolled back further than the history of {side.name} goes. Nothing was changed. "
-        f"Undo the rollback, or drop {owner.name} to build it again."
+        f"Undo the rollback, or drop {owner.name} to build it again from what input is left."
     )

@@ -19,6 +19,7 @@ from pyiceberg.manifest import (
     write_manifest,
     write_manifest_list,
 )
+from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 
 from lakehouse.storage.manifests import live_entries, manifests_of
@@ -40,9 +41,13 @@ class Edit:
     forgets: bool = False
     """Whether to drop the entries of files that were removed earlier, whose statistics hold values."""
 
+    schema: Schema | None = None
+    """New columns for the table, which take effect in the same commit."""
+
 
 def write_snapshot(state: TableState, edit: Edit) -> Snapshot:
     """A child of the table's head, which no metadata refers to yet."""
+    state.require_writable()
     table, metadata = state.iceberg, state.iceberg.metadata
     snapshot_id, sequence = metadata.new_snapshot_id(), metadata.next_sequence_number()
     removed = {file for file in edit.removed if file.content == DataFileContent.DATA}

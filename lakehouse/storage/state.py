@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntryStatus
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 
@@ -10,7 +11,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Changes, FileStats
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
-from lakehouse.storage.manifests import differing_files, touched_entries
+from lakehouse.storage.formats import ICEBERG_FORMAT
+from lakehouse.storage.manifests import differing_files, manifests_of, touched_entries
 from lakehouse.storage.records import SUMMARY_KEY, record_of
 from lakehouse.storage.timeline import Timeline
 
@@ -63,7 +65,7 @@ class TableState:
             return record
         raise LakehouseError(
             f"{self.name} has lost its progress record: its snapshots were expired and the tag "
-            f"{PROGRESS_TAG} was removed. Nothing was changed. Drop the table to build it again."
+            f"{PROGRESS_TAG} was removed. Nothing was changed. Drop it to build it from what input is left."
         )
 
     @property
@@ -116,7 +118,7 @@ class TableState:
         rewritten: list[Ranges] = []
         at_risk = len(snapshots) >= self._max_snapshots_behind
         for snapshot in snapshots:
-            if operation_of(snapshot) == Operation.REPLACE:  # compaction: other files, the same rows
+            if self.is_compaction(snapshot):
                 at_risk = True
             elif self._is_streamable(snapshot):
                 files = (entry.data_file for entry in touched_entries(snapshot, self.iceberg.io))
@@ -125,6 +127,36 @@ class TableState:
                 rewritten.append(self.touched_by(snapshot))
                 at_risk |= not rewritten[-1]  # as after an erasure, whose earlier snapshots are to go
         return Changes(tuple(appended), Ranges.union(rewritten), at_risk)
+
+    def is_compaction(self, snapshot: Snapshot) -> bool:
+        """Whether it holds the same rows in other files. It must say so, and the counts of its files must agree."""
+        if operation_of(snapshot) != Operation.REPLACE:
+            return False
+        added, removed = self._added_and_removed(snapshot)
+        if not all(map(_is_data, added)) and all(map(_is_data, removed)):
+            return False
+        rows_added, rows_removed = (sum(f.record_count for f in files if _is_data(f)) for files in (added, removed))
+        if rows_added >= rows_removed:
+            return rows_added == rows_removed
+        # Compaction leaves out the rows that delete files hid.
+        parent = self.snapshot(snapshot.parent_snapshot_id)
+        return parent is None or any(m.content != ManifestContent.DATA for m in manifests_of(parent, self.iceberg.io))
+
+    def only_appends(self, snapshot: Snapshot) -> bool:
+        """Whether Iceberg's range read gives all that the snapshot did. Its label alone does not tell."""
+        if operation_of(snapshot) != Operation.APPEND:
+            return False
+        added, removed = self._added_and_removed(snapshot)
+        listed = {entry.data_file for entry in touched_entries(snapshot, self.iceberg.io)}
+        return not removed and all(map(_is_data, added)) and set(added) == listed
+
+    def require_writable(self) -> None:
+        if (version := self.iceberg.metadata.format_version) != ICEBERG_FORMAT:
+            raise LakehouseError(
+                f"{self.name} was upgraded to Iceberg format {version}, and lakehouse writes only format "
+                f"{ICEBERG_FORMAT}. Nothing was changed. Register its metadata file from before the upgrade, "
+                "or drop it to build it again from what input is left."
+            )
 
     def touched_by(self, snapshot: Snapshot) -> Ranges:
         """By comparing with its parent. Without one, only an append is known to have removed nothing."""
@@ -148,11 +180,24 @@ class TableState:
         history = list(self.ancestry())
         touched = ALL_TIME
         if history and history[-1].parent_snapshot_id == snapshot_id:
-            touched = Ranges.union(self.touched_by(s) for s in history if operation_of(s) != Operation.REPLACE)
+            touched = Ranges.union(self.touched_by(s) for s in history if not self.is_compaction(s))
         return Changes(rewritten=touched, at_risk=True, lost_consumed=True, lost_history=touched == ALL_TIME)
+
+    def _added_and_removed(self, snapshot: Snapshot) -> tuple[list[DataFile], list[DataFile]]:
+        """By comparing with its parent, or else by its own manifests."""
+        if parent := self.snapshot(snapshot.parent_snapshot_id):
+            files = [(file, owner is snapshot) for file, owner in differing_files(parent, snapshot, self.iceberg.io)]
+        else:
+            entries = touched_entries(snapshot, self.iceberg.io)
+            files = [(entry.data_file, entry.status == ManifestEntryStatus.ADDED) for entry in entries]
+        return [file for file, is_added in files if is_added], [file for file, is_added in files if not is_added]
 
     def _difference(self, one: Snapshot | None, other: Snapshot | None) -> Ranges:
         return self.timeline.extent(differing_files(one, other, self.iceberg.io))
+
+
+def _is_data(file: DataFile) -> bool:
+    return file.content == DataFileContent.DATA
 
 
 def operation_of(snapshot: Snapshot) -> Operation | None:

@@ -1,9 +1,16 @@
+from datetime import timedelta
+from time import sleep
+from types import SimpleNamespace
+
 import pytest
 
 import lakehouse as lh
 from lakehouse.errors import LostRace
 from lakehouse.kinds.table import Output
+from lakehouse.planning.ranges import NOTHING
+from lakehouse.runtime import purge
 from lakehouse.runtime.batch import Batch
+from lakehouse.storage import claims
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 
@@ -99,3 +106,35 @@ def test_a_wrong_condition_changes_nothing(lake):
     with pytest.raises(lh.LakehouseError, match=r"--where does not fit raw\.shown"):
         lake.erase(shown, "profile = 'k'")
     assert lake.iceberg(shown).metadata_location == before
+
+
+def test_a_file_that_a_compaction_writes_during_the_erasure_and_never_commits_goes_too(lake, monkeypatch):
+    lake.land("shown", [row("a", at(0)), row("b", at(0), GONE)])
+    lake.run(shown)
+    written = lake.home / next(path for path in lake.files_with(GONE) if path.endswith(".parquet"))
+    content, compaction = written.read_bytes(), claims.Claim("compaction", NOTHING)
+    monkeypatch.setattr(claims, "LIFETIME", timedelta(minutes=5))
+    claims.renew(lake.store, shown.name, compaction)
+
+    def finish_while_erase_waits(_):
+        written.with_name("compacted.parquet").write_bytes(content)
+        sleep(0.05)
+        claims.release(lake.store, shown.name, compaction)
+
+    monkeypatch.setattr(purge, "time", SimpleNamespace(sleep=finish_while_erase_waits))
+    lake.erase(shown, f"key = '{GONE}'")
+    assert claims.claims_on(lake.store.load(shown.name)) == []
+    assert lake.files_with(GONE) == []
+
+
+def test_an_erasure_fails_if_a_step_does_or_old_snapshots_are_left(lake, monkeypatch):
+    lake.land("shown", [row("b", at(0), GONE)])
+    lake.land("played", [row("q", at(0), GONE)])
+    lake.run(shown, played)
+    with monkeypatch.context() as patch:
+        patch.setattr(purge, "expire_before", lambda *_: 0)  # as when a run still reads them
+        with pytest.raises(lh.LakehouseError, match="the erasure is not finished"):
+            lake.erase(shown, f"key = '{GONE}'")
+    for path in (lake.home / "warehouse/raw/played/data").rglob("*.parquet"):
+        path.write_bytes(b"damaged")
+    assert "The erasure is not finished" in erase("raw.shown", f"key = '{GONE}'", code=1).stderr

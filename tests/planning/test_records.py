@@ -1,5 +1,9 @@
+import pytest
+
+from lakehouse.errors import LakehouseError
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import Grain, Ranges
+from lakehouse.storage import formats
 from lakehouse.storage.records import decode, encode
 from tests.support.lake import at
 
@@ -33,3 +37,19 @@ def test_a_record_stays_small_however_scattered_its_pending_ranges():
     assert not scattered - progress.pending
     assert not (progress.marked | progress.unbuilt) - progress.pending
     assert len(encode(progress)) < 8000
+
+
+def test_an_old_record_passes_through_each_later_migration_and_a_newer_one_is_refused(monkeypatch):
+    def double(record):
+        return record | {"late_rows": 2 * record["late_rows"]}
+
+    def add_one(record):
+        return record | {"late_rows": record["late_rows"] + 1}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "RECORD_MIGRATIONS", [double, add_one])
+        stored = [STORED.replace('"format": 1', f'"format": {format_}') for format_ in (1, 2, 3)]
+        assert [decode(text, "t").late_rows for text in stored] == [7, 4, 3]
+        newer = encode(decode(STORED, "t"))
+    with pytest.raises(LakehouseError, match=r"newer lakehouse \(format 3; this one reads up to 1\)"):
+        decode(newer, "t")
