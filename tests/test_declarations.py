@@ -59,7 +59,7 @@ def test_a_mistake_is_named_with_its_table_and_line(message):
     [
         (lambda: lh.Files("x", format="xml"), 'Give "json", "csv" or "parquet"'),
         (lambda: lh.Files("x", options={"seperator": ";"}), "has no option 'seperator'"),
-        (lambda: lh.Files("x", options={"epochUnit": "minutes"}), "Give one of s, ms, us, ns"),
+        (lambda: lh.Files("x", options={"epochUnit": "minutes"}), "epochUnit is 'minutes': .*'s', 'ms', 'us' or 'ns'"),
         (lambda: lh.Kafka("127.0.0.1:9092", "topic"), "takes one topic's name, and then the servers"),
         (lambda: lh.Kafka("topic", "127.0.0.1:9092", start="first"), 'if not "earliest" or "latest", is \'first\''),
         (lambda: lh.Kafka("topic", "127.0.0.1:9092", options={"sasl.mechanism": "PLAIN"}), "go in properties="),

@@ -1,82 +1,86 @@
 """Runs the `text` package in Spark's executors, for files that are large, far away, or beyond Spark's own readers."""
 
-import json
+import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import filetype
 import pyarrow as pa
 from pyspark import cloudpickle
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakehouse.readers import text
 from lakehouse.readers.text.content import File, Refused, TooLong
 from lakehouse.readers.text.layout import Hints, Layout, examine, glance, records
 from lakehouse.spark.columns import REASON, SEQUENCE, SOURCE_FILE, sequence_in
 
-# So that executors need PyArrow alone, and not lakehouse.
-cloudpickle.register_pickle_by_value(text)  # type: ignore[no-untyped-call]
+for package in (text, filetype):  # so that executors need PyArrow alone
+    cloudpickle.register_pickle_by_value(package)  # type: ignore[no-untyped-call]
 
-_BATCH_BYTES = 4 * 2**20
-_BYTES_A_TASK = 4 * 2**20
+# A file may have columns named `_source_file` and `_sequence` of its own, so those come under these names at first.
+FILE, ORDER = "_landed_in", "_landed_at"
+
+_BATCH_BYTES = _BYTES_A_TASK = 4 * 2**20
 
 
 class Job(NamedTuple):
     file: File
     hints: Hints
+    name: str
+    first_block: int
+    layout: Layout = Layout()
 
 
-def examine_all(spark: SparkSession, jobs: Sequence[Job]) -> list[Layout | str]:
-    """Each file's layout, or the reason that it is refused."""
-    arguments = [tuple(job) for job in jobs]
-
-    def examine_one(index: int) -> Iterator[pa.RecordBatch]:
-        found: object
+def examine_all(spark: SparkSession, jobs: Sequence[Job], *, in_full: bool) -> list[Layout]:
+    def examine_one(file: File, hints: Hints, _: Layout) -> Iterator[pa.RecordBatch]:
         try:
-            found = glance(*arguments[index]) or examine(*arguments[index])  # type: ignore[arg-type]
+            layout = (not in_full and glance(file, hints)) or examine(file, hints)
         except Refused as reason:
-            found = str(reason)
-        yield pa.record_batch({"index": [index], "found": [json.dumps(found)]})
+            layout = Layout(refusal=str(reason))
+        yield pa.record_batch({"layout": [pickle.dumps(tuple(layout))]})
 
-    rows = _for_each(spark, jobs, examine_one, "index bigint, found string").collect()
-    return [found if isinstance(found, str) else Layout(*found) for found in (json.loads(r[1]) for r in sorted(rows))]
+    found = {row[FILE]: row[0] for row in for_each(spark, jobs, examine_one, [("layout", pa.binary())]).collect()}
+    return [Layout(*pickle.loads(found[job.name])) for job in jobs]
 
 
-def records_of_all(spark: SparkSession, cuts: Sequence[tuple[Job, Layout, str, int]]) -> DataFrame:
-    """`cuts` has each file's layout, name and first block. Gives what `parse_json` and `parse_csv` take."""
-    arguments = [(job.file, layout, job.hints, name, block) for job, layout, name, block in cuts]
+def records_of_all(spark: SparkSession, jobs: Sequence[Job]) -> DataFrame:
+    """Gives what `parse_json` and `parse_csv` take."""
 
-    def records_of_one(index: int) -> Iterator[pa.RecordBatch]:
-        file, layout, hints, name, block = arguments[index]
-        found = records(file, layout, hints)
-        while True:
-            values, too_long, size = [], [], 0
-            for record in found:
-                values.append(record.encode(errors="surrogateescape"))
-                too_long.append(isinstance(record, TooLong))
-                if (size := size + len(record) + len(name) + 32) > _BATCH_BYTES:
-                    break
-            if not values:
-                return
-            place = {"name": pa.repeat(name, len(values)), "block": pa.repeat(block, len(values))}
-            yield pa.record_batch({"value": values, "too_long": too_long, **place})
+    def records_of_one(file: File, hints: Hints, layout: Layout) -> Iterator[pa.RecordBatch]:
+        values, too_long, size = [], [], 0
+        for record in records(file, layout, hints):
+            values.append(record.encode(errors="surrogateescape"))
+            too_long.append(isinstance(record, TooLong))
+            if (size := size + len(record) + len(file.path) + 32) > _BATCH_BYTES:
+                yield pa.record_batch({"value": values, "too_long": too_long})
+                values, too_long, size = [], [], 0
+        if values:
+            yield pa.record_batch({"value": values, "too_long": too_long})
 
-    schema = "value binary, too_long boolean, name string, block bigint"
-    return _for_each(spark, [job for job, *_ in cuts], records_of_one, schema).select(
-        F.col("value").cast("string"),
-        F.when(F.col("too_long"), "the line is longer than 16 MiB; only its start is kept here").alias(REASON),
-        F.col("name").alias(SOURCE_FILE),
-        sequence_in(F.col("block")).alias(SEQUENCE),
+    reason = F.when(F.col("too_long"), "the line is longer than 16 MiB; only its start is kept here").alias(REASON)
+    return for_each(spark, jobs, records_of_one, [("value", pa.binary()), ("too_long", pa.bool_())]).select(
+        F.col("value").cast("string"), reason, *place()
     )
 
 
-def _for_each(
-    spark: SparkSession, jobs: Sequence[Job], work: Callable[[int], Iterator[pa.RecordBatch]], schema: str
-) -> DataFrame:
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for index in batch["id"].to_pylist():
-                yield from work(index)
+def place() -> list[Column]:
+    return [F.col(FILE).alias(SOURCE_FILE), F.col(ORDER).alias(SEQUENCE)]
 
-    tasks = min(len(jobs), sum(job.file.size for job in jobs) // _BYTES_A_TASK + 1)
-    return spark.range(0, len(jobs), numPartitions=tasks).mapInArrow(task, schema)  # type: ignore[arg-type]
+
+def for_each(
+    spark: SparkSession, jobs: Sequence[Job], work: Callable[..., Iterator[Any]], columns: list[Any]
+) -> DataFrame:
+    """The batches that `work` gives for each file, hints and layout, with their `FILE` and `ORDER`."""
+    arguments, schema = [tuple(job) for job in jobs], pa.schema([*columns, (FILE, pa.string()), (ORDER, pa.int64())])
+
+    def task(indexes: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for file, hints, name, block, layout in (arguments[i] for batch in indexes for i in batch["id"].to_pylist()):
+            for batch in work(file, hints, layout):
+                repeated = [pa.repeat(value, len(batch)) for value in (name, block)]
+                yield pa.record_batch([*batch.columns, *repeated], schema.names)
+
+    tasks = spark.range(0, len(jobs), numPartitions=min(len(jobs), sum(j.file.size for j in jobs) // _BYTES_A_TASK + 1))
+    rows = tasks.mapInArrow(task, from_arrow_schema(schema, prefer_timestamp_ntz=True))  # type: ignore[arg-type]
+    return rows.withColumn(ORDER, sequence_in(F.col(ORDER)))

@@ -5,19 +5,21 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError
-from lakehouse.planning.arrivals import Landed, Ledger, altered, next_batch, unread
+from lakehouse.planning.arrivals import Landed, Ledger, altered, next_batch, require_told_apart, unread
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import Duration, parse_duration
-from lakehouse.readers.file_span import FORMATS, FileSpan, format_of
+from lakehouse.readers.file_span import FileSpan
 from lakehouse.readers.folder import Folder, is_data
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader, Standing, Unread
+from lakehouse.readers.text.names import FORMATS, format_of
 from lakehouse.readers.unfinished import PATIENCE, time_to_wait
 
 
@@ -71,13 +73,14 @@ class Files(Reader):
     def poll(self, standing: Standing, limits: Limits) -> FileSpan | None:
         folder, ledger, look = Folder(self.path, standing.storage), standing.ledger, self._last_look
         if not (look and look.ledger is ledger and folder.repeats(look.folder)):
+            require_told_apart(partial(self._described, folder), folder.uri, standing.progress.cursor, ledger)
             look = self._last_look = _Look(folder, ledger, self._without_rows(folder, ledger))
         found = unread(folder.describe(look.without_rows), ledger, standing.settings)
         new = [file for file in found if not self._wait_for(folder, file, standing)]
         if not new:
             return None
-        files, backlog_end = next_batch(new, standing.progress.backlog_end, limits)
-        return FileSpan.of(folder, files, standing, self.format, len(new), backlog_end, self._restless.update)
+        span = FileSpan(folder, standing, self.format, self._restless.update, left=len(new))
+        return span.taking(*next_batch(new, standing.progress.backlog_end, limits))
 
     def unread(self, standing: Standing) -> Unread:
         folder = Folder(self.path, standing.storage)
@@ -91,12 +94,17 @@ class Files(Reader):
         return Unread(altered(read, standing.ledger), waiting, list(waits.values()))
 
     def lacks_numbers(self, source_file: Column) -> Column:
-        return F.lit(self.format in ("csv", "tsv")) if self.format else source_file.rlike(r"(?i)\.[ct]sv(\.gz)?$")
+        return (
+            F.lit(self.format in ("csv", "tsv")) if self.format else source_file.rlike(r"(?i)\.(zip|[ct]sv(\.\w+)?)$")
+        )
 
     def _without_rows(self, folder: Folder, ledger: Ledger) -> list[str]:
         """The files that have given no row so far. Only these need their sizes, however many have been read."""
         names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
         return list(filter(_is_text, self._wanted(names)))
+
+    def _described(self, folder: Folder) -> list[Landed]:
+        return folder.describe(filter(_is_text, self._wanted(folder.names)))
 
     def _wait_for(self, folder: Folder, file: Landed, standing: Standing) -> timedelta:
         """How much longer it must stay as it is."""

@@ -42,17 +42,17 @@ class Folder:
 
         if scheme in ("s3", "s3a"):
             self._system, root = _s3(rest.partition("/")[0], tuple(storage.items())), rest
-            self._uri = f"s3a://{rest.rstrip('/')}"
+            self.uri = f"s3a://{rest.rstrip('/')}"
         elif is_uri and scheme != "file":
             self._system, root = fs.FileSystem.from_uri(path)
-            self._uri = path.rstrip("/")
+            self.uri = path.rstrip("/")
         else:
             local = Path(unquote(rest) if is_uri else path).resolve()
-            self._system, root, self._uri = fs.LocalFileSystem(), str(local), f"file://{local}"
+            self._system, root, self.uri = fs.LocalFileSystem(), str(local), f"file://{local}"
         self.root, self._only = root.rstrip("/"), None
         if self._system.get_file_info(self.root).is_file:
             self.root, _, self._only = self.root.rpartition("/")
-            self._uri = self._uri.rpartition("/")[0]
+            self.uri = self.uri.rpartition("/")[0]
         self.closed: list[str] = []
         """The subfolders that the listing was not allowed into."""
 
@@ -97,10 +97,6 @@ class Folder:
 
     def file(self, landed: Landed) -> File:
         return File(self._system, f"{self.root}/{landed.name}", landed.size)
-
-    def for_spark(self, name: str) -> str:
-        """Spark takes every path for a pattern."""
-        return re.sub(r"([\\*?\[\]{}])", r"\\\1", f"{self._uri}/{name}")
 
     def _walk(self, prefix: str) -> list[str]:
         path = f"{self.root}/{prefix}"

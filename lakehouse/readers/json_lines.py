@@ -4,22 +4,25 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
-from lakehouse.readers.values import JSON, Request, once, rescue, typed_rows
+from lakehouse.readers.values import JSON, Request, rescue, typed_rows
 from lakehouse.spark.columns import REASON
+from lakehouse.spark.evaluation import once
 
 _MAX_DEPTH = 900  # Spark's parser gives up at about 1,000
+# Python and others write these without quotes, which is not JSON. Each match runs on from the last, past whole strings.
+_NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity)'
 
 
 def parse_json(records: DataFrame, request: Request) -> DataFrame:
     """`records` has the text in `value`, any `_reason` known so far, and the `request`'s place columns."""
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # In brackets, since from_json would take the first of two objects on a line and ignore the rest.
-    parsed = parse(F.concat(F.lit("["), line, F.lit("]")), f"array<{OBJECT}>")
-    frame = records.withColumn("objects", once(parsed))
+    quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))
+    bracketed = records.withColumn("bracketed", F.concat(F.lit("["), F.coalesce(quoted, line), F.lit("]")))
+    frame = bracketed.withColumn("objects", once(parse(F.col("bracketed"), f"array<{OBJECT}>")))
     frame = frame.withColumn("found", F.when(F.size("objects") == 1, F.get("objects", 0)))
     # Most records have the declared fields and no others, and are spared the rest.
-    matched = F.size(F.array_intersect(F.lit(names), F.map_keys("found")))
-    frame = frame.withColumn("matched", matched)
+    frame = frame.withColumn("matched", F.size(F.array_intersect(F.lit(names), F.map_keys("found"))))
     has_others = F.col("matched") < F.size("found")
     renamed = F.when(has_others & (F.col("matched") < len(names)), with_declared_names(F.col("found"), names))
     frame = frame.withColumn("fields", F.coalesce(renamed, F.col("found")))
@@ -29,12 +32,7 @@ def parse_json(records: DataFrame, request: Request) -> DataFrame:
     broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object")).when(
         has_others & has_twins(fields), "a field appears twice"
     )
-    return typed_rows(
-        frame,
-        request,
-        texts={name: F.try_element_at(fields, F.lit(name)) for name in names},
-        rescued=F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names)))),
-        broken=F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken),
-        record=line,
-        form=F.when(F.col(REASON).isNull(), JSON),
-    )
+    broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken)
+    rescued = F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))))
+    texts = {name: F.try_element_at(fields, F.lit(name)) for name in names}
+    return typed_rows(frame, request, texts, (rescued, broken, line, F.when(F.col(REASON).isNull(), JSON)))

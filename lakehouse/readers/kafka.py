@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Literal
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Limits
-from lakehouse.planning.offsets import Log, Offsets, gaps, next_offsets
+from lakehouse.planning.offsets import SAME_OFFSETS, Log, Offsets, gaps, next_offsets, possible_copies, unread_gaps
 from lakehouse.planning.times import parse_instant
 from lakehouse.readers.json_lines import parse_json
 from lakehouse.readers.kafka_settings import Settings
@@ -39,6 +39,7 @@ class Kafka(Reader):
             `dagster.EnvVar`s.
         polling_properties: For librdkafka, which polls the offsets, where `properties` do not carry over.
         skip_gaps: Go on when Kafka has deleted messages that were never read. Each gap gets a quarantine row.
+        resume: By the new id of a topic whose id has changed, where to go on: "same offsets", or as for `start`.
     """
 
     unit = "message"
@@ -54,6 +55,7 @@ class Kafka(Reader):
         properties: Mapping[str, object] | None = None,
         polling_properties: Mapping[str, object] | None = None,
         skip_gaps: bool = False,
+        resume: Mapping[str, datetime | str] | None = None,
     ) -> None:
         if not (isinstance(topic, str) and re.fullmatch(r"[A-Za-z0-9._-]+", topic)):
             raise DeclarationError("lh.Kafka takes one topic's name, and then the servers as host:port.")
@@ -63,9 +65,10 @@ class Kafka(Reader):
         if dotted := [name for name in options or {} if "." in name]:
             raise DeclarationError(f"lh.Kafka has no option {dotted[0]!r}. Kafka's own go in properties=.")
         self.topic, self.skip_gaps = topic, skip_gaps
-        self.start = (
-            start if start in ("earliest", "latest") else parse_instant(start, 'start, if not "earliest" or "latest",')
-        )
+        self.start = _place(start, "start", "earliest", "latest")
+        self.resume = {
+            id_: _place(at, "resume", SAME_OFFSETS, "earliest", "latest") for id_, at in (resume or {}).items()
+        }
         self.options = ReadOptions.parse(options or {}, "lh.Kafka")
         self._settings = Settings(servers, properties or {}, polling_properties or {})
         self._topic = Topic(topic, self._settings)
@@ -85,9 +88,9 @@ class Kafka(Reader):
     def poll(self, standing: Standing, limits: Limits) -> "KafkaSpan | None":
         cursor, log = standing.progress.cursor, self._topic.log()
         known: Mapping[str, Any] = cursor.get("topics", {}).get(self.topic, {})
-        start, skipped = self._resumed(known, log) if known else (self._first_offsets(log), {})
+        start, skipped = self._resumed(known, log, standing) if known else (self._topic.offsets_at(self.start, log), {})
         left = sum(log.ends[partition] - offset for partition, offset in start.items())
-        if known and not (left or skipped or "until" in known):
+        if known and not (left or skipped or "until" in known or known["id"] != log.id):
             return None
         fixed_end = dict(enumerate(known["until"])) if "until" in known and not skipped else None
         stop, until = next_offsets(start, log.ends, fixed_end, limits.ingest_messages)
@@ -106,19 +109,17 @@ class Kafka(Reader):
             settings=self._settings,
         )
 
-    def _first_offsets(self, log: Log) -> Offsets:
-        if isinstance(self.start, datetime):
-            return self._topic.offsets_at(self.start, log)
-        return log.ends if self.start == "latest" else log.earliest
-
-    def _resumed(self, known: Mapping[str, Any], log: Log) -> tuple[Offsets, dict[str, str]]:
+    def _resumed(self, known: Mapping[str, Any], log: Log, standing: Standing) -> tuple[Offsets, dict[str, str]]:
         """Where to go on, and what that skips."""
-        start, skipped = gaps(self.topic, known["id"], dict(enumerate(known["offsets"])), log)
+        place = self.resume.get(log.id) if known["id"] != log.id else SAME_OFFSETS
+        read = dict(enumerate(known["offsets"]))
+        start, skipped = gaps(self.topic, log.id if place == SAME_OFFSETS else known["id"], read, log)
+        if place and place != SAME_OFFSETS:
+            return self._topic.offsets_at(place, log), skipped
+        if not place and self._topic.has_messages_until(standing.progress.arrived or standing.now, log):
+            raise possible_copies(self.topic, log)
         if skipped and not self.skip_gaps:
-            what = "; ".join(f"{origin}: {reason}" for origin, reason in list(skipped.items())[:5])
-            raise LakehouseError(
-                f"{what}. Nothing was changed. To go on without those messages, pass skip_gaps=True to lh.Kafka."
-            )
+            raise unread_gaps(skipped)
         return start, skipped
 
 
@@ -151,6 +152,11 @@ class KafkaSpan(Span):
             sequence_in(F.lit(self.block)).alias(SEQUENCE),
             F.struct("key", "partition", "offset", "timestamp").alias(KAFKA),
         )
+
+
+def _place(given: datetime | str, what: str, *words: str) -> datetime | str:
+    choices = " or ".join(map(json.dumps, words))
+    return given if given in words else parse_instant(given, f"{what}, if not {choices},")
 
 
 def _listed(offsets: Offsets) -> list[int]:

@@ -7,58 +7,36 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
+from lakehouse.spark.evaluation import let
 
 Nested = T.StructType | T.ArrayType | T.MapType
-Step = Callable[[Column, T.DataType], Column]
 
 
-def read(text: Column, type_: Nested, present: Step, read_part: Step) -> Column:
-    """Null unless every part that is `present` can be read."""
+def read(text: Column, type_: Nested, path: str, part: Callable[[Column, T.DataType, str], Column]) -> Column:
+    """A struct of the `value`, and the `fault` of the first part that cannot be read. `part` gives the same."""
 
-    def part(text: Column, type_: T.DataType) -> Column:
-        def judged(given: Column) -> Column:
-            def with_verdict(value: Column) -> Column:
-                return F.struct(value.alias("value"), (given.isNull() | value.isNotNull()).alias("is_read"))
-
-            return _let(read_part(given, type_), with_verdict)
-
-        return _let(present(text, type_), judged)
+    def whole(parts: Column, value: Column) -> Column:
+        unreadable = F.when(text.isNotNull(), f"{path} is not a readable {type_.simpleString()}")
+        fault = F.when(parts.isNull(), unreadable).otherwise(F.get(F.array_compact(parts), 0))
+        return F.struct(F.when(parts.isNotNull() & fault.isNull(), value).alias("value"), fault.alias("fault"))
 
     if isinstance(type_, T.ArrayType):
-        element = type_.elementType
-        parts = F.transform(parse(text, "array<string>"), lambda each: part(each, element))
-        return _let(parts, lambda found: F.when(_all_read(found), found["value"]))
-    fields = _let(parse(text, OBJECT), lambda found: F.when(~has_twins(found), found))
-    if isinstance(type_, T.StructType):
-        return _let(_let(fields, lambda f: with_declared_names(f, type_.fieldNames())), _struct(type_, part))
-    if not isinstance(type_.keyType, T.StringType):  # JSON has no other keys
-        return F.lit(None).cast(type_)
-    value = type_.valueType
-    return _let(
-        F.transform_values(fields, lambda _, each: part(each, value)),
-        lambda found: F.when(_all_read(F.map_values(found)), F.transform_values(found, lambda _, p: p["value"])),
-    )
+        items = F.transform(parse(text, "array<string>"), lambda each: part(each, type_.elementType, f"{path}[]"))
+        return let(items, lambda found: whole(found["fault"], found["value"]))
+    fields = let(parse(text, OBJECT), lambda found: F.when(~has_twins(found), found))
+    if isinstance(type_, T.MapType):
+        if not isinstance(type_.keyType, T.StringType):  # JSON has no other keys
+            return whole(F.lit(None).cast("array<string>"), F.lit(None).cast(type_))
+        entries = F.transform_values(fields, lambda _, each: part(each, type_.valueType, f"{path}[]"))
+        return let(entries, lambda m: whole(F.map_values(m)["fault"], F.transform_values(m, lambda _, p: p["value"])))
 
+    def parts(found: Column) -> Column:
+        texts = {f: F.try_element_at(found, F.lit(f.name)) for f in type_}
+        each = (part(text, f.dataType, f"{path}.{f.name}").alias(f.name) for f, text in texts.items())
+        return F.when(found.isNotNull(), F.struct(*each))
 
-def _struct(type_: T.StructType, part: Step) -> Callable[[Column], Column]:
-    def whole(parts: Column) -> Column:
-        each = [parts[f"part{index}"] for index in range(len(type_))]
-        values = (found["value"].alias(name) for found, name in zip(each, type_.names, strict=True))
-        return F.when(F.array_min(F.array(*(found["is_read"] for found in each))), F.struct(*values))
+    def of(found: Column) -> Column:
+        faults = F.when(found.isNotNull(), F.array(*(found[name]["fault"] for name in type_.names)))
+        return whole(faults, F.struct(*(found[name]["value"].alias(name) for name in type_.names)))
 
-    def of(fields: Column) -> Column:
-        parts = (
-            part(F.try_element_at(fields, F.lit(f.name)), f.dataType).alias(f"part{i}") for i, f in enumerate(type_)
-        )
-        return F.when(fields.isNotNull(), _let(F.struct(*parts), whole))
-
-    return of
-
-
-def _all_read(parts: Column) -> Column:
-    return F.forall(parts, lambda found: found["is_read"])
-
-
-def _let(value: Column, use: Callable[[Column], Column]) -> Column:
-    """Computes `value` once, however often it is used."""
-    return F.get(F.transform(F.array(value), lambda bound: use(bound)), 0)
+    return let(let(let(fields, lambda found: with_declared_names(found, type_.names)), parts), of)

@@ -2,70 +2,53 @@
 
 import codecs
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from decimal import Decimal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from dataclasses import fields
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic.dataclasses import dataclass
 
 from lakehouse.errors import DeclarationError
+from lakehouse.planning.times import require_zone
+from lakehouse.readers.text.csv_records import Dialect
 
-MICROS_IN = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
+Character = Annotated[str, Field(min_length=1, max_length=1)]
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    time_zone: str | None = None
+    time_zone: Annotated[str, AfterValidator(lambda zone: zone and require_zone(zone, "It"))] | None = None
     timestamp_format: str | None = None
     date_format: str | None = None
-    epoch_unit: str | None = None
-    decimal: str | None = None
+    epoch_unit: Literal["s", "ms", "us", "ns"] | None = None
+    decimal: Literal[".", ","] | None = None
     null_value: str | None = None
-    encoding: str | None = None
+    encoding: Annotated[str, AfterValidator(lambda name: name and codecs.lookup(name) and name)] | None = None
     # CSV only
-    sep: str | None = None
-    quote: str = '"'
-    escape: str | None = None
+    sep: Character | None = None
+    quote: Character = '"'
+    escape: Character | None = None
     header: bool = True
     multi_line: bool = True
 
     @classmethod
     def parse(cls, options: Mapping[str, object], reader: str) -> "ReadOptions":
         names = {field.name.replace("_", ""): field.name for field in fields(cls)} | {"delimiter": "sep"}
-        values: dict[str, object] = {}
+        values: dict[str, Any] = {}
         for key, value in options.items():
-            if (name := names.get(key.lower())) is None:
+            if key.lower() not in names:
                 raise DeclarationError(
                     f"{reader} has no option {key!r}. It has timeZone, timestampFormat, dateFormat, epochUnit, "
                     "decimal, nullValue and encoding, and for CSV sep, quote, escape, header and multiLine."
                 )
-            values[name] = _flag(key, value) if name in ("header", "multi_line") else str(value)
-        return cls(**values)  # type: ignore[arg-type]
+            values[names[key.lower()]] = str(value)
+            try:
+                cls(**values)
+            except (ValidationError, LookupError) as error:
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                raise DeclarationError(f"The option {key} is {value!r}: {cause}") from None
+        return cls(**values)
 
-    def __post_init__(self) -> None:
-        if self.time_zone:
-            require_zone(self.time_zone, "The option timeZone")
-        if self.epoch_unit not in (None, *MICROS_IN):
-            raise DeclarationError(f"The option epochUnit is {self.epoch_unit!r}. Give one of {', '.join(MICROS_IN)}.")
-        if self.decimal not in (None, ".", ","):
-            raise DeclarationError(f'The option decimal is {self.decimal!r}. Give "." or ",".')
-        for name in ("sep", "quote", "escape"):
-            if (value := getattr(self, name)) is not None and len(value) != 1:
-                raise DeclarationError(f"The option {name} is {value!r}. Give one character.")
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise DeclarationError(
-                f"The option encoding is {self.encoding!r}. Give one such as UTF-16 or windows-1252."
-            ) from None
-
-
-def require_zone(name: str, what: str) -> None:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise DeclarationError(f'{what} is {name!r}. Give a zone such as "America/New_York".') from None
-
-
-def _flag(key: str, value: object) -> bool:
-    if str(value).lower() not in ("true", "false"):
-        raise DeclarationError(f"The option {key} is {value!r}. Give True or False.")
-    return str(value).lower() == "true"
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.sep or "", self.quote, self.escape or self.quote)

@@ -43,6 +43,8 @@ class Reading(NamedTuple):
     refused: Mapping[str, str]
     """For each file or range of offsets that gave no rows at all, the reason."""
 
+    warnings: Sequence[str] = ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Span(ABC):
@@ -51,11 +53,11 @@ class Span(ABC):
     left: int
     """How many files or messages are unread, these included."""
 
-    size: int
+    size: int = 0
     """In bytes, roughly."""
 
-    cursor: Mapping[str, Any]
-    backlog_end: int | None
+    cursor: Mapping[str, Any] = field(default_factory=dict)
+    backlog_end: int | None = None
     partitions: Collection[str] = ()
     """The values of `_source_file` that each have their own pace, if any do."""
 

@@ -1,13 +1,15 @@
 """Reads times from text. What could mean two instants gives none, and advice."""
 
 import re
+from decimal import Decimal
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from lakehouse.readers.options import MICROS_IN, ReadOptions
+from lakehouse.readers.options import ReadOptions
 
+MICROS_IN = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
 # Spark alone would read "2026" as a New Year, "12:30" as a time today, and "CST" as Chicago.
 _LOCAL = r"\d{4}-\d\d?-\d\d?(?:[ T]\d[\d:.]*+)?"
 _ISO = rf"^{_LOCAL}\s*+(?:Z|(?:UTC|GMT)?(?:[+-][\d:]++)?|\w+/[\w/+-]+)$"

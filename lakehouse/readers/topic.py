@@ -10,7 +10,8 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCol
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from lakehouse.errors import LakehouseError
-from lakehouse.planning.offsets import Log
+from lakehouse.planning.offsets import Log, Offsets
+from lakehouse.planning.times import EPOCH
 from lakehouse.readers.kafka_settings import Settings
 
 _TIMEOUT_SECONDS = 10
@@ -37,14 +38,16 @@ class Topic:
             ends = self._offsets(client, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
             return Log(str(described.topic_id), earliest, ends)
 
-    def offsets_at(self, time: datetime, log: Log) -> dict[int, int]:
-        """Of each partition's first message that is stamped `time` or later."""
+    def offsets_at(self, time: datetime | str, log: Log) -> Offsets:
+        """Of each partition's first message that is stamped `time` or later, or else "earliest" or "latest"."""
+        if isinstance(time, str):
+            return log.ends if time == "latest" else log.earliest
         with self._asking() as client:
             found = self._offsets(client, log.ends, OffsetSpec.for_timestamp(max(0, int(time.timestamp() * 1000))))
-        return {
-            partition: end if not 0 <= found[partition] < end else found[partition]
-            for partition, end in log.ends.items()
-        }
+        return {number: found[number] if 0 <= found[number] < end else end for number, end in log.ends.items()}
+
+    def has_messages_until(self, time: datetime, log: Log) -> bool:
+        return self.offsets_at(time, log) != self.offsets_at(EPOCH, log)
 
     def _offsets(self, client: AdminClient, partitions: Iterable[int], which: OffsetSpec) -> dict[int, int]:
         asked = client.list_offsets(

@@ -16,7 +16,7 @@ _TAIL = 2**16
 
 
 def time_to_wait(file: File, *, is_csv: bool) -> timedelta:
-    if not file.size or file.is_gzip:
+    if not file.size or file.packing:
         return timedelta(0)
     tail = file.peek(max(0, file.size - _TAIL), _TAIL)
     if tail.endswith(b"\0" * 4):  # a copy that takes its space first

@@ -1,16 +1,20 @@
 """Gives the fields of a record their declared types, or says why it cannot. All formats end here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.readers import nested, numbers, times
 from lakehouse.readers.options import ReadOptions
+from lakehouse.readers.text.names import loose
 from lakehouse.spark.columns import FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
+from lakehouse.spark.evaluation import let, select_any, select_once
 
 # The forms of a record, by which a retry reads it again. That of CSV goes on with the separator and the header.
 JSON, CSV, PARSED = "json", "csv", "parsed"
@@ -25,6 +29,9 @@ class Request:
     added: Mapping[str, str] = field(default_factory=dict)
     """The reader's own columns, with their types."""
 
+    in_folders: Mapping[str, str] = field(default_factory=dict)
+    """For each declared column that folders such as `day=2026-03-01` name, a pattern of its spellings."""
+
     not_utf8 = "the line is not UTF-8; if it is in another encoding, pass the option encoding"
 
     @property
@@ -32,52 +39,60 @@ class Request:
         """The columns that say where a record came from, with their types."""
         return {SOURCE_FILE: "string", SEQUENCE: "bigint", **self.added}
 
+    def for_files(self, names: Iterable[str]) -> "Request":
+        found = {key: loose(key) for name in names for key in re.findall(r"([^/=]+)=[^/]*/", name)}
+        spellings = {name: [re.escape(key) for key in found if found[key] == loose(name)] for name in self.schema.names}
+        return replace(self, in_folders={name: "|".join(keys) for name, keys in spellings.items() if keys})
+
 
 def typed_rows(
     frame: DataFrame,
     request: Request,
-    *,
     texts: Mapping[str, Column],
+    labels: Sequence[Column],
     exact: Mapping[str, Column] | None = None,
-    rescued: Column,
-    broken: Column,
-    record: Column,
-    form: Column,
     place: Sequence[Column] = (),
+    *,
     has_numbers: bool = True,
 ) -> DataFrame:
-    """The declared columns, `_rescued`, the record with its form and place, and for a bad row its `_reason`.
+    """The declared columns, the `labels` (`_rescued`, any `_reason`, `_record` and `_form`) and the record's place.
 
-    A declared column comes from `exact` as it is, or is read from `texts`, or is null.
+    A declared column comes from `exact` as it is, or is read from `texts` or from a folder's name, or is null.
     """
     # In steps, so that no expression is repeated: planning a small batch would take longer than running it.
-    kept = {RESCUED: rescued, REASON: broken, RECORD: record, FORM: form}
-    fields = [(wanted, f"_text{index}", f"_value{index}") for index, wanted in enumerate(request.schema)]
-    given = [
-        (exact or {}).get(w.name, texts.get(w.name, F.lit(None).cast(w.dataType))).alias(text) for w, text, _ in fields
-    ]
-    frame = frame.select(*given, *(value.alias(name) for name, value in kept.items()), *(place or request.place))
-    read = [(w, text, value) for w, text, value in fields if w.name in texts]
-    if read:
-        frame = frame.withColumns({text: present(F.col(text), w.dataType, request.options) for w, text, _ in read})
-    values = {value: F.col(text) for _, text, value in fields}
-    values |= {value: read_value(F.col(text), w.dataType, request.options, has_numbers) for w, text, value in read}
-    faults = [F.col(REASON)]
-    for wanted, text, value in fields:
-        if wanted.name in texts and not isinstance(wanted.dataType, T.StringType):
-            faults.append(fault_of(F.col(text), F.col(value), wanted, request.options))
-        if not wanted.nullable:
-            faults.append(F.when(F.col(value).isNull(), f"{wanted.name} is null"))
-    columns = (F.col(value).alias(wanted.name) for wanted, _, value in fields)
-    labels = (RESCUED, once(F.coalesce(*faults)).alias(REASON), RECORD, FORM)
-    return frame.withColumns(values).select(*columns, *labels, *request.place)
+    options, exact, carried = request.options, exact or {}, [RESCUED, REASON, RECORD, FORM, *request.place]
+    read = (texts.keys() | request.in_folders) - exact.keys()
+    given, values, columns, faults = [], [], [], [F.col(REASON)]
+    for index, wanted in enumerate(request.schema):
+        text, value, type_ = F.col(f"_text{index}"), F.col(f"_value{index}"), wanted.dataType
+        if wanted.name in read:
+            found = texts.get(wanted.name, F.lit(None).cast("string"))
+            if spellings := request.in_folders.get(wanted.name):
+                found = F.coalesce(found, _in_folder(place[0] if place else F.col(SOURCE_FILE), spellings))
+            given.append(present(found, type_, options).alias(f"_text{index}"))
+            values.append(read_value(text, type_, wanted.name, options, has_numbers).alias(f"_value{index}"))
+            value, fault = value_and_fault(text, value, type_, wanted.name, options)
+            faults.append(fault)
+        else:
+            given.append(exact.get(wanted.name, F.lit(None).cast(type_)).alias(f"_text{index}"))
+            value = text
+        faults += [] if wanted.nullable else [F.when(value.isNull(), f"{wanted.name} is null")]
+        columns.append(value.alias(wanted.name))
+    given += [label.alias(name) for label, name in zip(labels, carried, strict=False)]
+    frame = select_any(select_any(frame, [*given, *(place or request.place)]), ["*", *values])
+    return select_once(frame, [*columns, RESCUED, F.coalesce(*faults).alias(REASON), *carried[2:]])
+
+
+def _in_folder(file: Column, spellings: str) -> Column:
+    """As Hive and Spark escape it."""
+    escaped = F.nullif(F.regexp_extract(file, f"^(?:.*/)?(?:{spellings})=([^/]*)/", 1), F.lit(""))
+    value = F.coalesce(F.try_url_decode(F.replace(escaped, F.lit("+"), F.lit("%2B"))), escaped)
+    return F.nullif(value, F.lit("__HIVE_DEFAULT_PARTITION__"))
 
 
 def no_rows(spark: SparkSession, request: Request) -> DataFrame:
-    nothing = F.lit(None).cast("string")
     place = [F.lit(None).cast(type_).alias(name) for name, type_ in request.place.items()]
-    labels = {"rescued": nothing, "broken": nothing, "record": nothing, "form": nothing}
-    return typed_rows(spark.range(0).limit(0), request, texts={}, exact={}, place=place, has_numbers=True, **labels)
+    return typed_rows(spark.range(0).limit(0), request, {}, [F.lit(None).cast("string")] * 4, place=place)
 
 
 def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
@@ -87,26 +102,41 @@ def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
     return text if options.null_value is None else F.nullif(text, F.lit(options.null_value))
 
 
-def read_value(text: Column, type_: T.DataType, options: ReadOptions, has_numbers: bool = True) -> Column:
-    """Null if it cannot be read. A format that `has_numbers` writes them alike in every country."""
+def read_value(text: Column, type_: T.DataType, name: str, options: ReadOptions, has_numbers: bool = True) -> Column:
+    """What `value_and_fault` takes. A format that `has_numbers` writes them alike in every country."""
+
+    def part(text: Column, type_: T.DataType, path: str) -> Column:
+        def judged(given: Column, read: Column) -> Column:
+            value, fault = value_and_fault(given, read, type_, path, options)
+            if not isinstance(type_, nested.Nested):
+                fault = F.concat(fault, F.lit(VALUE_FOLLOWS), F.left(given, F.lit(80)))
+            return F.struct(value.alias("value"), fault.alias("fault"))
+
+        given = present(text, type_, options)
+        return let(given, lambda given: let(read_value(given, type_, path, options), partial(judged, given)))
+
     if isinstance(type_, _TIMES):
         return times.read(text, type_, options)
     if isinstance(type_, T.NumericType):
         return numbers.read(text, type_, options.decimal, has_numbers)
     if isinstance(type_, nested.Nested):
-        return nested.read(text, type_, partial(present, options=options), partial(read_value, options=options))
+        return nested.read(text, type_, name, part)
     return F.try_to_binary(text, F.lit("base64")) if isinstance(type_, T.BinaryType) else text.try_cast(type_)
 
 
-def fault_of(text: Column, value: Column, wanted: T.StructField, options: ReadOptions) -> Column:
-    """Why `text` gave no `value`, or null."""
-    type_, advice = wanted.dataType, F.lit("; write it in Base64" if isinstance(wanted.dataType, T.BinaryType) else "")
+def value_and_fault(
+    text: Column, read: Column, type_: T.DataType, name: str, options: ReadOptions
+) -> tuple[Column, Column]:
+    """The value is null if `text` cannot be read, and the fault then says why."""
+    if isinstance(type_, nested.Nested):
+        return read["value"], read["fault"]
+    advice = F.lit("; write it in Base64" if isinstance(type_, T.BinaryType) else "")
     if isinstance(type_, _TIMES):
         advice = times.advice(text, type_)
     elif isinstance(type_, T.NumericType):
         advice = numbers.advice(text, options.decimal)
-    fault = F.concat(F.lit(f"{wanted.name} is not a readable {type_.simpleString()}"), advice)
-    return F.when(text.isNotNull() & value.isNull(), fault)
+    fault = F.concat(F.lit(f"{name} is not a readable {type_.simpleString()}"), advice)
+    return read, F.when(text.isNotNull() & read.isNull(), fault)
 
 
 def as_text(column: T.StructField) -> Column:
@@ -120,8 +150,3 @@ def as_text(column: T.StructField) -> Column:
 def rescue(fields: Column) -> Column:
     """A map of undeclared fields as JSON, or null if it is empty."""
     return F.when(F.size(fields) > 0, F.to_json(fields))
-
-
-def once(value: Column) -> Column:
-    """A generator, so that Spark cannot copy a costly expression into each one that uses it, or into a filter."""
-    return F.explode(F.array(value))

@@ -1,10 +1,13 @@
 """Each way of saving a file gives the rows of the clean one, and what is ambiguous says how to settle it."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import os
+import re
 import time
 from collections import Counter
 from datetime import UTC, datetime
@@ -16,7 +19,7 @@ import lakehouse as lh
 from lakehouse.readers import executors, file_span
 from lakehouse.runtime.ingest import ingest
 from lakehouse.runtime.status import statuses
-from tests.support.lake import at, events, parquet, row
+from tests.support.lake import at, events, parquet, row, zipped
 
 SCHEMA = "id string, the_note string, n int, t timestamp"
 ROWS = [("1", 'Zoë’s "café"; 5 €, ok', 7, at(1)), ("2", "two\nlines", None, at(2, 30))]  # noqa: RUF001
@@ -51,6 +54,14 @@ def forms():
     columns = {name: [values[i] for values in ROWS] for i, name in enumerate(NAMES)}
     yield from {
         "packed.jsonl.gz": gzip.compress(as_lines().encode()),
+        "a.csv.zst": pa.compress(as_csv().encode(), "zstd", asbytes=True),
+        "a.jsonl.lz4": pa.compress(as_lines().encode(), "lz4", asbytes=True),
+        "a.csv.bz2": bz2.compress(as_csv().encode()),
+        "a.json.XZ": lzma.compress(array.encode()),
+        "a.zip": zipped({"export/": "", "export/a.csv": as_csv(), "__MACOSX/export/._a.csv": "fork"}),
+        "lines.zip": zipped({"a.jsonl": as_lines()}),
+        "unpacked on the way.csv.zst": as_csv(),
+        "utf-32.csv": as_csv().encode("utf-32"),
         "packed but not so named.jsonl": gzip.compress(as_lines().encode()),
         "unpacked on the way.jsonl.gz": as_lines(),
         "compact array.json": json.dumps(objects()),
@@ -88,7 +99,10 @@ def test_every_form_gives_the_rows_of_the_clean_file(lake):
         lake.land("events", as_lines(), name)
     for name, target in {"latest": "day=1", "latest.csv": "comma.csv", "loop": "loop", "up": ".."}.items():
         (lake.home / "landing/events" / name).symlink_to(target)
-    lake.run(table)
+    (warning,) = lake.run(table, warns=True).warnings
+    assert re.search("taken for Windows-1252: (.*)\\. If", warning)[1].split(", ") == [
+        n for n in files if "cp1252" in n
+    ]
     assert lake.quarantine(table, "origin", "reason") == {}
     assert lake.rows(table, "_source_file", *NAMES, "_rescued") == Counter(
         (name, *values, None) for name in files for values in ROWS
@@ -109,8 +123,8 @@ def test_what_is_ambiguous_names_the_file_the_cause_and_the_option(lake):
         "2026-03-01;1;1 000": "pass the option decimal",
     }
     lake.land("events", "\n".join(["t;price;n", *cases]), "europe.csv")
-    lake.land("events", "t,note\n2026-03-01,привет\n".encode("cp1251"), "cyrillic.csv")
-    cases["2026-03-01," + "\ufffd" * 6] = "pass the option encoding"
+    lake.land("events", "t,note\n2026-03-01,ЃЃ\n".encode("cp1251"), "cyrillic.csv")  # bytes that Windows-1252 lacks
+    cases["2026-03-01," + "\ufffd" * 2] = "pass the option encoding"
     lake.run(table)
     assert lake.rows(table, "t") == {}
     found = {
@@ -138,7 +152,7 @@ def test_large_files_are_examined_by_executors_and_clean_ones_are_read_by_spark_
     def spy(name):
         function = getattr(executors, name)
         monkeypatch.setattr(
-            executors, name, lambda spark, jobs: calls.append((name, len(jobs))) or function(spark, jobs)
+            executors, name, lambda spark, jobs, **how: calls.append((name, len(jobs))) or function(spark, jobs, **how)
         )
 
     calls, table = [], events("events", SCHEMA)
@@ -151,7 +165,7 @@ def test_large_files_are_examined_by_executors_and_clean_ones_are_read_by_spark_
     assert calls == [("examine_all", 1)]
 
     lake.land("events", as_csv(filler + ROWS).encode("cp1252"), "odd only at its end.csv")
-    lake.run(table)
+    lake.run(table, warns=True)
     assert lake.rows(table, *NAMES) == Counter(filler * 3 + ROWS)
 
 
@@ -163,10 +177,16 @@ def test_a_file_that_cannot_be_read_or_is_beyond_a_limit_blocks_no_other(lake):
         "cut.jsonl.gz": (gzip.compress(os.urandom(9999).hex().encode())[:-99], "cut off or damaged"),
         "cut.json": (f"[{good},{good}", "cut off after value 2"),
         "bomb.jsonl.gz": (gzip.compress(b"\n" * 2**24) * 70, "expands to more than 1 GiB and 200 times its size"),
-        "sheet.csv": (b"PK\x03\x04", "zip archive or an Excel workbook"),
+        "sheet.csv": (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "zip archive or an Excel workbook"),
+        "cut.zip": (zipped({"a.jsonl": good})[:-9], "cut off or damaged"),
+        "cut.jsonl.zst": (
+            pa.compress(os.urandom(9999).hex().encode(), "zstd", asbytes=True)[:-9],
+            "cut off or damaged",
+        ),
+        "twice.jsonl.gz": (gzip.compress(gzip.compress(good.encode())), "holds gz data"),
         "other.csv": ("a,b\n1,2\n", 'pass options={"header": False}'),
-        "header.csv": ("id,t,шлюз\n".encode("cp1251"), "the header is not UTF-8"),
-        "damaged.parquet": (bytes(damaged), "Spark cannot read the file"),
+        "header.csv": ("id,t,Ѓ\n".encode("cp1251"), "the header is not UTF-8"),
+        "damaged.parquet": (bytes(damaged), "not whole Parquet"),
     }
     spoiled = {
         "long.jsonl": (f'{good}{{"id": "{"x" * 2**24}"}}\n', "longer than 16 MiB"),

@@ -1,5 +1,6 @@
 import json
 import re
+import time
 from collections import Counter
 from datetime import timedelta
 
@@ -227,3 +228,21 @@ def test_the_take_rate_pipeline_reads_kafka_exactly_once_through_kills_and_a_bro
     assert lake.rows("features.take_rate", "impressions", "plays") == {(16, 4): 1}
     status = json.loads(lakehouse("status", "--json", cwd=project).stdout)
     assert all(item["error"] is None and not item["waits_for"].startswith("a run") for item in status)
+
+
+def test_a_topic_that_keeps_its_messages_under_a_new_id_stops_until_it_is_told_where_to_go_on(lake, broker):
+    topic, kept, stamp = broker.create(), [row("a", at(0)), row("b", at(0))], int(time.time() * 1000)
+    broker.send(topic, kept, timestamp=stamp)
+    lake.run(messages(broker, topic))
+    broker.admin.delete_topics([topic])[topic].result()
+    broker.await_partitions(topic, 0)
+    broker.send(broker.create(name=topic), kept, timestamp=stamp)
+    broker.send(topic, [row("c", at(0))])
+
+    with pytest.raises(lh.LakehouseError, match="has a new id") as refusal:
+        lake.run(messages(broker, topic, skip_gaps=True))
+    resume = json.loads(re.search(r"resume=(\{.*?\})", str(refusal.value))[1])
+    lake.run(messages(broker, topic, resume=resume))
+    broker.send(topic, [row("d", at(0))])
+    lake.run(table := messages(broker, topic))
+    assert (lake.rows(table, "id"), lake.quarantine(table, "origin")) == (Counter("abcd"), {})

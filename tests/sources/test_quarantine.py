@@ -97,7 +97,7 @@ def test_every_format_is_retried_without_its_file_while_a_live_run_goes_on(lake)
         lake.land("events", [row("json", at(0), blob="/wA=")]),
         lake.land("events", 'Title\n\nID|Blob|t\n"c\nsv"|/wA=|2026-03-01\n'.encode("utf-16"), "a.csv"),
         lake.land("events", parquet(id=["parquet"], blob=[b"\xff\0"], t=[at(0)]), "b.parquet"),
-        lake.land("events", "t,blob,id\n2026-03-01,/wA=,шлюз\n".encode("cp1251"), "c.csv"),
+        lake.land("events", "t,blob,id\n2026-03-01,/wA=,Ѓорѓи\n".encode("cp1251"), "c.csv"),
     ]
     lake.run(strict)
     for path in paths:
@@ -111,7 +111,7 @@ def test_every_format_is_retried_without_its_file_while_a_live_run_goes_on(lake)
             if all(each.done() for each in retries):
                 break
         assert sum(commit.written for each in retries for commit in each.result()) == 4
-    expected = Counter((id, b"\xff\0") for id in ("json", "c\nsv", "parquet", "шлюз"))
+    expected = Counter((id, b"\xff\0") for id in ("json", "c\nsv", "parquet", "Ѓорѓи"))
     assert lake.rows(strict, "id", "blob") == expected + Counter({("live", None): landed})
     assert (lake.quarantine(strict, "origin"), lake.verify(strict).outcome) == ({}, "right")
 

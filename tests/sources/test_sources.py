@@ -32,7 +32,7 @@ def test_bad_lines_go_to_quarantine_with_file_and_reason_and_the_good_ones_go_on
         "timestampFormat",
         '{"id": "x", "t": "2026-02-30T00:00:00"}': "t is not a readable timestamp",
         '{"id": "x", "t": "2126-03-01T00:00:00Z"}': "t is too far in the future",
-        '{"id": "x", "t": "0001-01-01T00:00:00Z"}': "t is before the table's start",
+        '{"id": "x", "t": "0001-01-01T00:00:00Z"}': "t is before the year 1000, the earliest that is taken",
         '{"id": "x", "t": "2026-03-01", "n": 1.5}': "n is not a readable int",
         '{"id": "x", "t": "2026-03-01", "n": 3000000000}': "n is not a readable int",
     }
@@ -53,7 +53,7 @@ def test_bad_lines_go_to_quarantine_with_file_and_reason_and_the_good_ones_go_on
     assert sorted(paths[0].parent.iterdir()) == sorted(paths)
 
 
-def test_every_format_gives_the_same_row(lake):
+def test_every_format_gives_the_same_row(lake, compiled):
     table = events("events", "id string, n bigint, price decimal(20,2), ok boolean, day date, t timestamp")
     text = 'é, "q"'
     line = '{"t": "2026-03-01T02:30:00.000001+01:00", "id": "é, \\"q\\"", "n": 3, "price": 123456789012345678.10, '
@@ -135,10 +135,10 @@ def test_undeclared_fields_are_kept_and_nested_ones_are_checked(lake):
 
     assert lake.rows(table, "id", "_rescued") == Counter((id, '{"colour":"red"}') for id in ("json", "csv", "parquet"))
     assert lake.sql("SELECT tags[1], `a.b`.c FROM lake.raw.events WHERE id = 'json'") == [(2, "d")]
-    assert lake.quarantine(table, "reason") == {"tags is not a readable array<int>": 1}
+    assert lake.quarantine(table, "reason") == {"tags[] is not a readable int; the value is two": 1}
 
 
-def test_nested_values_are_read_like_the_others_and_numbers_keep_their_digits(lake):
+def test_nested_values_are_read_like_the_others_and_numbers_keep_their_digits(lake, compiled):
     schema = "id string, t timestamp, stops array<struct<at: timestamp, tolls: map<string, int>>>, until timestamp"
     table = events("events", schema, reader=lh.Files("events", options={"timeZone": "Asia/Tokyo"}))
     stops = [{"AT": "2026-03-01T10:00", "tolls": {"a": 1}}, {"at": 1772330400000}, None]

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import zipfile
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -26,7 +27,7 @@ from lakehouse.storage.catalog import Store
 
 MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
 
-# For a few rows, compiling queries costs far more than it saves. The demo's tests do compile them.
+# For a few rows, compiling queries costs far more than it saves. See the fixture `compiled`.
 UNCOMPILED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 
 
@@ -55,6 +56,14 @@ def row(id, t, key="k", **others):
 def parquet(options=None, /, **columns):
     buffer = io.BytesIO()
     pq.write_table(pa.table(columns), buffer, **options or {})
+    return buffer.getvalue()
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return buffer.getvalue()
 
 

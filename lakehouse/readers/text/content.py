@@ -1,72 +1,91 @@
-"""A file's bytes: decompressed, within limits, and in a known encoding."""
+"""A file's bytes, decompressed and within limits, and its lines."""
 
-import codecs
+import bz2
 import gzip
 import io
-import re
+import lzma
+import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
 
-from pyarrow import fs
+import filetype
+import pyarrow as pa
+from pyarrow.fs import FileSystem
 
 MAX_RECORD = 16 * 2**20
-UTF8 = "utf-8"
+MAX_FIELDS = 20_000  # at a few more, Spark's CSV parser fails the whole task
 CHUNK = 2**20
-
-_GZIP = b"\x1f\x8b"
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"BZh91AY": "compressed with bzip2",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"PAR1\x15": "Parquet",
-    _GZIP: "compressed twice",
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: UTF8,
-}
-
-# Over text in which each byte that is not UTF-8 stands as a surrogate.
-_STRAY = re.compile("[\udc80-\udcff]")
-# A character that only UTF-8 would give, a byte that Windows-1252 lacks, or whole words of another alphabet.
-_NOT_WESTERN = re.compile("[\x80-\xff\u2000-\u20ff\udc81\udc8d\udc8f\udc90\udc9d]|[\udc80-\udcff]{4}")
+UTF8 = "utf-8"
 
 
 class Refused(Exception):
     """No row of this file can be read. The message is the reason that the quarantine shows."""
 
 
+def _only_member(stream: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(stream)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise Refused(f"the file is a zip archive or an Excel workbook with {len(names)} files in it; land each alone")
+    return archive.open(names[0])
+
+
+OPENERS: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zip": _only_member}
+OPENERS |= {"zst": partial(pa.input_stream, compression="zstd"), "lz4": partial(pa.input_stream, compression="lz4")}
+# What these libraries raise for bad bytes. A failure of the storage is told apart by `_Stored`.
+_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+class _Stored(io.RawIOBase):
+    """Notes a failure of the disk or the network, which a library above would report as a damaged file."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self.failure: OSError | None = None
+        self._stream = stream
+        vars(self).update(seek=stream.seek, tell=stream.tell, seekable=stream.seekable, readable=stream.readable)
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._stream.readinto(buffer))
+        except OSError as error:
+            self.failure = error
+            raise
+
+
 @dataclass(frozen=True)
 class File:
-    system: fs.FileSystem
+    system: FileSystem
     path: str
     size: int
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedIOBase]:
-        """Decompressed, whatever the name says."""
-        with io.BufferedReader(self.system.open_input_stream(self.path, compression=None)) as stream:
+    def stored(self, if_damaged: str) -> Iterator[io.BufferedReader]:
+        with self.system.open_input_file(self.path) as stream:
+            source = _Stored(stream)
             try:
-                yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise Refused("the gzip file is cut off or damaged") from error
+                yield io.BufferedReader(source, CHUNK)
+            except _DAMAGE as error:
+                if source.failure:
+                    raise OSError(f"{self.path} could not be read: {source.failure}") from error
+                raise Refused(if_damaged) from error
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """Decompressed, whatever the name says."""
+        with self.stored("the compressed file is cut off or damaged") as stream:
+            opener = OPENERS.get(filetype.guess_extension(stream.peek(16)[:16]))
+            yield io.BufferedReader(opener(stream)) if opener else stream
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
         """With every line break as "\\n". In UTF-8 a bad byte spoils only its line, so it is kept."""
         with self.open() as stream:
-            if encoding == UTF8:
-                yield io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")  # type: ignore[arg-type]
-                return
             try:
-                yield io.TextIOWrapper(stream, encoding)  # type: ignore[arg-type]
+                yield io.TextIOWrapper(stream, *(("utf-8-sig", "surrogateescape") if encoding == UTF8 else (encoding,)))
             except UnicodeError as error:
                 raise Refused(f"the file is not whole {encoding} text; pass the option encoding") from error
 
@@ -83,8 +102,9 @@ class File:
             return bytes(stream.read_at(length, offset))
 
     @property
-    def is_gzip(self) -> bool:
-        return self.peek(0, 2) == _GZIP
+    def packing(self) -> str:
+        """The usual ending of its compression, if it has any."""
+        return kind if (kind := filetype.guess_extension(self.peek(0, 16))) in OPENERS else ""
 
 
 def require_modest_expansion(stored: int, expanded: int) -> None:
@@ -93,35 +113,17 @@ def require_modest_expansion(stored: int, expanded: int) -> None:
 
 
 def require_text(start: bytes) -> None:
-    for mark, what in _OTHER_FORMATS.items():
-        if start.startswith(mark):
-            raise Refused(f"the file is {what}; land it as plain or gzipped text")
-
-
-def marked_encoding(start: bytes) -> str | None:
-    """By a byte-order mark, or by the zeros that UTF-16 gives to the first characters."""
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    zeros = [byte == 0 for byte in start[:4]]
-    return "utf-16-le" if zeros == [False, True] * 2 else "utf-16-be" if zeros == [True, False] * 2 else None
-
-
-def unmarked_encoding(chunks: Iterable[bytes]) -> str:
-    """Windows-1252 only if what is not ASCII speaks for it. Under UTF-8, a line that is not gets quarantined."""
-    decoder, strays, others = codecs.getincrementaldecoder(UTF8)("surrogateescape"), 0, 0
-    for chunk in chunks:
-        if not (text := decoder.decode(chunk)).isascii():
-            if _NOT_WESTERN.search(text):
-                return UTF8
-            strays += (found := len(_STRAY.findall(text)))
-            others += len(text) - len(text.encode("ascii", "ignore")) - found
-    # Now and then two of its bytes happen to be UTF-8.
-    return "windows-1252" if strays + len(decoder.decode(b"", final=True)) > others else UTF8
-
-
-def has_strays(text: str) -> bool:
-    return bool(_STRAY.search(text))
+    kind = "parquet" if start.startswith(b"PAR1\x15") else filetype.guess_extension(start)
+    if b"\0" in start and kind in (
+        *OPENERS,
+        "parquet",
+        "tar",
+        "7z",
+        "rar",
+        "xls",
+        "xlsx",
+    ):  # "mustard" can pass for tar
+        raise Refused(f"the file holds {kind} data, and not text; land it as text, plain or compressed once")
 
 
 class TooLong(str):

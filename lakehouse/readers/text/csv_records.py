@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from lakehouse.readers.text.content import MAX_RECORD, Refused, TooLong, has_strays
+from lakehouse.readers.text.content import CHUNK, MAX_FIELDS, MAX_RECORD, Refused, TooLong
 from lakehouse.readers.text.names import match_columns
 
 _SEPARATORS = ",;\t|"
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     """Its patterns are for Python and for Spark."""
 
     separator: str
@@ -21,9 +19,8 @@ class Dialect:
     is_padded: bool = False
     """Whether a space follows each separator."""
 
-    def fitted_to(self, header: str) -> "Dialect":
-        is_padded = header.count(f"{self.separator} ") == header.count(self.separator) > 0
-        return Dialect(self.separator, self.quote, self.escape, is_padded)
+    def fitted_to(self, separator: str, header: str = "") -> "Dialect":
+        return Dialect(separator, self.quote, self.escape, header.count(f"{separator} ") == header.count(separator) > 0)
 
     @property
     def closed(self) -> str:
@@ -42,10 +39,8 @@ class Dialect:
 
     def cells(self, record: str) -> list[str]:
         found = re.findall(f"(?s){_literal(self.separator)}({self._field})", self.separator + record)
-        return [self._unquoted(cell.strip()) for cell in found]
-
-    def _unquoted(self, cell: str) -> str:
-        return cell[1:-1].replace(self.escape + self.quote, self.quote) if cell.startswith(self.quote) else cell
+        cells, escaped = (cell.strip() for cell in found), self.escape + self.quote
+        return [cell[1:-1].replace(escaped, self.quote) if cell.startswith(self.quote) else cell for cell in cells]
 
     @property
     def _opening(self) -> str:
@@ -89,44 +84,41 @@ def records(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:
     yield from begun
 
 
-class Header(NamedTuple):
-    dialect: Dialect
-    text: str
-    skipped: tuple[int, ...]
-    """The positions of the records that are not data: the header and the titles above it."""
-
-
-def find_header(head: Sequence[str], declared: Sequence[str], separator: str | None, quote: str, escape: str) -> Header:
-    """The record that names the most declared columns, under any separator."""
+def find_header(head: Sequence[str], declared: Sequence[str], given: Dialect) -> tuple[str, str, tuple[int, ...]]:
+    """The separator and the record that name the most declared columns, and the positions of what is not data."""
     announced = re.fullmatch(r'"?sep=(.)"?', head[0])  # as Excel writes it
-    best: tuple[int, Dialect, list[str]] | None = None
-    for candidate in separator or (announced[1] if announced else _SEPARATORS):
-        found = list(records(head, Dialect(candidate, quote, escape)))
+    best: tuple[int, Dialect, list[str]] = 0, given, []
+    for separator in given.separator or (announced[1] if announced else _SEPARATORS):
+        found = list(records(head, given.fitted_to(separator)))
         for index, record in enumerate(found):
-            dialect = Dialect(candidate, quote, escape).fitted_to(record)
-            score = len(match_columns(dialect.cells(record), declared)) * len(head) - index
-            if score > (best[0] if best else 0):
+            dialect = given.fitted_to(separator, record)
+            if (score := len(match_columns(dialect.cells(record), declared)) * len(head) - index) > best[0]:
                 best = score, dialect, found[: index + 1]
-    if best is None:
-        raise Refused(
-            'no header names any declared column; for a file without a header, pass options={"header": False}'
-        )
+    if not best[0]:
+        raise Refused('no header names any declared column; for a file without one, pass options={"header": False}')
     _, dialect, (*above, header) = best
-    if has_strays(header):
+    if re.search("[\udc80-\udcff]", header):
         raise Refused("the header is not UTF-8; pass the option encoding")
-    width = len(dialect.cells(header))
+    if (width := len(dialect.cells(header))) > MAX_FIELDS or len(header) >= CHUNK:
+        raise Refused(f"the header has more than {MAX_FIELDS:,} fields, or is longer than 1 MiB")
     # Anything wider than a label and its value may be data, and is left to be read or quarantined.
     titles = (i for i, text in enumerate(above) if sum(map(bool, dialect.cells(text))) <= max(1, min(2, width - 1)))
-    return Header(dialect, header, (*titles, len(above)))
+    return dialect.separator, header, (*titles, len(above))
 
 
-def without_header(head: Sequence[str], width: int, separator: str | None, quote: str, escape: str) -> Header:
-    """With the separator that gives the most records the declared number of fields."""
+def without_header(
+    head: Sequence[str], declared: Sequence[str], in_folders: Sequence[str], given: Dialect
+) -> tuple[str, str]:
+    """The separator that gives most records the declared width. With a header, if they lack the folders' columns."""
+    own = [name for name in declared if name not in in_folders]
 
-    def fit(dialect: Dialect) -> int:
-        return sum(len(dialect.cells(record)) == width for record in records(head, dialect))
+    def fit(separator: str, names: Sequence[str]) -> int:
+        dialect = given.fitted_to(separator)
+        return sum(len(dialect.cells(record)) == len(names) for record in records(head, dialect))
 
-    best, *others = sorted((Dialect(each, quote, escape) for each in separator or _SEPARATORS), key=fit, reverse=True)
-    if others and width > 1 and fit(others[0]) == fit(best) > 0:
-        raise Refused(f"its separator may be {best.separator!r} or {others[0].separator!r}; pass the option sep")
-    return Header(best, "", ())
+    separators = given.separator or _SEPARATORS
+    names = max(declared, own, key=lambda names: max(fit(each, names) for each in separators))
+    best, *others = sorted(separators, key=lambda each: -fit(each, names))
+    if others and len(names) > 1 and fit(others[0], names) == fit(best, names) > 0:
+        raise Refused(f"its separator may be {best!r} or {others[0]!r}; pass the option sep")
+    return best, "" if names is declared else best.join(names)

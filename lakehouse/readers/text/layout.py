@@ -1,125 +1,125 @@
-"""Tells how a text file is laid out, and gives the records of one that Spark cannot read line by line."""
+"""Tells how a file is laid out, and gives the records of a text that Spark cannot read line by line."""
 
-import codecs
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple
 
-from lakehouse.readers.text import csv_records, json_records
-from lakehouse.readers.text.content import (
-    CHUNK,
-    MAX_RECORD,
-    UTF8,
-    File,
-    TooLong,
-    lines,
-    marked_encoding,
-    require_text,
-    unmarked_encoding,
-)
+from lakehouse.readers.text import arrow, csv_records, json_records
+from lakehouse.readers.text.content import CHUNK, MAX_RECORD, UTF8, File, Refused, TooLong, lines, require_text
 from lakehouse.readers.text.csv_records import Dialect
+from lakehouse.readers.text.names import PACKED, format_of
 
-_HEAD_LINES, _HEAD_LINE_LENGTH = 50, 2**18
+_HEAD_LINES = 50
 
 
 class Hints(NamedTuple):
     """What the declaration says."""
 
-    is_csv: bool
+    format: str | None
     declared: Sequence[str]
-    encoding: str | None
-    separator: str | None
-    quote: str
-    escape: str
+    in_folders: Sequence[str]
+    encoding: str
+    dialect: Dialect
     has_header: bool
     may_span_lines: bool
 
 
 class Layout(NamedTuple):
-    is_plain: bool
+    is_plain: bool = False
     """Whether Spark can read it by itself: UTF-8, one record a line, and no line too long."""
 
-    encoding: str = UTF8
     is_document: bool = False
     separator: str = ""
     header: str = ""
     skipped: Sequence[int] = ()
+    refusal: str = ""
+    columns: Any = None
+    """Of a Parquet file."""
+
+    sample: bytes = b""
+    """The bytes that tell the most about its encoding."""
 
 
 def glance(file: File, hints: Hints) -> Layout | None:
-    """None if it takes reading a large file through, which is for an executor."""
-    with file.open() as stream:
-        start = stream.read(CHUNK + 1)
-    if len(start) <= CHUNK:
+    """None if it takes reading a large or compressed file through, which is for an executor."""
+    if file.size <= CHUNK and sum(map(len, islice(file.chunks(), 2))) <= CHUNK:
         return examine(file, hints)
-    require_text(start)
-    if hints.is_csv or file.is_gzip or file.path.endswith(".gz"):
+    if hints.format != "json" or hints.encoding != UTF8 or file.packing or PACKED.search(file.path):
         return None
-    encoding = _stated_encoding(start, hints) or unmarked_encoding([start[: start.rfind(b"\n") + 1]])
-    if encoding != UTF8 or json_records.is_document(start.decode("utf-8-sig", "replace").replace("\r", "")):
-        return None
+    require_text(start := file.peek(0, CHUNK))
     # A line over the limit would cover one of these places.
     places = range(0, file.size - CHUNK, MAX_RECORD // 2)
     has_breaks = all(any(b"\n" in file.peek(offset, length) for length in (2**13, CHUNK)) for offset in places)
-    return Layout(is_plain=True) if has_breaks else None
+    is_plain = has_breaks and not json_records.is_document(start.decode("utf-8-sig", "replace").replace("\r", ""))
+    return Layout(is_plain, sample=_sample([start[: start.rfind(b"\n")]])) if is_plain else None
 
 
 def examine(file: File, hints: Hints) -> Layout:
-    """Reads it through. Raises `Refused` now for whatever would stop `records` halfway."""
+    """Reads it through, and so finds now whatever would stop `records` halfway."""
+    if hints.format == "parquet":
+        deque(arrow.batches(file), maxlen=0)
+        return Layout()
     with file.open() as stream:
-        require_text(start := stream.read(8))
-    encoding = _stated_encoding(start, hints)
-    has_plain_lines = _has_plain_lines(file, hints.quote if hints.is_csv and hints.may_span_lines else None)
-    encoding = encoding or unmarked_encoding(file.chunks())
-    # Spark goes by the name.
-    is_plain = has_plain_lines and encoding == UTF8 and file.is_gzip == file.path.endswith(".gz")
-    with file.text(encoding) as text:
-        head = [line[:_HEAD_LINE_LENGTH] for line in islice(filter(str.strip, lines(text)), _HEAD_LINES)]
-    if hints.is_csv and head:
-        layout = _of_csv(head, hints, Layout(is_plain, encoding))
-    else:
-        is_document = json_records.is_document("\n".join(head[:2]) + "\n")
-        layout = Layout(is_plain and not is_document, encoding, is_document)
-    if layout.is_document or encoding != UTF8:
-        deque(records(file, layout, hints), maxlen=0)
-    return layout
+        require_text(stream.read(512))
+        if not (format_ := hints.format or format_of(getattr(stream.raw, "name", ""))):  # of the file in a zip
+            raise Refused("the file's ending tells no format; pass format=, or leave it out with glob=")
+    sample = _sample(file.chunks())
+    try:
+        return _of_text(file, hints, is_csv=format_ == "csv")._replace(sample=sample)
+    except Refused as reason:  # it may read well in the encoding that the sample tells
+        return Layout(refusal=str(reason), sample=sample)
 
 
 def records(file: File, layout: Layout, hints: Hints) -> Iterator[str]:
-    with file.text(layout.encoding) as text:
-        if layout.is_document:
-            yield from json_records.values(text)
-            return
-        found: Iterator[str] = lines(text)
+    with file.text(hints.encoding) as text:
+        found = json_records.values(text) if layout.is_document else lines(text)
         if layout.separator and hints.may_span_lines:
-            dialect = Dialect(layout.separator, hints.quote, hints.escape).fitted_to(layout.header)
-            found = csv_records.records(found, dialect)
+            found = csv_records.records(found, hints.dialect.fitted_to(layout.separator, layout.header))
         filled = (record for record in found if isinstance(record, TooLong) or record.strip())
         yield from (record for index, record in enumerate(filled) if index not in layout.skipped)
 
 
-def _of_csv(head: Sequence[str], hints: Hints, layout: Layout) -> Layout:
-    marks = (hints.separator, hints.quote, hints.escape)
-    if not hints.has_header:
-        header = csv_records.without_header(head, len(hints.declared), *marks)
-        return layout._replace(separator=header.dialect.separator)
-    if not any(re.search(r"[^\s,;|]", line) for line in head):
-        return layout._replace(separator=hints.separator or head[0].strip()[0])  # nothing but empty rows
-    dialect, text, skipped = csv_records.find_header(head, hints.declared, *marks)
-    # Spark knows the header by its text, which in a single column may be a value too.
-    is_plain = layout.is_plain and skipped == (0,) and dialect.separator in text
-    return layout._replace(is_plain=is_plain, separator=dialect.separator, header=text, skipped=skipped)
+def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
+    is_plain = _has_plain_lines(file, hints.dialect.quote if is_csv and hints.may_span_lines else "")
+    # Spark tells the compression by the name.
+    is_plain &= file.packing == "gz" if file.path.endswith(".gz") else not (file.packing or PACKED.search(file.path))
+    is_plain &= hints.encoding == UTF8
+    with file.text(hints.encoding) as text:
+        head = [line[:CHUNK] for line in islice(filter(str.strip, lines(text)), _HEAD_LINES)]
+    if not (is_csv and head):
+        is_document = json_records.is_document("\n".join(head[:2]) + "\n")
+        layout = Layout(is_plain and not is_document, is_document)
+    elif not hints.has_header:
+        layout = Layout(
+            is_plain, False, *csv_records.without_header(head, hints.declared, hints.in_folders, hints.dialect)
+        )
+    elif not any(re.search(r"[^\s,;|]", line) for line in head):  # nothing but empty rows
+        layout = Layout(is_plain, separator=hints.dialect.separator or head[0].strip()[0])
+    else:
+        separator, header, skipped = csv_records.find_header(head, hints.declared, hints.dialect)
+        # Spark knows the header by its text, which in a single column may be a value too.
+        layout = Layout(is_plain and skipped == (0,) and separator in header, False, separator, header, skipped)
+    if layout.is_document or hints.encoding != UTF8:
+        deque(records(file, layout, hints), maxlen=0)
+    return layout
 
 
-def _stated_encoding(start: bytes, hints: Hints) -> str | None:
-    return marked_encoding(start) or (hints.encoding and codecs.lookup(hints.encoding).name.removesuffix("-sig"))
+def _sample(chunks: Iterable[bytes]) -> bytes:
+    """A start that may be a mark, or else the commonest bytes beyond ASCII, so that one damaged line cannot decide."""
+    for index, (chunk, following) in enumerate(pairwise(chain(chunks, [b""]))):
+        if index == 0 and (chunk[:2] in (b"\xef\xbb", b"\xff\xfe", b"\xfe\xff") or b"\0" in chunk[:4]):
+            return chunk[:200]
+        if not chunk.isascii():  # the chunk's end may have cut a character
+            runs = Counter(re.findall(rb"[\x80-\xff]+", chunk + re.findall(rb"^[\x80-\xff]*", following)[0]))
+            return b"a %b z" % max(runs, key=lambda run: runs[run] * len(run))
+    return b""
 
 
-def _has_plain_lines(file: File, quote: str | None) -> bool:
+def _has_plain_lines(file: File, quote: str) -> bool:
     """Whether none is too long, and none has an odd number of quotes. It always reads to the end."""
-    mark = quote.encode() if quote else b""
+    mark = quote.encode()
     others = bytes(set(range(256)) - set(mark + b"\r\n"))
     is_plain, length, unpaired = True, 0, b""
     for chunk in file.chunks():
