@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+WHOLE_COMMANDS := tests/commands tests/compatibility/release_59f441c/program
+IN_TWO := --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-end-to-end test-services test-long chaos soak bench lint setup services pins
+.PHONY: demo test test-fast test-commands test-end-to-end test-services test-long chaos soak bench lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
 
 test: setup  ## Against real Spark, Iceberg and Dagster
-	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services $(WHOLE_COMMANDS:%=--ignore %) -m "not long" $(IN_TWO) $(ARGS)
+
+test-fast: $(INSTALLED)  ## All that needs no Spark
+	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services -m "not spark and not long" $(ARGS)
+
+test-commands: setup  ## Whole commands, and a program written against the last release
+	$(BIN)/pytest $(WHOLE_COMMANDS) $(IN_TWO) $(ARGS)
 
 test-end-to-end: setup  ## The slow ones: a browser, an install and replays. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)
@@ -33,11 +41,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m benchmarks.chart --check
 
 setup: $(INSTALLED)
 	@$(BIN)/python -m lakehouse.spark.jars
 
-services: setup  ## Needs micromamba, Maven and a JDK
+services: setup  ## Needs micromamba and a JDK
 	@$(BIN)/python -m tests.services.install
 
 $(INSTALLED): requirements.txt pyproject.toml

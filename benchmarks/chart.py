@@ -1,5 +1,6 @@
 """Draws the chart of docs/benchmarks.md from that page's own tables, so that the two cannot differ."""
 
+import sys
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -47,4 +48,7 @@ def _is_row(line: str) -> bool:
 
 
 if __name__ == "__main__":
-    CHART.write_text(draw(PAGE.read_text()))
+    if "--check" not in sys.argv:
+        CHART.write_text(draw(PAGE.read_text()))
+    elif CHART.read_text() != draw(PAGE.read_text()):
+        sys.exit("The chart does not show the figures of its page. Run: python -m benchmarks.chart")

@@ -40,6 +40,13 @@ def pytest_configure_node(node):
     node.workerinput["spark"] = shared_spark(node.config)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark_server" in item.fixturenames:
+            item.add_marker("spark")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("LAKEHOUSE_HOME", str(tmp_path / "home"))
@@ -66,6 +73,14 @@ def spark(spark_server, monkeypatch):
     session = SparkSession.builder.remote(spark_server[0]).create()
     yield session
     session.stop()
+
+
+@pytest.fixture
+def compiled(spark):
+    """The session generates code for its queries, as users' do."""
+    for name, value in zip(UNCOMPILED, ("true", "FALLBACK"), strict=True):
+        spark.conf.set(name, value)
+    assert "*(1)" in spark.sql("EXPLAIN SELECT id + 1 FROM range(3)").collect()[0][0]
 
 
 @pytest.fixture

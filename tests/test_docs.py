@@ -1,4 +1,3 @@
-from benchmarks import chart
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at
 
@@ -9,7 +8,3 @@ def test_the_pipeline_in_the_readme_runs(lake, tmp_path):
     lake.land("plays", [{"id": "1", "profile_id": "a", "title_id": "t", "at": at(1)}])
     lakehouse("run", "--assume-complete", cwd=tmp_path)
     assert lake.rows("features.take_rate", "impressions", "plays", "take_rate") == {(2, 1, 0.5): 1}
-
-
-def test_the_chart_shows_the_figures_of_its_page():
-    assert chart.CHART.read_text() == chart.draw(chart.PAGE.read_text()), "Run: python -m benchmarks.chart"

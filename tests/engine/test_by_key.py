@@ -4,8 +4,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from benchmarks.keyed_chain import CHAIN, land_history, top
 from lakehouse.planning.inputs import Limits
+from tests.support.keyed_chain import CHAIN, land_history, top
 from tests.support.lake import at, events, row
 
 raw = events("events")
@@ -16,7 +16,7 @@ def written(commits):
     return {table.name: sum(c.written for c in commits.all if c.table is table) for table in CHAIN}
 
 
-def test_a_chain_writes_each_row_once_then_only_changed_keys_and_nothing_for_no_change(lake):
+def test_a_chain_writes_each_row_once_then_only_changed_keys_and_nothing_for_no_change(lake, compiled):
     def data_files():
         return [{task.file for task in lake.iceberg(table).scan().plan_files()} for table in CHAIN]
 

@@ -7,25 +7,30 @@ SEEDS="4 5 6" make test ARGS="-k equals_batch"
 import os
 import random
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from itertools import pairwise, product
 
+import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
+from lakehouse.planning.progress import BACKLOG
 from tests.support.lake import MIDNIGHT, at, events
 
 # Times are whole multiples of five minutes, so rows often lie exactly on a bound or a watermark.
 BEFORE, AFTER, DELAY, WINDOW, SPAN = 10, 45, 15, 30, 360
-JOINS = list(product(["inner", "left"], ["all", "first", "last"]))
-SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "3").split()]
+JOINS = {"live": list(product(["inner", "left"], ["all", "first", "last"]))}
+JOINS["backlog"] = [("inner", "all"), ("left", "first")]  # each of the six is rebuilt for late rows when live, too
+SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1").split()]
+# About where batches are cut, in minutes. One more takes the rest.
+STEPS = {"live": [90, 180, 270], "backlog": [180]}
 SCHEMA = "id string, key string, t timestamp, amount int"
 
 
-def declare():
+def declare(joins):
     shown = events("shown", SCHEMA, watermark_delay=f"{DELAY}m")
     played = events("played", SCHEMA, watermark_delay=f"{DELAY}m")
     kinds = lh.reference("raw.kinds", lh.Files("kinds"), schema="key string, kind string", key="key")
@@ -46,7 +51,7 @@ def declare():
             how=how,
             match=match,
         )
-        for how, match in JOINS
+        for how, match in joins
     }
 
     @lh.by_row("joined.deduped", joins["inner", "all"], dedupe_by="id")  # by value: joins have no sequence
@@ -86,7 +91,12 @@ def declare():
     by_key = lh.by_key("features.by_key", inputs={"ids": by_id, "totals": totals}, key="key")(
         "SELECT key, copies FROM ids UNION ALL SELECT key, sum(shown) FROM totals GROUP BY key"
     )
-    return notes, clean, joins, deduped, totals, doubled, nearby, by_key
+    rated = lh.external("shop.rated", event_time="t", watermark_delay=f"{DELAY}m", partition="hour")
+    stars = lh.by_row("clean.stars", rated, expect={"high": "amount > 2"})("SELECT id, key, t, amount FROM rows")
+    best = lh.by_key("features.best", inputs={"stars": stars, "rated": rated}, key="key")(
+        "SELECT key, max(amount) AS n FROM stars GROUP BY key UNION ALL SELECT key, count(*) FROM rated GROUP BY key"
+    )
+    return notes, clean, joins, deduped, totals, doubled, nearby, by_key, stars, best
 
 
 def arrivals(rng, prefix, keys=("a", "a", "b", "c", None)):
@@ -139,24 +149,45 @@ def in_minutes(rows):
     return Counter({tuple(map(plain, row)): copies for row, copies in rows.items()})
 
 
+def paths_taken(commits):
+    """By table, how rows came to be written once it was built: by "live" batches, or by slices of a "backlog"."""
+    paths, before = defaultdict(set), {}
+    for commit in commits:
+        record, earlier = commit.state.progress, before.get(commit.table)
+        before[commit.table] = record
+        if commit.written and earlier and earlier.inputs:
+            if record.operation == "advance":
+                paths[commit.table].add("live")
+            elif BACKLOG in earlier.causes:
+                paths[commit.table].add("backlog")
+    return paths
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
-    rng = random.Random(seed)
-    notes, clean, joins, deduped, totals, doubled, nearby, by_key = declare()
-    tables = [deduped, doubled, nearby, by_key, *joins.values()]
-    if seed % 3 == 0:  # every batch is a backlog, rebuilt in several slices under a tight drift
-        lake.context.limits = Limits(advance_bytes=4000, slice_partitions=4, ingest_files=1)
+@pytest.mark.parametrize("mode", ["live", "backlog"])
+def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
+    rng, commits = random.Random(seed), []
+    notes, clean, joins, deduped, totals, doubled, nearby, by_key, stars, best = declare(JOINS[mode])
+    tables = [deduped, doubled, nearby, by_key, best, *joins.values()]
+    if mode == "backlog":  # every batch is one, rebuilt in several slices under a tight drift
+        lake.context.limits = Limits(advance_bytes=0, slice_partitions=4, ingest_files=1)
         lake.context.max_drift = timedelta(hours=1)
+    rewrites = rng.choice(["copy-on-write", "merge-on-read"])
+    lake.sql("CREATE NAMESPACE lake.shop")
+    lake.sql(
+        f"CREATE TABLE lake.shop.rated ({SCHEMA}) PARTITIONED BY (hours(t)) "
+        f"TBLPROPERTIES ('write.update.mode' = '{rewrites}', 'write.delete.mode' = '{rewrites}')"
+    )
 
     oracle = sqlite3.connect(":memory:")
-    for name in ("shown", "played"):
+    for name in ("shown", "played", "rated"):
         oracle.execute(f"CREATE TABLE {name} (seq INTEGER PRIMARY KEY, id, key, t, amount)")
     oracle.execute(
         "CREATE VIEW firsts_in AS SELECT * FROM shown WHERE seq IN (SELECT min(seq) FROM shown GROUP BY id, t)"
     )
     oracle.execute("CREATE VIEW clean AS SELECT * FROM firsts_in WHERE amount > 0")
     lake.land("kinds", "key,kind\na,A\nb,B\n", "kinds.csv")
-    latest_notes = {}
+    latest_notes, broken = {}, Counter()
 
     def check(watermark, least):
         def expected(sql):
@@ -171,6 +202,17 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
         )
         assert in_minutes(lake.quarantine(clean, "reason", "event_time")) == expected(
             "SELECT 'positive', t FROM firsts_in WHERE coalesce(amount, 0) <= 0"
+        )
+        assert lake.quarantine(clean.upstream[0], "record") == broken
+        assert stored(stars, "id", "key", "t", "amount") == expected(
+            "SELECT id, key, t, amount FROM rated WHERE amount > 2"
+        )
+        assert in_minutes(lake.quarantine(stars, "reason", "event_time")) == expected(
+            "SELECT 'high', t FROM rated WHERE coalesce(amount, 0) <= 2"
+        )
+        assert stored(best, "key", "n") == expected(
+            """SELECT key, max(amount) FROM rated WHERE amount > 2 GROUP BY key
+               UNION ALL SELECT key, count(*) FROM rated GROUP BY key"""
         )
         for (how, match), table in joins.items():
             columns = "id", "key", "t", "amount", "id_right", "t_right", "amount_right"
@@ -205,38 +247,77 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, seed):
         lake.sql(f"DELETE FROM lake.raw.shown WHERE key = '{gone}'")
         oracle.execute(f"DELETE FROM shown WHERE key = '{gone}'")
 
-    latest = {"shown": -1e9, "played": -1e9}
-    waiting = {"shown": arrivals(rng, "s"), "played": arrivals(rng, "p")}
-    for now in [*sorted(rng.sample(range(30, SPAN + 60), 3)), 2 * SPAN]:
+    def change_external():
+        """One of the rows that are there changes or goes, or the files are compacted."""
+        id_, key = rng.choice(oracle.execute("SELECT id, key FROM rated").fetchall())
+        update = f"UPDATE {{}} SET key = '{rng.choice('abc')}', amount = {rng.randrange(10)} WHERE id = '{id_}'"
+        change = rng.choice([update, f"DELETE FROM {{}} WHERE id = '{id_}'"])
+        lake.sql(change.format("lake.shop.rated"))
+        oracle.execute(change.format("rated"))
+        if key is None:
+            lake.compact(stars.upstream[0])
+
+    def arrive(name, rows):
+        oracle.executemany(f"INSERT INTO {name} VALUES (NULL, :id, :key, :t, :amount)", rows)
+        rows = [row | {"t": at(minutes=row["t"])} for row in rows]
+        if name == "rated":
+            table = lake.iceberg("shop.rated")
+            frame = lake.context.spark.session.createDataFrame(pa.Table.from_pylist(rows, table.schema().as_arrow()))
+            frame.writeTo("lake.shop.rated").append()
+            return
+        for _ in range(rng.randrange(3) * (name == "shown")):
+            line = rng.choice(['{"id": "cut', '{"id": "timeless"}', '{"t": "2026-03-01", "amount": "many"}'])
+            rows.insert(rng.randint(0, len(rows)), line)
+            broken[line] += 1
+        lake.land(name, rows)
+
+    latest = dict.fromkeys(["shown", "played"], -1e9)
+    waiting = {name: arrivals(rng, name[0]) for name in ("shown", "played", "rated")}
+    steps = [step + rng.randrange(-20, 20) for step in STEPS[mode]]
+    for now in [*steps, 2 * SPAN]:
         for name, queue in waiting.items():
-            if now < 2 * SPAN and rng.random() < 0.15:
+            if steps[0] < now < 2 * SPAN and rng.random() < 0.1:
                 continue  # this input stalls
             batch = [row for minute, row in queue if minute <= now]
             del queue[: len(batch)]
             rng.shuffle(batch)
             cut = rng.randint(0, len(batch))
-            for rows in (batch[:cut], batch[cut:]):
-                lake.land(name, [row | {"t": at(minutes=row["t"])} for row in rows])
-                oracle.executemany(f"INSERT INTO {name} VALUES (NULL, :id, :key, :t, :amount)", rows)
+            for rows in filter(None, (batch[:cut], batch[cut:])):
+                arrive(name, rows)
             if name == "played":
                 lake.land("notes", [{"id": row["id"], "amount": row["amount"]} for row in batch])
                 latest_notes |= {row["id"]: row["amount"] for row in batch}
-            latest[name] = max([latest[name], *(row["t"] for row in batch)])
+            if name in latest:
+                latest[name] = max([latest[name], *(row["t"] for row in batch)])
+        if now > steps[0]:
+            change_external()
         if now == 2 * SPAN:
             lake.run(clean.upstream[0], joins["left", "all"].upstream[1])
             change_upstream()
-        lake.run(*tables)
+        commits += lake.run(*tables).all
         check(latest["played"] - DELAY, min(latest.values()) - DELAY)
 
     lake.run(*tables, complete=True)
     check(10 * SPAN, 10 * SPAN)
     assert lake.progress(joins["left", "first"]).late_rows > 0
+    assert broken
     assert lake.run(*tables, complete=True).all == []
+
+    paths = paths_taken(commits)
+    for table in lake.context.tables:
+        if table is doubled:  # its input is overwritten, so it is always rebuilt
+            assert "live" not in paths[table]
+        elif table.upstream and table.event_time:
+            assert mode in paths[table], table
+            assert mode == "backlog" or "backlog" not in paths[table], table
+        elif table.upstream:  # a keyed table has only one way to follow
+            assert sum(commit.table is table and commit.written > 0 for commit in commits) > 1, table
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lake, seed, monkeypatch):
-    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda keys, rows: True)
+def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lake, compiled, seed, monkeypatch):
+    probes = []
+    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
     sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
     window = {"key": "key", "before": f"{BEFORE}m", "after": f"{AFTER}m", "how": "left"}
@@ -254,3 +335,4 @@ def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lak
         for match, table in joins.items():
             stored = lake.rows(table, "id", "key", "t", "amount", "id_right", "t_right", "amount_right")
             assert in_minutes(stored) == Counter(oracle.execute(joined("left", match, latest - DELAY))), (match, now)
+    assert len(probes) >= 3 * len(joins)

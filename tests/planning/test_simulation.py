@@ -9,6 +9,8 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
+import pytest
+
 from lakehouse.planning.advance import Written, after_advance, after_restart, plan_advance
 from lakehouse.planning.alignment import Lane, plan_slices
 from lakehouse.planning.backfill import after_request
@@ -264,13 +266,14 @@ class World:
             )
 
 
-def test_the_promise_holds_in_every_schedule_and_none_deadlocks():
+@pytest.mark.parametrize("schedules", [400, pytest.param(2000, marks=pytest.mark.long)])
+def test_the_promise_holds_in_every_schedule_and_none_deadlocks(schedules):
     seen = Counter()
-    for seed in range(int(os.environ.get("SCHEDULES", "2000"))):
+    for seed in range(int(os.environ.get("SCHEDULES", schedules))):
         try:
             World(seed, seen).play()
         except Exception as error:
             error.add_note(f"In schedule {seed}")
             raise
     assert len(seen) == 4
-    assert min(seen.values()) >= 20, seen  # the schedules reach what they are meant to
+    assert min(seen.values()) >= schedules / 100, seen  # the schedules reach what they are meant to
