@@ -13,7 +13,7 @@ test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services $(WHOLE_COMMANDS:%=--ignore %) -m "not long" $(IN_TWO) $(ARGS)
 
 test-fast: $(INSTALLED)  ## All that needs no Spark
-	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services -m "not spark and not long" $(ARGS)
+	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services -m "not spark and not long" $(IN_TWO) $(ARGS)
 
 test-commands: setup  ## Whole commands, and a program written against the last release
 	$(BIN)/pytest $(WHOLE_COMMANDS) $(IN_TWO) $(ARGS)

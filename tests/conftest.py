@@ -37,7 +37,8 @@ def shared_spark(config):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    node.workerinput["spark"] = shared_spark(node.config)
+    if "not spark" not in node.config.option.markexpr:
+        node.workerinput["spark"] = shared_spark(node.config)
 
 
 @pytest.hookimpl(tryfirst=True)
