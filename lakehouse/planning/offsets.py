@@ -1,9 +1,11 @@
 """Plans the reading of a partitioned log: what is gone from it, and which offsets go in the next batch."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from lakehouse.errors import LakehouseError
+from lakehouse.planning.times import parse_instant
 
 Offsets = Mapping[int, int]
 """For each partition, the offset of the next message."""
@@ -17,6 +19,12 @@ class Log(NamedTuple):
     id: str
     earliest: Offsets
     ends: Offsets
+
+
+def parse_place(given: datetime | str, what: str, *words: str) -> datetime | str:
+    """A place in a log: one of these words, or a time."""
+    choices = " or ".join(f'"{word}"' for word in words)
+    return given if given in words else parse_instant(given, f"{what}, if not {choices},")
 
 
 def gaps(topic: str, known_id: str, read: Offsets, log: Log) -> tuple[Offsets, dict[str, str]]:

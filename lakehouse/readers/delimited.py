@@ -19,13 +19,8 @@ def parse_csv(records: DataFrame, separator: str, header: str, request: Request)
     """`records` is as for `parse_json`. Without a `header`, fields are in the schema's order."""
     line, dialect = F.col("value"), request.options.dialect.fitted_to(separator, header)
     names = dialect.cells(header) if header else request.schema.names
-    settings = {
-        "sep": separator.replace("\\", "\\\\"),
-        "quote": dialect.quote,
-        "escape": dialect.escape,
-        "ignoreLeadingWhiteSpace": str(dialect.is_padded),
-        "columnNameOfCorruptRecord": _CORRUPT,
-    }
+    settings = {"sep": separator.replace("\\", "\\\\"), "quote": dialect.quote, "escape": dialect.escape}
+    settings |= {"ignoreLeadingWhiteSpace": str(dialect.is_padded), "columnNameOfCorruptRecord": _CORRUPT}
     columns = ", ".join(f"{name} string" for name in (*(f"c{index}" for index in range(len(names))), _CORRUPT))
     separators = F.octet_length(line) - F.octet_length(F.replace(line, F.lit(separator)))
     is_narrow = (F.octet_length(line) < MAX_FIELDS) | (separators < MAX_FIELDS)

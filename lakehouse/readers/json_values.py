@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType
 
 from lakehouse.readers.text.names import PUNCTUATION, loose
 
@@ -33,6 +34,11 @@ def with_declared_names(fields: Column, names: Sequence[str]) -> Column:
         return F.when(~key.isin(list(names)) & name.isNotNull() & is_alone, name).otherwise(key)
 
     return F.when(has_twins(fields), fields).otherwise(F.transform_keys(fields, rename))
+
+
+def with_keys_as(type_: DataType, fields: Column) -> Column:
+    keys = F.array_distinct(F.array_compact(F.map_keys(fields).try_cast(ArrayType(type_))))
+    return F.when(F.size(keys) == F.size(fields), F.map_from_arrays(keys, F.map_values(fields)))
 
 
 def has_twins(fields: Column) -> Column:

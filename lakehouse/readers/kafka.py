@@ -13,8 +13,16 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Limits
-from lakehouse.planning.offsets import SAME_OFFSETS, Log, Offsets, gaps, next_offsets, possible_copies, unread_gaps
-from lakehouse.planning.times import parse_instant
+from lakehouse.planning.offsets import (
+    SAME_OFFSETS,
+    Log,
+    Offsets,
+    gaps,
+    next_offsets,
+    parse_place,
+    possible_copies,
+    unread_gaps,
+)
 from lakehouse.readers.json_lines import parse_json
 from lakehouse.readers.kafka_settings import Settings
 from lakehouse.readers.options import ReadOptions
@@ -65,9 +73,9 @@ class Kafka(Reader):
         if dotted := [name for name in options or {} if "." in name]:
             raise DeclarationError(f"lh.Kafka has no option {dotted[0]!r}. Kafka's own go in properties=.")
         self.topic, self.skip_gaps = topic, skip_gaps
-        self.start = _place(start, "start", "earliest", "latest")
+        self.start = parse_place(start, "start", "earliest", "latest")
         self.resume = {
-            id_: _place(at, "resume", SAME_OFFSETS, "earliest", "latest") for id_, at in (resume or {}).items()
+            id_: parse_place(at, "resume", SAME_OFFSETS, "earliest", "latest") for id_, at in (resume or {}).items()
         }
         self.options = ReadOptions.parse(options or {}, "lh.Kafka")
         self._settings = Settings(servers, properties or {}, polling_properties or {})
@@ -152,11 +160,6 @@ class KafkaSpan(Span):
             sequence_in(F.lit(self.block)).alias(SEQUENCE),
             F.struct("key", "partition", "offset", "timestamp").alias(KAFKA),
         )
-
-
-def _place(given: datetime | str, what: str, *words: str) -> datetime | str:
-    choices = " or ".join(map(json.dumps, words))
-    return given if given in words else parse_instant(given, f"{what}, if not {choices},")
 
 
 def _listed(offsets: Offsets) -> list[int]:

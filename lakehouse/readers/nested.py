@@ -6,7 +6,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
+from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names, with_keys_as
 from lakehouse.spark.evaluation import let
 
 Nested = T.StructType | T.ArrayType | T.MapType
@@ -25,7 +25,9 @@ def read(text: Column, type_: Nested, path: str, part: Callable[[Column, T.DataT
         return let(items, lambda found: whole(found["fault"], found["value"]))
     fields = let(parse(text, OBJECT), lambda found: F.when(~has_twins(found), found))
     if isinstance(type_, T.MapType):
-        if not isinstance(type_.keyType, T.StringType):  # JSON has no other keys
+        if isinstance(key := type_.keyType, T.IntegralType):  # JSON writes them as text
+            fields = let(fields, lambda found: with_keys_as(key, found))
+        elif not isinstance(key, T.StringType):
             return whole(F.lit(None).cast("array<string>"), F.lit(None).cast(type_))
         entries = F.transform_values(fields, lambda _, each: part(each, type_.valueType, f"{path}[]"))
         return let(entries, lambda m: whole(F.map_values(m)["fault"], F.transform_values(m, lambda _, p: p["value"])))

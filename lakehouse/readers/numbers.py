@@ -14,6 +14,9 @@ def read(text: Column, type_: T.NumericType, decimal: str | None, has_numbers: b
         if has_numbers:  # where 1.234 is never a thousand
             is_local &= ~text.rlike(r"^[+-]?\d+\.\d+$")
         text = F.when(is_local, F.translate(F.regexp_replace(text, group, ""), ",", ".")).otherwise(text)
+    if isinstance(type_, T.FloatType | T.DoubleType):  # Java would take 1d and 0x1p3, and 1e300 for a float's infinity
+        is_finite = F.abs(value := text.try_cast(type_)) < float("inf")
+        return F.when(F.when(is_finite, ~text.rlike("[xXdDfF]")).otherwise(text.rlike("(?i)inf|nan")), value)
     if not isinstance(type_, T.IntegralType):
         return text.try_cast(type_)
     # Tools that have no nullable integers write 3 as 3.0. But 3.000 may be three thousand, and 3E+15 rounded.

@@ -26,7 +26,7 @@ def columns_of(file: File, request: Request) -> Columns:
     if footer.num_rows and not (request.in_folders or match_columns(schema.names, request.schema.names)):
         raise Refused("the file has none of the declared columns")
     if not len(schema) == len({name.lower() for name in schema.names}) <= MAX_FIELDS:
-        raise Refused(f"the file has two columns of one name, or more than {MAX_FIELDS:,} columns")
+        raise Refused(f"the file has two column names that differ at most in case, or more than {MAX_FIELDS:,} columns")
     return schema, tuple(footer.schema.column(index).physical_type for index in range(footer.num_columns))
 
 

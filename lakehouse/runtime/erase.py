@@ -151,7 +151,9 @@ class Erase:
             columns = self._rows(self._context.store.reload(table.name), NOTHING).schema
             as_row = F.inline(F.array(F.from_json("record", columns)))
             rows = quarantine.select(F.col("record").alias(RECORD), as_row)
-        told = rows.where(condition.can_be_told).groupBy(F.make_valid_utf8(RECORD).alias("_text"))
+        told = rows.where(condition.can_be_told & F.is_valid_utf8(RECORD)).groupBy(
+            F.make_valid_utf8(RECORD).alias("_text")
+        )
         verdicts = told.agg(F.bool_or(condition.holds).alias("_told"))
         joined = quarantine.join(verdicts, F.col("record") == F.col("_text"), "left")
         is_in_range = F.lit(True) if ranges == ALL_TIME else within("event_time", ranges)

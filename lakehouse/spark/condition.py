@@ -1,5 +1,6 @@
 """A user's SQL condition, and what can be told of it from a record that could not be read."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -51,6 +52,14 @@ class Condition:
         return _in_text(self.tree, text)
 
 
+def _spellings(value: str) -> set[str]:
+    """As it is, as JSON and CSV escape it, and as it shows if it came in an encoding other than UTF-8."""
+    in_json = (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    # With no letter left, it would match every such record.
+    garbled = re.sub(r"[^\0-\x7f]", "\ufffd", value) if re.search("[A-Za-z]", value) else value
+    return {value, *in_json, value.replace('"', '""'), garbled}
+
+
 def _in_text(node: exp.Expr, text: Column) -> Column:
     node = node.unnest()
     if isinstance(node, exp.And | exp.Or):
@@ -60,6 +69,6 @@ def _in_text(node: exp.Expr, text: Column) -> Column:
         sides = [node.this, *(node.expressions if isinstance(node, exp.In) else [node.expression])]
         values = [side.name for side in sides if isinstance(side, exp.Literal) and side.name]
         if values and len(values) == len(sides) - 1 and any(isinstance(side, exp.Column) for side in sides):
-            words = "|".join(re.sub(r"(\W)", r"\\\1", value) for value in values)
+            words = "|".join(re.sub(r"(\W)", r"\\\1", form) for value in values for form in _spellings(value))
             return F.coalesce(text.rlike(rf"(?U)(?<!\w)({words})(?!\w)"), F.lit(False))
     return F.lit(None).cast("boolean")

@@ -100,8 +100,10 @@ class Tables:
         return rows.drop(*unread) if unread else rows
 
     def _conformed(self, rows: DataFrame, table: Table) -> DataFrame:
-        columns, present = to_spark(table.schema()), {name.lower() for name in rows.columns}
-        if any("struct<" in field.dataType.simpleString() for field in columns):  # a cast pairs fields by position
+        columns, present = to_spark(table.schema()), {f.name.lower(): f.dataType.simpleString() for f in rows.schema}
+        stored = {field.name.lower(): field.dataType.simpleString() for field in columns}
+        # A cast would pair the fields of a struct by position.
+        if any("struct<" in type_ and type_ != stored.get(name) for name, type_ in present.items()):
             rows = rows.to(StructType([field for field in columns if field.name.lower() in present]))
         values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in columns)
         return rows.select(*(value.cast(field.dataType).alias(field.name) for value, field in values))

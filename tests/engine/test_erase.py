@@ -96,6 +96,14 @@ def test_rows_whose_input_has_expired_are_named_and_can_be_erased_where_they_are
     assert lake.rows(copy, "id") == {"kept": 1, "last": 1}
 
 
+def test_a_broken_record_is_erased_however_it_spells_the_value(lake):
+    lake.land("shown", ['{"key": "Jos\\u00e9", "t', '{"key": "José", "t', '{"key": "Josef", "t'])
+    lake.land("shown", '{"key": "Zoë, Zoë"}\n'.encode() + '{"key": "José"}\n'.encode("cp1252"))
+    lake.run(shown)
+    lake.erase(shown, "key = 'José'")
+    assert lake.quarantine(shown, "record") == {'{"key": "Josef", "t': 1, '{"key": "Zoë, Zoë"}': 1}
+
+
 def test_a_wrong_condition_changes_nothing(lake):
     lake.land("shown", [row("a", at(0))])
     lake.run(shown)

@@ -139,6 +139,28 @@ def test_the_reason_names_the_nested_field_and_its_value(lake):
     }
 
 
+def test_a_value_is_read_exactly_or_quarantined(lake):
+    table = events("events", "id string, t timestamp, f float, until timestamp, m map<int,int>, s struct<a: int>")
+    given = {"fine": {"f": 1.5, "m": {"1": 2}}, "huge": {"f": 1e300}, "days": {"f": "1d"}, "key": {"m": {"x": 1}}}
+    lake.land("events", [{"id": id, "t": at(0), **values} for id, values in given.items()])
+    until = pa.array([0, 2**63 - 1], pa.timestamp("ms", "UTC"))
+    twins = pa.array([[(1, 2), (1, 3)], None], pa.map_(pa.int32(), pa.int32()))
+    lake.land("events", parquet(id=["1970", "for ever"], t=[at(0)] * 2, until=until), "times.parquet")
+    lake.land("events", "id,t\na,2026-03-01\n".encode("utf-16") + b"\0\xd8x\0", "damaged.csv")
+    lake.run(table)
+    found = lake.sql("SELECT id, f, m[1], unix_seconds(until) FROM lake.raw.events ORDER BY id")
+    assert found == [("1970", None, None, 0), ("fine", 1.5, 2, None)]
+    reasons = Counter(reason.partition(";")[0] for reason in lake.quarantine(table, "reason").elements())
+    assert reasons == {
+        "f is not a readable float": 2,
+        "m is not a readable map<int,int>": 1,
+        "until is not a readable timestamp": 1,
+        "the file is not whole utf-16 text": 1,
+    }
+    lake.land("events", parquet(id=["twins"] * 2, t=[at(0)] * 2, m=twins), "maps.parquet")
+    assert [commit.written for commit in lake.run(table).all] == [2]
+
+
 @pytest.mark.timeout(120)
 def test_a_header_beyond_the_limit_is_refused_at_once(lake):
     names = [f"c{number}" for number in range(30_000)]

@@ -41,7 +41,8 @@ def for_spark(values: pa.Array) -> pa.Array:
         offsets = pa.array(accumulate(values.value_lengths().fill_null(0).to_pylist(), initial=0), pa.int32())
         return pa.ListArray.from_arrays(offsets, for_spark(values.flatten()), mask=values.is_null())
     if types.is_timestamp(type_):
-        return values.cast(pa.timestamp("us", type_.tz and "UTC"), safe=False)
+        times = values.cast(pa.timestamp("us" if type_.unit == "ns" else type_.unit, type_.tz and "UTC"), safe=False)
+        return times if times.type.unit == "us" else times.cast("string")  # which may not fit in microseconds
     name = str(type_).partition("[")[0]
     is_kept = types.is_signed_integer(type_) or name in ("float", "double", "bool", "date32")
     return values if is_kept else values.cast(_CASTS.get(name, "binary" if "binary" in name else "string"))

@@ -12,11 +12,7 @@ _SCALAR = re.compile(rf'{_STRING}|[^\s,"\[\]{{}}]++', re.DOTALL)
 _TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_STRING})*+([\[\]{{}}])', re.DOTALL)
 
 # An array of objects, or an object whose first line is followed by more of its fields.
-_DOCUMENT = re.compile(r'\s*+(?:\[[ \t]*+(?:[{\]\n]|null)|\{.*+(?<!\})\n\s*+,?\s*+")')
-
-
-def is_document(start: str) -> bool:
-    return bool(_DOCUMENT.match(start))
+is_document = re.compile(r'\s*+(?:\[[ \t]*+(?:[{\]\n]|null)|\{.*+(?<!\})\n\s*+,?\s*+")').match
 
 
 def values(text: io.TextIOWrapper) -> Iterator[str]:

@@ -89,7 +89,7 @@ def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
     with file.text(hints.encoding) as text:
         head = [line[:CHUNK] for line in islice(filter(str.strip, lines(text)), _HEAD_LINES)]
     if not (is_csv and head):
-        is_document = json_records.is_document("\n".join(head[:2]) + "\n")
+        is_document = bool(json_records.is_document("\n".join(head[:2]) + "\n"))
         layout = Layout(is_plain and not is_document, is_document)
     elif not hints.has_header:
         layout = Layout(
@@ -109,8 +109,8 @@ def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
 def _sample(chunks: Iterable[bytes]) -> bytes:
     """A start that may be a mark, or else the commonest bytes beyond ASCII, so that one damaged line cannot decide."""
     for index, (chunk, following) in enumerate(pairwise(chain(chunks, [b""]))):
-        if index == 0 and (chunk[:2] in (b"\xef\xbb", b"\xff\xfe", b"\xfe\xff") or b"\0" in chunk[:4]):
-            return chunk[:200]
+        if index == 0 and (start := re.match(rb"(?s)(\xef\xbb|\xff\xfe|\xfe\xff)..|.{0,3}\0.{0,200}", chunk)):
+            return chunk[: start.end() // 4 * 4]
         if not chunk.isascii():  # the chunk's end may have cut a character
             runs = Counter(re.findall(rb"[\x80-\xff]+", chunk + re.findall(rb"^[\x80-\xff]*", following)[0]))
             return b"a %b z" % max(runs, key=lambda run: runs[run] * len(run))
