@@ -31,28 +31,19 @@ def parse_csv(records: DataFrame, separator: str, header: str, request: Request)
     taken = set(positions.values())
     extra = {f"cells.c{index}": name for index, name in enumerate(_distinct(names)) if index not in taken}
     # As text, which Spark plans far sooner than thousands of columns.
-    keys, values = (
-        F.from_json(F.lit(json.dumps([*extra.values()])), "array<string>"),
-        F.expr(f"array({','.join(extra)})"),
-    )
+    keys = F.from_json(F.lit(json.dumps([*extra.values()])), "array<string>")
+    values = F.expr(f"array({','.join(extra)})")
     rescued = rescue(F.map_filter(F.map_from_arrays(keys, values), lambda _, value: value.isNotNull()))
     advice = "; a value with a comma in it needs quotes" if separator == "," else ""
-    broken = (
-        F.when(~F.is_valid_utf8(line), request.not_utf8)
-        .when(
-            line.contains(dialect.quote) & ~line.rlike(f"^{dialect.closed}$"),
-            "a quote is not closed at the end of its field; see the options quote and escape",
-        )
-        .when(
-            F.col("cells").isNull() | F.col(f"cells.{_CORRUPT}").isNotNull(),
-            f"the line does not have {len(names)} fields{advice}",
-        )
-    )
+    is_open = line.contains(dialect.quote) & ~line.rlike(f"^{dialect.closed}$")
+    has_other_width = F.col("cells").isNull() | F.col(f"cells.{_CORRUPT}").isNotNull()
+    broken = F.when(~F.is_valid_utf8(line), request.not_utf8)
+    broken = broken.when(is_open, "a quote is not closed at the end of its field; see the options quote and escape")
+    broken = broken.when(has_other_width, f"the line does not have {len(names)} fields{advice}")
     form = F.when(F.col(REASON).isNull(), f"{CSV}{separator}{header}")
     labels = (rescued if extra else F.lit(None).cast("string"), F.coalesce(F.col(REASON), broken), line, form)
-    return typed_rows(
-        frame, request, {n: F.col(f"cells.c{i}") for n, i in positions.items()}, labels, has_numbers=False
-    )
+    texts = {name: F.col(f"cells.c{index}") for name, index in positions.items()}
+    return typed_rows(frame, request, texts, labels, has_numbers=False)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -60,9 +60,8 @@ def records_of_all(spark: SparkSession, jobs: Sequence[Job]) -> DataFrame:
             yield pa.record_batch({"value": values, "too_long": too_long})
 
     reason = F.when(F.col("too_long"), "the line is longer than 16 MiB; only its start is kept here").alias(REASON)
-    return for_each(spark, jobs, records_of_one, [("value", pa.binary()), ("too_long", pa.bool_())]).select(
-        F.col("value").cast("string"), reason, *place()
-    )
+    rows = for_each(spark, jobs, records_of_one, [("value", pa.binary()), ("too_long", pa.bool_())])
+    return rows.select(F.col("value").cast("string"), reason, *place())
 
 
 def place() -> list[Column]:

@@ -94,9 +94,8 @@ class Files(Reader):
         return Unread(altered(read, standing.ledger), waiting, list(waits.values()))
 
     def lacks_numbers(self, source_file: Column) -> Column:
-        return (
-            F.lit(self.format in ("csv", "tsv")) if self.format else source_file.rlike(r"(?i)\.(zip|[ct]sv(\.\w+)?)$")
-        )
+        by_name = source_file.rlike(r"(?i)\.(zip|[ct]sv(\.\w+)?)$")
+        return F.lit(self.format in ("csv", "tsv")) if self.format else by_name
 
     def _without_rows(self, folder: Folder, ledger: Ledger) -> list[str]:
         """The files that have given no row so far. Only these need their sizes, however many have been read."""

@@ -29,9 +29,8 @@ def parse_json(records: DataFrame, request: Request) -> DataFrame:
 
     is_object = fields.isNotNull() & (line.endswith("}") | line.rlike(r"\}\s*$"))
     why_not = F.when(line.rlike(rf"^(?:[^\[{{]*+[\[{{]){{{_MAX_DEPTH}}}"), "the line is broken, or nested too deeply")
-    broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object")).when(
-        has_others & has_twins(fields), "a field appears twice"
-    )
+    broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object"))
+    broken = broken.when(has_others & has_twins(fields), "a field appears twice")
     broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken)
     rescued = F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))))
     texts = {name: F.try_element_at(fields, F.lit(name)) for name in names}
