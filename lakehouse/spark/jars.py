@@ -133,7 +133,7 @@ def require_jars(jars: Iterable[Jar] = CORE) -> None:
 def resolve(coordinates: Iterable[str], into: Path, *, transitive: bool = False) -> str:
     """Fetches each "group:artifact:version[:classifier]" with Ivy, Spark's own resolver. Gives the fault, if any."""
     ivy, settings = next((spark_home() / "jars").glob("ivy-*.jar")), ivy_settings()
-    command = [require_java(), "-jar", str(ivy), "-cache", "cache", "-ivy", "ivy.xml", "-types", "jar,bundle"]
+    command = [require_java(), "-jar", str(ivy), "-cache", "cache", "-ivy", "ivy.xml", "-types", "jar", "bundle"]
     command += ["-retrieve", f"{into}/[artifact]-[revision](-[classifier]).[ext]"]
     command += ["-settings", settings] if settings else []
     dependencies = "".join(_dependency(transitive, *each.split(":")) for each in coordinates)
