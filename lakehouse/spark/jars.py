@@ -155,7 +155,8 @@ def ivy_settings() -> str | None:
 
 
 def _dependency(transitive: bool, group: str, name: str, version: str, classifier: str = "") -> str:
-    artifact = f'<artifact name="{name}" type="jar" m:classifier="{classifier}"/>' if classifier else ""
+    plain = f'<artifact name="{name}" type="jar"/>'  # Ivy leaves it out once any other is named
+    artifact = f'{plain}<artifact name="{name}" type="jar" m:classifier="{classifier}"/>' if classifier else ""
     scope = 'conf="default->default"' if transitive else 'conf="default->master" transitive="false"'
     return f'<dependency org="{group}" name="{name}" rev="{version}" {scope}>{artifact}</dependency>'
 

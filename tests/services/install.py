@@ -25,7 +25,7 @@ def program(name):
 
 
 def rest_catalog_jars():
-    artifacts = ("iceberg-aws:1.12.0", "iceberg-core:1.12.0", "iceberg-core:1.12.0:tests")
+    artifacts = ("iceberg-aws:1.12.0", "iceberg-core:1.12.0:tests")
     return maven.fetch("rest-catalog-1.12.0", *(f"org.apache.iceberg:{artifact}" for artifact in artifacts))
 
 
