@@ -3,15 +3,17 @@
 import re
 import shlex
 import traceback
+from itertools import chain
 
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.external import External
 from lakehouse.kinds.table import Derived, Table
-from lakehouse.logs import logged
+from lakehouse.logs import log, logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.columns import quote
+from lakehouse.storage.manifests import live_entries, manifests_of
 from lakehouse.storage.sides import LEDGER, QUARANTINE, side_name
 
 # As Hadoop, S3 and PyArrow say it.
@@ -28,12 +30,30 @@ def with_missing_file_explained(context: Context, table: Table, error: Exception
         for owner in with_upstream([table]):
             for name in (owner.name, side_name(owner.name, QUARANTINE), side_name(owner.name, LEDGER)):
                 if re.search(r"(\.db)?/".join(map(re.escape, name.split("."))) + "/(data|metadata)/", path):
+                    if not _is_needed(context, name, path):
+                        return error
                     way_out = _way_out(context, owner, path) if name == owner.name else None
                     way_out = way_out or f"Restore it, or drop {owner.name} to build it from what input is left."
                     explained = LakehouseError(f"{name} has lost its file {path}. {way_out}")
                     explained.__cause__ = error
                     return explained
     return error
+
+
+def _is_needed(context: Context, table: str, path: str) -> bool:
+    """By the table's head. A file that expiry has just deleted under a reader is no loss."""
+    try:
+        stored = context.store.catalog.load_table(table)
+        if (head := stored.current_snapshot()) is None:
+            return False
+        manifests = manifests_of(head, stored.io)
+        files = (entry.data_file.file_path for manifest in manifests for entry in live_entries(manifest, stored.io))
+        return any(
+            each.endswith(path) for each in chain([head.manifest_list], (m.manifest_path for m in manifests), files)
+        )
+    except Exception as error:  # the caller is already reporting a failure
+        log.info("Looking for %s in %s failed: %s", path, table, error)
+        return isinstance(error, FileNotFoundError)
 
 
 def _way_out(context: Context, table: Table, path: str) -> str | None:
