@@ -40,7 +40,7 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
     for line in held:
         talk.print(line)
     if held:
-        talk.print("If no more input is to come, decide those rows with: lakehouse run --assume-complete")
+        talk.print("Every batch is committed. If no more input will come, run: lakehouse run --assume-complete")
     else:
         talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
 
