@@ -292,7 +292,7 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
         if now > steps[0]:
             change_external()
         if now == 2 * SPAN:
-            lake.run(clean.upstream[0], joins["left", "all"].upstream[1])
+            lake.run(clean.upstream[0], joins["left", "first"].upstream[1])
             change_upstream()
         commits += lake.run(*tables).all
         check(latest["played"] - DELAY, min(latest.values()) - DELAY)
