@@ -10,9 +10,9 @@ from pathlib import Path
 
 import lakehouse as lh
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 from tests.support.keyed_chain import CHAIN, land_history, top
 
 
@@ -29,12 +29,12 @@ def measure(name: str, folder: Path, orders: int, batches: int, at_once: bool) -
     os.environ["LAKEHOUSE_HOME"] = str(folder / name)
     lake, pipeline, written = lh.Lake(name=name), lh.Pipeline([top], start="2026-03-01"), Written()
     resources = default_resources({"lake": lake})
-    context = open_context(pipeline.tables, lake, resources["pyspark"], lh.GlobalWatermark(), pipeline.code)
+    context = open_context(pipeline, lake, resources["pyspark"], lh.GlobalWatermark())
     landings, seconds = land_history(folder / name, orders, batches), 0.0
     for _ in [list(landings)] if at_once else landings:
-        started, runner = time.monotonic(), Runner(context, pipeline.tables, written)
-        runner.catch_up()
-        runner.failures.raise_any()
+        started, scheduler = time.monotonic(), Scheduler(context, pipeline.tables, written)
+        scheduler.catch_up()
+        scheduler.failures.raise_any()
         seconds += time.monotonic() - started
     result = lake.catalog().load_table(top.name).scan().to_arrow().sort_by("region").to_pylist()
     return {"seconds": round(seconds, 1), "rows_written": sum(written.rows[table] for table in CHAIN), "result": result}

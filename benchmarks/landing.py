@@ -19,7 +19,7 @@ from pyarrow import fs
 
 import lakehouse as lh
 from lakehouse.orchestration.resources import open_context
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 
 HEAP = "512m"
 
@@ -32,9 +32,9 @@ def ingest(table: lh.Table) -> tuple[int, int]:
     """The table's rows, and the length of its progress record."""
     pipeline, spark = lh.Pipeline([table], start="2026-03-01"), lh.spark_config() | {"spark.driver.memory": HEAP}
     resources = lh.Lake(), LazyPySparkResource(spark_config=spark), lh.GlobalWatermark()
-    runner = Runner(context := open_context(pipeline.tables, *resources, pipeline.code), pipeline.tables)
-    runner.catch_up()
-    runner.failures.raise_any()
+    scheduler = Scheduler(context := open_context(pipeline, *resources), pipeline.tables)
+    scheduler.catch_up()
+    scheduler.failures.raise_any()
     state = context.store.reload(table.name)
     return state.rows, len(state.recorded.summary["lakehouse.progress"])
 

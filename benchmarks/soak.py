@@ -26,9 +26,9 @@ from lakehouse.cli.spark_server import SparkServer
 from lakehouse.demo.traffic import Traffic
 from lakehouse.home import VARIABLE, home, landing
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.spark.settings import remote_environment
 
 BOUND = 1.2
@@ -53,8 +53,11 @@ def bytes_in(folder: Path) -> int:
 def soak(commits: int, resident_mb: Callable[[], Sample]) -> list[Sample]:
     lake, pipeline = lh.Lake(), lh.Pipeline([playbacks], start="2026-03-01")
     spark, catalog = default_resources({})["pyspark"], lake.catalog()
-    context = open_context(pipeline.tables, lake, spark, lh.GlobalWatermark(), pipeline.code)
-    source, consumer = Runner(context, [raw_playbacks], counted := Strict()), Runner(context, [playbacks], Strict())
+    context = open_context(pipeline, lake, spark, lh.GlobalWatermark())
+    source, consumer = (
+        Scheduler(context, [raw_playbacks], counted := Strict()),
+        Scheduler(context, [playbacks], Strict()),
+    )
     start = time.time() - 60 * commits
     traffic, samples = Traffic(landing(), seed=1, start=start), []
     for number in range(1, commits + 1):
@@ -64,8 +67,8 @@ def soak(commits: int, resident_mb: Callable[[], Sample]) -> list[Sample]:
         seconds = time.monotonic() - began
         if number % 10 == 1:
             consumer.catch_up()
-        for runner in (source, consumer):
-            runner.failures.raise_any()
+        for scheduler in (source, consumer):
+            scheduler.failures.raise_any()
         samples.append(
             {
                 "batch_seconds": seconds,

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lakehouse import testing as testing
+    from lakehouse.declaring.screening import fail as fail
+    from lakehouse.declaring.screening import warn as warn
+    from lakehouse.declaring.table import Table as Table
     from lakehouse.errors import LakehouseError as LakehouseError
     from lakehouse.kinds.aggregate import aggregate as aggregate
     from lakehouse.kinds.by_key import by_key as by_key
@@ -18,10 +21,8 @@ if TYPE_CHECKING:
     from lakehouse.kinds.metrics import min as min
     from lakehouse.kinds.metrics import sum as sum
     from lakehouse.kinds.reference import reference as reference
-    from lakehouse.kinds.screening import fail as fail
-    from lakehouse.kinds.screening import warn as warn
     from lakehouse.kinds.source import source as source
-    from lakehouse.kinds.table import Table as Table
+    from lakehouse.operations.pinned import Pinned as Pinned
     from lakehouse.orchestration.assets import build_assets as build_assets
     from lakehouse.orchestration.chart import chart as chart
     from lakehouse.orchestration.conditions import when_complete as when_complete
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from lakehouse.orchestration.sensors import build_snapshot_sensor as build_snapshot_sensor
     from lakehouse.readers.files import Files as Files
     from lakehouse.readers.kafka import Kafka as Kafka
-    from lakehouse.runtime.pinned import Pinned as Pinned
     from lakehouse.runtime.pipeline import Pipeline as Pipeline
     from lakehouse.runtime.pipeline import Rebuilds as Rebuilds
 else:
@@ -50,9 +50,9 @@ else:
         "kinds.interval_join": ["interval_join"],
         "kinds.metrics": ["count", "max", "mean", "min", "sum"],
         "kinds.reference": ["reference"],
-        "kinds.screening": ["fail", "warn"],
+        "declaring.screening": ["fail", "warn"],
         "kinds.source": ["source"],
-        "kinds.table": ["Table"],
+        "declaring.table": ["Table"],
         "orchestration.assets": ["build_assets"],
         "orchestration.chart": ["chart"],
         "orchestration.conditions": ["when_complete"],
@@ -63,7 +63,7 @@ else:
         "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
         "readers.files": ["Files"],
         "readers.kafka": ["Kafka"],
-        "runtime.pinned": ["Pinned"],
+        "operations.pinned": ["Pinned"],
         "runtime.pipeline": ["Pipeline", "Rebuilds"],
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names}

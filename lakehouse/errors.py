@@ -39,5 +39,5 @@ class LostRace(Exception):
         super().__init__(cause)
 
 
-class Claimed(LostRace):
-    """Another run has precedence on the table for as long as its claim lasts."""
+class Stopped(BaseException):
+    """Raised inside a step that the scheduler has ended. No handler of ordinary errors may go on after it."""

@@ -11,10 +11,9 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.options import a_table, did_you_mean
+from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.declaring import a_table, did_you_mean
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Computed, Output, Table
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.columns import BOOKKEEPING, col, union
@@ -61,7 +60,7 @@ def check(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> No
 
 class _Evaluation:
     def __init__(self, table: Table, inputs: Inputs, spark: SparkSession) -> None:
-        self.computed: list[Computed] = []
+        self.computed: list[Table] = []
         self._spark = spark
         self._rows: dict[Table, DataFrame] = {}
         tables = with_upstream([a_table(table, "The table to evaluate")])
@@ -79,14 +78,14 @@ class _Evaluation:
         if table not in self._rows:
             if table.name in self._given:
                 self._rows[table] = self._take(table, self._given[table.name])
-            elif isinstance(table, Computed):
+            elif table.upstream:
                 self._rows[table] = _settled(table, table.batch(self._frames(table), self._watermarks))
                 self.computed.append(table)
             else:
                 raise LakehouseError(f"inputs has no rows for {table.name}. Give some, or an empty list.")
         return self._rows[table]
 
-    def compare(self, table: Computed) -> bool:
+    def compare(self, table: Table) -> bool:
         """False if there was nothing to compare."""
         pieces = table.pieces(self._frames(table), self._watermarks)
         if len(pieces) < 2:
@@ -102,7 +101,7 @@ class _Evaluation:
         return {alias: self.rows(read) for alias, read in table.reads.items()}
 
     def _take(self, table: Table, rows: Rows) -> DataFrame:
-        if isinstance(table, Ingested):
+        if table.is_ours and not table.upstream:
             frame = rows if isinstance(rows, DataFrame) else self._as_lines(rows)
             return _settled(table, table.take(frame, are_lines=not isinstance(rows, DataFrame)))
         if not isinstance(rows, DataFrame):

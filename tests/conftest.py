@@ -77,8 +77,9 @@ def spark(spark_server, monkeypatch):
 
 
 @pytest.fixture
-def compiled(spark):
-    """The session generates code for its queries, as users' do."""
+def compiled(spark, monkeypatch):
+    """The session generates code for its queries, as it does for all but users' tiniest steps."""
+    monkeypatch.setattr("lakehouse.spark.tuning._FOR_TINY_STEPS", {})
     for name, value in zip(UNCOMPILED, ("true", "FALLBACK"), strict=True):
         spark.conf.set(name, value)
     assert "*(1)" in spark.sql("EXPLAIN SELECT id + 1 FROM range(3)").collect()[0][0]

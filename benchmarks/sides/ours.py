@@ -13,7 +13,7 @@ from benchmarks.sides.running import Running
 from lakehouse.cli.processes import free_port
 from lakehouse.orchestration.resources import default_resources, open_context
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 
 
 def take_rate(namespace: str, hours: int = 6) -> lh.Pipeline:
@@ -38,11 +38,11 @@ def take_rate(namespace: str, hours: int = 6) -> lh.Pipeline:
 
 def catch_up(tables: Sequence[lh.Table], listener: Listener | None = None) -> None:
     """What `lakehouse run` does."""
-    resources, code = default_resources({}), lh.Pipeline(tables, start=START).code
-    with open_context(tables, resources["lake"], resources["pyspark"], resources["global_watermark"], code) as context:
-        runner = Runner(context, tables, listener)
-        runner.catch_up()
-        runner.failures.raise_any()
+    resources, pipeline = default_resources({}), lh.Pipeline(tables, start=START)
+    with open_context(pipeline, resources["lake"], resources["pyspark"], resources["global_watermark"]) as context:
+        scheduler = Scheduler(context, tables, listener)
+        scheduler.catch_up()
+        scheduler.failures.raise_any()
 
 
 def replay(namespace: str) -> None:

@@ -8,35 +8,36 @@ from lakehouse.cli.display import Display
 from lakehouse.cli.project import Project, open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Computed
-from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.operations.backfill import Backfill, with_followers
+from lakehouse.operations.forecast import Forecast, forecast
+from lakehouse.operations.status import mixed_warning
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import show_duration
-from lakehouse.runtime.backfill import Backfill, with_followers
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.fill import Fill
-from lakehouse.runtime.forecast import Forecast, forecast
+from lakehouse.runtime.control import cancel, open_backfills, require_not_paused
+from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.survey import load
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.view import View
 
 
 def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
     interrupt_on_stop_signals()
-    with open_project(module, for_history=True) as (project, context), Display(context, show_failures=False) as display:
+    with open_project(module, for_history=True) as (project, context), Display(show_failures=False) as display:
         table = _rebuildable(project, name, ranges)
         try:
-            if isinstance(table, Ingested):
+            if not table.upstream:
                 _fill(context, table, ranges, display)
             else:
                 rebuild(context, [table], ranges, display)
         except KeyboardInterrupt:
-            by_runs = "" if isinstance(table, Ingested) else ", and so does any run"
+            by_runs = "" if not table.upstream else ", and so does any run"
             raise LakehouseError(f"Stopped. The same command goes on from here{by_runs}.") from None
 
 
-def rebuild(context: Context, tables: Sequence[Computed], ranges: Ranges, display: Display) -> None:
+def rebuild(context: Context, tables: Sequence[Table], ranges: Ranges, display: Display) -> None:
     backfill, names = Backfill(context, tables, ranges, display), ", ".join(table.name for table in tables)
     backfill.run()
     backfill.require_done([*tables, *backfill.followers])
@@ -46,48 +47,58 @@ def rebuild(context: Context, tables: Sequence[Computed], ranges: Ranges, displa
         talk.print(_nothing_to_do(names, ranges))
 
 
-def _fill(context: Context, table: Ingested, ranges: Ranges, display: Display) -> None:
+def _fill(context: Context, table: Table, ranges: Ranges, display: Display) -> None:
     if load(context, table) is None:
         raise LakehouseError(f"{table.name} has no rows yet. Start with: lakehouse run")
-    fill, written = Fill(context, table, ranges), 0
-    for commit in fill.run():
-        display.committed(commit)
-        written += commit.written
-    for reason, rows in fill.unfit.items():
-        display.warned(f"{rows:,} of the values stay in _rescued: {reason}.")
-    if table.parse and not fill.has_retyped:
-        raise LakehouseError(
-            f"{table.name} has a parse, which cannot run on stored rows. Take the field from _rescued in a "
-            "by_row table, with get_json_object, and backfill that."
-        )
-    if not (written or fill.has_retyped):
+    require_not_paused(context, [table])
+    written, has_retyped = family_of(table).fill(context, table, ranges, display)
+    if not (written or has_retyped):
         talk.print(f"No row of {table.name} has a value for a column that it lacks, so nothing was written.")
         return
-    readers = [t for t in context.tables if isinstance(t, Computed) and table in (i.table for i in t.inputs.values())]
+    readers = [t for t in context.tables if table in (i.table for i in t.inputs.values())]
     followers = with_followers(context.tables, readers)
-    if fill.has_retyped and followers:  # their columns change too
+    if has_retyped and followers:  # their columns change too
         rebuild(context, followers, ALL_TIME, display)
     else:
-        runner = Runner(context, with_upstream(followers), display)
-        runner.catch_up()
-        runner.failures.raise_any()
+        scheduler = Scheduler(context, with_upstream(followers), display)
+        scheduler.catch_up()
+        scheduler.failures.raise_any()
     talk.print(f"Filled the declared columns of {table.name}{'; the tables downstream followed' * bool(followers)}.")
+
+
+def cancel_backfills(module: str | None, name: str) -> None:
+    with open_project(module) as (project, context):
+        view, table = View.of(context, project.tables), project.table(name)
+        view.sides(table)  # raises if the table cannot be read
+        if not (causes := open_backfills(view, table)):
+            raise LakehouseError(f"{name} has no backfill under way. Nothing was changed.")
+        commits = list(cancel(view, causes))
+        view = view.reloaded([commit.table for commit in commits])
+    out.print(f"Cancelled in {', '.join(commit.table.name for commit in commits)}. What was rebuilt stays.")
+    for commit in commits:
+        record = commit.state.progress
+        if warning := mixed_warning(view, commit.table):
+            out.print(warning, style="yellow")
+        if needed := Ranges.union(record.causes.get(cause, NOTHING) for cause in causes) - record.droppable:
+            out.print(
+                f"{commit.table.name} is still rebuilt for {needed}, where its input or its columns have changed."
+            )
 
 
 def show_forecast(module: str | None, name: str, ranges: Ranges) -> None:
     with open_project(module) as (project, context):
-        if isinstance(table := _rebuildable(project, name, ranges), Ingested):
+        if not (table := _rebuildable(project, name, ranges)).upstream:
             raise LakehouseError(f"Only the rows of {name} tell what a backfill would fill, so it has no --dry-run.")
         plan = forecast(context, table, ranges)
     if plan.slices and not any(plan.slices.values()):
         out.print(_nothing_to_do(name, ranges))
         return
     for table, slices in plan.slices.items():
-        whole, size = Ranges.union(s.ranges for s in slices), decimal(sum(s.size for s in slices))
+        whole, size = Ranges.union(s.ranges for s in slices), decimal(sum(s.size or 0 for s in slices))
         role = "" if table.name == name else " follows"
         out.print(f"{table.name}{role}: {whole}, in {len(slices):,} slice{'s' * (len(slices) != 1)}, reading {size}")
         for slice_ in slices:
-            out.print(f"  {slice_.ranges}  {decimal(slice_.size):>9}")
+            out.print(f"  {slice_.ranges}  {decimal(slice_.size or 0):>9}")
     for keyed in plan.keyed:
         out.print(
             f"{keyed.name}: every key, at once" if keyed.name == name else f"{keyed.name} follows: the changed keys"
@@ -108,9 +119,9 @@ def _show_bound(plan: Forecast) -> None:
         )
 
 
-def _rebuildable(project: Project, name: str, ranges: Ranges) -> Computed | Ingested:
+def _rebuildable(project: Project, name: str, ranges: Ranges) -> Table:
     table = project.table(name)
-    if not isinstance(table, Computed | Ingested):
+    if not table.is_ours:
         raise LakehouseError(
             f"{name} is written by another engine, so it has nothing to rebuild. Backfill a table that reads it."
         )

@@ -119,14 +119,22 @@ def run(module: str | None, follow: bool, assume_complete: bool) -> None:
 @_time_range
 @click.option("--all", "everything", is_flag=True, help="All history, from the inputs as they are now.")
 @click.option("--dry-run", is_flag=True, help="Print the slices and what follows downstream, and change nothing.")
+@click.option("--cancel", is_flag=True, help="Drop what is still pending of TABLE's backfills. What was rebuilt stays.")
 def backfill(
-    module: str | None, table: str, start: str | None, end: str | None, everything: bool, dry_run: bool
+    module: str | None, table: str, start: str | None, end: str | None, everything: bool, dry_run: bool, cancel: bool
 ) -> None:
     """Rebuild a range of TABLE. The tables downstream follow.
 
     For a source, fills newly declared columns from _rescued, and converts retyped ones.
     If it is stopped, the same command goes on from where it was.
     """
+    if cancel:
+        if (start, end, everything, dry_run) != (None, None, False, False):
+            raise click.UsageError("--cancel takes only the table.")
+        from lakehouse.cli.backfill import cancel_backfills
+
+        cancel_backfills(module, table)
+        return
     if (start, end).count(None) != (2 if everything else 0):
         raise click.UsageError("Give --from and --to, or else --all.")
     ranges = _ranges(start, end)
@@ -134,6 +142,26 @@ def backfill(
     from lakehouse.cli.backfill import run_backfill, show_forecast
 
     (show_forecast if dry_run else run_backfill)(module, table, ranges)
+
+
+@main.command()
+@_module
+@click.argument("table", required=False)
+def pause(module: str | None, table: str | None) -> None:
+    """Stop TABLE, or every table, in all runs. Nothing is lost: input waits until it is resumed."""
+    from lakehouse.cli.pause import pause_tables
+
+    pause_tables(module, table)
+
+
+@main.command()
+@_module
+@click.argument("table", required=False)
+def resume(module: str | None, table: str | None) -> None:
+    """Let TABLE, or every table, go on after a pause."""
+    from lakehouse.cli.pause import resume_tables
+
+    resume_tables(module, table)
 
 
 @main.command()

@@ -6,21 +6,18 @@ from typing import Self
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from lakehouse.cli.terminal import printable, talk
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Table
-from lakehouse.runtime.batch import Commit
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.failures import describe_failure
+from lakehouse.declaring.table import Table
+from lakehouse.operations.pace import Pace
+from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.pace import Pace
-from lakehouse.runtime.survey import standing_of
+from lakehouse.runtime.scheduling.failures import describe_failure
 
 
 class Display(Listener):
     """A line for each batch, and in a terminal a bar for each table with a backlog."""
 
-    def __init__(self, context: Context, show_failures: bool) -> None:
-        self._context, self._show_failures = context, show_failures
+    def __init__(self, show_failures: bool) -> None:
+        self._show_failures = show_failures
         columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
         self._progress = Progress(*columns, console=talk, transient=True, disable=not talk.is_terminal)
         self._current = self._progress.add_task("Starting", total=None)
@@ -32,7 +29,7 @@ class Display(Listener):
         if not self._pace.left.total():
             self._progress.update(self._current, description=table.name)
 
-    def between_passes(self, idle: bool) -> None:
+    def between_steps(self, idle: bool) -> None:
         if self._pace.left.total():
             self._progress.update(self._current, description=str(self._pace))
         elif idle:
@@ -64,10 +61,7 @@ class Display(Listener):
 
     def _show_backlog(self, commit: Commit) -> None:
         table = commit.table
-        if isinstance(table, Ingested):
-            left, unit = self._unread(table, commit), f"{table.reader.unit}s"
-        else:
-            left, unit = self._pace.left[table], "partitions"
+        left, unit = commit.left or (self._pace.left[table], "partitions")
         if left:
             if table not in self._bars:
                 self._bars[table] = self._progress.add_task("")
@@ -77,12 +71,6 @@ class Display(Listener):
         elif table in self._bars:
             self._progress.remove_task(self._bars.pop(table))
             del self._most[table]
-
-    def _unread(self, table: Ingested, commit: Commit) -> int:
-        if commit.state.progress.backlog_end is None or not talk.is_terminal:
-            return 0
-        span = table.reader.poll(standing_of(self._context, table, commit.state), self._context.limits)
-        return span.left if span else 0
 
     def __enter__(self) -> Self:
         self._progress.start()

@@ -7,10 +7,9 @@ from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.external import External
-from lakehouse.kinds.table import Table
-from lakehouse.runtime.erase import Erase, Erasure
+from lakehouse.operations.erase import Erase, Erasure
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
 
@@ -18,7 +17,7 @@ from lakehouse.spark.failures import explain
 def erase_rows(module: str | None, name: str, where: str) -> None:
     interrupt_on_stop_signals()
     condition = Condition.parse(where)
-    with open_project(module) as (project, context), Display(context, show_failures=False) as display:
+    with open_project(module) as (project, context), Display(show_failures=False) as display:
         table = project.table(name)
         try:
             done = Erase(context, table, condition, display).run()
@@ -46,7 +45,7 @@ def _not_reached(table: Table, where: str, done: Erasure) -> Iterator[str]:
         yield f"{done.untold:,} of the records in the quarantine of {table.name} cannot be read far enough to tell."
     for line in done.held:
         yield f"{line}. Run this again when they are gone."
-    if isinstance(table, External):
+    if not table.is_ours:
         yield f"The old snapshots of {table.name}, which its owner must expire."
     for origin in done.origins:
         yield f"The input, which is only ever read: {printable(origin)}"

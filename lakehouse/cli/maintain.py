@@ -3,7 +3,7 @@
 from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
-from lakehouse.runtime.upkeep import maintain_all
+from lakehouse.runtime.upkeep.maintain import maintain_all
 
 
 def maintain_tables(module: str | None) -> None:

@@ -17,16 +17,15 @@ from dagster_pyspark import LazyPySparkResource, PySparkResource
 from pyspark.sql import SparkSession
 
 from lakehouse.cli.spark_server import running_server
+from lakehouse.declaring.options import did_you_mean
+from lakehouse.declaring.table import Table
 from lakehouse.demo import feed, template
 from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
 from lakehouse.home import home
-from lakehouse.kinds.declaring import did_you_mean
-from lakehouse.kinds.table import Table
 from lakehouse.orchestration.assets import pipelines_in
 from lakehouse.orchestration.resources import RESOURCE_KEYS, open_context
-from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.pipeline import Rebuilds, with_upstream
+from lakehouse.runtime.pipeline import Pipeline, with_upstream
 from lakehouse.spark.failures import explain
 from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
 
@@ -60,8 +59,8 @@ class Target:
 class Project:
     tables: list[Table]
     resources: dict[str, Any]
-    code: Code
-    rebuilds: Rebuilds
+    pipeline: Pipeline
+    """The one whose settings apply."""
 
     @classmethod
     def load(cls, target: Target) -> "Project":
@@ -73,7 +72,7 @@ class Project:
         resources = dict(definitions.resources or {})
         if missing := sorted(RESOURCE_KEYS - resources.keys()):
             raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
-        return cls(tables, resources, pipelines[-1].code, pipelines[-1].rebuilds or Rebuilds())
+        return cls(tables, resources, pipelines[-1])
 
     def table(self, name: str) -> Table:
         for table in self.tables:
@@ -109,8 +108,11 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
                     return session
 
         lake, alignment = resource("lake"), resource("global_watermark")
-        on_top = project.rebuilds.spark_config if for_history else None
-        context = open_context(project.tables, lake, LateSpark(), alignment, project.code, on_top)
+        rebuilds = project.pipeline.rebuilds if for_history else None
+        context = open_context(
+            project.pipeline, lake, LateSpark(), alignment, rebuilds.spark_config if rebuilds else None
+        )
+        context.tables = project.tables
         yield project, stack.enter_context(context)
 
 

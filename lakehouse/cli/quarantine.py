@@ -8,14 +8,13 @@ from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable, talk
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Computed, Table
 from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.retry import retry
-from lakehouse.runtime.survey import load
+from lakehouse.runtime.control import require_not_paused
+from lakehouse.runtime.family import family_of, load
 from lakehouse.storage.quarantine import by_reason
 from lakehouse.storage.sides import QUARANTINE, load_side, side_name
 from lakehouse.storage.state import TableState
@@ -46,13 +45,13 @@ def work_quarantine(module: str | None, name: str, retrying: bool, samples: int,
 
 
 def _retry(context: Context, table: Table, side: TableState) -> None:
-    with Display(context, show_failures=False) as display:
-        if isinstance(table, Ingested):
-            for commit in retry(context, table):
+    with Display(show_failures=False) as display:
+        require_not_paused(context, [table])
+        if not table.upstream:
+            for commit in family_of(table).retry(context, table):
                 display.committed(commit)
             talk.print("The tables downstream follow with the next run.")
         else:  # a rebuild screens its rows again
-            assert isinstance(table, Computed)
             rebuild(context, [table], extent(side.files(ALL_TIME)), display)
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 
@@ -11,13 +12,14 @@ from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import printable, talk
+from lakehouse.declaring.table import Table
 from lakehouse.errors import SparkLost
-from lakehouse.kinds.table import Table
+from lakehouse.readers.reader import Unread
 from lakehouse.readers.unfinished import DOUBT
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.status import undecided
-from lakehouse.runtime.survey import load, unread_files
+from lakehouse.runtime.family import family_of
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.view import View
 
 _RESTARTS_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_RESTARTS", 300
 
@@ -28,32 +30,39 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
         with suppress(KeyboardInterrupt):
             _follow(module, complete)
         return
-    with open_project(module) as (project, context), Display(context, show_failures=False) as display:
-        runner = Runner(context, project.tables, display)
-        runner.catch_up(complete=complete)
-        if pause := _short_wait(context, [table for table in project.tables if table not in runner.failures]):
+    with open_project(module) as (project, context), Display(show_failures=False) as display:
+        scheduler = Scheduler(context, project.tables, display)
+        scheduler.catch_up(complete=complete)
+        view, unread = _unread(context, scheduler)
+        # A file that was saved a moment ago, without its last line break, is worth waiting for.
+        if pause := max((wait for found in unread.values() for wait in found.waits if wait <= DOUBT), default=None):
             time.sleep(pause.total_seconds())
-            runner.catch_up(complete=complete)
-        waits = _warn_of_unread_files(context, [table for table in project.tables if table not in runner.failures])
-        runner.failures.raise_any()
-        held = [line for table in project.tables if (line := undecided(context, table))]
+            scheduler.catch_up(complete=complete)
+            view, unread = _unread(context, scheduler)
+        _warn_of_unread_files(unread)
+        scheduler.failures.raise_any()
+        held = [line for table in project.tables if (line := family_of(table).undecided(view, table))]
     for line in held:
         talk.print(line)
-    if held:
+    if paused := sorted(view.paused):
+        names = paused[0] + f" and {len(paused) - 1:,} more" * (len(paused) > 1)
+        talk.print(f"Paused, and so not up to date: {names}. To go on: lakehouse resume", style="yellow")
+    elif held:
         talk.print("Every batch is committed. If no more input will come, run: lakehouse run --assume-complete")
     else:
+        waits = any(found.waiting for found in unread.values())
         talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
 
 
 def _follow(module: str | None, complete: bool) -> None:
     started, environment = time.monotonic(), dict(os.environ)
     try:
-        with open_project(module) as (project, context), Display(context, show_failures=True) as display:
-            runner = Runner(context, project.tables, display)
+        with open_project(module) as (project, context), Display(show_failures=True) as display:
+            scheduler = Scheduler(context, project.tables, display)
             if complete:
-                runner.catch_up(complete=True)
+                scheduler.catch_up(complete=True)
                 complete = False
-            runner.follow(poll=timedelta(seconds=1))
+            scheduler.follow(poll=timedelta(seconds=1))
     except SparkLost as error:
         has_lasted = time.monotonic() - started > _LONGEST_PAUSE
         restarts = 1 if has_lasted else int(os.environ.get(_RESTARTS_VARIABLE, 0)) + 1
@@ -69,17 +78,14 @@ def _follow(module: str | None, complete: bool) -> None:
         )
 
 
-def _short_wait(context: Context, tables: list[Table]) -> timedelta | None:
-    """A file that was saved a moment ago, without its last line break, is worth waiting for."""
-    found = (unread_files(context, table, load(context, table)) for table in tables if not table.upstream)
-    return max((wait for unread in found for wait in unread.waits if wait <= DOUBT), default=None)
+def _unread(context: Context, scheduler: Scheduler) -> tuple[View, dict[Table, Unread]]:
+    view = View.of(context, context.tables)
+    moving = (table for table in view.tables if table not in scheduler.failures and table.name not in view.paused)
+    return view, {table: family_of(table).unread(view, table) for table in moving}
 
 
-def _warn_of_unread_files(context: Context, tables: list[Table]) -> bool:
-    """True if any wait to be read."""
-    found = {table: unread_files(context, table, load(context, table)) for table in tables if not table.upstream}
+def _warn_of_unread_files(found: Mapping[Table, Unread]) -> None:
     for table, (altered, waiting, _) in found.items():
         changed = [f"{name} changed after it was read, and is not read again" for name in altered[:10]]
         for why in (*changed, *waiting[:10]):
             talk.print(f"{table.name}: {printable(why)}.", style="yellow")
-    return any(unread.waiting for unread in found.values())

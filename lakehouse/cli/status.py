@@ -8,9 +8,9 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out
+from lakehouse.operations.status import Status, statuses
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_duration, show_instant
-from lakehouse.runtime.status import Status, statuses
 
 
 def show_status(module: str | None, as_json: bool) -> None:
@@ -69,6 +69,10 @@ def _as_json(item: Status) -> dict[str, object]:
         "quarantined_rows": item.quarantined_rows,
         "altered_files": list(item.altered_files),
         "waits_for": item.waits_for,
+        "paused": item.is_paused,
+        "mixed": _pairs(item.mixed),
+        "next_step": item.step
+        and {"cause": item.step.cause, "ranges": _pairs(item.step.ranges), "bytes": item.step.size},
         "warnings": list(item.warnings),
         "error": item.error,
     }

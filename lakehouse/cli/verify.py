@@ -2,12 +2,13 @@
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
-from lakehouse.kinds.table import Computed, Table
+from lakehouse.declaring.table import Table
+from lakehouse.operations.verify import verify
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
-from lakehouse.runtime.damage import with_missing_file_explained
-from lakehouse.runtime.failures import describe_failure
-from lakehouse.runtime.verify import Verdict, verify
+from lakehouse.runtime.family import Verdict
+from lakehouse.runtime.scheduling.damage import with_missing_file_explained
+from lakehouse.runtime.scheduling.failures import describe_failure
 
 
 def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
@@ -27,7 +28,7 @@ def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
 
 
 def _advice(table: Table, verdict: Verdict, rebuild: str) -> str:
-    if not isinstance(table, Computed):
+    if not table.upstream:
         return ""
     if verdict.has_other_writer:
         return f". Another writer has changed it. To repair it: {rebuild}"

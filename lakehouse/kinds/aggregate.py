@@ -12,11 +12,11 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from sqlglot import exp
 
+from lakehouse.declaring.options import Options, a_stream, common, declaring, did_you_mean, micros, names
+from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.user_code import require_columns
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, a_stream, common, declaring, did_you_mean, micros, names
 from lakehouse.kinds.metrics import WIDE, Metric, Part
-from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import require_columns
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
@@ -97,12 +97,12 @@ def _columns_in(tree: exp.Expr) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Aggregate(Derived):
+class Aggregate(Timed):
     key: Sequence[str]
     windows: Tumbling
     metrics: Mapping[str, Metric]
     derive: Mapping[str, str]
-    builds_on_stored_rows = True
+    builds_on_stored_rows = has_figures = True
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         return self._for_inputs(frames)._batch(frames)

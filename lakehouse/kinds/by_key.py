@@ -6,25 +6,25 @@ from typing import Unpack
 
 from pyspark.sql import DataFrame
 
-from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, common, declaring, names
-from lakehouse.kinds.table import Frames, Input, Keyed, Output, Table
-from lakehouse.kinds.user_code import (
+from lakehouse.declaring.options import Options, common, declaring, names
+from lakehouse.declaring.table import Frames, Input, Keyed, Output, Table
+from lakehouse.declaring.user_code import (
     Function,
     Logic,
     call,
-    description_of,
     function_of,
     named_tables,
     own_columns,
     require_columns,
     require_key,
     result_of,
+    with_function,
 )
+from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import col, union
-from lakehouse.spark.keys import deal, with_keys
+from lakehouse.spark.keys import split_keys, with_keys
 
 
 def by_key(
@@ -57,8 +57,8 @@ def by_key(
     def declare(logic: Logic) -> ByKey:
         with declaring(name):
             function = function_of(logic, [*reads, *tables])
-        fields["description"] = fields["description"] or description_of(function)
-        return ByKey(**fields, event_time=None, inputs=reads, lookups=tables, function=function, key=columns)
+        own = with_function(fields, function)
+        return ByKey(**own, event_time=None, inputs=reads, lookups=tables, function=function, key=columns)
 
     return declare
 
@@ -80,10 +80,10 @@ class ByKey(Keyed):
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         keys = union(frames[alias].select(*map(col, self.key)) for alias in self.inputs).distinct()
         pieces = []
-        for hand in deal(keys, self.key):
-            cut = {alias: with_keys(frames[alias], hand) for alias in self.inputs}
+        for group in split_keys(keys, self.key):
+            cut = {alias: with_keys(frames[alias], group) for alias in self.inputs}
             rows = self.batch({**frames, **cut}, watermarks).rows
-            pieces.append(with_keys(rows, hand))
+            pieces.append(with_keys(rows, group))
         return pieces
 
     @property

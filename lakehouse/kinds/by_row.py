@@ -8,26 +8,26 @@ from typing import Unpack
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakehouse.kinds.declaring import Options, a_stream, common, declaring, names
-from lakehouse.kinds.screening import Expect, Screened, expectations
-from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import (
+from lakehouse.declaring.options import Options, a_stream, common, declaring, names
+from lakehouse.declaring.screening import Expect, Screened, expectations
+from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.user_code import (
     ROWS,
     Function,
     Logic,
     call,
-    description_of,
     function_of,
     named_tables,
     own_columns,
     require_event_time,
     require_key,
     result_of,
+    with_function,
 )
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
-from lakehouse.spark.keys import deal, with_keys
+from lakehouse.spark.keys import split_keys, with_keys
 from lakehouse.spark.types import sortable
 
 _NEW = "_new"
@@ -61,9 +61,9 @@ def by_row(
     def declare(logic: Logic) -> ByRow:
         with declaring(name):
             function = function_of(logic, tables, takes_rows=True)
-        fields["description"] = fields["description"] or description_of(function)
+        own = with_function(fields, function)
         return ByRow(
-            **fields,
+            **own,
             event_time=event_time,
             inputs={ROWS: Input(table)},
             lookups=tables,
@@ -77,7 +77,7 @@ def by_row(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ByRow(Derived):
+class ByRow(Timed):
     function: Function
     dedupe_by: Sequence[str]
 
@@ -107,10 +107,10 @@ class ByRow(Derived):
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         """Each piece keeps only the partitions of its input, as a rebuild would."""
         rows, pieces = frames[ROWS], []
-        for hand in deal(rows, [self.event_time, *(self.dedupe_by or rows.columns)]):
-            output = self.batch({**frames, ROWS: hand}, watermarks).rows.localCheckpoint()
+        for group in split_keys(rows, [self.event_time, *(self.dedupe_by or rows.columns)]):
+            output = self.batch({**frames, ROWS: group}, watermarks).rows.localCheckpoint()
             partition = F.date_trunc(str(self.grain), col(self.event_time)).alias("_partition")
-            pieces.append(with_keys(output.select("*", partition), hand.select(partition)).drop("_partition"))
+            pieces.append(with_keys(output.select("*", partition), group.select(partition)).drop("_partition"))
         return pieces
 
     @property

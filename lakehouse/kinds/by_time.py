@@ -9,20 +9,20 @@ from typing import Unpack
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, a_stream, common, declaring, micros, names
-from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import (
+from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
+from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.user_code import (
     Function,
     Logic,
     call,
-    description_of,
     function_of,
     named_tables,
     own_columns,
     require_event_time,
     result_of,
+    with_function,
 )
+from lakehouse.errors import DeclarationError
 from lakehouse.planning.advance import Advance, Mark
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.progress import LATE_ROWS
@@ -64,15 +64,15 @@ def by_time(
     def declare(logic: Logic) -> ByTime:
         with declaring(name):
             function = function_of(logic, [*inputs, *tables])
-        fields["description"] = fields["description"] or description_of(function)
+        own = with_function(fields, function)
         reads = {alias: Input(table, reach) for alias, table in inputs.items()}
-        return ByTime(**fields, event_time=time, inputs=reads, lookups=tables, function=function, reach=reach)
+        return ByTime(**own, event_time=time, inputs=reads, lookups=tables, function=function, reach=reach)
 
     return declare
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ByTime(Derived):
+class ByTime(Timed):
     function: Function
     reach: Reach
 

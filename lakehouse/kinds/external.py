@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Unpack
 
+from lakehouse.declaring.options import ReadOptions, declaring, described, optional_duration
+from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import ReadOptions, declaring, described, optional_duration
-from lakehouse.kinds.table import Table
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import Duration, parse_duration
 
@@ -49,9 +49,5 @@ def external(
 class External(Table):
     watermark_delay: timedelta
     max_future: timedelta
-    has_asset: bool
-    """Whether `asset_key` was given as the asset that writes the table, so that none is to be made."""
 
-    @property
-    def is_in_ingestion_order(self) -> bool:
-        return False
+    is_ours = False

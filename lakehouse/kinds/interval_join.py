@@ -7,9 +7,9 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.kinds.declaring import Options, a_stream, choice, common, declaring, micros, names
-from lakehouse.kinds.table import Delta, Derived, Frames, Input, Output, Table
-from lakehouse.kinds.user_code import require_key
+from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros, names
+from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.user_code import require_key
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
@@ -60,7 +60,7 @@ def interval_join(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class IntervalJoin(Derived):
+class IntervalJoin(Timed):
     """Both sides are packed as `l` or `r` (the row), `lt` or `rt` (its time in microseconds) and `key<n>`.
 
     The batch definition is the incremental one with every left row new.

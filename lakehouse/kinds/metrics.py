@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
 from lakehouse.spark.columns import col
 
 WIDE = "decimal(38,0)"

@@ -8,11 +8,11 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.kinds.declaring import Options, common, declaring, names
-from lakehouse.kinds.ingested import Ingested, Intake, Parse, reading, require_declared
-from lakehouse.kinds.screening import Expect, Screened
-from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import require_columns, require_key
+from lakehouse.declaring.ingested import Ingested, Intake, Parse, reading, require_declared
+from lakehouse.declaring.options import Options, common, declaring, names
+from lakehouse.declaring.screening import Expect, Screened
+from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.readers.reader import Reader
 from lakehouse.spark.columns import SEQUENCE, col, union
 

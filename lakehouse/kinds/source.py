@@ -8,12 +8,12 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.ingested import Ingested, Intake, Parse, declared_types, reading, require_declared
+from lakehouse.declaring.options import Options, common, declaring, optional_duration
+from lakehouse.declaring.screening import Expect, Screened
+from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.user_code import require_event_time
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import Options, common, declaring, optional_duration
-from lakehouse.kinds.ingested import Ingested, Intake, Parse, declared_types, reading, require_declared
-from lakehouse.kinds.screening import Expect, Screened
-from lakehouse.kinds.table import Output, Table
-from lakehouse.kinds.user_code import require_event_time
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration
 from lakehouse.readers.reader import Reader

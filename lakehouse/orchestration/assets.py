@@ -8,10 +8,9 @@ from weakref import WeakKeyDictionary
 
 import dagster as dg
 
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.kinds.external import External
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Computed, Table
+from lakehouse.operations.backfill import Backfill
 from lakehouse.orchestration.describe import KIND, MAX_LAG, TABLE_NAME, Outcome, checks_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.reporter import Reporter
@@ -19,10 +18,10 @@ from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.orchestration.watch import lag_outcome
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration
-from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.view import View
 
 _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 
@@ -34,8 +33,8 @@ def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
-        assets = [_build_asset(pipeline, table) for table in pipeline if not isinstance(table, External)]
-        assets += [_observed_asset(table) for table in pipeline if isinstance(table, External) and not table.has_asset]
+        assets = [_build_asset(pipeline, table) for table in pipeline if table.is_ours]
+        assets += [_observed_asset(table) for table in pipeline if not (table.is_ours or table.has_asset)]
         return assets + [_lag_check(table, table.max_lag) for table in pipeline if table.max_lag is not None]
 
 
@@ -60,7 +59,7 @@ def _described(table: Table) -> dict[str, Any]:
     }
 
 
-def _observed_asset(table: External) -> dg.AssetsDefinition:
+def _observed_asset(table: Table) -> dg.AssetsDefinition:
     return dg.AssetsDefinition(specs=[dg.AssetSpec(**_described(table), kinds={"iceberg"})])
 
 
@@ -69,7 +68,9 @@ def _lag_check(table: Table, max_lag: timedelta) -> dg.AssetsDefinition:
 
     @dg.asset_check(asset=asset_key(table), name=MAX_LAG, description=description, required_resource_keys={"lake"})
     def check_lag(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
-        return dg.AssetCheckResult(**lag_outcome(Context(context.resources.lake._store(), None), table)._asdict())
+        return dg.AssetCheckResult(
+            **lag_outcome(View.of(Context(context.resources.lake._store(), None), [table]), table)._asdict()
+        )
 
     return check_lag
 
@@ -104,7 +105,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
             if failure is None:
                 # A range of partitions gets one set of metadata, so only a single one has its figures.
                 figures = reporter.plots.metadata(table, keys[0] if len(keys) == 1 else None)
-                yield dg.MaterializeResult(metadata=metadata_of(run, table, run.store.reload(table.name)) | figures)
+                yield dg.MaterializeResult(metadata=metadata_of(View.of(run, [table]), table) | figures)
             for name in checks:
                 if (outcome := reporter.outcomes.get((table, name))) or failure is None:
                     yield dg.AssetCheckResult(check_name=name, **(outcome or Outcome(True))._asdict())
@@ -117,18 +118,18 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
 
 def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
     try:
-        if isinstance(table, Computed):
+        if table.upstream:
             _backfill(context, run, table, reporter)
         else:
-            runner = Runner(run, [table], reporter)
-            runner.catch_up()
-            runner.failures.raise_any()
+            scheduler = Scheduler(run, [table], reporter)
+            scheduler.catch_up()
+            scheduler.failures.raise_any()
     except LakehouseError as error:
         return error
     return None
 
 
-def _backfill(context: dg.AssetExecutionContext, run: Context, table: Computed, reporter: Reporter) -> None:
+def _backfill(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> None:
     """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
     selected, launch = set(context.job_def.asset_layer.executable_asset_keys), context.run.run_id
     # Dagster may split one backfill into several runs. A run that is executed again is a new request.
@@ -136,13 +137,13 @@ def _backfill(context: dg.AssetExecutionContext, run: Context, table: Computed, 
         record, launch = context.instance.get_backfill(whole), whole
         selected.update((record and record.asset_selection) or ())
     tables = [other for other in run.tables if asset_key(other) in selected]
-    references = [other for other in tables if isinstance(other, Ingested) and not other.event_time]
-    lookups = Runner(run, references, reporter)
+    references = [other for other in tables if other.is_ours and not (other.upstream or other.event_time)]
+    lookups = Scheduler(run, references, reporter)
     lookups.catch_up()  # nothing repairs what is rebuilt with an old lookup
     lookups.failures.raise_any()
 
     ranges = Ranges.between(*context.partition_time_window) if table.grain else ALL_TIME
-    alike = [other for other in tables if isinstance(other, Computed) and other.grain is table.grain]
+    alike = [other for other in tables if other.upstream and other.grain is table.grain]
     backfill = Backfill(run, alike if table.grain else [table], ranges, reporter, launch)
     backfill.run()
     backfill.require_done([table])

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
 from lakehouse.orchestration.assets import build_assets
 from lakehouse.orchestration.job import build_advance_job
 from lakehouse.orchestration.maintenance import build_maintenance_schedule
 from lakehouse.orchestration.resources import default_resources
 from lakehouse.orchestration.sensors import build_landing_sensor, build_snapshot_sensor
-from lakehouse.planning.times import Instant
+from lakehouse.planning.times import Duration, Instant
 from lakehouse.runtime.pipeline import Pipeline, Rebuilds
 
 
@@ -20,6 +20,8 @@ def definitions(
     start: Instant,
     resources: Mapping[str, object] | None = None,
     rebuilds: Rebuilds | None = None,
+    parallel_steps: int = 4,
+    step_timeout: Duration = "30m",
 ) -> dg.Definitions:
     """Assets, sensors, the maintenance schedule and resources for `tables` and all that they read.
 
@@ -27,8 +29,12 @@ def definitions(
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
         resources: Replaces any of "lake", "pyspark" and "global_watermark".
         rebuilds: Gives history runs of its own.
+        parallel_steps: How many tables take new data in at once.
+        step_timeout: A step that takes longer is stopped, and tried again with twice the time.
     """
-    pipeline = Pipeline(tables, start=start, rebuilds=rebuilds)
+    pipeline = Pipeline(
+        tables, start=start, rebuilds=rebuilds, parallel_steps=parallel_steps, step_timeout=step_timeout
+    )
     job = build_advance_job(pipeline)
     return dg.Definitions(
         assets=build_assets(pipeline),

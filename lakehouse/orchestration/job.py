@@ -6,14 +6,14 @@ from datetime import timedelta
 import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.orchestration.pulse import CODE, UNFINISHED
+from lakehouse.orchestration.heartbeat import CODE, UNFINISHED
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline, Rebuilds
-from lakehouse.runtime.rebuilder import Rebuilder
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.scheduling.scope import History, WithoutHistory
 
 # Bounds a run's log and memory.
 _LIFETIME = timedelta(hours=1)
@@ -34,20 +34,20 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
     if not pause:
         raise DeclarationError('poll is zero. Give a pause such as "1s".')
 
-    def follow(run: Context, reporter: Reporter) -> Runner:
+    def follow(run: Context, reporter: Reporter) -> Scheduler:
         reporter.reconcile()
-        runner = Runner(run, pipeline.tables, reporter, leaves_history=pipeline.rebuilds is not None)
-        runner.follow(pause, patience, _LIFETIME)
-        return runner
+        scheduler = Scheduler(run, pipeline.tables, reporter, scope=WithoutHistory() if pipeline.rebuilds else None)
+        scheduler.follow(pause, patience, _LIFETIME)
+        return scheduler
 
     return _build_job(pipeline, "advance", "Moves every table, and stays while data keeps coming.", follow)
 
 
 def build_rebuild_job(pipeline: Pipeline, rebuilds: Rebuilds) -> dg.JobDefinition:
-    def rebuild(run: Context, reporter: Reporter) -> Runner:
-        runner = Rebuilder(run, pipeline.tables, reporter)
-        runner.follow(timedelta(seconds=1), linger=timedelta(0), lifetime=timedelta.max)
-        return runner
+    def rebuild(run: Context, reporter: Reporter) -> Scheduler:
+        scheduler = Scheduler(run, pipeline.tables, reporter, scope=History())
+        scheduler.follow(timedelta(seconds=1), linger=timedelta(0), lifetime=timedelta.max)
+        return scheduler
 
     description = "Rebuilds history with Spark settings of its own, and ends when there is no more."
     return _build_job(pipeline, "rebuild", description, rebuild, rebuilds.spark_config, rebuilds.tags)
@@ -57,20 +57,20 @@ def _build_job(
     pipeline: Pipeline,
     role: str,
     description: str,
-    work: Callable[[Context, Reporter], Runner],
+    work: Callable[[Context, Reporter], Scheduler],
     spark_config: Mapping[str, str] | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> dg.JobDefinition:
     @dg.op(name=f"{job_name(pipeline, role)}_tables", required_resource_keys=RESOURCE_KEYS)
     def move_tables(context: dg.OpExecutionContext) -> None:
-        if _has_elder(context):
+        if _has_earlier_run(context):
             context.log.info("An earlier run is already moving these tables.")
             return
         try:
             with context_of_run(context, pipeline, spark_config) as run:
-                runner = work(run, reporter := Reporter(context, pipeline, run))
+                scheduler = work(run, reporter := Reporter(context, pipeline, run))
                 reporter.finish()
-                runner.failures.raise_any()
+                scheduler.failures.raise_any()
         except LakehouseError as error:
             raise dg.Failure(str(error)) from error
 
@@ -87,7 +87,7 @@ def _build_job(
     return job
 
 
-def _has_elder(context: dg.OpExecutionContext) -> bool:
+def _has_earlier_run(context: dg.OpExecutionContext) -> bool:
     """Both sensors may ask at once. Two runs would be right, but each would do all the work."""
     runs = context.instance.get_run_records(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
     is_by_sensor = "dagster/sensor_name" in context.run.tags

@@ -12,7 +12,7 @@ from lakehouse.orchestration.partitions import asset_key
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.upkeep import maintain_all
+from lakehouse.runtime.upkeep.maintain import maintain_all
 
 
 def build_maintenance_schedule(

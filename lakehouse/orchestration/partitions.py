@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from lakehouse.kinds.external import External
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
@@ -23,7 +22,7 @@ def key_of(grain: Grain, instant: datetime) -> str:
 
 
 def partitions_def(pipeline: Pipeline, table: Table) -> dg.TimeWindowPartitionsDefinition | None:
-    if table.grain is None or isinstance(table, External):
+    if table.grain is None or not table.is_ours:
         return None
     kind = dg.HourlyPartitionsDefinition if table.grain is Grain.HOUR else dg.DailyPartitionsDefinition
     # The offset shows the partition that is still being filled.

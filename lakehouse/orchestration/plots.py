@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
+from lakehouse.operations.figures import figures_of
 from lakehouse.orchestration.chart import MAX_POINTS, chart
 from lakehouse.orchestration.partitions import key_of
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import show_instant
-from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.figures import figures_of
 
 
 class Plots:

@@ -6,8 +6,8 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse.kinds.external import External
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
+from lakehouse.operations.pace import Pace
 from lakehouse.orchestration.describe import (
     FILES_UNCHANGED,
     SUCCEEDS,
@@ -19,13 +19,12 @@ from lakehouse.orchestration.describe import (
 )
 from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
 from lakehouse.orchestration.plots import Plots
-from lakehouse.runtime.batch import Commit
+from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.failures import describe_failure
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.pace import Pace
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.survey import load
+from lakehouse.runtime.scheduling.failures import describe_failure
+from lakehouse.runtime.view import View
 from lakehouse.storage.state import TableState
 
 # A year of hours takes minutes to report, and new data must not wait for that.
@@ -57,12 +56,12 @@ class Reporter(Listener):
         self._own, self._own_keys = own, own_keys
         self._states: dict[Table, TableState] = {}
         self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
-        self._pace = Pace()
+        self._pace, self._view = Pace(), View.of(run, pipeline.tables)
 
     def reconcile(self) -> None:
         for table in self._pipeline:
             try:
-                if not isinstance(table, External) and (state := load(self._run, table)):
+                if table.is_ours and (state := self._view.state(table)):
                     self._states[table] = state
                     self._owe(table, unreported(self._context.instance, self._pipeline, table, state))
             except Exception as error:  # the table's own turn reports it
@@ -81,7 +80,8 @@ class Reporter(Listener):
                 self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
             self._owe(table, keys_in(self._pipeline, table, progress.changed), bool(progress.pending))
         self.plots.note(commit)
-        metadata = metadata_of(self._run, table, commit.state)
+        self._view = self._view.reloaded([table])
+        metadata = metadata_of(self._view, table)
         metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
         self._pace.note(table, progress)
         if progress.operation == "rebuild" and self._pace.time_left:
@@ -107,14 +107,14 @@ class Reporter(Listener):
     def recovered(self, table: Table) -> None:
         self._check(table, SUCCEEDS, Outcome(True))
 
-    def between_passes(self, idle: bool) -> None:
+    def between_steps(self, idle: bool) -> None:
         self._pay_all(time.monotonic() + (_SECONDS_WHILE_IDLE if idle else _SECONDS_WHILE_BUSY))
 
     def finish(self) -> None:
         self._pay_all(float("inf"))
-        for table, state in self._states.items():
+        for table in self._states:
             if FILES_UNCHANGED in checks_of(table) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
-                self._check(table, FILES_UNCHANGED, files_outcome(self._run, table, state))
+                self._check(table, FILES_UNCHANGED, files_outcome(self._view, table))
 
     def _owe(self, table: Table, keys: Iterable[str | None], is_early: bool = False) -> None:
         """A step reports its own keys at its end. If it `is_early`, it may be killed before that."""
@@ -127,7 +127,7 @@ class Reporter(Listener):
     def _pay_all(self, deadline: float) -> None:
         for table, owed in self._owed.items():
             if owed and time.monotonic() < deadline:
-                self._pay(table, metadata_of(self._run, table, self._states[table]), deadline)
+                self._pay(table, metadata_of(self._view, table), deadline)
 
     def _pay(self, table: Table, metadata: Mapping[str, Any], deadline: float) -> bool:
         """Newest first, and at least one if any is owed."""
@@ -143,6 +143,6 @@ class Reporter(Listener):
     def _check(self, table: Table, name: str, outcome: Outcome) -> None:
         """Dagster keeps only a run's last result, so only changes are sent."""
         before, self.outcomes[table, name] = self.outcomes.get((table, name)), outcome
-        if outcome != before and table is not self._own and not isinstance(table, External):
+        if outcome != before and table is not self._own and table.is_ours:
             evaluation = dg.AssetCheckEvaluation(asset_key=asset_key(table), check_name=name, **outcome._asdict())
             self._context.log_event(evaluation)  # type: ignore[arg-type]  # taken, though not in its signature

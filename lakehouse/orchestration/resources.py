@@ -1,7 +1,7 @@
 """Where a pipeline runs: the lake, Spark and the global watermark."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Protocol, cast
@@ -13,18 +13,17 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.utils.config import Config
 from pyspark.sql import SparkSession
 
+from lakehouse.declaring.options import a_table
+from lakehouse.declaring.table import Table
 from lakehouse.errors import SetupError
 from lakehouse.home import home
-from lakehouse.kinds.declaring import a_table
-from lakehouse.kinds.table import Table
-from lakehouse.orchestration.pulse import beating
+from lakehouse.operations.pinned import Pinned
+from lakehouse.orchestration.heartbeat import beating
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
-from lakehouse.runtime.code import Code
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.pinned import Pinned
+from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.survey import load
 from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
 from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.storage.catalog import SQLITE, Store
@@ -132,11 +131,10 @@ class HasSpark(Protocol):
 
 
 def open_context(
-    tables: Sequence[Table],
+    pipeline: Pipeline,
     lake: Lake,
     pyspark: HasSpark,
     alignment: GlobalWatermark,
-    code: Code,
     spark_config: Mapping[str, str] | None = None,
 ) -> Context:
     """`spark_config` goes on top of the resource's, as far as a Spark that is already running can take it."""
@@ -152,8 +150,13 @@ def open_context(
         return session
 
     drift = None if alignment.max_drift is None else parse_duration(alignment.max_drift, "max_drift")
-    limits = Limits(slice_bytes=int(alignment.slice_mb * 2**20), parallel_slices=alignment.parallel_slices)
-    return Context(lake._store(), start_spark, tables, drift, limits, code=code)
+    limits = Limits(
+        slice_bytes=int(alignment.slice_mb * 2**20),
+        parallel_slices=alignment.parallel_slices,
+        parallel_steps=pipeline.parallel_steps,
+        step_timeout=pipeline.step_timeout,
+    )
+    return Context(lake._store(), start_spark, pipeline.tables, drift, limits, code=pipeline.code)
 
 
 @contextmanager
@@ -163,7 +166,7 @@ def context_of_run(
     spark_config: Mapping[str, str] | None = None,
 ) -> Iterator[Context]:
     given, run_id = context.resources, context.run.run_id
-    run = open_context(pipeline.tables, given.lake, given.pyspark, given.global_watermark, pipeline.code, spark_config)
+    run = open_context(pipeline, given.lake, given.pyspark, given.global_watermark, spark_config)
     run.labels = {"dagster.run-id": run_id}
     try:
         with beating(context.instance, run_id) as run.should_end, run:

@@ -10,17 +10,19 @@ from itertools import takewhile
 import dagster as dg
 
 from lakehouse.backoff import backoff
-from lakehouse.kinds.ingested import Ingested
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, stop_if_outdated
 from lakehouse.orchestration.job import build_rebuild_job
-from lakehouse.orchestration.pulse import CODE, UNFINISHED, fail_dead_runs, stop_if_outdated
 from lakehouse.orchestration.reporter import unreported
 from lakehouse.orchestration.resources import SPARK_LOST
 from lakehouse.orchestration.watch import file_news, news
+from lakehouse.planning.ranges import ALL_TIME, NOTHING
+from lakehouse.planning.steps import Step
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.survey import load
-from lakehouse.runtime.work import Work, history_for, work_for
+from lakehouse.runtime.view import View
+from lakehouse.runtime.work import due, pending_work, ready_to_rebuild
 from lakehouse.spark.failures import explain
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600
@@ -28,13 +30,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600
 Memory = dict[str, str]
 """A sensor's cursor. It only saves effort: without it the sensor would ask for the same work."""
 
-FindWork = Callable[[dg.DagsterInstance, Context, Memory], Mapping[str, Work | None]]
-Report = Callable[[Context, Table, Memory], Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]]
+FindWork = Callable[[dg.DagsterInstance, View, Memory], Mapping[str, Step | None]]
+Report = Callable[[View, Table, Memory], Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]]
 
 
 def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
     """Starts `job` when a source has unread files or messages. It also reports files that changed after reading."""
-    jobs = [(job, partial(_live_work, pipeline, [table for table in pipeline if isinstance(table, Ingested)]))]
+    jobs = [(job, partial(_live_work, pipeline, [table for table in pipeline if table.is_ours and not table.upstream]))]
     return _build_sensor(pipeline, "landing", "Watches the sources for new files and messages.", jobs, file_news)
 
 
@@ -63,7 +65,7 @@ def _build_sensor(
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         memory: Memory = json.loads(context.cursor or "{}")
         fail_dead_runs(context.instance, [job.name for job, _ in jobs])
-        lake = Context(context.resources.lake._store(), start_spark=None)
+        lake = View.of(Context(context.resources.lake._store(), start_spark=None), pipeline.tables)
         events = [event for table in pipeline for event in report(lake, table, memory)]
         reasons = {job.name: _reason_to_skip(context, lake, memory, job, find) for job, find in jobs}
         # No run key: Dagster never launches one twice, and work that failed must be asked for again.
@@ -75,7 +77,7 @@ def _build_sensor(
 
 
 def _reason_to_skip(
-    context: dg.SensorEvaluationContext, lake: Context, memory: Memory, job: dg.JobDefinition, find: FindWork
+    context: dg.SensorEvaluationContext, lake: View, memory: Memory, job: dg.JobDefinition, find: FindWork
 ) -> str | None:
     instance = context.instance
     if unfinished := instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED)):
@@ -89,32 +91,43 @@ def _reason_to_skip(
         return "Every table is up to date."
     if (seconds := _seconds_until_retry(instance, job.name, is_repeat)) > 0:
         return f"The last run failed. Trying again in {seconds:.0f} s."
-    context.log.info("; ".join(f"{table}: {found.what}" for table, found in work.items()))
+    context.log.info("; ".join(f"{table}: {found.cause}" for table, found in work.items()))
     return None
 
 
 def _live_work(
-    pipeline: Pipeline, tables: Sequence[Table], instance: dg.DagsterInstance, lake: Context, memory: Memory
-) -> dict[str, Work | None]:
-    def work_of(table: Table) -> Work | None:
+    pipeline: Pipeline, tables: Sequence[Table], instance: dg.DagsterInstance, lake: View, memory: Memory
+) -> dict[str, Step | None]:
+    def work_of(table: Table) -> Step | None:
         try:
-            if work := work_for(lake, table, leaves_history=pipeline.rebuilds is not None):
-                return work
-            state = load(lake, table)
+            if step := due(lake, table).step:
+                return step
+            if work := pending_work(lake, table):
+                history = work.view.progress.history if pipeline.rebuilds else NOTHING
+                if step := ready_to_rebuild(table, work, ALL_TIME - history):
+                    return step
+            state = lake.state(table)
             if state is None or memory.get(table.name) == str(state.head_id):
                 return None
             if unreported(instance, pipeline, table, state):
-                return Work("partitions to report")
+                return Step(table.name, "report", "partitions to report")
             memory[table.name] = str(state.head_id)
         except Exception as error:  # a run shows it on the asset, and the other tables go on
-            return Work(explain(error))
+            return Step(table.name, "report", explain(error))
         return None
 
     return {table.name: work_of(table) for table in tables}
 
 
-def _history(pipeline: Pipeline, instance: dg.DagsterInstance, lake: Context, memory: Memory) -> dict[str, Work | None]:
-    return {table.name: history_for(lake, table) for table in pipeline}
+def _history(pipeline: Pipeline, instance: dg.DagsterInstance, lake: View, memory: Memory) -> dict[str, Step | None]:
+    def history_of(table: Table) -> Step | None:
+        try:
+            work = pending_work(lake, table)
+        except LakehouseError:  # the live run shows it on the asset
+            return None
+        return ready_to_rebuild(table, work, work.view.progress.history) if work else None
+
+    return {table.name: history_of(table) for table in pipeline}
 
 
 def _seconds_until_retry(instance: dg.DagsterInstance, job_name: str, is_repeat: bool) -> float:

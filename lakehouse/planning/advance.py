@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from lakehouse.planning.backfill import with_cancelled
 from lakehouse.planning.inputs import Changes, Interim, Limits, TableView, Watermarks, extent
 from lakehouse.planning.progress import (
     BACKLOG,
@@ -30,6 +31,7 @@ class Mark(NamedTuple):
     cause: str = CHANGE
     unbuilt: bool = False
     request: Request | None = None
+    droppable: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,13 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
     """None if there is nothing to consume."""
     before, grain = table.progress, table.grain
     positions = {view.table: _onward(before.inputs[view.table], view.position) for view in table.inputs}
-    news = table.tampered or any(view.changes != Changes() for view in table.inputs)
+    news = table.changed_by_others or any(view.changes != Changes() for view in table.inputs)
     if not news and all(_alike(before.inputs[name], now) for name, now in positions.items()):
         return None
 
     before = with_frozen(before, table, positions)
     rewritten = Ranges.union(view.reach.affected(view.changes.rewritten) for view in table.inputs)
-    rewritten = _bounded(table, rewritten | table.tampered)
+    rewritten = _bounded(table, rewritten | table.changed_by_others)
     appended = Ranges.union(view.reach.affected(extent(view.changes.appended)) for view in table.inputs)
     size = sum(file.size for view in table.inputs for file in view.changes.appended)
     released = table.released(watermarks_of(before), {name: now.watermark for name, now in positions.items()})
@@ -117,7 +119,8 @@ def after_advance(
         progress = replace(progress, late_rows=progress.late_rows + written.late_rows)
         if plan.compute:
             progress = progress.with_lookups(written.lookups, table.grain)
-    return with_derived_watermark(progress, table.inputs)
+    cancelled = {cause for view in table.inputs for cause, request in view.requests.items() if request.is_cancelled}
+    return with_derived_watermark(with_cancelled(progress, cancelled, table.blocked), table.inputs)
 
 
 def after_restart(table: TableView, version: int, shape: str, floor: datetime | None, cause: str) -> Progress:
@@ -135,16 +138,18 @@ def after_restart(table: TableView, version: int, shape: str, floor: datetime | 
 
 
 def _inherited(table: TableView) -> Iterator[Mark]:
-    yield Mark(table.blocked)
+    """What is pending upstream is pending here. The rows stay valid until an input's rows do change."""
+    yield Mark(table.blocked, droppable=True)
     for view in table.inputs:
         for cause, ranges in view.causes.items():
             own_cause = LATE_UPSTREAM if cause == LATE_ROWS else cause  # the input has gathered them already
-            yield Mark(view.reach.affected(ranges), own_cause, request=view.requests.get(cause))
+            request = replace(view.requests[cause], is_inherited=True) if cause in view.requests else None
+            yield Mark(view.reach.affected(ranges), own_cause, request=request, droppable=True)
 
 
 def _marked(progress: Progress, table: TableView, marks: Iterable[Mark]) -> Progress:
-    for ranges, cause, unbuilt, request in marks:
-        progress = progress.mark(ranges, table.grain, cause, unbuilt=unbuilt)
+    for ranges, cause, unbuilt, request, droppable in marks:
+        progress = progress.mark(ranges, table.grain, cause, unbuilt=unbuilt, droppable=droppable)
         if request and ranges:
             progress = progress.remember(cause, request, table.grain.cover(ranges))
     return progress

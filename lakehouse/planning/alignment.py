@@ -27,7 +27,7 @@ def out_of_orderness(slices: Iterable[TimeRange], max_drift: timedelta) -> timed
 
 
 @dataclass(frozen=True)
-class Lane:
+class PendingWork:
     """One table's pending work, as one run sees it."""
 
     view: TableView
@@ -36,6 +36,14 @@ class Lane:
 
     claimed: Sequence[Ranges] = ()
     """The slices under way, in any run."""
+
+    awaits_lookups: Ranges = NOTHING
+    """What must not start before a backfill has finished one of the table's lookups."""
+
+    @property
+    def ready(self) -> Ranges:
+        """What waits for no input, and is not under way."""
+        return self.view.progress.pending - self.view.blocked - Ranges.union(self.claimed)
 
 
 class Slice(NamedTuple):
@@ -46,41 +54,43 @@ class Slice(NamedTuple):
     """Its least event time, by the statistics of its files."""
 
 
-def global_watermarks(lanes: Mapping[str, Lane]) -> dict[str, datetime]:
+def global_watermarks(pending_work: Mapping[str, PendingWork]) -> dict[str, datetime]:
     """One for each cause. It is always a slice that is running or that this run may start, so nothing deadlocks."""
     starts: defaultdict[str, list[datetime]] = defaultdict(list)
-    for lane in lanes.values():
-        running, pending = Ranges.union(lane.claimed), lane.view.progress.pending_by_cause
-        for cause in {*pending, *lane.wanted}:
+    for work in pending_work.values():
+        running, pending = Ranges.union(work.claimed), work.view.progress.pending_by_cause
+        for cause in {*pending, *work.wanted}:
             if moving := (pending.get(cause, NOTHING) & running) | (
-                lane.wanted.get(cause, NOTHING) - lane.view.blocked
+                work.wanted.get(cause, NOTHING) - work.view.blocked
             ):
-                starts[cause].append(_start(lane.view, moving))
+                starts[cause].append(_start(work.view, moving))
     return {cause: least for cause, times in starts.items() if (least := global_watermark(times))}
 
 
-def plan_slices(lanes: Mapping[str, Lane], limits: Limits, max_drift: timedelta | None, room: int) -> list[Slice]:
+def plan_slices(
+    pending_work: Mapping[str, PendingWork], limits: Limits, max_drift: timedelta | None, room: int
+) -> list[Slice]:
     """Up to `room` slices to start now. The table with the fewest under way goes first, and then the oldest slice."""
     if room <= 0:
         return []
-    watermarks = global_watermarks(lanes)
-    taken = {table: Ranges.union(lane.claimed) | lane.view.blocked for table, lane in lanes.items()}
-    busy = Counter({table: len(lane.claimed) for table, lane in lanes.items()})
+    watermarks = global_watermarks(pending_work)
+    taken = {table: Ranges.union(work.claimed) | work.view.blocked for table, work in pending_work.items()}
+    busy = Counter({table: len(work.claimed) for table, work in pending_work.items()})
     chosen: list[Slice] = []
 
     def offers(table: str) -> Collection[Slice]:
-        view, found = lanes[table].view, []
-        for cause, wanted in lanes[table].wanted.items():
+        view, found = pending_work[table].view, []
+        for cause, wanted in pending_work[table].wanted.items():
             if (free := wanted - taken[table]) and may_start(start := _start(view, free), watermarks[cause], max_drift):
                 found.append(Slice(table, cause, free, start))
         return found
 
-    offered = {table: offers(table) for table in lanes}
+    offered = {table: offers(table) for table in pending_work}
     while len(chosen) < room and any(offered.values()):
         # Of one table's causes the smallest goes first, so that a repair does not wait for a year's backfill.
         best = (min(found, key=lambda s: (_length(s.ranges), s.start)) for found in offered.values() if found)
         offer = min(best, key=lambda s: (busy[s.table], s.start))
-        chosen.append(offer._replace(ranges=first_slice(lanes[offer.table].view, offer.ranges, limits)))
+        chosen.append(offer._replace(ranges=first_slice(pending_work[offer.table].view, offer.ranges, limits)))
         taken[offer.table] |= chosen[-1].ranges
         busy[offer.table] += 1
         offered[offer.table] = offers(offer.table)

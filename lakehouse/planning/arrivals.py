@@ -32,22 +32,24 @@ class Ledger:
     entries: Mapping[str, LedgerEntry] = field(default_factory=dict)
     """The newest for each file name."""
 
-    fruitless: frozenset[str] = frozenset()
+    gave_no_rows: frozenset[str] = frozenset()
     """The files that were empty or refused. No row came from them, so another try cannot double any."""
 
     def with_entries(self, added: Iterable[LedgerEntry]) -> "Ledger":
-        entries, fruitless = dict(self.entries), set(self.fruitless)
+        entries, gave_no_rows = dict(self.entries), set(self.gave_no_rows)
         for entry in added:
             if entry.name not in entries or entries[entry.name].ordinal < entry.ordinal:
                 entries[entry.name] = entry
-                (fruitless.add if entry.refused_under is not None or not entry.size else fruitless.discard)(entry.name)
-        return Ledger(entries, frozenset(fruitless))
+                (gave_no_rows.add if entry.refused_under is not None or not entry.size else gave_no_rows.discard)(
+                    entry.name
+                )
+        return Ledger(entries, frozenset(gave_no_rows))
 
-    def forgiving(self, before_ordinal: int) -> "Ledger":
+    def retrying_refused(self, before_ordinal: int) -> "Ledger":
         """As if the files that were refused until then had been refused under other settings."""
-        old = (entry for name in self.fruitless if (entry := self.entries[name]).ordinal < before_ordinal)
-        forgiven = {entry.name: replace(entry, refused_under="") for entry in old if entry.refused_under}
-        return Ledger({**self.entries, **forgiven}, self.fruitless)
+        old = (entry for name in self.gave_no_rows if (entry := self.entries[name]).ordinal < before_ordinal)
+        retried = {entry.name: replace(entry, refused_under="") for entry in old if entry.refused_under}
+        return Ledger({**self.entries, **retried}, self.gave_no_rows)
 
 
 def unread(files: Iterable[Landed], ledger: Ledger, settings: str) -> list[Landed]:
@@ -56,14 +58,16 @@ def unread(files: Iterable[Landed], ledger: Ledger, settings: str) -> list[Lande
     def is_unread(file: Landed) -> bool:
         if (entry := ledger.entries.get(file.name)) is None:
             return True
-        return file.name in ledger.fruitless and (differs(file, entry) or entry.refused_under not in (None, settings))
+        return file.name in ledger.gave_no_rows and (
+            differs(file, entry) or entry.refused_under not in (None, settings)
+        )
 
     return sorted(filter(is_unread, files))
 
 
 def altered(files: Iterable[Landed], ledger: Ledger) -> list[str]:
     """Those that have changed since their rows were read."""
-    read = (file for file in files if file.name in ledger.entries and file.name not in ledger.fruitless)
+    read = (file for file in files if file.name in ledger.entries and file.name not in ledger.gave_no_rows)
     return sorted(file.name for file in read if differs(file, ledger.entries[file.name]))
 
 
@@ -83,7 +87,7 @@ def require_told_apart(
         return
     earlier: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
     for entry in ledger.entries.values():
-        if entry.name not in ledger.fruitless and (is_unknown or entry.ordinal < count):
+        if entry.name not in ledger.gave_no_rows and (is_unknown or entry.ordinal < count):
             for start in (0, *(index + 1 for index, character in enumerate(entry.name) if character == "/")):
                 earlier[entry.name[start:]].append(entry)
     is_nested = bool(former) and (folder.startswith(f"{former}/") or former.startswith(f"{folder}/"))

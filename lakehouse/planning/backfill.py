@@ -1,10 +1,11 @@
-"""Plans a backfill: what a request makes pending, and which runs may rebuild it."""
+"""Plans a backfill: what a request makes pending, which runs may rebuild it, and what a cancel drops."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 
 from lakehouse.planning.inputs import TableView
-from lakehouse.planning.progress import Progress, Request
+from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress, Request
 from lakehouse.planning.ranges import NOTHING, Ranges
 
 
@@ -24,9 +25,26 @@ def already_rebuilt(progress: Progress, causes: Collection[str]) -> Ranges:
 def after_request(table: TableView, ranges: Ranges, cause: str, request: Request, done: Ranges) -> Progress | None:
     """Makes `ranges` pending, but for what is `done`. None if this request has covered them before."""
     partitions, known = requested_partitions(table, ranges), table.progress.requests.get(cause)
-    if not (new := partitions - (known.ranges if known else NOTHING)):
+    if (known and known.is_cancelled) or not (new := partitions - (known.ranges if known else NOTHING)):
         return None
-    return table.progress.next("request").mark(new - done, table.grain, cause).remember(cause, request, partitions)
+    progress = table.progress.next("request").mark(new - done, table.grain, cause, droppable=True)
+    return progress.remember(cause, request, partitions)
+
+
+def with_cancelled(progress: Progress, causes: Collection[str], blocked: Ranges) -> Progress:
+    """Cancels these backfills, and drops what is pending for cancelled ones alone.
+
+    What is `blocked` by an input's pending ranges stays, until a later call finds that the input has dropped them.
+    """
+    requests = {c: replace(r, is_cancelled=True) if c in causes else r for c, r in progress.requests.items()}
+    cancelled = {cause for cause, request in requests.items() if request.is_cancelled}
+    wanted = Ranges.union(ranges for cause, ranges in progress.causes.items() if cause not in cancelled)
+    unwanted = {cause: ranges - wanted for cause, ranges in progress.causes.items() if cause in cancelled}
+    dropped = (Ranges.union(unwanted.values()) & progress.droppable) - blocked
+    asked = Ranges.union(ranges for cause, ranges in unwanted.items() if not requests[cause].is_inherited)
+    mixed = (progress.mixed | (dropped & asked)).at_most(MAX_PENDING_RANGES)
+    cleared = replace(progress, causes={**progress.causes, **unwanted}).clear(dropped)
+    return replace(cleared, requests=requests, mixed=mixed)
 
 
 def for_newer_code(progress: Progress, code: str, loaded_at: datetime) -> Ranges:

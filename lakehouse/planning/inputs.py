@@ -87,7 +87,7 @@ class TableView:
     released: Callable[[Watermarks, Watermarks], Ranges]
     """The output that may become decided when the inputs' watermarks move from one value to the next."""
 
-    tampered: Ranges = NOTHING
+    changed_by_others: Ranges = NOTHING
     """Where another writer has changed rows since the record was written."""
 
     @property
@@ -124,6 +124,13 @@ class Limits:
     slice_bytes: int = 128 * 2**20
     slice_partitions: int = 400
     parallel_slices: int = 4
+    parallel_steps: int = 4
+    """How many tables take new data in at once."""
+
+    step_timeout: timedelta = timedelta(minutes=30)
+    tiny_bytes: int = 2**20
+    """A step that reads less spends its time on planning, so Spark generates no code for it."""
+
     repair_every: timedelta = timedelta(seconds=30)
     """While following, a table repairs what late rows have changed at most this often."""
 

@@ -61,12 +61,20 @@ class Request:
     ranges: Ranges = NOTHING
     """All that it has made pending in this table."""
 
+    launch: str = ""
+    """Names what asked for it, such as a Dagster backfill."""
+
+    is_inherited: bool = False
+    """Whether this table only follows one that was asked for."""
+
+    is_cancelled: bool = False
+
     def supersedes(self, code: str, loaded_at: datetime) -> bool:
         """Backfills follow a fix, and a run that still holds the fault must not do their work."""
         return self.code != code and self.at > loaded_at
 
 
-class Heard(NamedTuple):
+class PartitionProgress(NamedTuple):
     """Of one partition of a topic."""
 
     latest: datetime
@@ -95,7 +103,7 @@ class Progress:
     arrived: datetime | None = None
     """By the clock, when a source last took in a row, or else was created."""
 
-    heard: Mapping[str, Heard] = field(default_factory=dict)
+    partitions: Mapping[str, PartitionProgress] = field(default_factory=dict)
     """For a source whose partitions each have their own pace, those that have given a row."""
 
     sides: Mapping[str, str] = field(default_factory=dict)
@@ -117,6 +125,12 @@ class Progress:
     pending: Ranges = NOTHING
     unbuilt: Ranges = NOTHING
     """The part of `pending` that is still to be built for the first time. It holds the watermark."""
+
+    droppable: Ranges = NOTHING
+    """The part of `pending` whose stored rows still follow the inputs, so that a cancel may leave them as they are."""
+
+    mixed: Ranges = NOTHING
+    """Where a cancelled backfill has left the rows as they were."""
 
     causes: Mapping[str, Ranges] = field(default_factory=dict)
     """Parts of `pending`, which may overlap, by why they are. The rest is pending for `CHANGE`."""
@@ -154,8 +168,10 @@ class Progress:
     def next(self, operation: Operation) -> Progress:
         return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING)
 
-    def mark(self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False) -> Progress:
-        """Make the partitions of `ranges` pending."""
+    def mark(
+        self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False, droppable: bool = False
+    ) -> Progress:
+        """Makes the partitions of `ranges` pending. They are `droppable` if no change of the inputs is left undone."""
         if not (marks := grain.cover(ranges & self.kept)):
             return self
         pending = (self.pending | marks).at_most(MAX_PENDING_RANGES)
@@ -164,9 +180,11 @@ class Progress:
             return (part | marks).at_most(MAX_PENDING_RANGES) & pending
 
         caused = {} if cause == CHANGE else {cause: with_marks(self.causes.get(cause, NOTHING))}
+        still_valid = self.droppable | (marks - self.pending) if droppable else self.droppable - marks
         return replace(
             self,
             pending=pending,
+            droppable=still_valid.longest(MAX_PENDING_RANGES),
             marked=with_marks(self.marked),
             unbuilt=with_marks(self.unbuilt) if unbuilt else self.unbuilt,
             causes={**self.causes, **caused},
@@ -174,12 +192,22 @@ class Progress:
 
     def clear(self, ranges: Ranges) -> Progress:
         causes = {cause: left for cause, part in self.causes.items() if (left := part - ranges)}
-        return replace(self, pending=self.pending - ranges, unbuilt=self.unbuilt - ranges, causes=causes)
+        return replace(
+            self,
+            pending=self.pending - ranges,
+            unbuilt=self.unbuilt - ranges,
+            droppable=self.droppable - ranges,
+            mixed=self.mixed - ranges,
+            causes=causes,
+        )
 
     def remember(self, cause: str, request: Request, ranges: Ranges) -> Progress:
         """Notes that a backfill has covered `ranges`, so that asking again repeats nothing."""
-        known = self.requests[cause].ranges if cause in self.requests else NOTHING
-        requests = {**self.requests, cause: replace(request, ranges=known | ranges)}
+        if known := self.requests.get(cause):
+            is_inherited = known.is_inherited and request.is_inherited
+            request = replace(request, is_inherited=is_inherited, is_cancelled=known.is_cancelled)
+            ranges |= known.ranges
+        requests = {**self.requests, cause: replace(request, ranges=ranges)}
         finished = sorted(requests.keys() - self.causes.keys() - {cause}, key=lambda other: requests[other].at)
         forgotten = finished[:-_MAX_FINISHED_REQUESTS]
         return replace(self, requests={name: kept for name, kept in requests.items() if name not in forgotten})

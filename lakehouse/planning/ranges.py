@@ -91,6 +91,10 @@ class Ranges:
         gaps.sort(key=lambda gap: gap[1] - gap[0])
         return self | Ranges(gaps[: len(self) - count])
 
+    def longest(self, count: int) -> Ranges:
+        """A subset in no more than `count` ranges."""
+        return self if len(self) <= count else Ranges(sorted(self, key=lambda r: r.end - r.start)[-count:])
+
     def __or__(self, other: Ranges) -> Ranges:
         return Ranges(self._ranges + other._ranges) if self._ranges and other._ranges else self or other
 

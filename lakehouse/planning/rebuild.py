@@ -38,10 +38,10 @@ def after_rebuild(
 
     Only its `changed` partitions are to be written. The rows that others have appended there stay.
     """
-    written = slice_ - Ranges.union(commit.replaced for commit in interim)
-    if not written:
-        return None
     records = [commit.record for commit in interim if commit.record]
+    cancelled = Ranges.union(table.progress.pending - record.pending for record in records)
+    if not (written := slice_ - Ranges.union(commit.replaced for commit in interim) - cancelled):
+        return None
     cleared = written - Ranges.union(record.marked for record in records)
     fresh = cleared - Ranges.union(record.changed for record in records if record.lookups != lookups)
     progress = [table.progress, *records][-1].next("rebuild").with_lookups(lookups, table.grain).clear(cleared)

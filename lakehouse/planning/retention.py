@@ -27,7 +27,13 @@ def plan_retention(
 def _needed_from(consumer: TableView, name: str) -> datetime:
     progress = consumer.progress
     unread = Ranges.union(view.reach.affected(view.unread) for view in consumer.inputs)
-    undone = Ranges.between(progress.watermark, None) | progress.pending | consumer.blocked | consumer.tampered | unread
+    undone = (
+        Ranges.between(progress.watermark, None)
+        | progress.pending
+        | consumer.blocked
+        | consumer.changed_by_others
+        | unread
+    )
     partitions = consumer.grain.cover(undone & progress.kept)
     return min(view.reach.needed(partitions).start for view in consumer.inputs if view.table == name)
 

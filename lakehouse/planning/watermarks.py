@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from lakehouse.planning.inputs import InputView, Watermarks
-from lakehouse.planning.progress import Heard, Progress
+from lakehouse.planning.progress import PartitionProgress, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, greatest, shift, show_duration, show_instant
 
@@ -26,7 +26,7 @@ def with_source_watermark(
 ) -> Progress:
     """A backlog may come in any order, so the watermark waits for its end."""
     slowest = slowest_partition(progress, idle_after)
-    latest = progress.heard[slowest].latest if slowest else progress.latest
+    latest = progress.partitions[slowest].latest if slowest else progress.latest
     if progress.backlog_end is not None:
         return progress
     return replace(progress, watermark=greatest([progress.watermark, watermark_at(latest, now, delay)]))
@@ -42,20 +42,21 @@ def clock_warning(table: str, latest: datetime | None, now: datetime) -> str | N
 
 
 def slowest_partition(progress: Progress, idle_after: timedelta | None) -> str | None:
-    """One that was silent for `idle_after` while others spoke does not count. The last to speak always does."""
-    last = max((heard.arrived for heard in progress.heard.values()), default=EARLIEST)
-    awake = [name for name, heard in progress.heard.items() if idle_after is None or last - heard.arrived <= idle_after]
-    return min(awake, key=lambda name: progress.heard[name].latest, default=None)
+    """Leaves out a partition whose last row came more than `idle_after` before the last row of any."""
+    arrivals = {name: partition.arrived for name, partition in progress.partitions.items()}
+    last = max(arrivals.values(), default=EARLIEST)
+    awake = [name for name, arrived in arrivals.items() if idle_after is None or last - arrived <= idle_after]
+    return min(awake, key=lambda name: progress.partitions[name].latest, default=None)
 
 
-def with_heard(
+def with_partitions(
     progress: Progress, partitions: Collection[str], latest: Mapping[str, datetime], now: datetime
 ) -> Progress:
     """Notes the `latest` event times of a batch, and forgets partitions that are no longer read."""
-    heard = {name: known for name, known in progress.heard.items() if name in partitions}
+    kept = {name: known for name, known in progress.partitions.items() if name in partitions}
     for name in latest.keys() & set(partitions):
-        heard[name] = Heard(max(latest[name], heard[name].latest if name in heard else EARLIEST), now)
-    return replace(progress, heard=dict(sorted(heard.items())))
+        kept[name] = PartitionProgress(max(latest[name], kept[name].latest if name in kept else EARLIEST), now)
+    return replace(progress, partitions=dict(sorted(kept.items())))
 
 
 def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> Progress:

@@ -17,7 +17,7 @@ from lakehouse.readers.encodings import LEGACY, encoding_of
 from lakehouse.readers.executors import FILE, ORDER, Job
 from lakehouse.readers.folder import Folder
 from lakehouse.readers.json_lines import parse_json
-from lakehouse.readers.reader import Reading, Span, Standing
+from lakehouse.readers.reader import Reading, SourceState, Span
 from lakehouse.readers.text.content import Refused
 from lakehouse.readers.text.layout import Hints, Layout, glance
 from lakehouse.readers.text.names import format_of
@@ -42,20 +42,22 @@ class _TooManyForms(Exception):
 @dataclass(frozen=True)
 class FileSpan(Span):
     folder: Folder
-    standing: Standing
+    source: SourceState
     format: str | None
-    note_restless: Callable[[Iterable[str]], None]
+    note_changing: Callable[[Iterable[str]], None]
     files: Sequence[Landed] = ()
     by_python: bool = False
     """Set once Spark's own readers have failed. Python reads more forms, and tells damage from a failure to read."""
 
     def taking(self, files: Sequence[Landed], backlog_end: int | None) -> "FileSpan":
-        before, entries = with_folder(self.standing.progress.cursor, self.folder.uri), self.standing.ledger.entries
+        before, entries = with_folder(self.source.progress.cursor, self.folder.uri), self.source.ledger.entries
         moved = {"block": sum(map(_blocks, files)), "ordinal": len(files)}
         cursor = {**before, **{name: before.get(name, 0) + step for name, step in moved.items()}}
         refused = [f.name for f in files if f.name in entries and entries[f.name].refused_under is not None]
         size = sum(file.size for file in files)
-        return replace(self, files=files, size=size, cursor=cursor, backlog_end=backlog_end, once_refused=refused)
+        return replace(
+            self, files=files, count=len(files), size=size, cursor=cursor, backlog_end=backlog_end, once_refused=refused
+        )
 
     def read(self, spark: SparkSession, request: Request) -> Reading:
         request = request.for_files(file.name for file in self.files)
@@ -78,18 +80,18 @@ class FileSpan(Span):
         return Reading(rows, refused, warnings)
 
     def ledger_entries(self, refused: Collection[str]) -> list[LedgerEntry]:
-        settings = dict.fromkeys(refused, self.standing.settings)
+        settings = dict.fromkeys(refused, self.source.settings)
         return [
             LedgerEntry(f.name, f.size, f.modified_ns, ordinal, self._first_blocks[f.name], settings.get(f.name))
-            for ordinal, f in enumerate(self.files, self.standing.progress.cursor.get("ordinal", 0))
+            for ordinal, f in enumerate(self.files, self.source.progress.cursor.get("ordinal", 0))
         ]
 
     def is_unchanged(self) -> bool:
         changed = set(self.files) - set(self.folder.describe((file.name for file in self.files), afresh=True))
-        self.note_restless(file.name for file in changed)
+        self.note_changing(file.name for file in changed)
         return not changed
 
-    def despite(self, error: Exception) -> "FileSpan | None":
+    def fallback_after(self, error: Exception) -> "FileSpan | None":
         if isinstance(error, _TooManyForms):
             return self.taking(self.files[: len(self.files) // 2], self.backlog_end or self.files[-1].modified_ns)
         if self.by_python or not is_about_files(error):
@@ -156,9 +158,9 @@ class FileSpan(Span):
 
     @cached_property
     def _first_blocks(self) -> dict[str, int]:
-        blocks, block = {}, self.standing.progress.cursor.get("block", 0)
+        blocks, block = {}, self.source.progress.cursor.get("block", 0)
         for file in self.files:
-            tried = self.standing.ledger.entries.get(file.name) if self.standing.retries_in_place else None
+            tried = self.source.ledger.entries.get(file.name) if self.source.retries_in_place else None
             blocks[file.name] = tried.block if tried and not differs(file, tried) else block
             block += _blocks(file)
         return blocks

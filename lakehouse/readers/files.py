@@ -18,7 +18,7 @@ from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.readers.file_span import FileSpan
 from lakehouse.readers.folder import Folder, is_data
 from lakehouse.readers.options import ReadOptions
-from lakehouse.readers.reader import Reader, Standing, Unread
+from lakehouse.readers.reader import Reader, SourceState, Unread
 from lakehouse.readers.text.names import FORMATS, format_of
 from lakehouse.readers.unfinished import PATIENCE, time_to_wait
 
@@ -58,7 +58,7 @@ class Files(Reader):
         self.glob = glob
         self.options = ReadOptions.parse(options or {}, "lh.Files")
         self.settle = parse_duration(settle, "settle")
-        self._restless: set[str] = set()
+        self._changing: set[str] = set()
         self._last_look: _Look | None = None
         if self.format and self.format not in FORMATS:
             raise DeclarationError(f'lh.Files({self.path!r}) has format={format!r}. Give "json", "csv" or "parquet".')
@@ -70,28 +70,28 @@ class Files(Reader):
     def settings(self) -> object:
         return self.format, self.options
 
-    def poll(self, standing: Standing, limits: Limits) -> FileSpan | None:
-        folder, ledger, look = Folder(self.path, standing.storage), standing.ledger, self._last_look
+    def poll(self, source: SourceState, limits: Limits) -> FileSpan | None:
+        folder, ledger, look = Folder(self.path, source.storage), source.ledger, self._last_look
         if not (look and look.ledger is ledger and folder.repeats(look.folder)):
-            require_told_apart(partial(self._described, folder), folder.uri, standing.progress.cursor, ledger)
+            require_told_apart(partial(self._described, folder), folder.uri, source.progress.cursor, ledger)
             look = self._last_look = _Look(folder, ledger, self._without_rows(folder, ledger))
-        found = unread(folder.describe(look.without_rows), ledger, standing.settings)
-        new = [file for file in found if not self._wait_for(folder, file, standing)]
+        found = unread(folder.describe(look.without_rows), ledger, source.settings)
+        new = [file for file in found if not self._wait_for(folder, file, source)]
         if not new:
             return None
-        span = FileSpan(folder, standing, self.format, self._restless.update, left=len(new))
-        return span.taking(*next_batch(new, standing.progress.backlog_end, limits))
+        span = FileSpan(folder, source, self.format, self._changing.update, left=len(new))
+        return span.taking(*next_batch(new, source.progress.backlog_end, limits))
 
-    def unread(self, standing: Standing) -> Unread:
-        folder = Folder(self.path, standing.storage)
-        new = unread(folder.describe(self._without_rows(folder, standing.ledger)), standing.ledger, standing.settings)
-        waits = {f.name: wait for f in new if (wait := self._wait_for(folder, f, standing))}
+    def unread(self, source: SourceState) -> Unread:
+        folder = Folder(self.path, source.storage)
+        new = unread(folder.describe(self._without_rows(folder, source.ledger)), source.ledger, source.settings)
+        waits = {f.name: wait for f in new if (wait := self._wait_for(folder, f, source))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]
         misnamed = (name for name in self._wanted(folder.names) if not _is_text(name))
         waiting += [f"{name!a} has a name that is not UTF-8; rename it" for name in sorted(misnamed)]
-        read = folder.describe(folder.names & standing.ledger.entries.keys())
-        return Unread(altered(read, standing.ledger), waiting, list(waits.values()))
+        read = folder.describe(folder.names & source.ledger.entries.keys())
+        return Unread(altered(read, source.ledger), waiting, list(waits.values()))
 
     def lacks_numbers(self, source_file: Column) -> Column:
         by_name = source_file.rlike(r"(?i)\.(zip|[ct]sv(\.\w+)?)$")
@@ -99,17 +99,17 @@ class Files(Reader):
 
     def _without_rows(self, folder: Folder, ledger: Ledger) -> list[str]:
         """The files that have given no row so far. Only these need their sizes, however many have been read."""
-        names = folder.names.difference(ledger.entries) | (ledger.fruitless & folder.names)
+        names = folder.names.difference(ledger.entries) | (ledger.gave_no_rows & folder.names)
         return list(filter(_is_text, self._wanted(names)))
 
     def _described(self, folder: Folder) -> list[Landed]:
         return folder.describe(filter(_is_text, self._wanted(folder.names)))
 
-    def _wait_for(self, folder: Folder, file: Landed, standing: Standing) -> timedelta:
+    def _wait_for(self, folder: Folder, file: Landed, source: SourceState) -> timedelta:
         """How much longer it must stay as it is."""
-        age = timedelta(seconds=abs(standing.now.timestamp() - file.modified_ns / 1e9))
-        waits, format_ = [age, self.settle, PATIENCE * (file.name in self._restless)], format_of(file.name, self.format)
-        if age < PATIENCE and not folder.is_bucket and not standing.is_final and format_ in ("json", "csv"):
+        age = timedelta(seconds=abs(source.now.timestamp() - file.modified_ns / 1e9))
+        waits, format_ = [age, self.settle, PATIENCE * (file.name in self._changing)], format_of(file.name, self.format)
+        if age < PATIENCE and not folder.is_bucket and not source.is_final and format_ in ("json", "csv"):
             with suppress(OSError):  # reading it will say why
                 waits.append(time_to_wait(folder.file(file), is_csv=format_ == "csv"))
         return max(waits) - age

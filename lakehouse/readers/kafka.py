@@ -26,7 +26,7 @@ from lakehouse.planning.offsets import (
 from lakehouse.readers.json_lines import parse_json
 from lakehouse.readers.kafka_settings import Settings
 from lakehouse.readers.options import ReadOptions
-from lakehouse.readers.reader import Reader, Reading, Span, Standing
+from lakehouse.readers.reader import Reader, Reading, SourceState, Span
 from lakehouse.readers.topic import Topic
 from lakehouse.readers.values import Request, no_rows
 from lakehouse.spark.columns import KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in
@@ -93,10 +93,10 @@ class Kafka(Reader):
             f"Spark could not read {self.topic}: {explain(error)}. {root_cause(error)}".strip()
         )
 
-    def poll(self, standing: Standing, limits: Limits) -> "KafkaSpan | None":
-        cursor, log = standing.progress.cursor, self._topic.log()
+    def poll(self, source: SourceState, limits: Limits) -> "KafkaSpan | None":
+        cursor, log = source.progress.cursor, self._topic.log()
         known: Mapping[str, Any] = cursor.get("topics", {}).get(self.topic, {})
-        start, skipped = self._resumed(known, log, standing) if known else (self._topic.offsets_at(self.start, log), {})
+        start, skipped = self._resumed(known, log, source) if known else (self._topic.offsets_at(self.start, log), {})
         left = sum(log.ends[partition] - offset for partition, offset in start.items())
         if known and not (left or skipped or "until" in known or known["id"] != log.id):
             return None
@@ -104,9 +104,11 @@ class Kafka(Reader):
         stop, until = next_offsets(start, log.ends, fixed_end, limits.ingest_messages)
         position = {"id": log.id, "offsets": _listed(stop)} | ({"until": _listed(until)} if until else {})
         block = cursor.get("block", 0)
+        count = sum(stop.values()) - sum(start.values())
         return KafkaSpan(
             left=left,
-            size=(sum(stop.values()) - sum(start.values())) * _BYTES_A_MESSAGE,
+            count=count,
+            size=count * _BYTES_A_MESSAGE,
             cursor={**cursor, "block": block + 1, "topics": {**cursor.get("topics", {}), self.topic: position}},
             backlog_end=sum(until.values()) if until else None,
             partitions=[f"{self.topic}-{partition}" for partition in log.ends],
@@ -117,14 +119,14 @@ class Kafka(Reader):
             settings=self._settings,
         )
 
-    def _resumed(self, known: Mapping[str, Any], log: Log, standing: Standing) -> tuple[Offsets, dict[str, str]]:
+    def _resumed(self, known: Mapping[str, Any], log: Log, source: SourceState) -> tuple[Offsets, dict[str, str]]:
         """Where to go on, and what that skips."""
         place = self.resume.get(log.id) if known["id"] != log.id else SAME_OFFSETS
         read = dict(enumerate(known["offsets"]))
         start, skipped = gaps(self.topic, log.id if place == SAME_OFFSETS else known["id"], read, log)
         if place and place != SAME_OFFSETS:
             return self._topic.offsets_at(place, log), skipped
-        if not place and self._topic.has_messages_until(standing.progress.arrived or standing.now, log):
+        if not place and self._topic.has_messages_until(source.progress.arrived or source.now, log):
             raise possible_copies(self.topic, log)
         if skipped and not self.skip_gaps:
             raise unread_gaps(skipped)

@@ -17,7 +17,7 @@ from lakehouse.readers.values import Request
 
 
 @dataclass(frozen=True)
-class Standing:
+class SourceState:
     """Where a source stands."""
 
     progress: Progress
@@ -53,6 +53,9 @@ class Span(ABC):
     left: int
     """How many files or messages are unread, these included."""
 
+    count: int = 0
+    """How many of those it reads."""
+
     size: int = 0
     """In bytes, roughly."""
 
@@ -73,7 +76,7 @@ class Span(ABC):
         """Whether what was read is still what was polled."""
         return True
 
-    def despite(self, error: Exception) -> "Span | None":
+    def fallback_after(self, error: Exception) -> "Span | None":
         """What to read instead, if `error` is the fault of one part, or of their number."""
         return None
 
@@ -104,9 +107,9 @@ class Reader(ABC):
         return self.options
 
     @abstractmethod
-    def poll(self, standing: Standing, limits: Limits) -> Span | None: ...
+    def poll(self, source: SourceState, limits: Limits) -> Span | None: ...
 
-    def unread(self, standing: Standing) -> Unread:
+    def unread(self, source: SourceState) -> Unread:
         """Slower than `poll`, so ask seldom."""
         return Unread()
 

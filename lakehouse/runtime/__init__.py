@@ -1,1 +1,3 @@
-"""Moves tables: ingest, advance, rebuild, verify and status, from planning and the four adapters."""
+"""The engine: a view of the lake, families that plan and run steps, and the scheduler."""
+
+from lakehouse.runtime import families as families  # importing a family registers it

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from lakehouse.kinds.table import Table
+from lakehouse.declaring.table import Table
 
 _LIBRARY = str(Path(__file__).parents[1])
 

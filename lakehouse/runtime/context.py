@@ -1,23 +1,26 @@
 """What a run works with."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from threading import Event, Lock
+from threading import Event, Lock, Thread
 from typing import Self
 
 from pyspark.sql import SparkSession
 
+from lakehouse.declaring.table import Table
 from lakehouse.errors import SetupError, SparkLost
-from lakehouse.kinds.table import Table
 from lakehouse.logs import logged
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.code import Code
+from lakehouse.runtime.workers import Task, current_task, require_not_stopped
 from lakehouse.spark.catalog import attach
 from lakehouse.spark.failures import explain
-from lakehouse.spark.session import is_alive, retry_briskly, ship_by_value
+from lakehouse.spark.session import adopt_thread, is_alive, retry_briskly, ship_by_value
 from lakehouse.spark.settings import REQUIRED
 from lakehouse.spark.tables import Tables
+from lakehouse.spark.tuning import Tuning
 from lakehouse.storage.catalog import Store
 
 
@@ -43,9 +46,10 @@ class Context:
     """For external tables, which cannot store them."""
 
     should_end: Event = field(default_factory=Event)
-    """Set from outside, for a run that has a successor."""
+    """Set from outside. A run that follows then starts no further step."""
 
     _spark: Tables | None = field(default=None, init=False)
+    _tuning: Tuning | None = field(default=None, init=False)
     _replaced: dict[str, str | None] = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
 
@@ -58,8 +62,35 @@ class Context:
         assert self.start_spark is not None
         with self._lock:
             if self._spark is None:
-                self._spark = Tables(self._ready_session(self.start_spark), self.store.name)
-            return self._spark
+                session = self._ready_session(self.start_spark)
+                self._spark, self._tuning = Tables(session, self.store.name), Tuning(session)
+        require_not_stopped()
+        if (task := current_task()) and not task.uses_spark:
+            task.uses_spark = True
+            adopt_thread(self._spark.session, task.tag)
+            assert self._tuning is not None
+            self._tuning.begin(task.tag, task.size is not None and task.size < self.limits.tiny_bytes)
+        return self._spark
+
+    def release(self, task: Task) -> None:
+        """For a task that has ended or is given up."""
+        if self._tuning:
+            self._tuning.end(task.tag)
+
+    def stop(self, task: Task) -> None:
+        task.stop()
+
+        def interrupt() -> None:
+            with logged("Interrupting a step in Spark", logging.INFO):  # Spark may be what hangs, or has failed
+                if self._spark and task.uses_spark:
+                    self._spark.session.interruptTag(task.tag)
+
+        Thread(target=interrupt, daemon=True).start()
+
+    def restore_tuning(self) -> None:
+        if self._tuning:
+            with logged("Restoring the settings of the Spark session"):
+                self._tuning.restore()
 
     def require_spark_alive(self, error: Exception) -> None:
         """After a failure, which is no table's fault if Spark has gone."""

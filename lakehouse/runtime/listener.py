@@ -1,11 +1,13 @@
 """What a run tells those who show it."""
 
-from lakehouse.kinds.table import Table
-from lakehouse.runtime.batch import Commit
+from collections.abc import Iterable
+
+from lakehouse.declaring.table import Table
+from lakehouse.runtime.commit.batch import Commit
 
 
 class Listener:
-    """Every call comes from the run's own thread."""
+    """Every call comes from the scheduler's thread, which starts no step meanwhile. So each must return quickly."""
 
     def working(self, table: Table) -> None: ...
 
@@ -19,4 +21,12 @@ class Listener:
 
     def warned(self, message: str) -> None: ...
 
-    def between_passes(self, idle: bool) -> None: ...
+    def between_steps(self, idle: bool) -> None:
+        """Comes after each step and each poll. The run is `idle` if nothing is under way."""
+
+
+def report(listener: Listener, commits: Iterable[Commit]) -> None:
+    for commit in commits:
+        listener.committed(commit)
+        for warning in commit.warnings:
+            listener.warned(warning)

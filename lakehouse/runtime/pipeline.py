@@ -1,13 +1,14 @@
 """A set of declared tables, in the order in which data flows through them."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
+from lakehouse.declaring.options import a_table
+from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.declaring import a_table
-from lakehouse.kinds.table import Table
-from lakehouse.planning.times import Instant, parse_instant
+from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 from lakehouse.runtime.code import code_of
 
 
@@ -32,11 +33,25 @@ class Pipeline:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
         name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines.
         rebuilds: By default the live run rebuilds history too.
+        parallel_steps: How many tables take new data in at once. Slices have their own limit.
+        step_timeout: A step that takes longer is stopped, and tried again with twice the time.
     """
 
     def __init__(
-        self, tables: Iterable[Table], *, start: Instant, name: str = "lakehouse", rebuilds: Rebuilds | None = None
+        self,
+        tables: Iterable[Table],
+        *,
+        start: Instant,
+        name: str = "lakehouse",
+        rebuilds: Rebuilds | None = None,
+        parallel_steps: int = 4,
+        step_timeout: Duration = "30m",
     ) -> None:
+        if type(parallel_steps) is not int or parallel_steps < 1:
+            raise DeclarationError(f"parallel_steps is {parallel_steps!r}. Give a whole number from 1.")
+        self.parallel_steps, self.step_timeout = parallel_steps, parse_duration(step_timeout, "step_timeout")
+        if not self.step_timeout:
+            raise DeclarationError('step_timeout is zero. Give a duration such as "30m".')
         if not isinstance(rebuilds, Rebuilds | None):
             raise DeclarationError(f"rebuilds is {rebuilds!r}. Write it as lh.Rebuilds(spark_config=..., tags=...).")
         self.rebuilds = rebuilds
@@ -58,9 +73,9 @@ class Pipeline:
 def with_upstream(tables: Iterable[Table]) -> list[Table]:
     """Sources first, and every table after all that it reads."""
     graph: dict[Table, list[Table]] = {}
-    waiting = list(tables)
+    waiting = deque(tables)
     while waiting:
-        if (table := waiting.pop(0)) not in graph:
+        if (table := waiting.popleft()) not in graph:
             graph[table] = list(table.upstream)
             waiting += table.upstream
     return list(TopologicalSorter(graph).static_order())

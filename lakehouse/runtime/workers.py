@@ -1,89 +1,112 @@
-"""Rebuilds slices on threads of their own, so that they run side by side and live data goes on meanwhile."""
+"""Runs tasks on threads, and stops those that must end."""
 
+import ctypes
+import time
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from threading import Event, Lock, Thread
-from time import sleep
+from queue import Empty, SimpleQueue
+from threading import Event, Lock, Thread, Timer, get_ident, local
 
-from lakehouse.kinds.table import Derived
-from lakehouse.logs import logged
-from lakehouse.planning.alignment import Slice
-from lakehouse.runtime.batch import Commit
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.rebuild import rebuild
-from lakehouse.runtime.survey import Survey
-from lakehouse.storage import claims
+from lakehouse.errors import Stopped
+
+_SECONDS_TO_NOTICE_A_STOP = 3
+_thread = local()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Task:
-    table: Derived
-    slice: Slice
-    claim: claims.Claim
-    outcome: Future[Commit] = field(default_factory=Future)
+    work: Callable[[], None]
+    size: int | None = None
+    """The bytes that it reads, if that is known."""
+
+    tag: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Carried by its Spark jobs, so that they can be interrupted."""
+
+    uses_spark: bool = False
+    error: BaseException | None = None
+    cpu_seconds: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+    stopped: Event = field(default_factory=Event)
     ended: Event = field(default_factory=Event)
-    claim_lock: Lock = field(default_factory=Lock)
-    """Keeps a renewal from bringing back a claim that has just been released."""
+    _thread_id: int | None = None
+    _lock: Lock = field(default_factory=Lock)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.started
+
+    def stop(self) -> None:
+        """It commits nothing more. If Python code keeps it going, `Stopped` is soon raised in its thread."""
+        self.stopped.set()
+        timer = Timer(_SECONDS_TO_NOTICE_A_STOP, self._interrupt)
+        timer.daemon = True
+        timer.start()
+
+    def _interrupt(self) -> None:
+        with self._lock:
+            if self._thread_id is not None:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread_id), ctypes.py_object(Stopped))
+
+    def _run(self, thread_id: int | None) -> None:
+        _thread.task, self._thread_id, before = self, thread_id, time.thread_time()
+        try:
+            self.work()
+        except BaseException as error:  # whoever started the task deals with it
+            self.error = error
+        finally:
+            with self._lock:
+                _thread.task = self._thread_id = None
+            self.cpu_seconds = time.thread_time() - before
+
+
+def current_task() -> Task | None:
+    task: Task | None = getattr(_thread, "task", None)
+    return task
+
+
+def require_not_stopped() -> None:
+    if (task := current_task()) and task.stopped.is_set():
+        raise Stopped
 
 
 class Workers:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._tasks: list[Task] = []
+    """As many threads as there are tasks. They are daemons, since a process would wait for a hung one of a pool."""
 
-    def __len__(self) -> int:
-        return len(self._tasks)
+    def __init__(self) -> None:
+        self._idle: list[SimpleQueue[Task | None]] = []
+        self._ended: SimpleQueue[Task] = SimpleQueue()
+        self._is_closed = False
 
-    def start(self, found: Survey, slice_: Slice, exclusive: bool) -> None:
-        """Does nothing if another run has just taken the slice."""
-        _ = self._context.spark  # started here, since starting it may redirect the process's output
-        base = found.state.recorded.snapshot_id if found.state.recorded else None
-        task = Task(found.table, slice_, claims.Claim(uuid.uuid4().hex[:12], slice_.ranges, exclusive, base))
-        if claims.take(self._context.store, slice_.table, task.claim):
-            self._tasks.append(task)
-            # Not a pool's threads, for which a process that is told to stop would wait.
-            Thread(target=self._work, args=(task, found), daemon=True).start()
-            Thread(target=self._keep_claim, args=(task,), daemon=True).start()
-
-    def finished(self) -> Iterator[Task]:
-        for task in [task for task in self._tasks if task.outcome.done()]:
-            self._tasks.remove(task)
-            self._release(task)
-            yield task
-
-    def wait(self, seconds: float) -> None:
-        """Until a slice finishes, at most."""
-        if self._tasks:
-            wait([task.outcome for task in self._tasks], seconds, FIRST_COMPLETED)
+    def start(self, task: Task) -> None:
+        if self._idle:
+            self._idle.pop().put(task)
         else:
-            sleep(seconds)
+            Thread(target=self._serve, args=(task,), name="lakehouse-step", daemon=True).start()
 
-    def abandon(self) -> None:
-        """Cancels the slices under way. They stay pending, for the next run."""
-        for task in self._tasks:
-            with logged(f"Cancelling a slice of {task.table.name}"):  # Spark may be what has failed
-                self._context.spark.session.interruptTag(task.claim.id)
-        wait([task.outcome for task in self._tasks], timeout=3)
-        while self._tasks:
-            self._release(self._tasks.pop())
+    def wait(self, seconds: float) -> list[Task]:
+        """The tasks that have ended. It waits at most this long for the first."""
+        ended = []
+        with suppress(Empty):
+            ended.append(self._ended.get(timeout=max(0, seconds)))
+            while True:
+                ended.append(self._ended.get_nowait())
+        return ended
 
-    def _work(self, task: Task, found: Survey) -> None:
-        try:
-            self._context.spark.session.addTag(task.claim.id)  # for this thread alone
-            task.outcome.set_result(rebuild(self._context, found, task.slice.ranges))
-        except BaseException as error:
-            task.outcome.set_exception(error)
+    def close(self) -> None:
+        self._is_closed = True
+        while self._idle:
+            self._idle.pop().put(None)
 
-    def _keep_claim(self, task: Task) -> None:
-        while not task.ended.wait(claims.LIFETIME.total_seconds() / 3):
-            # If it lapses, the worst outcome is work done twice.
-            with task.claim_lock, logged(f"Renewing a claim on {task.table.name}"):
-                if not task.ended.is_set():
-                    claims.renew(self._context.store, task.table.name, task.claim)
-
-    def _release(self, task: Task) -> None:
-        task.ended.set()
-        with task.claim_lock, logged(f"Releasing a claim on {task.table.name}"):  # it lapses by itself
-            claims.release(self._context.store, task.table.name, task.claim)
+    def _serve(self, task: Task | None) -> None:
+        inbox: SimpleQueue[Task | None] = SimpleQueue()
+        while task:
+            with suppress(Stopped):  # it came just as the task ended
+                task._run(get_ident())
+            if is_reused := not (task.stopped.is_set() or self._is_closed):
+                self._idle.append(inbox)
+            task.ended.set()
+            self._ended.put(task)
+            task = None  # an idle thread must not keep the task's view
+            task = inbox.get() if is_reused else None

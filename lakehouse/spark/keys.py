@@ -17,7 +17,7 @@ FILE, POSITION = "_stored_in", "_stored_at"
 
 # Iceberg prunes files with a list of up to this many values.
 _MAX_LISTED = 200
-_MAX_HANDS = 4
+_MAX_GROUPS = 4
 
 # Fewer rows are sorted sooner than keys are gathered, and more keys would crowd the driver.
 _MIN_PROBED_ROWS, _MAX_PROBING_KEYS = 200_000, 1_000_000
@@ -94,11 +94,11 @@ def edits(stored: DataFrame, wanted: DataFrame) -> DataFrame:
     return union([stored, wanted]).withColumn("_surplus", is_surplus).where("_surplus").drop("_surplus")
 
 
-def deal(rows: DataFrame, together: Sequence[str]) -> list[DataFrame]:
+def split_keys(rows: DataFrame, together: Sequence[str]) -> list[DataFrame]:
     """Parts a small frame into a few. Rows that are equal in the columns `together` stay so."""
     order = [sortable(rows.schema[name]) for name in together]
     ranked = rows.withColumn(
-        "_hand", (F.dense_rank().over(Window.partitionBy(F.lit(0)).orderBy(*order)) - 1) % _MAX_HANDS
+        "_group", (F.dense_rank().over(Window.partitionBy(F.lit(0)).orderBy(*order)) - 1) % _MAX_GROUPS
     ).localCheckpoint()
-    hands = sorted(row[0] for row in ranked.select("_hand").distinct().collect())
-    return [ranked.where(F.col("_hand") == hand).drop("_hand") for hand in hands]
+    groups = sorted(row[0] for row in ranked.select("_group").distinct().collect())
+    return [ranked.where(F.col("_group") == group).drop("_group") for group in groups]

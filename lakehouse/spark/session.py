@@ -20,11 +20,26 @@ def ship_by_value(modules: Iterable[str]) -> None:
 
 def retry_briskly(session: SparkSession) -> None:
     """By default a Connect client waits ten minutes for its server, and up to one between tries."""
-    if type(session).__module__.startswith("pyspark.sql.connect"):
+    if is_connect(session):
         from pyspark.sql.connect.client.retries import DefaultPolicy
 
         client = cast(Any, session).client
         client.set_retry_policies([DefaultPolicy(max_retries=18, max_backoff=2000)])
+
+
+def adopt_thread(session: SparkSession, tag: str) -> None:
+    """Gives this thread's Spark jobs the tag, and makes `session` the one that users' code finds active here."""
+    session.clearTags()
+    session.addTag(tag)
+    if type(session).getActiveSession() is None:
+        if is_connect(session):
+            cast(Any, session)._set_default_and_active_session(session)
+        else:
+            cast(Any, session)._jvm.org.apache.spark.sql.SparkSession.setActiveSession(session._jsparkSession)
+
+
+def is_connect(session: SparkSession) -> bool:
+    return type(session).__module__.startswith("pyspark.sql.connect")
 
 
 def is_alive(session: SparkSession) -> bool:

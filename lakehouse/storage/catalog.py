@@ -65,6 +65,14 @@ class Store:
         require_known_format(int(table.properties[FORMAT_PROPERTY]), TABLE_FORMAT, name)
         return TableState(name, table)
 
+    def locations(self) -> Mapping[str, str] | None:
+        """Each table's current metadata file, if the catalog can tell that without loading the tables."""
+        return self.catalog.metadata_locations() if isinstance(self.catalog, CachingSqlCatalog) else None
+
+    def create_namespace(self, namespace: str) -> None:
+        with suppress(NamespaceAlreadyExistsError, IntegrityError):  # the second if two runs race
+            self.catalog.create_namespace(namespace)
+
     def load_foreign(self, name: str) -> Table:
         try:
             return self.catalog.load_table(name)
@@ -92,8 +100,7 @@ class Store:
             properties[EVENT_TIME_PROPERTY] = event_time
             # Planning reads this column's bounds, which wide tables do not keep by default.
             properties[f"write.metadata.metrics.column.{event_time}"] = "full"
-        with suppress(NamespaceAlreadyExistsError, IntegrityError):  # the second if two runs race
-            self.catalog.create_namespace(Catalog.namespace_from(name))
+        self.create_namespace(name.rpartition(".")[0])
         with suppress(TableAlreadyExistsError):
             self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
         return self.reload(name)

@@ -33,7 +33,7 @@ class Claim:
     id: str
     ranges: Ranges
     exclusive: bool = False
-    """Live data has spoiled these ranges once, so an advance that would touch them waits."""
+    """A live batch has overtaken a rebuild of these ranges once, so an advance that would touch them waits."""
 
     base: int | None = None
     """The snapshot that the slice was planned on. Expiry keeps it, and the inputs that it pins."""
@@ -57,26 +57,39 @@ def take(store: Store, name: str, claim: Claim) -> bool:
     return True
 
 
+class Keeper:
+    """Renews a claim that has been taken, until it is released."""
+
+    def __init__(self, store: Store, name: str, claim: Claim) -> None:
+        self._store, self._name, self._claim, self._ended = store, name, claim, Event()
+        self._thread = Thread(target=self._keep, daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        self._ended.set()
+        self._thread.join()  # a renewal that is under way would bring the claim back
+        with logged(f"Releasing a claim on {self._name}"):  # it lapses by itself
+            release(self._store, self._name, self._claim)
+
+    def _keep(self) -> None:
+        while not self._ended.wait(LIFETIME.total_seconds() / 3):
+            with logged(f"Renewing a claim on {self._name}"):  # if it lapses, the worst outcome is work done twice
+                renew(self._store, self._name, self._claim)
+
+
+def new_claim(ranges: Ranges, exclusive: bool, base: int | None = None) -> Claim:
+    return Claim(uuid.uuid4().hex[:12], ranges, exclusive, base)
+
+
 @contextmanager
 def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
     """Keeps an exclusive claim, whoever else has one. A claim of no ranges says that a compaction is writing files."""
-    claim, ended = Claim(uuid.uuid4().hex[:12], ranges, exclusive=bool(ranges)), Event()
-
-    def keep() -> None:
-        while not ended.wait(LIFETIME.total_seconds() / 3):
-            with logged(f"Renewing a claim on {name}"):  # if it lapses, the worst outcome is work done twice
-                renew(store, name, claim)
-
-    renew(store, name, claim)
-    keeper = Thread(target=keep, daemon=True)
-    keeper.start()
+    renew(store, name, claim := new_claim(ranges, exclusive=bool(ranges)))
+    keeper = Keeper(store, name, claim)
     try:
         yield
     finally:
-        ended.set()
-        keeper.join()
-        with logged(f"Releasing a claim on {name}"):  # it lapses by itself
-            release(store, name, claim)
+        keeper.release()
 
 
 @retry_collisions

@@ -49,7 +49,7 @@ class Reading:
     """The watermark is at least this."""
 
 
-class Census(NamedTuple):
+class TimeSummary(NamedTuple):
     latest: datetime | None = None
     rows_without_time: int = 0
     files_without_statistics: int = 0
@@ -79,12 +79,12 @@ class ExternalState(TableState):
         return ExternalTimeline(self.iceberg, self._reading)
 
     @cached_property
-    def census(self) -> Census:
-        return self.timeline.census(self.head) if self._reading.event_time else Census()
+    def time_summary(self) -> TimeSummary:
+        return self.timeline.time_summary(self.head) if self._reading.event_time else TimeSummary()
 
     @cached_property
     def progress(self) -> Progress:
-        latest, reading = self.census.latest, self._reading
+        latest, reading = self.time_summary.latest, self._reading
         arrived = self._arrived()
         # The cap is the time of the commit, since a watermark that followed the clock would never be at rest.
         by_rows = watermark_at(latest, min(arrived, reading.now), reading.watermark_delay)
@@ -96,7 +96,7 @@ class ExternalState(TableState):
         return replace(super().position, schema=self.iceberg.metadata.current_schema_id)
 
     @cached_property
-    def tampered(self) -> Ranges:
+    def changed_by_others(self) -> Ranges:
         return NOTHING
 
     def _is_streamable(self, snapshot: Snapshot) -> bool:
@@ -128,30 +128,30 @@ class ExternalTimeline(Timeline):
             return self._read(file)
         return super().parts(file)
 
-    def census(self, snapshot: Snapshot | None) -> Census:
-        counts = [self._census_of(manifest) for manifest in self._data_manifests(snapshot)]
-        return Census(
+    def time_summary(self, snapshot: Snapshot | None) -> TimeSummary:
+        counts = [self._summary_of(manifest) for manifest in self._data_manifests(snapshot)]
+        return TimeSummary(
             greatest(count.latest for count in counts),
             sum(count.rows_without_time for count in counts),
             sum(count.files_without_statistics for count in counts),
         )
 
-    def _census_of(self, manifest: ManifestFile) -> Census:
+    def _summary_of(self, manifest: ManifestFile) -> TimeSummary:
         key = manifest.manifest_path, self._field, self._can_read
         with _lock:
-            if known := _censuses.get(key):
+            if known := _summaries.get(key):
                 return known
         files = [entry.data_file for entry in live_entries(manifest, self._io)]
         ends = [end for file in self._newest(files) for end in self._exact_ends(file)]
-        census = Census(
+        time_summary = TimeSummary(
             greatest(end - TICK for end in ends if end <= self._reading.cutoff),
             sum(map(self._rows_without_time, files)),
             sum(not self._bounds(file) and self._nulls(file) != file.record_count for file in files),
         )
         if all(end <= self._reading.cutoff for end in ends):  # else it changes with the clock
             with _lock:
-                _censuses[key] = census
-        return census
+                _summaries[key] = time_summary
+        return time_summary
 
     def _newest(self, files: Sequence[DataFile]) -> list[DataFile]:
         """Leaves out files that end before another starts, so that old partitions need not be read."""
@@ -183,7 +183,7 @@ class ExternalTimeline(Timeline):
         return _days_in(self._table, file, self._field)
 
 
-_censuses: LRUCache[tuple[str, int | None, bool], Census] = LRUCache(20_000)
+_summaries: LRUCache[tuple[str, int | None, bool], TimeSummary] = LRUCache(20_000)
 _lock = Lock()
 
 

@@ -10,9 +10,15 @@ Stored = dict[str, Any]
 TABLE_FORMAT = 1
 ICEBERG_FORMAT = 2
 
+
+def _to_format_2(record: Stored) -> Stored:
+    """Format 2 renames one field, and adds those by which a backfill is cancelled."""
+    return {"partitions" if name == "heard" else name: value for name, value in record.items()}
+
+
 # The first entry turns a progress record of format 1 into one of format 2, and so on. Adding one raises the format.
 # Old snapshots keep their records, so a migration runs at each read and is never removed.
-RECORD_MIGRATIONS: list[Callable[[Stored], Stored]] = []
+RECORD_MIGRATIONS: list[Callable[[Stored], Stored]] = [_to_format_2]
 
 
 def record_format() -> int:

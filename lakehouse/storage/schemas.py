@@ -72,10 +72,15 @@ def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
     return transaction
 
 
+def dropped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
+    """The stored columns whose values a rebuild in the `wanted` ones discards."""
+    return _column_changes(state, wanted, anew=True)[0]
+
+
 def retyped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
     """The stored columns that cannot be widened to their `wanted` type."""
     names = {field.name.lower() for field in wanted.fields}
-    return [field for field in _column_changes(state, wanted, anew=True)[0] if field.name.lower() in names]
+    return [field for field in dropped_columns(state, wanted) if field.name.lower() in names]
 
 
 @retry_collisions

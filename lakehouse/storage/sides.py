@@ -38,8 +38,7 @@ def is_settled(owner: TableState, side: str, state: TableState) -> bool:
 
 
 def load_side(store: Store, owner: TableState, side: str) -> TableState:
-    name = side_name(owner.name, side)
-    if (state := store.load(name)) is None:
+    if (state := store.load(side_name(owner.name, side))) is None:
         raise LakehouseError(_why_missing(store, owner, side))
     return state
 
@@ -53,7 +52,12 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
             # Read after the side table, so a side that is ahead of an unmoved owner means a rollback.
             if store.reload(owner.name).head_id != owner.head_id:
                 raise LostRace
-            state = _settle(store, owner, state, owner.progress.sides[side])
+            try:
+                state = _settle(store, owner, state, owner.progress.sides[side])
+            except FileNotFoundError:  # publishing a branch deletes its manifests
+                if store.reload(state.name).head_id == state.head_id:
+                    raise
+                raise LostRace from None
         settled[side] = state
     return settled
 

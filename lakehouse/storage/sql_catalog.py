@@ -1,18 +1,45 @@
-"""PyIceberg's SQL catalog, which here reads each metadata file only once."""
+"""PyIceberg's SQL catalog, which here parses each metadata file at most once and can tell which tables have moved."""
 
 from threading import Lock
 
 from cachetools import LRUCache
-from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
-from pyiceberg.table import Table
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.sql import IcebergNamespaceProperties, IcebergTables, SqlCatalog
+from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.update import TableRequirement, TableUpdate
+from sqlalchemy import select
 
-# By catalog and table. A sensor opens its catalog anew for each tick.
-_last_read: LRUCache[tuple[str, str, str], Table] = LRUCache(1024)
+# By catalog, namespace and table. A sensor opens its catalog anew for each tick.
+_last_read: LRUCache[tuple[str, str, str], Table] = LRUCache(16_384)
 _lock = Lock()
 
 
 class CachingSqlCatalog(SqlCatalog):
     """Every load still asks the database which file is current. That file never changes, and is slow to parse."""
+
+    def metadata_locations(self) -> dict[str, str]:
+        """Each table's current metadata file, in one query."""
+        columns = (IcebergTables.table_namespace, IcebergTables.table_name, IcebergTables.metadata_location)
+        with self.engine.connect() as connection:
+            rows = connection.execute(select(*columns).where(IcebergTables.catalog_name == self.name)).all()
+        return {f"{namespace}.{name}": location for namespace, name, location in rows}
+
+    def namespace_keys(self, prefix: str) -> list[tuple[str, str]]:
+        """Each namespace property whose name starts with `prefix`, with its namespace, in one query."""
+        stored = IcebergNamespaceProperties
+        wanted = stored.catalog_name == self.name, stored.property_key.startswith(prefix)
+        with self.engine.connect() as connection:
+            rows = connection.execute(select(stored.namespace, stored.property_key).where(*wanted))
+            return [(namespace, key) for namespace, key in rows]
+
+    def commit_table(
+        self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
+    ) -> CommitTableResponse:
+        done, name = super().commit_table(table, requirements, updates), table.name()
+        key = repr(self.properties), ".".join(Catalog.namespace_from(name)), Catalog.table_name_from(name)
+        with _lock:
+            _last_read[key] = Table(name, done.metadata, done.metadata_location, table.io, self)
+        return done
 
     def _convert_orm_to_iceberg(self, orm_table: IcebergTables) -> Table:
         key = repr(self.properties), orm_table.table_namespace, orm_table.table_name

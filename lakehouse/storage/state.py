@@ -43,6 +43,12 @@ class TableState:
         return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
 
     @property
+    def size(self) -> int:
+        """Of its files, in bytes."""
+        summary = self.head and self.head.summary
+        return int(summary["total-files-size"] or 0) if summary else 0
+
+    @property
     def event_time(self) -> str | None:
         return self.iceberg.properties.get(EVENT_TIME_PROPERTY)
 
@@ -142,6 +148,10 @@ class TableState:
         parent = self.snapshot(snapshot.parent_snapshot_id)
         return parent is None or any(m.content != ManifestContent.DATA for m in manifests_of(parent, self.iceberg.io))
 
+    def is_only_compacted_since(self, base: "TableState") -> bool:
+        snapshots = self.snapshots_since(base.head_id) if self.uuid == base.uuid else None
+        return snapshots is not None and all(map(self.is_compaction, snapshots))
+
     def only_appends(self, snapshot: Snapshot) -> bool:
         """Whether Iceberg's range read gives all that the snapshot did. Its label alone does not tell."""
         if operation_of(snapshot) != Operation.APPEND:
@@ -167,7 +177,7 @@ class TableState:
         return self.timeline.extent((entry.data_file, snapshot) for entry in touched_entries(snapshot, self.iceberg.io))
 
     @cached_property
-    def tampered(self) -> Ranges:
+    def changed_by_others(self) -> Ranges:
         """Where other writers have changed rows since the last record."""
         return self.changes_since(self.recorded.snapshot_id).extent if self.recorded else NOTHING
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 import lakehouse as lh
-from lakehouse.runtime.backfill import Backfill
+from lakehouse.operations.backfill import Backfill
 from lakehouse.storage import claims, fence
 from tests.compatibility.archives import pack
 from tests.support.lake import at, hours, row

@@ -1,4 +1,4 @@
-from lakehouse.runtime.retry import retry
+from lakehouse.runtime.families.ingested.retry import retry
 from tests.compatibility import format_1
 from tests.compatibility.archives import at_home, unpack
 from tests.compatibility.format_1 import TABLES, clean, counts, earlier, joined, play, shown, totals

@@ -21,8 +21,9 @@ def records_in(archive):
 
 
 @pytest.mark.parametrize(("archive", "count"), [("format_1.tar.xz", 34), ("release_59f441c/lake.tar.xz", 41)])
-def test_every_stored_progress_record_is_encoded_again_to_the_same_text(archive, count):
+def test_every_stored_progress_record_is_migrated_whole(archive, count):
     records = set(records_in(FOLDER / archive))
     assert len(records) == count
     for table, text in sorted(records):
-        assert encode(decode(text, table)) == text, table
+        migrated = text.replace('"format":1', '"format":2').replace('"heard":', '"partitions":')
+        assert encode(decode(text, table)) == migrated, table

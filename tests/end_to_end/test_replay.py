@@ -13,10 +13,10 @@ from assets.cleaned import impressions, playbacks
 from assets.features import attributions, take_rate
 from lakehouse.demo.traffic import Traffic
 from lakehouse.kinds.interval_join import IntervalJoin
+from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.backfill import Backfill
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.storage.claims import claims_on
 from tests.support.demo import eventually
 from tests.support.lake import at, events, row
@@ -63,9 +63,9 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
 
     monkeypatch.setattr(lake.store.catalog, "commit_table", record_the_lead)
     monkeypatch.setattr(IntervalJoin, "batch", record_the_plays)
-    runner = Runner(lake.context, [shown, played, heavy, light, joined])
-    runner.catch_up(complete=True, until=lambda: any(lead > 4 * AN_HOUR for lead in list(leads.values())))
-    runner.failures.raise_any()
+    scheduler = Scheduler(lake.context, [shown, played, heavy, light, joined])
+    scheduler.catch_up(complete=True, until=lambda: any(lead > 4 * AN_HOUR for lead in list(leads.values())))
+    scheduler.failures.raise_any()
 
     if drift is None:
         assert max(leads.values()) > 4 * AN_HOUR

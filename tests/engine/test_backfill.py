@@ -2,22 +2,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
-from threading import Event, current_thread, main_thread
+from threading import Event
 
 import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.operations.backfill import Backfill
+from lakehouse.operations.forecast import forecast
+from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.advance import advance
-from lakehouse.runtime.backfill import Backfill
 from lakehouse.runtime.code import Code
-from lakehouse.runtime.forecast import forecast
-from lakehouse.runtime.rebuild import rebuild
-from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.status import statuses
-from lakehouse.runtime.survey import survey
+from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.storage import claims, fence
 from tests.support.lake import Commits, at, events, hour, hours, row
 
@@ -63,7 +60,7 @@ def test_a_fix_reaches_just_the_range_asked_for_and_downstream_follows_once(lake
 def test_a_backfill_that_was_stopped_goes_on_unless_the_code_has_changed(lake, built):
     def stop_after_the_first_slice():
         Backfill(lake.context, [clean], hours(0, 4)).request()
-        rebuild(lake.context, survey(lake.context, clean), hours(0, 1))
+        lake.rebuild(lake.view(clean), clean, hours(0, 1))
 
     clean, hourly = built
     stop_after_the_first_slice()
@@ -93,7 +90,7 @@ def test_a_run_that_still_holds_the_fault_leaves_the_backfill_alone_and_makes_wa
     Backfill(lake.context, [clean], hours(0, 1)).request()
 
     commits = Commits(warns=True)
-    Runner(old, [raw, *pipeline()], commits).follow(timedelta(0), linger=None, lifetime=timedelta(days=1))
+    Scheduler(old, [raw, *pipeline()], commits).follow(timedelta(0), linger=None, lifetime=timedelta(days=1))
     assert commits.all == []
     assert "code that has changed since this run began" in commits.warnings[0]
 
@@ -101,7 +98,7 @@ def test_a_run_that_still_holds_the_fault_leaves_the_backfill_alone_and_makes_wa
     assert keys(lake, hourly) == "Kkkk"
 
     lake.sql("UPDATE lake.raw.events SET id = 'changed' WHERE id = '0'")
-    Runner(old, [raw, *pipeline()], commits).catch_up()
+    Scheduler(old, [raw, *pipeline()], commits).catch_up()
     assert (keys(lake, clean), lake.progress(clean).pending) == ("Kkkk", hours(0, 1))
 
 
@@ -114,8 +111,8 @@ def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses
     assert not claims.take(lake.store, clean.name, claims.Claim("too late", hours(0, 2)))
 
     commits, passes = Commits(), iter(range(3))
-    runner = Runner(lake.context, [clean], commits)
-    runner.catch_up(until=lambda: bool(commits.all) and next(passes) == 2)
+    scheduler = Scheduler(lake.context, [clean], commits)
+    scheduler.catch_up(until=lambda: bool(commits.all) and next(passes) == 2)
     assert commits.rebuilt(clean) == [hour(1)]
     status = {item.table: item for item in statuses(lake.context)}
     assert (status[clean.name].waits_for, status[clean.name].rebuilding) == ("1 slice under way", hours(0, 1))
@@ -127,15 +124,16 @@ def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses
 
 
 def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, built):
-    may_end = Event()
+    may_end, slices = Event(), []
 
     def slow_in_a_slice(rows):
-        if current_thread() is not main_thread():
+        if not slices:  # the first call is the slice's
+            slices.append(rows)
             assert may_end.wait(120)
         return fixed(rows)
 
     class Feeder(Commits):
-        def between_passes(self, idle):
+        def between_steps(self, idle):
             if not lake.rows(raw, "id")["live"] and claims.claims_on(lake.store.load(clean.name)):
                 lake.land("events", [row("live", at(3, 40))], "live.jsonl")
             if lake.rows(hourly, "n", "window_start")[1, at(3)] == 2:  # one of each key
@@ -144,28 +142,28 @@ def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, bui
     clean, hourly = deploy(lake, *pipeline(slow_in_a_slice), code="slow")
     lake.context.limits = Limits()
     Backfill(lake.context, [clean], hours(0, 4)).request()
-    runner = Runner(lake.context, [raw, clean, hourly], Feeder())
-    runner.follow(timedelta(milliseconds=50), linger=timedelta(0))
-    runner.failures.raise_any()
+    scheduler = Scheduler(lake.context, [raw, clean, hourly], Feeder())
+    scheduler.follow(timedelta(milliseconds=50), linger=timedelta(0))
+    scheduler.failures.raise_any()
     assert lake.rows(hourly, "key", "n") == {("K", 1): 3, ("K", 2): 1}
 
 
 def test_a_slice_and_a_live_merge_that_overtake_each_other_both_commit(lake, built):
     clean, hourly = built
     Backfill(lake.context, [hourly], hours(0, 4)).request()
-    planned, publish = survey(lake.context, hourly), fence.publish
+    planned, publish = lake.view(hourly), fence.publish
     lake.land("events", [row("live", at(3, 40))])
     lake.run(clean)
 
     def publish_after_a_slice(*arguments, **keywords):
         monkeypatch.undo()
-        rebuild(lake.context, planned, hours(0, 1))
+        lake.rebuild(planned, hourly, hours(0, 1))
         return publish(*arguments, **keywords)
 
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(fence, "publish", publish_after_a_slice)
-        assert len(list(advance(lake.context, hourly))) == 1
-    assert rebuild(lake.context, planned, hours(1, 4)).state.progress.changed == hours(1, 3)
+        assert len(lake.step(hourly)) == 1
+    assert lake.rebuild(planned, hourly, hours(1, 4)).state.progress.changed == hours(1, 3)
     assert lake.progress(hourly).pending == hours(3, 4)
     assert keys(lake, hourly) == "kkkKk"
 
@@ -173,24 +171,24 @@ def test_a_slice_and_a_live_merge_that_overtake_each_other_both_commit(lake, bui
     claims.take(lake.store, hourly.name, claims.Claim("second try", hours(3, 4), exclusive=True))
     lake.land("events", [row("waits", at(3, 50))])
     lake.run(clean)
-    assert list(advance(lake.context, hourly)) == []
+    assert lake.step(hourly) == []
 
 
 def test_a_second_try_holds_back_rewrites_too_and_expiry_keeps_what_it_stands_on(lake, built):
     clean, _ = built
     Backfill(lake.context, [clean], hours(0, 1)).request()
-    planned = survey(lake.context, clean)
-    claim = claims.Claim("second try", hours(0, 1), exclusive=True, base=planned.state.head_id)
+    planned = lake.view(clean)
+    claim = claims.Claim("second try", hours(0, 1), exclusive=True, base=planned.state(clean).head_id)
     lake.context.limits = Limits(snapshots=2, small_files=4)
     for number in range(4):
         claims.renew(lake.store, clean.name, claim)
         lake.land("events", [row("live", at(5 + number))])
-        Runner(lake.context, [raw, clean]).catch_up(until=lambda: True)
+        Scheduler(lake.context, [raw, clean]).catch_up(until=lambda: True)
 
     lake.sql("UPDATE lake.raw.events SET key = 'x' WHERE id = '0'")
     claims.renew(lake.store, clean.name, claim)
-    assert list(advance(lake.context, clean)) == []
-    assert not rebuild(lake.context, planned, hours(0, 1)).state.progress.pending
+    assert lake.step(clean) == []
+    assert not lake.rebuild(planned, clean, hours(0, 1)).state.progress.pending
 
 
 def test_a_backfill_does_not_wait_for_a_longer_one_upstream(lake, built, monkeypatch):
@@ -302,9 +300,9 @@ def test_catching_up_ends_even_though_files_keep_landing(lake, built):
             lake.land("events", [row("later", at(5))])
 
     lake.land("events", [row("landed before", at(4))])
-    runner = Runner(lake.context, lake.context.tables, Feeder())
-    runner.catch_up()
-    runner.failures.raise_any()
+    scheduler = Scheduler(lake.context, lake.context.tables, Feeder())
+    scheduler.catch_up()
+    scheduler.failures.raise_any()
     assert lake.rows(built[1], "n").total() == 5
 
 
@@ -320,7 +318,7 @@ def test_a_live_run_gathers_repairs_on_a_timer(lake):
     class Feeder(Commits):
         """Lands the next late play whenever nothing is being done."""
 
-        def between_passes(self, idle):
+        def between_steps(self, idle):
             if idle and late:
                 lake.land("plays", [row("late", at(0, 1), late.pop())])
 
@@ -328,7 +326,7 @@ def test_a_live_run_gathers_repairs_on_a_timer(lake):
             if commit.state.progress.operation == "rebuild":
                 repaired_at.append(time.monotonic())
 
-    Runner(lake.context, [raw, plays, joined], Feeder()).follow(timedelta(milliseconds=50), timedelta(seconds=1))
+    Scheduler(lake.context, [raw, plays, joined], Feeder()).follow(timedelta(milliseconds=50), timedelta(seconds=1))
     assert lake.rows(joined, "id_right") == {"late": 3}
     first, second = repaired_at  # one at once, and one for the other two
     assert second - first > 8

@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Runner
+from lakehouse.runtime.scheduler import Scheduler
 from tests.support.lake import at, events, row
 
 raw = events("events", "id string, key string, t timestamp, n int")
@@ -38,7 +38,7 @@ def test_table_properties_apply_from_the_first_file(lake):
 
 
 def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
-    for module in ("advance", "batch"):
+    for module in ("families.timed.advance", "commit.batch"):
         monkeypatch.setattr(f"lakehouse.runtime.{module}.SMALL_BYTES", 0)
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"has_key": "key IS NOT NULL"})(same)
     for hours in ([0], [1, 1], [2, 30, 60]):
@@ -50,7 +50,7 @@ def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monke
 
 @pytest.mark.parametrize(("tasks", "files"), [(2, 2), (8, 1)])
 def test_a_rebuild_shuffles_its_rows_only_if_it_would_leave_many_small_files(lake, monkeypatch, tasks, files):
-    monkeypatch.setattr("lakehouse.runtime.batch.SMALL_BYTES", 0)
+    monkeypatch.setattr("lakehouse.runtime.commit.batch.SMALL_BYTES", 0)
     lake.context.spark.session.conf.set("spark.sql.shuffle.partitions", tasks)
     scattered = lh.by_row("clean.events", raw)(lambda rows: rows.repartition(8, "id"))
     lake.land("events", [row(str(number), at(0)) for number in range(100)])
@@ -112,11 +112,11 @@ def test_a_fault_in_a_function_names_its_table_file_and_line(lake):
     }
     tables = {lh.by_row(f"clean.{name}", raw)(function): message for name, (function, message) in functions.items()}
     lake.land("events", [row("a", at(0), n=0)])
-    runner = Runner(lake.context, with_upstream(tables))
-    runner.catch_up()
+    scheduler = Scheduler(lake.context, with_upstream(tables))
+    scheduler.catch_up()
     for table, message in tables.items():
         with pytest.raises(lh.LakehouseError, match=rf"(?m)^{table.name}: .*{message}") as raised:
-            runner.failures.raise_any()
+            scheduler.failures.raise_any()
         state = lake.store.load(table.name)
         assert state is None or state.rows == 0
     assert len(str(raised.value).splitlines()) == len(tables)

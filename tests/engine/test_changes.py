@@ -6,7 +6,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.runtime.advance import advance
 from tests.support.lake import at, events, hour, row
 
 raw = events("events")
@@ -97,8 +96,8 @@ def test_tampering_is_found_by_verify_and_repaired_by_the_next_run(built):
 
 def test_a_table_waits_for_its_input_to_be_rebuilt(built):
     built.sql("DELETE FROM lake.raw.events WHERE id = '1a'")
-    list(advance(built.context, clean))
-    list(advance(built.context, hourly))
+    built.step(clean)
+    built.step(hourly)
     assert list(built.progress(hourly).pending) == [hour(1)]
     assert built.verify(hourly).outcome == "right"
     assert built.run(hourly).rebuilt(hourly) == [hour(1)]

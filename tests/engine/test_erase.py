@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 import lakehouse as lh
+from lakehouse.declaring.table import Output
 from lakehouse.errors import LostRace
-from lakehouse.kinds.table import Output
+from lakehouse.operations import purge
 from lakehouse.planning.ranges import NOTHING
-from lakehouse.runtime import purge
-from lakehouse.runtime.batch import Batch
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.storage import claims
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row

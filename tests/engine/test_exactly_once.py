@@ -8,12 +8,8 @@ from pyiceberg.exceptions import CommitStateUnknownException
 
 import lakehouse as lh
 from lakehouse.errors import LostRace
+from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.advance import advance
-from lakehouse.runtime.backfill import Backfill
-from lakehouse.runtime.ingest import ingest
-from lakehouse.runtime.rebuild import rebuild
-from lakehouse.runtime.survey import survey
 from lakehouse.storage import fence
 from tests.support.command import ROOT, lakehouse
 from tests.support.killed_run import killed_in_commit
@@ -57,8 +53,7 @@ def test_two_runs_from_the_same_position_commit_once(lake, monkeypatch, table):
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fence, "publish", publish_together)
-        step = ingest if table is raw else advance
-        runs = [pool.submit(lambda: list(step(lake.context, table))) for _ in range(2)]
+        runs = [pool.submit(lake.step, table) for _ in range(2)]
     assert Counter(type(run.exception()) for run in runs) == {type(None): 1, LostRace: 1}
     assert len(lake.iceberg(table).snapshots()) == snapshots + 1
 
@@ -139,7 +134,7 @@ def test_rolling_a_source_back_restores_its_ledger_and_quarantine(lake):
 
 def plan_a_rebuild(lake, table, ranges):
     Backfill(lake.context, [table], ranges).request()
-    return survey(lake.context, table)
+    return lake.view(table)
 
 
 def test_rows_appended_during_a_rebuild_stay(lake):
@@ -150,8 +145,8 @@ def test_rows_appended_during_a_rebuild_stay(lake):
 
     lake.land("events", [row("meanwhile", at(1))])
     lake.run(raw)
-    list(advance(lake.context, clean))
-    rebuild(lake.context, planned, day)
+    lake.step(clean)
+    lake.rebuild(planned, clean, day)
 
     assert lake.rows(clean, "id") == {"good0": 1, "meanwhile": 1}
     assert not lake.progress(clean).pending
@@ -164,8 +159,8 @@ def test_a_rebuild_does_not_clear_what_became_pending_after_it_began(lake):
     planned = plan_a_rebuild(lake, clean, day)
 
     lake.sql("DELETE FROM lake.raw.events WHERE id = 'b'")
-    list(advance(lake.context, clean))
-    rebuild(lake.context, planned, day)
+    lake.step(clean)
+    lake.rebuild(planned, clean, day)
     assert lake.progress(clean).pending == day
 
     lake.run(clean)
@@ -181,9 +176,9 @@ def test_a_rebuild_that_is_overtaken_by_a_merge_plans_again(lake):
 
     lake.land("events", [row("b", at(0))])
     lake.run(raw)
-    list(advance(lake.context, hourly))
+    lake.step(hourly)
     with pytest.raises(LostRace):
-        rebuild(lake.context, planned, day)
+        lake.rebuild(planned, hourly, day)
 
     lake.run(hourly)
     assert lake.rows(hourly, "rows") == {2: 1}

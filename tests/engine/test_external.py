@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakehouse as lh
-from lakehouse.runtime.status import statuses
-from lakehouse.runtime.work import work_for
+from lakehouse.operations.status import statuses
 from tests.support.lake import at, events, hour, hours, row
 
 orders = lh.external("shop.orders", event_time="t", watermark_delay="10m", partition="hour")
@@ -195,9 +194,9 @@ def test_without_statistics_the_column_is_read_with_one_warning(lake):
     assert lake.progress(clean).watermark == at(48, 50)
 
     sensor = replace(lake.context, start_spark=None)
-    assert work_for(sensor, clean) is None
+    assert lake.due(clean, sensor) is None
     append(lake, row("d", at(50)))
-    assert work_for(sensor, clean)
+    assert lake.due(clean, sensor)
     assert lake.run(clean, warns=True).rebuilt(clean) == []
     assert_copied(lake)
 

@@ -3,8 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import lakehouse as lh
-from lakehouse.runtime.status import statuses
-from lakehouse.runtime.work import work_for
+from lakehouse.operations.status import statuses
 from tests.support.lake import at, events, row
 
 
@@ -29,10 +28,10 @@ def test_status_names_the_silent_input_and_idle_after_releases_the_unmatched_row
     assert status.held_by == ["clean.plays", "raw.plays"]
     assert status.warnings[0].endswith("its max_lag is 1d. It is held back by raw.plays.")
 
-    assert work_for(lake.context, declare(plays="12m")) is None
-    assert work_for(lake.context, declare(plays="10m", shown="10m")) is None  # all are silent, so nothing moves
+    assert lake.due(declare(plays="12m")) is None
+    assert lake.due(declare(plays="10m", shown="10m")) is None  # all are silent, so nothing moves
     joined = declare(plays="10m")
-    assert work_for(lake.context, joined)
+    assert lake.due(joined)
     lake.run(joined)
     assert lake.rows(joined, "id", "id_right") == {("old", None): 1}
     assert lake.verify(joined).outcome == "right"

@@ -8,7 +8,7 @@ from pyiceberg.exceptions import CommitStateUnknownException
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.runtime.status import statuses
+from lakehouse.operations.status import statuses
 from lakehouse.spark.tables import Tables
 from lakehouse.storage import fence
 from tests.support.lake import at, events, row

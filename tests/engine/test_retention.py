@@ -5,7 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.runtime.backfill import Backfill
+from lakehouse.operations.backfill import Backfill
 from tests.support.lake import at, events, hours, row
 
 shown, played = events("shown", retention="3h"), events("played", retention="3h")

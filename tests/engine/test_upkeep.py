@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.kinds.table import Output
+from lakehouse.declaring.table import Output
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.batch import Batch
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.storage import fence
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row

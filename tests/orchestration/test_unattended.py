@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 
 import lakehouse as lh
-from lakehouse.orchestration import pulse
+from lakehouse.orchestration import heartbeat
 from tests.support.demo import eventually
 from tests.support.deployment import Deployment, hour, key
 from tests.support.lake import events, row
@@ -54,7 +54,7 @@ def test_while_a_slow_run_is_under_way_no_other_is_asked_for_and_a_dead_one_is_g
 
 
 def test_a_run_beats_and_a_redeploy_ends_it(lake, instance, monkeypatch):
-    monkeypatch.setattr(pulse, "_SECONDS_BETWEEN_BEATS", 0.2)
+    monkeypatch.setattr(heartbeat, "_SECONDS_BETWEEN_BEATS", 0.2)
     old = Deployment(instance, [clean])
     job = lh.build_advance_job(old.pipeline, poll="100ms", linger="10m")
     job = dg.Definitions(jobs=[job], resources=old.resources).resolve_job_def(job.name)

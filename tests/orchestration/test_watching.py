@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import lakehouse as lh
+from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.backfill import Backfill
 from tests.support.deployment import START, Deployment, hour, key
 from tests.support.lake import events, row
 

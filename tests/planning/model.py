@@ -95,7 +95,7 @@ class Table:
         return [Interim(None if s.operation == "compact" else s.record, s.replaced) for s in later]
 
     @property
-    def tampered(self):
+    def changed_by_others(self):
         recorded = max(at for at, s in enumerate(self.history) if s.operation in ("append", "overwrite"))
         return Ranges(file.stats.range for file in self.since(recorded)[1])
 
@@ -121,7 +121,7 @@ class Table:
         )
 
     def _view(self, inputs):
-        return TableView(self.head.record, HOUR, self.lister(self.at), inputs, self.released, self.tampered)
+        return TableView(self.head.record, HOUR, self.lister(self.at), inputs, self.released, self.changed_by_others)
 
     def pinned(self, positions):
         return [rows_of(read.history[positions[read.name].snapshot].files) for read in self.inputs]

@@ -12,8 +12,8 @@ from datetime import timedelta
 import pytest
 
 from lakehouse.planning.advance import Written, after_advance, after_restart, plan_advance
-from lakehouse.planning.alignment import Lane, plan_slices
-from lakehouse.planning.backfill import after_request
+from lakehouse.planning.alignment import PendingWork, plan_slices
+from lakehouse.planning.backfill import after_request, with_cancelled
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import NEW_VERSION, Request
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
@@ -43,7 +43,7 @@ class World:
         self.tables, self.to_add = tables[:known], tables[known:]
         self.now, self.idle = 0, set()
         self.in_flight = []
-        self.owed = {table: [] for table in tables}
+        self.requested = {table: [] for table in tables}
 
     # What happens to the lake.
 
@@ -78,11 +78,22 @@ class World:
 
     def backfill(self):
         table, ranges = self.rng.choice(self.tables), self._some_hours(self.rng.randint(1, 5))
-        if table.head.record.inputs and not table.tampered:
+        if table.head.record.inputs and not table.changed_by_others:
             cause, request = f"backfill {table.name} {table.at}", Request(at(seconds=table.at), "", "")
             if record := after_request(table.as_recorded(), ranges, cause, request, NOTHING):
                 table.commit(record)
-            self.owed[table].append((table.at, partitions_of(rows_of(table.head.files)) & ranges))
+            self.requested[table].append((table.at, partitions_of(rows_of(table.head.files)) & ranges))
+
+    def cancel(self):
+        """In one table, whether it was asked for or only follows. The others learn of it, or not, as they advance."""
+        table = self.rng.choice(self.tables)
+        record = table.head.record
+        if (causes := sorted(record.causes.keys() & record.requests)) and not table.changed_by_others:
+            after = with_cancelled(record.next("request"), [self.rng.choice(causes)], table.as_recorded().blocked)
+            self.seen["a cancel dropped a range"] += after.pending != record.pending
+            table.commit(after)
+            self.check(table)
+            self.requested = {other: [] for other in self.requested}
 
     def add_table(self):
         self.tables, self.to_add = self.tables + self.to_add[:1], self.to_add[1:]
@@ -143,14 +154,14 @@ class World:
         self.plan_an_advance(restart=True)
 
     def start_slices(self, failed=None):
-        tables = {t.name: t for t in self.tables if t.head.record.pending and not t.tampered}
-        lanes = {
-            name: Lane(t.as_recorded(), {} if t is failed else t.head.record.pending_by_cause, list(t.claims))
+        tables = {t.name: t for t in self.tables if t.head.record.pending and not t.changed_by_others}
+        pending_work = {
+            name: PendingWork(t.as_recorded(), {} if t is failed else t.head.record.pending_by_cause, list(t.claims))
             for name, t in tables.items()
         }
-        chosen = plan_slices(lanes, self.limits, self.drift, room=self.rng.randint(1, 3))
+        chosen = plan_slices(pending_work, self.limits, self.drift, room=self.rng.randint(1, 3))
         for slice_ in chosen:
-            self._start(tables[slice_.table], lanes[slice_.table].view, slice_.ranges)
+            self._start(tables[slice_.table], pending_work[slice_.table].view, slice_.ranges)
         return bool(chosen)
 
     def _start(self, table, view, slice_):
@@ -169,7 +180,9 @@ class World:
                 table.commit(
                     record, files_of(inside(rows, changed)), table.files_in(changed, base), "overwrite", changed
                 )
-                self.owed[table] = [(at, left - changed if at <= base else left) for at, left in self.owed[table]]
+                self.requested[table] = [
+                    (at, left - changed if at <= base else left) for at, left in self.requested[table]
+                ]
 
         self.in_flight.append((table, commit, slice_))
 
@@ -199,9 +212,9 @@ class World:
 
     def check(self, table):
         record = table.head.record
-        settled = ALL_TIME - record.pending
+        settled = ALL_TIME - (record.pending - record.droppable)
         assert inside(rows_of(table.head.files), settled) == inside(table.should_hold(record.inputs), settled)
-        assert not Ranges.union([record.unbuilt, *record.causes.values()]) - record.pending
+        assert not Ranges.union([record.unbuilt, record.droppable, *record.causes.values()]) - record.pending
 
     def advance_all(self):
         """A quick pass, during which the slices in flight stay there."""
@@ -235,6 +248,7 @@ class World:
             self.roll_back: 0.5,
             self.compact: 3,
             self.backfill: 5,
+            self.cancel: 4,
             self.add_table: 1,
             self.fall_silent: 1,
             self.raise_version: 0.5,
@@ -260,7 +274,7 @@ class World:
         for table in self.tables:
             record = table.head.record
             assert not record.pending
-            assert not any(left for _, left in self.owed[table])
+            assert not any(left for _, left in self.requested[table])
             assert rows_of(table.head.files) == table.query(
                 [rows_of(t.head.files) for t in table.inputs], record.inputs
             )
@@ -275,5 +289,5 @@ def test_the_promise_holds_in_every_schedule_and_none_deadlocks(schedules):
         except Exception as error:
             error.add_note(f"In schedule {seed}")
             raise
-    assert len(seen) == 4
+    assert len(seen) == 5
     assert min(seen.values()) >= schedules / 100, seen  # the schedules reach what they are meant to

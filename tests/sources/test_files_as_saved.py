@@ -16,9 +16,8 @@ import pyarrow as pa
 import pytest
 
 import lakehouse as lh
+from lakehouse.operations.status import statuses
 from lakehouse.readers import executors, file_span
-from lakehouse.runtime.ingest import ingest
-from lakehouse.runtime.status import statuses
 from tests.support.lake import at, events, parquet, row, zipped
 
 SCHEMA = "id string, the_note string, n int, t timestamp"
@@ -261,7 +260,7 @@ def test_a_file_with_an_old_modification_time_is_read_and_the_record_does_not_gr
     before = len(lake.iceberg(table).current_snapshot().summary["lakehouse.progress"])
     for _ in range(8):
         os.utime(lake.land("events", [row("old", at(0))]), (1, 1))
-    (commit,) = ingest(lake.context, table)
+    (commit,) = lake.step(table)
     assert lake.rows(table, "id") == {"first": 1, "old": 8}
     assert len(commit.state.head.summary["lakehouse.progress"]) == pytest.approx(before, abs=7)
 

@@ -11,10 +11,9 @@ from confluent_kafka.admin import NewPartitions
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.ingest import ingest
-from lakehouse.runtime.retry import retry
-from lakehouse.runtime.status import statuses
+from lakehouse.runtime.families.ingested.retry import retry
 from tests.support import broker as kafka
 from tests.support.command import lakehouse
 from tests.support.demo import eventually
@@ -106,9 +105,9 @@ def test_a_slow_partition_holds_the_watermark_until_it_is_idle_and_a_backlog_unt
     broker.send(topic, [row(str(n), at(n)) for n in (7, 8, 9)])
     broker.send(topic, [row("slow", at(2))], partition=1)
     lake.context.limits = Limits(ingest_messages=2)
-    assert list(ingest(lake.context, table))[-1].state.progress.watermark is None
+    assert lake.step(table)[-1].state.progress.watermark is None
     broker.send(topic, [row("10", at(10))])
-    assert list(ingest(lake.context, table))[-1].state.progress.watermark == at(2)
+    assert lake.step(table)[-1].state.progress.watermark == at(2)
     lake.run(table)
     assert (lake.progress(table).watermark, statuses(lake.context)[0].waits_for) == (
         at(2),

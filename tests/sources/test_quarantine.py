@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.fill import Fill
-from lakehouse.runtime.retry import retry
+from lakehouse.runtime.families.ingested.fill import Fill
+from lakehouse.runtime.families.ingested.retry import retry
 from tests.support.command import lakehouse
 from tests.support.killed_run import killed_in_commit
 from tests.support.lake import at, events, parquet, row

@@ -9,10 +9,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.ingest import ingest
-from lakehouse.runtime.status import statuses
-from lakehouse.runtime.work import work_for
 from tests.support.lake import at, events, parquet, row
 
 
@@ -179,16 +177,16 @@ def test_an_idle_source_notices_a_file_though_no_folder_shows_a_new_time(lake, t
     table = events("in")
     folder = lake.land("in", [row("first", at(1))], "day/1.jsonl").parent
     lake.run(table)
-    assert work_for(lake.context, table) is None
+    assert lake.due(table) is None
 
     before = folder.stat()
     lake.land("in", [row("on a mounted bucket", at(1))], "day/2.jsonl")
     os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert work_for(lake.context, table).what == "1 new file"
+    assert lake.due(table).cause == "1 new file"
 
     (folder / "3.jsonl").symlink_to(tmp_path / "elsewhere")
     lake.run(table)
-    assert work_for(lake.context, table) is None
+    assert lake.due(table) is None
     lake.land("other", [row("behind a link", at(1))]).rename(tmp_path / "elsewhere")
     lake.run(table)
     assert lake.rows(table, "id") == Counter(["first", "on a mounted bucket", "behind a link"])
@@ -251,7 +249,7 @@ def test_a_backlog_publishes_no_watermark_until_its_end(lake):
         lake.land("events", [row(str(hour), at(hour))])
     watermarks = []
     for hour in (10, 11, 12):
-        watermarks.append(list(ingest(lake.context, table))[-1].state.progress.watermark)
+        watermarks.append(lake.step(table)[-1].state.progress.watermark)
         lake.land("events", [row(str(hour), at(hour))])  # later arrivals do not put the end off
     assert watermarks == [None, None, at(9)]
     assert lake.progress(table).late_rows == 0

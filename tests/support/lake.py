@@ -13,15 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import lakehouse as lh
+from lakehouse.operations.backfill import Backfill
+from lakehouse.operations.erase import Erase
+from lakehouse.operations.verify import verify
 from lakehouse.planning.ranges import ALL_TIME, Ranges, TimeRange
-from lakehouse.runtime.backfill import Backfill
+from lakehouse.planning.steps import Step
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.erase import Erase
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.runner import Runner
-from lakehouse.runtime.upkeep import maintain_all
-from lakehouse.runtime.verify import verify
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.upkeep.maintain import maintain_all
+from lakehouse.runtime.view import View
+from lakehouse.runtime.work import REBUILD, due, execute, step_now
 from lakehouse.spark.condition import Condition
 from lakehouse.storage.catalog import Store
 
@@ -115,10 +118,26 @@ class Lake:
         commits = Commits(warns)
         declared = {table.name: table for table in [*self.context.tables, *with_upstream(tables)]}
         self.context.tables = list(declared.values())
-        runner = Runner(self.context, with_upstream(tables), commits)
-        runner.catch_up(complete=complete)
-        runner.failures.raise_any()
+        scheduler = Scheduler(self.context, with_upstream(tables), commits)
+        scheduler.catch_up(complete=complete)
+        scheduler.failures.raise_any()
         return commits
+
+    def view(self, *tables, context=None):
+        return View.of(context or self.context, tables)
+
+    def due(self, table, context=None):
+        """The table's next live step, if it has one."""
+        return due(self.view(table, context=context), table).step
+
+    def step(self, table):
+        """The commits of that step, without a scheduler."""
+        return list(step_now(self.view(table), table))
+
+    def rebuild(self, view, table, ranges):
+        """One slice, as planned in this view."""
+        (commit,) = execute(view, table, Step(table.name, REBUILD, "a test", ranges=ranges))
+        return commit
 
     def backfill(self, table, ranges=ALL_TIME, warns=False):
         commits = Commits(warns)

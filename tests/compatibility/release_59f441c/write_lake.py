@@ -11,14 +11,14 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from confluent_kafka.admin import NewTopic
+from lakehouse.runtime.backfill import Backfill
+from lakehouse.runtime.retry import retry
 from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.backfill import Backfill
-from lakehouse.runtime.retry import retry
 from lakehouse.spark.settings import local_settings, remote_environment
 from lakehouse.storage import claims, fence
 from tests.compatibility.archives import at_home, pack

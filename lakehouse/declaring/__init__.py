@@ -1,0 +1,1 @@
+"""What the kinds of table share: their base classes, options, users' code and the screening of rows."""

@@ -1,0 +1,79 @@
+"""Gives a source's stored rows the columns that it has since declared, or declared in another type."""
+
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from lakehouse.declaring.ingested import Ingested
+from lakehouse.errors import VALUE_FOLLOWS
+from lakehouse.readers.json_values import OBJECT, with_declared_names
+from lakehouse.readers.values import as_text, present, read_value, rescue, value_and_fault
+from lakehouse.spark.columns import BOOKKEEPING, FORMER, RESCUED, SOURCE_FILE, col
+from lakehouse.spark.evaluation import once
+
+IS_FILLED = "_is_filled"
+UNFIT = "_unfit"
+
+_FIELDS = "_fields"
+
+
+class _Filling(NamedTuple):
+    """Of one column."""
+
+    value: Column
+    fault: Column
+    is_taken: Column
+    """Whether a value leaves the former column or `_rescued`."""
+
+    homeless: Column
+    """An entry for `_rescued`, if a former value does not fit the new type."""
+
+
+def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
+    """The same rows. `_is_filled` tells which differ, and `_unfit` why a value had to stay in `_rescued`."""
+    former = {field.name.removeprefix(FORMER): field for field in stored.schema if field.name.startswith(FORMER)}
+    # What `parse` would have made of a rescued field is unknown, so with one only stored values are converted.
+    columns = [f for f in wanted if f.name not in BOOKKEEPING and (f.name in former or table.parse is None)]
+    if not columns:
+        return stored.withColumns({IS_FILLED: F.lit(False), UNFIT: F.lit(None).cast("string")})
+    fillings = {field.name: _filling(table, field, former.get(field.name)) for field in columns}
+
+    rows = stored.withColumn(_FIELDS, once(F.from_json(F.coalesce(RESCUED, F.lit("{}")), OBJECT)))
+    rows = rows.withColumn(_FIELDS, once(with_declared_names(F.col(_FIELDS), list(fillings))))
+    rows = rows.withColumn("_taken", F.array_compact(F.array(*(F.when(f.is_taken, n) for n, f in fillings.items()))))
+    rest = F.map_concat(
+        F.map_filter(_FIELDS, lambda key, _: ~F.array_contains("_taken", key)),
+        F.map_from_entries(F.array_compact(F.array(*(each.homeless for each in fillings.values())))),
+    )
+    is_filled = reduce(or_, (each.is_taken for each in fillings.values()))
+    values = {name: each.value for name, each in fillings.items()} | {
+        RESCUED: F.when(is_filled, rescue(rest)).otherwise(col(RESCUED)),
+        IS_FILLED: is_filled,
+        UNFIT: F.coalesce(*(each.fault for each in fillings.values())),
+    }
+    kept = [col(name) for name in stored.columns if name not in values and not name.startswith(FORMER)]
+    return rows.select(*kept, *(value.alias(name) for name, value in values.items()))
+
+
+def _filling(table: Ingested, field: StructField, former: StructField | None) -> _Filling:
+    name, type_, options = field.name, field.dataType, table.reader.options
+    is_rescued = F.map_contains_key(_FIELDS, name) & col(name).isNull() & F.lit(table.parse is None)
+    was_stored = col(former.name).isNotNull() if former else F.lit(False)
+    text = F.when(is_rescued, F.try_element_at(_FIELDS, F.lit(name)))
+    text = F.coalesce(as_text(former), text) if former else text
+
+    given = present(text, type_, options)
+    was_text = former is None or isinstance(former.dataType, StringType)
+    as_in_csv = table.reader.lacks_numbers(col(SOURCE_FILE)) & F.lit(was_text)
+    read = F.when(as_in_csv, read_value(given, type_, name, options, has_numbers=False))
+    value, fault = value_and_fault(given, read.otherwise(read_value(given, type_, name, options)), type_, name, options)
+    return _Filling(
+        F.coalesce(col(name), value),
+        F.substring_index(fault, VALUE_FOLLOWS, 1),
+        is_taken=was_stored | (is_rescued & fault.isNull()),
+        homeless=F.when(was_stored & fault.isNotNull(), F.struct(F.lit(name).alias("key"), text.alias("value"))),
+    )

@@ -1,0 +1,185 @@
+"""What the kinds that have a reader share: the declared schema, `parse` and the screening of rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, ClassVar, cast
+
+import sqlglot
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+from sqlglot import exp
+
+from lakehouse.declaring.options import did_you_mean
+from lakehouse.declaring.parsing import INPUT, parse_rows
+from lakehouse.declaring.screening import Expect, Screened, expectations
+from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.temporary_views import names_views
+from lakehouse.declaring.user_code import Function, function_of, result_of
+from lakehouse.errors import DeclarationError
+from lakehouse.planning.progress import Progress
+from lakehouse.readers import quarantined
+from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.options import ReadOptions
+from lakehouse.readers.reader import Reader
+from lakehouse.readers.values import PARSED, Request, no_rows
+from lakehouse.spark.columns import (
+    BOOKKEEPING,
+    FORM,
+    KAFKA,
+    ORIGIN,
+    REASON,
+    RECORD,
+    RESCUED,
+    RETRY,
+    SEQUENCE,
+    SOURCE_FILE,
+    as_json,
+    union,
+)
+
+Parse = Callable[[DataFrame], DataFrame] | str
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What a batch of rows is added to."""
+
+    progress: Progress
+    now: datetime
+    stored: Callable[[], DataFrame] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Ingested(Table, ABC):
+    reader: Reader
+    schema: str | StructType
+    parse: Function | None
+    watermark_delay: timedelta = timedelta(0)
+
+    retries_in_place: ClassVar[bool] = False
+    """Otherwise a retried row comes last: consumers of appends rely on `_sequence` rising."""
+
+    @property
+    def has_ledger(self) -> bool:
+        return self.reader.keeps_ledger
+
+    @cached_property
+    def read_settings(self) -> str:
+        """A file that could not be read is tried again when these change."""
+        schema = self.schema if isinstance(self.schema, str) else self.schema.simpleString()
+        return repr((self.reader.settings, schema))
+
+    @cached_property
+    def request(self) -> Request:
+        """Only a running Spark can parse DDL."""
+        schema = cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
+        return Request(schema, self.reader.options, self.reader.columns)
+
+    def ingest(self, rows: DataFrame, intake: Intake) -> Output:
+        """What to write for the `rows` of its reader."""
+        return self._screen(self._parse(rows), intake)
+
+    def output_schema(self, spark: SparkSession) -> StructType:
+        return self.ingest(no_rows(spark, self.request), self._first_intake).rows.schema
+
+    def retry(self, quarantine: DataFrame, block: int, intake: Intake) -> Output:
+        """What to write for the rows in its quarantine that can be read again. They get this `block`."""
+        return self._screen(self.read_again(quarantine, block), intake)
+
+    def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
+        request, spark = self.request, quarantine.sparkSession
+        records = quarantined.records_in(quarantine, request)
+        folder = F.regexp_extract(SOURCE_FILE, "^.*=.*/", 0)
+        found = records.select(FORM, folder).distinct().collect()
+        forms, request = sorted({row[0] for row in found}), request.for_files(row[1] for row in found)
+        records = records if self.retries_in_place else quarantined.renumbered(records, block)
+        rows = self._parse(union([no_rows(spark, request), *quarantined.read_again(records, forms, request)]))
+        if PARSED in forms:
+            columns = StructType([f for f in self.output_schema(spark) if f.name not in BOOKKEEPING])
+            as_parsed = parse_json(records.where(F.col(FORM) == PARSED), Request(columns, ReadOptions(), request.added))
+            rescued = F.get_json_object(RECORD, f"$.{RESCUED}")
+            rows = union([rows, as_parsed.withColumns({RESCUED: rescued, FORM: F.lit(PARSED)})])
+        return rows
+
+    def take(self, rows: DataFrame, *, are_lines: bool) -> Output:
+        """If `rows` `are_lines`, they are JSON in the column `value`."""
+        lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
+        place = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
+        place |= {name: F.from_json("value", f"{name} {type_}")[name] for name, type_ in self.reader.columns.items()}
+        records = lines.coalesce(1).withColumns({REASON: F.lit(None).cast("string"), **place})
+        return self.ingest(parse_json(records, self.request), self._first_intake)
+
+    @property
+    def _first_intake(self) -> Intake:
+        return Intake(Progress(self.version, self.shape), datetime.now(UTC))
+
+    def _parse(self, rows: DataFrame) -> DataFrame:
+        if self.parse is None:
+            return rows
+        rows, schema = parse_rows(self.parse, rows, list(self.request.place))
+        self._check_parsed(schema, result_of(self.parse))
+        return rows
+
+    def _screen(self, rows: DataFrame, intake: Intake) -> Output:
+        offset = [F.col(KAFKA)["offset"]] if KAFKA in self.reader.columns else []
+        labels = {
+            REASON: F.coalesce(F.col(REASON), *self._faults(intake)),
+            ORIGIN: F.concat_ws("@", SOURCE_FILE, *offset),
+            RECORD: F.make_valid_utf8(RECORD),
+            RETRY: quarantined.note(self.request),
+        }
+        rows, late = rows.withColumns(labels).drop(FORM), self._is_late(intake)
+        screened = Screened(rows, self.expectations, event_time=self.event_time, late=late, can_retry=True)
+        return self._output(screened, intake)
+
+    @abstractmethod
+    def _check_parsed(self, schema: StructType, where: str) -> None: ...
+
+    @abstractmethod
+    def _faults(self, intake: Intake) -> list[Column]:
+        """Each is a reason to reject a readable row, or null."""
+
+    def _is_late(self, intake: Intake) -> Column | None:
+        return None
+
+    @abstractmethod
+    def _output(self, screened: Screened, intake: Intake) -> Output: ...
+
+
+def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:
+    """The checked fields of an `Ingested`."""
+    if not isinstance(reader, Reader):
+        raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders"), or a topic in lh.Kafka.')
+    parse = None if parse is None else function_of(parse, (), takes_rows=True)
+    for name in declared_types(schema).keys() & {*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT}:
+        raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
+    rules = expectations(expect)
+    own = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
+    return own | {"has_quarantine": True, "takes_turns": names_views(parse)}
+
+
+def declared_types(schema: str | StructType) -> dict[str, str]:
+    """Names and types, read without Spark so that a mistake shows when the definitions load."""
+    if isinstance(schema, StructType):
+        return {field.name: field.dataType.simpleString() for field in schema}
+    try:
+        (statement,) = sqlglot.parse(f"CREATE TABLE t ({schema}\n)", dialect="spark")
+        columns = statement.this.expressions if isinstance(statement, exp.Create) else []
+    except (sqlglot.errors.SqlglotError, ValueError):
+        columns = []
+    if not columns or not all(isinstance(column, exp.ColumnDef) and column.kind for column in columns):
+        raise DeclarationError(f'The schema {schema!r} cannot be read. Write it as "id string, at timestamp".')
+    if len({column.name.lower() for column in columns}) < len(columns):
+        raise DeclarationError(f"The schema {schema!r} names a column twice.")
+    return {column.name: column.kind.sql("spark").lower() for column in columns}
+
+
+def require_declared(schema: str | StructType, wanted: Sequence[str], what: str) -> None:
+    declared = list(declared_types(schema))
+    for name in wanted:
+        if name not in declared:
+            raise DeclarationError(f"{what} names {name}, which the schema lacks.{did_you_mean(name, declared)}")

@@ -1,0 +1,232 @@
+"""What the engine knows of a table, whatever its kind."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.screening import Expectation, Screened
+from lakehouse.planning.advance import Advance
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.reach import Reach
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Table:
+    """A declared table. Make one with `lh.source`, `lh.by_row` or another constructor."""
+
+    name: str
+    kind: str
+    declared_at: str
+    event_time: str | None
+    grain: Grain | None
+    description: str | None = None
+    since: datetime | Literal["now"] | None = None
+    version: int = 1
+    every: timedelta | None = None
+    retention: timedelta | None = None
+    max_lag: timedelta | None = None
+    idle_after: timedelta | None = None
+    sort_by: Sequence[str] = ()
+    table_properties: Mapping[str, str] = field(default_factory=dict)
+    asset_key: Sequence[str] = ()
+    group: str = ""
+    owners: Sequence[str] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    expectations: Sequence[Expectation] = ()
+    has_quarantine: bool = False
+    inputs: Mapping[str, "Input"] = field(default_factory=dict)
+    lookups: Mapping[str, "Table"] = field(default_factory=dict)
+
+    has_asset: bool = False
+    """Whether `asset_key` was given as an asset that already exists, so that none is to be made."""
+
+    takes_turns: bool = False
+    """Whether its code names temporary views, which all steps on a Spark session share."""
+
+    ancestors: frozenset["Table"] = field(init=False)
+    """All the tables that it reads, directly or through others."""
+
+    sources: frozenset["Table"] = field(init=False)
+    """The sources and external tables whose rows flow into it. A lookup's do not count."""
+
+    is_ours: ClassVar[bool] = True
+    """Whether lakehouse writes it."""
+
+    has_figures: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        ancestors = frozenset(self.upstream).union(*(read.ancestors for read in self.upstream))
+        sources = frozenset[Table]().union(*(input_.table.sources for input_ in self.inputs.values()))
+        object.__setattr__(self, "ancestors", ancestors)
+        object.__setattr__(self, "sources", sources or frozenset([self]))
+
+    @property
+    def has_ledger(self) -> bool:
+        return False
+
+    @cached_property
+    def upstream(self) -> Sequence["Table"]:
+        return list(dict.fromkeys(self.reads.values()))
+
+    @property
+    def reads(self) -> Mapping[str, "Table"]:
+        """Inputs and lookups, by the names of their frames."""
+        return {alias: input_.table for alias, input_ in self.inputs.items()} | dict(self.lookups)
+
+    @property
+    def horizon(self) -> timedelta:
+        """How far its inputs' watermarks must pass their last row for all its rows to be decided."""
+        return max((input_.reach.after for input_ in self.inputs.values()), default=timedelta(0))
+
+    @property
+    def is_in_ingestion_order(self) -> bool:
+        """Whether a row that is appended later always has a greater `_sequence`, if it has one."""
+        return all(source.is_ours for source in self.sources)
+
+    def batch(self, frames: "Frames", watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> "Output":
+        """The definition of a table that reads others: every row that these watermarks have decided.
+
+        `frames` are keyed like `inputs` and `lookups`, and suffice for `ranges`. `watermarks` are keyed by table.
+        """
+        raise NotImplementedError
+
+    def pieces(self, frames: "Frames", watermarks: Watermarks) -> list[DataFrame]:
+        """`batch`, computed in parts as a pipeline may. Only kinds that run a user's code need give any."""
+        return []
+
+    @property
+    def contract(self) -> str:
+        """What a user's code must keep to, for the pieces to equal the whole."""
+        return ""
+
+    def take(self, rows: DataFrame, *, are_lines: bool) -> "Output":
+        """For a source: what it would store if `rows` had landed in one file."""
+        raise NotImplementedError
+
+    def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
+        """For a source: its quarantined records as far as they can be read and parsed, each with its `_record`."""
+        raise NotImplementedError
+
+    def figures(self, rows: DataFrame, group: Column) -> DataFrame:
+        """If it `has_figures`: numbers that sum up each `group` of its stored rows, for people to watch."""
+        raise NotImplementedError
+
+    @cached_property
+    def shape(self) -> str:
+        """Stored rows can be continued only under the same shape."""
+        settings = (*self._shape(), str(self.since)) if self.since else self._shape()
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
+
+    def _shape(self) -> tuple[object, ...]:
+        """Plain values only, whose `repr` never changes: the digest is stored."""
+        return (self.kind,)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+
+class Input(NamedTuple):
+    table: Table
+    reach: Reach = Reach()
+
+
+Frames = Mapping[str, DataFrame]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What to write."""
+
+    given: DataFrame | Screened
+    finish: Callable[[DataFrame], DataFrame] = lambda rows: rows
+    """Makes the rows to write from those that are given, or accepted."""
+
+    replaces: bool = False
+    """Whether `rows` replace the partitions in which they fall, rather than being appended."""
+
+    outdated: DataFrame | None = None
+    """The event times of written rows that a late row has made wrong."""
+
+    @property
+    def screened(self) -> Screened | None:
+        return self.given if isinstance(self.given, Screened) else None
+
+    @cached_property
+    def rows(self) -> DataFrame:
+        return self.finish(self.given.accepted if isinstance(self.given, Screened) else self.given)
+
+    def then(self, step: Callable[[DataFrame], DataFrame]) -> "Output":
+        return replace(self, finish=lambda rows: step(self.finish(rows)))
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The rows appended to a table's inputs. Frames hold only the event times that those can affect."""
+
+    ranges: Ranges
+    """The output to compute."""
+
+    old: Frames
+    new: Frames
+    """Leaves out the inputs that have no new rows."""
+
+    lookups: Frames
+    late: Set[str]
+    """The inputs with a new row below their earlier watermark."""
+
+    watermarks_before: Watermarks
+    watermarks: Watermarks
+    stored: DataFrame
+    """The table's own rows in the partitions affected."""
+
+    schema: StructType
+    count_new: int
+    count_old: Callable[[str, Ranges], int]
+    """About how many old rows an input has in these ranges, by its files' statistics."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Keyed(Table, ABC):
+    """Its rows for a key depend only on the input rows with that key."""
+
+    key: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Timed(Table, ABC):
+    """Its rows for a time depend only on the input rows within reach of that time."""
+
+    event_time: str
+    grain: Grain
+    builds_on_stored_rows: ClassVar[bool] = False
+    """Whether `on_append` reads the table's own rows, and not its inputs' old ones."""
+
+    @abstractmethod
+    def on_append(self, delta: Delta) -> Output:
+        """What to write so that the table equals `batch` again."""
+
+    def released(self, before: Watermarks, after: Watermarks) -> Ranges:
+        """Where rows may become decided by the watermarks' move alone."""
+        return NOTHING
+
+    @property
+    def held_back(self) -> Sequence[str]:
+        """The inputs whose rows wait for a watermark."""
+        return list(self.inputs)
+
+    @property
+    def deciding(self) -> Sequence[str]:
+        """The inputs whose watermarks they wait for."""
+        return list(self.inputs)
+
+    def narrow(self, plan: Advance, before: Watermarks) -> Advance:
+        """Leaves out of the fast path what this kind knows that it need not or cannot compute."""
+        return plan

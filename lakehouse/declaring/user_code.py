@@ -1,0 +1,143 @@
+"""Calls users' functions and SQL, and checks frames against the columns that a declaration names."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType, TimestampType
+
+from lakehouse.declaring.options import a_table, did_you_mean, users_line
+from lakehouse.declaring.table import Frames, Table
+from lakehouse.declaring.temporary_views import names_views
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.spark.columns import BOOKKEEPING, quote
+from lakehouse.spark.failures import explain
+
+Function = Callable[..., DataFrame]
+Logic = Function | str
+"""A function of DataFrames, or a Spark SQL query over the same names."""
+
+ROWS = "rows"
+
+
+@dataclass(frozen=True)
+class Query:
+    """SQL that is called like a function. Its frames are known by name to it alone."""
+
+    sql: str
+    names: Sequence[str]
+    place: str
+
+    def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
+        frames = dict(zip(self.names, rows, strict=False)) | named
+        views = ", ".join(f"{quote(name)} AS (SELECT * FROM {{frame{i}}})" for i, name in enumerate(frames))
+        text = self.sql.strip().rstrip(";").replace("{", "{{").replace("}", "}}")
+        arguments: dict[str, Any] = {f"frame{i}": frame for i, frame in enumerate(frames.values())}
+        return next(iter(frames.values())).sparkSession.sql(f"WITH {views} SELECT * FROM ({text}\n)", **arguments)
+
+
+def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:
+    """Checks that it can be called with the `named` frames, after the rows if it `takes_rows`."""
+    names = [ROWS] * takes_rows + list(named)
+    if isinstance(logic, str) and logic.strip():
+        return Query(logic, names, users_line())
+    if not callable(logic):
+        raise DeclarationError(f"Its logic is {logic!r}. Give a function or a SQL query over ({', '.join(names)}).")
+    try:
+        inspect.signature(logic).bind(*names[:takes_rows], **dict.fromkeys(names[takes_rows:]))
+    except TypeError:
+        raise DeclarationError(f"The function must take ({', '.join(names)}).") from None
+    return logic
+
+
+def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[str] = ()) -> dict[str, Table]:
+    """The tables that a function takes by keyword."""
+    if not isinstance(tables, Mapping | None):
+        raise DeclarationError(f'{what} is {tables!r}. Give each table a name: {{"orders": orders}}.')
+    for alias in tables or {}:
+        if not (isinstance(alias, str) and alias.isidentifier()) or alias in taken:
+            raise DeclarationError(f"{what} names a table {alias!r}. Give each a different name, fit for an argument.")
+    return {alias: a_table(table, f"In {what}, {alias}") for alias, table in (tables or {}).items()}
+
+
+def with_function(fields: Mapping[str, Any], function: Function) -> dict[str, Any]:
+    """A table's `fields`, with those that its code decides."""
+    description = fields["description"] or _description_of(function)
+    return {**fields, "description": description, "takes_turns": names_views(function)}
+
+
+def _description_of(function: Function) -> str | None:
+    return f"```sql\n{inspect.cleandoc(function.sql)}\n```" if isinstance(function, Query) else inspect.getdoc(function)
+
+
+def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:
+    """Without what sources add, which would clash in a join."""
+    return {alias: frames[alias].drop(*BOOKKEEPING) for alias in aliases}
+
+
+def call(function: Function, /, *rows: DataFrame, **named: DataFrame) -> DataFrame:
+    """A fault names the user's file and line."""
+    code, place = getattr(function, "__code__", None), place_of(function)
+    try:
+        result: object = function(*rows, **named)
+        if isinstance(result, DataFrame):
+            _ = result.schema  # Spark Connect finds a wrong column only now
+            return result
+    except Exception as error:
+        for frame in traceback.extract_tb(error.__traceback__):
+            if code and frame.filename == code.co_filename:
+                place = f"{frame.filename}:{frame.lineno}"
+        raise LakehouseError(f"{place}: {explain(error)}") from error
+    raise LakehouseError(f"{place}: the function returned {type(result).__name__}. Return a DataFrame.")
+
+
+@contextmanager
+def blaming(table: Table) -> Iterator[None]:
+    """Adds the user's line to a complaint about a table's columns."""
+    try:
+        yield
+    except LakehouseError as error:
+        raise LakehouseError(f"{error} It is declared at {table.declared_at}.") from error
+
+
+def place_of(function: Function) -> str:
+    if isinstance(function, Query):
+        return function.place
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+def result_of(function: Function) -> str:
+    """For messages about its columns."""
+    return f"what the code at {place_of(function)} returns"
+
+
+def require_columns(schema: StructType, wanted: Iterable[str], what: str, where: str) -> None:
+    for name in wanted:
+        if name not in schema.names:
+            raise LakehouseError(
+                f"{what} names {name}, which is not a column of {where}.{did_you_mean(name, schema.names)}"
+            )
+
+
+def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str) -> None:
+    """For columns by which rows are compared or sorted."""
+    require_columns(schema, wanted, what, where)
+    for name in wanted:
+        if "map<" in schema[name].dataType.simpleString():
+            raise LakehouseError(
+                f"{what} names {name}, which holds a map in {where}, and Spark cannot compare maps. Name other "
+                f"columns, or first make it a list in a by_row table: array_sort(map_entries({quote(name)}))"
+            )
+
+
+def require_event_time(schema: StructType, name: str, where: str) -> None:
+    require_columns(schema, [name], "The event time", where)
+    if not isinstance(type_ := schema[name].dataType, TimestampType):
+        raise LakehouseError(
+            f"The event time {name} is of type {type_.simpleString()} in {where}. Make it a timestamp."
+        )

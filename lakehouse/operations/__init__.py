@@ -1,0 +1,1 @@
+"""What a person asks for: backfill, cancel, erase, status and verify."""

@@ -1,0 +1,46 @@
+"""A table at one snapshot, for a user's own assets."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from pyspark.sql import DataFrame, SparkSession
+
+from lakehouse.planning.inputs import extent
+from lakehouse.planning.ranges import Grain, Ranges
+from lakehouse.planning.watermarks import complete
+from lakehouse.runtime.families.frames import cut
+from lakehouse.spark.catalog import attach
+from lakehouse.spark.tables import Tables
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.state import TableState
+
+
+class Pinned:
+    """What `Lake.pin` gives. All its answers are of the same snapshot, and only `read` needs Spark."""
+
+    def __init__(self, grain: Grain | None, state: TableState, store: Store) -> None:
+        self._grain, self._state, self._store = grain, state, store
+
+    @property
+    def snapshot_id(self) -> int | None:
+        return self._state.head_id
+
+    def is_complete(self, start: datetime | None, end: datetime) -> bool:
+        """Whether the watermark has passed `end`, and nothing from `start` to there is pending."""
+        return not Ranges.between(start, end) - complete(self._state.progress)
+
+    def complete_partitions(self, since: datetime | None = None) -> Iterator[tuple[datetime, datetime]]:
+        """The start and end of those that hold rows, oldest first, as far as all are complete."""
+        if (grain := self._grain) is None:
+            return
+        later = Ranges.between(since, None)
+        for start in grain.starts(extent(self._state.files(later)) & later):
+            if not self.is_complete(since, start + grain.length):
+                return
+            yield start, start + grain.length
+
+    def read(self, spark: SparkSession, start: datetime | None = None, end: datetime | None = None) -> DataFrame:
+        """The rows from `start`, included, to `end`. `spark` must have the jars, as by `lh.spark_config`."""
+        attach(spark, self._store.name, self._store.properties)
+        rows = Tables(spark, self._store.name).at(self._state.iceberg, self.snapshot_id)
+        return cut(rows, self._state, Ranges.between(start, end))

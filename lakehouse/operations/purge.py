@@ -1,0 +1,95 @@
+"""Removes every file that holds what tables once held and hold no longer."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from pyiceberg.table.snapshots import Snapshot
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.planning.ranges import NOTHING
+from lakehouse.planning.times import LATEST
+from lakehouse.runtime.commit.batch import Batch
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.races import insist
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.upkeep.tidy import expire_before
+from lakehouse.spark.procedures import Procedures
+from lakehouse.storage.claims import claims_on, holding
+from lakehouse.storage.fence import BRANCH_PREFIX
+from lakehouse.storage.orphans import delete_orphans
+from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
+from lakehouse.storage.state import TableState
+
+
+def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list[str]:
+    """`tables` are in dependency order, with all their consumers. Gives a line for each whose tags keep old rows."""
+    # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
+    _end_batches(context, tables)
+    marks: dict[str, Snapshot] = {}
+    for table in tables:
+        listener.working(table)
+        marks |= insist(context.store, table.name, partial(_mark, context, table, listener))
+    _catch_up(context, [t for t in tables if t.upstream], listener)  # none may stand on a snapshot before a mark
+    _end_batches(context, tables)
+    held = []
+    for name, mark in marks.items():
+        expire_before(context, context.store.reload(name), mark.timestamp_ms)
+        delete_orphans(context.store, state := context.store.reload(name), mark)
+        if older := {s.snapshot_id for s in state.iceberg.snapshots() if s.timestamp_ms < mark.timestamp_ms}:
+            refs = [ref for ref, at in state.iceberg.refs().items() if at.snapshot_id in older]
+            if not refs or any(ref.startswith(BRANCH_PREFIX) for ref in refs):
+                raise LakehouseError(
+                    f"{name} keeps old snapshots for a run that is still using them, so the erasure is not finished. "
+                    "Run it again."
+                )
+            held.append(f"{name} keeps old snapshots for these tags or branches: {', '.join(refs)}")
+    return held
+
+
+def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snapshot]:
+    """For the table and its sides, a snapshot from which on no file holds a deleted row or its statistics."""
+    store = context.store
+    for state in _with_sides(context, table):
+        if state.head and state.head.summary and int(state.head.summary["total-delete-files"] or 0):
+            with holding(store, state.name, NOTHING):
+                Procedures(context.spark, state.iceberg).apply_deletes()
+    owner, *sides = _with_sides(context, table)
+    if table.upstream and owner.changed_by_others & owner.progress.kept:
+        _catch_up(context, [table], listener)  # a record on top would hide the change
+        raise LostRace("another writer keeps changing it")
+    marked = [Batch(context, table, owner).publish_forgetting().state, *(forget_removed_files(store, s) for s in sides)]
+    return {state.name: state.head for state in marked if state.head}
+
+
+def _catch_up(context: Context, tables: Sequence[Table], listener: Listener) -> None:
+    scheduler = Scheduler(context, tables, listener)
+    scheduler.catch_up()
+    scheduler.failures.raise_any()
+
+
+def _end_batches(context: Context, tables: Sequence[Table]) -> None:
+    for table in tables:
+        insist(context.store, table.name, partial(_abandon_all, context, table))
+    for table in tables:
+        for name in (table.name, *(side_name(table.name, s) for s in context.store.reload(table.name).progress.sides)):
+            _await_claims(context, name)
+
+
+def _abandon_all(context: Context, table: Table) -> None:
+    """A batch that is under way loses, since its files are about to be taken for orphans."""
+    abandon(context.store, context.store.reload(table.name), LATEST)
+
+
+def _with_sides(context: Context, table: Table) -> list[TableState]:
+    owner = context.store.reload(table.name)
+    return [owner, *settle(context.store, owner).values()]
+
+
+def _await_claims(context: Context, name: str) -> None:
+    """A slice keeps its base snapshot, and a compaction may yet commit files that nothing refers to."""
+    earlier = {claim.id for claim in claims_on(context.store.reload(name))}
+    while earlier & {claim.id for claim in claims_on(context.store.reload(name))}:
+        time.sleep(0.5)

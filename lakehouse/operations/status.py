@@ -1,0 +1,173 @@
+"""Where each table stands and what it waits for, from metadata alone."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.logs import logged
+from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.steps import Step
+from lakehouse.planning.times import greatest, show_duration
+from lakehouse.planning.watermarks import clock_warning
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.family import family_of
+from lakehouse.runtime.holding_back import held_by
+from lakehouse.runtime.scheduling.damage import with_missing_file_explained
+from lakehouse.runtime.scheduling.failures import describe_failure
+from lakehouse.runtime.view import View
+from lakehouse.runtime.work import due, pending_work, ready_to_rebuild
+from lakehouse.storage.claims import claims_on
+from lakehouse.storage.sides import QUARANTINE
+
+
+@dataclass(frozen=True)
+class Status:
+    table: str
+    kind: str
+    waits_for: str
+    rows: int = 0
+    snapshot: int | None = None
+    watermark: datetime | None = None
+    lag: timedelta | None = None
+    """How far the watermark is behind the clock."""
+
+    held_by: Sequence[str] = ()
+    """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
+
+    floor: datetime | None = None
+    """Below it the table is empty or frozen."""
+
+    pending: Ranges = NOTHING
+    causes: Mapping[str, Ranges] = field(default_factory=dict)
+    global_watermarks: Mapping[str, datetime] = field(default_factory=dict)
+    """Of the causes, where any slice can run."""
+
+    rebuilding: Ranges = NOTHING
+    late_rows: int = 0
+    quarantined_rows: int = 0
+    altered_files: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    error: str | None = None
+    is_paused: bool = False
+    mixed: Ranges = NOTHING
+    """Where a cancelled backfill has left the rows as they were."""
+
+    step: Step | None = None
+    """What a run would do next."""
+
+
+@dataclass(frozen=True)
+class _Rebuilds:
+    """The pending work of all tables, which the global watermark ties together."""
+
+    work: Mapping[str, PendingWork]
+    watermarks: Mapping[str, datetime]
+    held_back: Collection[str]
+    """The tables whose slices could start but for the global watermark."""
+
+
+def statuses(context: Context) -> list[Status]:
+    view, work = View.of(context, context.tables), {}
+    for table in view.tables:
+        with logged(f"Finding the pending work of {table.name}", logging.INFO):  # the table's own status has it
+            if found := pending_work(view, table):
+                work[table.name] = found
+    held_back: set[str] = set()
+    if any(each.claimed for each in work.values()):
+        startable = plan_slices(work, context.limits, context.max_drift, room=len(work))
+        held_back = {name for name, each in work.items() if each.ready} - {slice_.table for slice_ in startable}
+    rebuilds = _Rebuilds(work, global_watermarks(work), held_back)
+    return [_status(view, table, rebuilds) for table in context.tables]
+
+
+def _status(view: View, table: Table, rebuilds: _Rebuilds) -> Status:
+    try:
+        waits_for, step = _next_step(view, table, rebuilds)
+        status = Status(table.name, table.kind, waits_for, is_paused=table.name in view.paused, step=step)
+        return _with_state(view, table, status, rebuilds) if view.state(table) else status
+    except Exception as error:
+        return _stopped(view, table, with_missing_file_explained(view.context, table, error))
+
+
+def _next_step(view: View, table: Table, rebuilds: _Rebuilds) -> tuple[str, Step | None]:
+    found, work = due(view, table), rebuilds.work.get(table.name)
+    step = found.step or (ready_to_rebuild(table, work) if work else None)
+    if found.waits_for:
+        return found.waits_for, None
+    if work and work.claimed:
+        return f"{len(work.claimed)} slice{'s' * (len(work.claimed) > 1)} under way", step
+    if table.name in rebuilds.held_back:
+        return "the global watermark", step
+    return f"a run: {step.cause}" if step else family_of(table).waits_for(view, table), step
+
+
+def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -> Status:
+    state, family, now = view.built(table), family_of(table), view.context.clock()
+    progress, unread = state.progress, family.unread(view, table)
+    ahead = clock_warning(table.name, progress.latest, now) if table.is_ours and not table.upstream else None
+    warnings = [
+        *family.warnings(view, table).values(),
+        ahead,
+        *(f"{table.name}: {why}." for why in unread.waiting[:10]),
+    ]
+    return replace(
+        status,
+        rows=state.rows,
+        snapshot=state.head_id,
+        watermark=progress.watermark,
+        lag=now - progress.watermark if progress.watermark else None,
+        held_by=held_by(view, table),
+        floor=greatest([progress.floor, progress.expired, progress.frozen]),
+        pending=progress.pending,
+        causes=progress.pending_by_cause,
+        global_watermarks={c: time for c, time in rebuilds.watermarks.items() if c in progress.pending_by_cause},
+        rebuilding=Ranges.union(claim.ranges for claim in claims_on(state)),
+        mixed=progress.mixed & progress.kept,
+        late_rows=progress.late_rows,
+        quarantined_rows=quarantined_rows(view, table),
+        altered_files=unread.altered,
+        warnings=list(filter(None, [*warnings, mixed_warning(view, table), lag_warning(view, table)])),
+    )
+
+
+def _stopped(view: View, table: Table, error: Exception) -> Status:
+    message = str(error) if isinstance(error, LakehouseError) else describe_failure(table, error)
+    status = Status(table.name, table.kind, "a fix", error=message, is_paused=table.name in view.paused)
+    with logged(f"Reading the state of {table.name}", logging.INFO):  # that may be what is wrong
+        if state := view.state(table):
+            status = replace(status, rows=state.rows, snapshot=state.head_id)
+            status = replace(status, watermark=state.progress.watermark, late_rows=state.progress.late_rows)
+            status = replace(status, quarantined_rows=quarantined_rows(view, table))
+    return status
+
+
+def mixed_warning(view: View, table: Table) -> str | None:
+    progress = view.progress(table)
+    if not (progress and (mixed := (progress.mixed & progress.kept) - progress.pending)):
+        return None
+    flags = f"--from {mixed.start:%Y-%m-%dT%H:%M} --to {mixed.end:%Y-%m-%dT%H:%M}" if table.grain else "--all"
+    return (
+        f"{table.name} is mixed: a backfill was cancelled before it had rebuilt {mixed if table.grain else 'it'}. "
+        f"To finish it: lakehouse backfill {table.name} {flags}"
+    )
+
+
+def lag_warning(view: View, table: Table) -> str | None:
+    """None while the watermark is within `max_lag` of the clock."""
+    if table.max_lag is None:
+        return None
+    state, now = view.state(table), view.context.clock()
+    watermark = state.progress.watermark if state else None
+    if watermark and now - watermark <= table.max_lag:
+        return None
+    lag = f"is {show_duration(now - watermark)} behind" if watermark else "has no watermark yet"
+    cause = f" It is held back by {holders[-1]}." if (holders := held_by(view, table)) else ""
+    return f"{table.name} {lag}, and its max_lag is {show_duration(table.max_lag)}.{cause}"
+
+
+def quarantined_rows(view: View, table: Table) -> int:
+    return side.rows if (side := view.sides(table).get(QUARANTINE)) else 0

@@ -1,0 +1,287 @@
+"""One attempt to move one table: stage its rows, quarantine and ledger, then publish all or nothing."""
+
+import json
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pyiceberg.manifest import DataFile
+from pyiceberg.schema import Schema
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.screening import REJECTED
+from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.user_code import blaming, require_key
+from lakehouse.errors import LostRace, UnknownOutcome
+from lakehouse.logs import log, logged
+from lakehouse.planning.arrivals import LedgerEntry
+from lakehouse.planning.inputs import FileStats, Interim, extent
+from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.times import TICK, greatest
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.workers import require_not_stopped
+from lakehouse.spark.columns import instant, union
+from lakehouse.spark.keys import KeySet
+from lakehouse.spark.tables import Writers
+from lakehouse.spark.types import to_iceberg
+from lakehouse.storage import fence, records
+from lakehouse.storage.interim import interim_commits
+from lakehouse.storage.ledger import stage_entries
+from lakehouse.storage.quarantine import first_fault
+from lakehouse.storage.schemas import conform_columns, conform_settings
+from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.storage.snapshots import Edit
+from lakehouse.storage.state import PROGRESS_TAG, TableState
+
+# Below this much input, more than one task costs more than it saves.
+SMALL_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A published batch."""
+
+    table: Table
+    state: TableState
+    written: int
+    quarantined: int
+    counts: Mapping[str, int]
+    """Among them the violations of each expectation, if the batch screened rows."""
+
+    seconds: float
+    warnings: Sequence[str] = ()
+    fault: str = ""
+    """The origin and the reason of one of the quarantined rows."""
+
+    left: tuple[int, str] | None = None
+    """How much of a source's backlog is left, and in what unit."""
+
+
+class Batch:
+    """Use it in a `with`: a batch that is not published leaves nothing behind."""
+
+    def __init__(self, context: Context, table: Table, base: TableState) -> None:
+        self.id = fence.new_batch_id()
+        self.base = base
+        self.counts: Mapping[str, int] = {}
+        self._context, self._store, self._table = context, context.store, table
+        self._started = time.monotonic()
+        self._sides = settle(self._store, base)
+        for side in self._sides.values():
+            side.require_writable()
+        self._staged: dict[str, fence.Staged | None] = {}
+        self._opened: list[str] = []
+        self._sides_used: set[str] = set()
+        self._newly_quarantined = 0
+
+    @property
+    def files(self) -> Sequence[DataFile]:
+        stage = self._staged.get(self.base.name)
+        return stage.files if stage else []
+
+    @property
+    def stats(self) -> list[FileStats]:
+        return [part for file in self.files for part in self.base.timeline.parts(file)]
+
+    @property
+    def quarantined(self) -> Ranges:
+        """The event times of the rows staged for quarantine."""
+        side = self._sides.get(QUARANTINE)
+        stage = self._staged.get(side.name) if side else None
+        return Ranges(map(side.timeline.range_of, stage.files)) if side and stage else NOTHING
+
+    @property
+    def quarantine(self) -> DataFrame:
+        """As it was when the batch began."""
+        side = self._sides[QUARANTINE]
+        return self._context.spark.at(side.iceberg, side.head_id)
+
+    @property
+    def staged_rows(self) -> DataFrame:
+        stage = self._staged[self.base.name]
+        assert stage is not None and stage.snapshot is not None  # noqa: PT018
+        return self._context.spark.appended(self.base.iceberg, self.base.head_id, stage.snapshot.snapshot_id)
+
+    def write(
+        self,
+        output: Output,
+        input_bytes: int,
+        refused: Mapping[str, str] | None = None,
+        kept: DataFrame | None = None,
+        large_by: Writers = Writers.BY_PARTITION,
+    ) -> None:
+        """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
+        state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
+        others = [] if kept is None else [kept]
+        if refused:
+            reasons = F.explode(F.from_json(F.lit(json.dumps(refused)), "map<string,string>"))
+            others.append(self._stamped(self._context.spark.session.range(1).select(reasons.alias("origin", "reason"))))
+
+        def stage(output: Output) -> None:
+            self._stage(state, output.rows, Writers.ONE if is_small else large_by)
+            if screened := output.screened:
+                self.counts = screened.counts
+                screened.require_no_failure(self.counts)
+                self._newly_quarantined = self.counts[REJECTED] + len(refused or ())
+                if parts := ([self._stamped(screened.rejected)] if self.counts[REJECTED] else []) + others:
+                    self._sides_used.add(QUARANTINE)
+                    self._stage(
+                        self._sides[QUARANTINE], union(parts), Writers.ONE if is_small else Writers.BY_PARTITION
+                    )
+
+        stage(output)
+        if output.screened and not output.screened.has_agreed(self.counts):
+            log.info("%s screens its batch again in one query, since two gave other rows.", self._table.name)
+            self._discard()
+            stage(replace(output, given=output.screened.checkpointed()))
+
+    def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
+        """Stages `rows` in place of the stored ones of these `keys`, or of all."""
+        # Otherwise the merge would write the rest of each file that it touches again.
+        state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
+        self._context.spark.merge(rows, state.iceberg, self._open(state), keys)
+        self._staged[state.name] = fence.staged_merge(self._store.reload(state.name), self.id, self.base)
+        self._require_uncut(state)
+
+    def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
+        self._sides_used.add(LEDGER)
+        self._opened.append(self._sides[LEDGER].name)
+        stage_entries(self._store, self._sides[LEDGER], self.id, entries)
+
+    def replace_quarantine(self, slice_: Ranges) -> None:
+        """A rebuild screens its rows again, so their earlier quarantine goes even if none takes its place."""
+        side = self._sides.get(QUARANTINE)
+        if side and QUARANTINE not in self._sides_used and side.files(slice_):
+            self._stage_nothing()
+            self._sides_used.add(QUARANTINE)
+            self._open(side)
+
+    def keep_in_quarantine(self, rows: DataFrame) -> None:
+        """For a "retry" that takes no rows in."""
+        self._stage_nothing()
+        self._sides_used.add(QUARANTINE)
+        self._stage(self._sides[QUARANTINE], rows, Writers.BY_PARTITION)
+
+    def with_written(self, progress: Progress) -> Progress:
+        """Adds what the staged files tell to the record."""
+        if self._table.grain is None:
+            return progress
+        latest = greatest([progress.latest, *(file.range.end - TICK for file in self.stats)])
+        changed = progress.changed or self._table.grain.cover(extent(self.stats)).at_most(MAX_PENDING_RANGES)
+        return replace(progress, latest=latest, changed=changed)
+
+    def publish(
+        self, progress: Progress, replacing: Collection[DataFile] | None = None, schema: Schema | None = None
+    ) -> Commit:
+        """With `replacing`, even of nothing, readers do not take it for an append. An append outlasts a compaction."""
+        edit, head = Edit(self.files, replacing or (), replacing is not None, schema=schema), self.base
+        stage = self._staged.get(self.base.name)
+        while True:
+            try:
+                return self._publish(progress, edit, head)
+            except LostRace as error:
+                if replacing is not None or (stage and stage.merged):
+                    raise
+                head = self._next_head(head, error)
+                if not head.is_only_compacted_since(self.base):
+                    raise
+
+    def publish_forgetting(self) -> Commit:
+        """Changes no row. Consumers move on to it, and its manifests say nothing of files that were removed."""
+        return self._publish(self.base.progress.next("advance"), Edit(overwrites=True, forgets=True), self.base)
+
+    def publish_over(self, record: Callable[[Sequence[Interim]], Progress | None], partitions: Ranges) -> Commit:
+        """Replaces `partitions`, or else appends, on top of whatever commits `record` can make a record after."""
+        head, timeline = self.base, self.base.timeline
+        while progress := record(interim_commits(self.base, head)):
+            progress, edit = self.with_written(progress), Edit(self.files)
+            if replaced := partitions & progress.changed:
+                # Only the base's files go, so rows that others have appended since then stay.
+                added = [file for file in self.files if replaced.overlaps(timeline.range_of(file))]
+                edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
+            try:
+                return self._publish(progress, edit, head)
+            except LostRace as error:
+                head = self._next_head(head, error)
+        raise LostRace
+
+    def _next_head(self, tried: TableState, error: LostRace) -> TableState:
+        while (head := self._store.reload(self.base.name)).head_id != tried.head_id:
+            with suppress(LostRace):  # it has moved yet again
+                settle(self._store, head)
+                return head
+        raise error
+
+    def _publish(self, progress: Progress, edit: Edit, head: TableState) -> Commit:
+        """The one commit point."""
+        require_not_stopped()
+        sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}
+        record = records.encode(replace(progress, batch=self.id, sides=sides))
+        edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
+        stage = self._staged.get(self.base.name)
+        fault = self._first_fault()
+        state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
+        self._opened.clear()
+        if self._sides_used:
+            with suppress(LostRace):  # another run has published these side tables, or the next batch will
+                settle(self._store, state)
+        written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
+        seconds = time.monotonic() - self._started
+        return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
+
+    def _first_fault(self) -> str:
+        stage = self._staged.get(self._sides[QUARANTINE].name) if self._newly_quarantined else None
+        return first_fault(self._sides[QUARANTINE], stage.files[0]) if stage and stage.files else ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._opened and kind is not UnknownOutcome:
+            # If cleaning up fails too, the branches are left as a killed run's would be.
+            with logged(f"Cleaning up a batch of {self._table.name}"):
+                self._discard()
+
+    def _discard(self) -> None:
+        """The table's own branch goes first: a commit that is still on its way to the catalog then cannot land."""
+        fence.discard(self._store, self.base.name, self.id)
+        if not self._store.reload(self.base.name).has_batch(self.id):
+            for name in set(self._opened) - {self.base.name}:
+                fence.discard(self._store, name, self.id)
+        self._opened, self._staged, self._sides_used = [], {}, set()
+
+    def _stamped(self, rejected: DataFrame) -> DataFrame:
+        return rejected.withColumns({"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)})
+
+    def _conform(self, rows: DataFrame, properties: Mapping[str, str] | None = None) -> TableState:
+        table = self._table
+        require_key(rows.schema, table.sort_by, "sort_by", table.name)
+        with blaming(table):
+            state = conform_columns(self._store, self.base, to_iceberg(rows.schema))
+        conform_settings(self._store, state, table.sort_by, {**(properties or {}), **table.table_properties})
+        return state
+
+    def _open(self, state: TableState) -> str:
+        self._opened.append(state.name)
+        return fence.open_branch(self._store, state, self.id)
+
+    def _stage_nothing(self) -> None:
+        """Whoever abandons a batch does so by its branch in the table itself."""
+        if self.base.name not in self._staged:
+            self._staged[self.base.name] = fence.Staged(self._open(self.base), None, [])
+
+    def _stage(self, state: TableState, rows: DataFrame, writers: Writers) -> None:
+        branch = self._open(state)
+        self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), writers)
+        self._staged[state.name] = fence.staged(self._store.reload(state.name), self.id)
+        self._require_uncut(state)
+
+    def _require_uncut(self, state: TableState) -> None:
+        """Someone may have removed the branch, and its files. Spark then starts it again, from the newer head."""
+        stage = self._staged[state.name]
+        if stage is None or ((tip := stage.snapshot or stage.merged) and tip.parent_snapshot_id != state.head_id):
+            raise LostRace("its branch was removed")

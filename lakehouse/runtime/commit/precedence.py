@@ -1,0 +1,24 @@
+"""Lets a rewrite that a person asked for go before live batches, which would otherwise always overtake it."""
+
+from collections.abc import Callable
+
+from lakehouse.declaring.table import Table
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.commit.create import require_current
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.races import insist
+from lakehouse.storage import claims
+from lakehouse.storage.state import TableState
+
+
+def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:
+    """Does `work` on the table's head, while live runs wait."""
+    _ = context.spark  # they need not wait for it to start
+
+    def attempt() -> Commit | None:
+        require_current(table, state := context.store.reload(table.name))
+        return work(state)
+
+    with claims.holding(context.store, table.name, ALL_TIME):
+        return insist(context.store, table.name, attempt)

@@ -1,0 +1,68 @@
+"""Checks the promise: outside its pending ranges, a computed table equals its batch query."""
+
+from typing import Any
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.reads import Reads, unready_input
+from lakehouse.runtime.family import Verdict
+from lakehouse.runtime.view import View
+from lakehouse.spark.columns import col, within
+from lakehouse.spark.difference import SURPLUS, difference, samples
+
+
+def compare(view: View, table: Table, ranges: Ranges) -> Verdict:
+    if view.state(table) is None or unready_input(view, table) or (reads := Reads.of(view, table)).must_restart:
+        return Verdict(table.name, "unbuilt")
+    return _compare(view.context, reads, ranges)
+
+
+def _compare(context: Context, found: Reads[Any], ranges: Ranges) -> Verdict:
+    table, state, progress = found.table, found.state, found.state.progress
+    found.require_continuity()
+    for name, position in progress.inputs.items():
+        if position.snapshot and not found.upstream[name].snapshot(position.snapshot):
+            raise LakehouseError(
+                f"{table.name} was built from a snapshot of {name} that has expired. First: lakehouse run"
+            )
+    ranges = (ranges & Ranges.between(progress.frozen, None)) - progress.pending
+
+    def lies_in(ranges: Ranges) -> Column:
+        """Null for a row whose event time is null."""
+        return within(table.event_time, ranges) if table.event_time else F.lit(bool(ranges))
+
+    if not ranges and not table.event_time:
+        return Verdict(table.name, "unbuilt")
+    stored = context.spark.at(state.iceberg, state.head_id).where(~lies_in(ranges).eqNullSafe(False))
+    expected = frames.batch_query(context, found, ranges & progress.kept).rows
+
+    # A lookup that has moved explains a difference, except where another writer has been.
+    stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
+    differing = difference(stored, expected).withColumn("_stale", lies_in(stale).eqNullSafe(True))
+    surplus = F.col(SURPLUS)
+    totals = differing.groupBy("_stale").agg(
+        F.sum(F.greatest(-surplus, F.lit(0))), F.sum(F.greatest(surplus, F.lit(0)))
+    )
+    counts = {is_stale: (missing, unexpected) for is_stale, missing, unexpected in totals.collect()}
+    rows, pending = stored.count(), progress.pending
+    if not counts:
+        return Verdict(table.name, "right", rows, pending=pending, frozen=progress.frozen)
+    is_stale = False not in counts
+    shown = differing.where(F.col("_stale") == is_stale).drop("_stale")
+    lines = samples(shown.orderBy(col(table.event_time)) if table.event_time else shown)
+    return Verdict(
+        table.name,
+        "stale" if is_stale else "wrong",
+        rows,
+        *counts[is_stale],
+        lines,
+        pending,
+        progress.frozen,
+        bool(state.changed_by_others),
+    )

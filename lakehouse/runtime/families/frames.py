@@ -1,0 +1,74 @@
+"""The frames that a computed table's code is given: pinned, and cut down to the times that it needs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyiceberg.types import TimestamptzType
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.table import Frames, Output, Table, Timed
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.inputs import FileStats, extent
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
+from lakehouse.planning.times import from_micros
+from lakehouse.planning.watermarks import watermarks_of
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.spark.columns import col, within
+from lakehouse.storage.state import TableState
+
+
+def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
+    """The `rows` of a table that lie in `ranges`. Without event time, all do."""
+    if (name := state.event_time) is None:
+        return rows
+    if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
+        return rows.where(within(name, ranges))
+    return rows.where(within(name, ranges, zoneless=True)).withColumn(name, col(name).cast("timestamp"))
+
+
+def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
+    """Those in which the column `time`, or else the first, has values."""
+    start = F.unix_micros(F.date_trunc(str(grain), col(time) if time else rows[0]))
+    starts = (from_micros(row[0]) for row in rows.select(start).dropna().distinct().collect())
+    return Ranges((start, start + grain.length) for start in starts)
+
+
+def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges, record: Progress | None = None) -> Frames:
+    frames, pins = {}, (record or reads.state.progress).inputs
+    for alias, (table, reach) in reads.table.inputs.items():
+        state, snapshot = reads.upstream[table.name], pins[table.name].snapshot
+        frames[alias] = cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
+    return frames
+
+
+def lookups_now(context: Context, reads: Reads[Any]) -> Frames:
+    states = {alias: reads.upstream[table.name] for alias, table in reads.table.lookups.items()}
+    return {alias: context.spark.at(state.iceberg, state.head_id) for alias, state in states.items()}
+
+
+def batch_query(context: Context, reads: Reads[Any], ranges: Ranges) -> Output:
+    """What the table should hold in `ranges`, by its record. Rebuilds and `verify` share it."""
+    frames = {**inputs_as_recorded(context, reads, ranges), **lookups_now(context, reads)}
+    table: Table = reads.table
+    return table.batch(frames, watermarks_of(reads.state.progress), ranges)
+
+
+def output_schema(context: Context, table: Table, upstream: Mapping[str, TableState]) -> StructType:
+    frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in table.lookups.items()}
+    for alias, (read, _) in table.inputs.items():
+        frames[alias] = cut(context.spark.empty(upstream[read.name].iceberg), upstream[read.name], ALL_TIME)
+    return table.batch(frames, dict.fromkeys(upstream)).rows.schema
+
+
+def require_inside(written: list[FileStats], ranges: Ranges, table: Timed) -> None:
+    """Rows outside the planned partitions would be neither replaced nor repaired later."""
+    if strays := extent(written) - table.grain.cover(ranges):
+        raise LakehouseError(
+            f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null "
+            f"({strays.at_most(1)}). Nothing was published. Correct event times in the source's parse=, "
+            "and filter out rows that have none."
+        )

@@ -1,0 +1,1 @@
+"""The family of tables that read files or Kafka."""

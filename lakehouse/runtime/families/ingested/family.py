@@ -1,0 +1,99 @@
+"""Sources and references: a step takes the next files or messages in."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.ingested import Ingested
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.steps import Due, Step
+from lakehouse.planning.watermarks import slowest_partition
+from lakehouse.readers.reader import SourceState, Unread
+from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.commit.create import CREATE, create, creation, open_ledger, require_current
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.ingested.fill import Fill
+from lakehouse.runtime.families.ingested.ingest import end_backlog, source_state, take
+from lakehouse.runtime.families.ingested.retry import retry
+from lakehouse.runtime.family import Family, Verdict
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.view import View
+from lakehouse.spark.columns import SEQUENCE, SOURCE_FILE, col
+from lakehouse.spark.difference import SURPLUS, samples
+from lakehouse.storage.claims import claims_on
+from lakehouse.storage.sides import LEDGER
+
+
+class IngestedFamily(Family[Ingested], serves=Ingested):
+    def due(self, view: View, table: Ingested) -> Due:
+        if (state := view.state(table)) is None:
+            return creation(table)
+        require_current(table, state)
+        if table.has_ledger and LEDGER not in state.progress.sides:  # it has read a topic until now
+            return Due(Step(table.name, "open ledger", "its ledger to create", role="preparation"))
+        span, step = table.reader.poll(_source(view, table), view.context.limits), None
+        if span:
+            new = f"{span.left:,} new {table.reader.unit}{'s' * (span.left > 1)}" if span.left else "offsets to record"
+            step = Step(table.name, "ingest", new, span.cursor, size=span.size, plan=span)
+        if state.progress.backlog_end is not None:
+            step = replace(step or Step(table.name, "end backlog", "a backlog to finish"), role="history")
+        # A retry or a backfill claims the whole source, since live batches would always overtake it.
+        is_claimed = step is not None and any(claim.exclusive for claim in claims_on(state))
+        return Due(step, is_claimed=is_claimed, is_polled=True)
+
+    def run(self, view: View, table: Ingested, step: Step) -> Iterator[Commit]:
+        context = view.context
+        if step.action == CREATE:
+            yield create(context, table, table.output_schema(context.spark.session))
+        elif step.action == "ingest":
+            yield take(context, table, view.built(table), step.plan)
+        else:
+            yield (open_ledger if step.action == "open ledger" else end_backlog)(context, table, view.built(table))
+
+    def verify(self, view: View, table: Ingested, ranges: Ranges) -> Verdict:
+        """A source has no query, and its owner may delete from it. But no row may be in it twice."""
+        if (state := view.state(table)) is None:
+            return Verdict(table.name, "unbuilt")
+        stored = frames.cut(view.context.spark.at(state.iceberg, state.head_id), state, ranges)
+        key, copies = [SOURCE_FILE, SEQUENCE], F.count("*")
+        if table.parse:
+            # One record may give several rows. Those of one time were written together.
+            stored = stored.withColumn("_data_file", F.input_file_name())
+            key, copies = [*key, *filter(None, [table.event_time])], F.count_distinct("_data_file")
+        doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(*map(col, key))
+        surplus = doubles.agg((copies - 1).alias(SURPLUS)).where(F.col(SURPLUS) > 0)
+        if unexpected := surplus.agg(F.sum(SURPLUS)).collect()[0][0]:
+            return Verdict(table.name, "wrong", stored.count(), 0, unexpected, samples(surplus))
+        return Verdict(table.name, "right", stored.count())
+
+    def retry(self, context: Context, table: Ingested) -> Iterator[Commit]:
+        return retry(context, table)
+
+    def fill(self, context: Context, table: Ingested, ranges: Ranges, listener: Listener) -> tuple[int, bool]:
+        fill, written = Fill(context, table, ranges), 0
+        for commit in fill.run():
+            listener.committed(commit)
+            written += commit.written
+        for reason, rows in fill.unfit.items():
+            listener.warned(f"{rows:,} of the values stay in _rescued: {reason}.")
+        if table.parse and not fill.has_retyped:
+            raise LakehouseError(
+                f"{table.name} has a parse, which cannot run on stored rows. Take the field from _rescued in a "
+                "by_row table, with get_json_object, and backfill that."
+            )
+        return written, fill.has_retyped
+
+    def waits_for(self, view: View, table: Ingested) -> str:
+        slowest = slowest_partition(view.built(table).progress, table.idle_after)
+        return f"new {table.reader.unit}s" + (f" in {slowest}" if slowest else "")
+
+    def unread(self, view: View, table: Ingested) -> Unread:
+        return table.reader.unread(_source(view, table))
+
+
+def _source(view: View, table: Ingested) -> SourceState:
+    source = source_state(view.context, table, view.state(table), view.sides(table).get(LEDGER))
+    return replace(source, is_final=view.is_final)

@@ -1,0 +1,87 @@
+"""The backfill of a source: stored rows get the columns that it has since declared. No input is read again."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.filling import IS_FILLED, UNFIT, filled
+from lakehouse.declaring.ingested import Ingested
+from lakehouse.declaring.table import Output
+from lakehouse.planning.progress import MAX_PENDING_RANGES
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.planning.times import from_micros
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.commit.create import require_current
+from lakehouse.runtime.commit.precedence import with_precedence
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.ingested.ingest import former_columns
+from lakehouse.spark.columns import FORMER, col
+from lakehouse.spark.types import to_iceberg
+from lakehouse.storage.schemas import conform_columns, drop_columns, set_aside_retyped
+from lakehouse.storage.state import TableState
+
+
+class Fill:
+    """Only partitions with something to fill are written, so doing it again goes on from where it was."""
+
+    def __init__(self, context: Context, table: Ingested, ranges: Ranges) -> None:
+        self._context, self._table = context, table
+        self._ranges = table.grain.cover(ranges) if table.grain else ranges
+        self.has_retyped = False
+        self.unfit: Counter[str] = Counter()
+        """How many values stay in `_rescued`, by the reason."""
+
+    def run(self) -> Iterator[Commit]:
+        store, table = self._context.store, self._table
+        require_current(table, state := store.reload(table.name))
+        wanted = table.output_schema(self._context.spark.session)
+        if self._ranges == ALL_TIME:
+            state = set_aside_retyped(store, state, to_iceberg(wanted), FORMER)
+        state = conform_columns(store, state, to_iceberg(wanted))
+        if former := former_columns(state):
+            # No batch starts from now on, and this makes one that is under way lose. Its values would be dropped.
+            with_precedence(self._context, table, self._move_head)
+            state = store.reload(table.name)
+        for slice_ in self._slices(state, wanted):
+            if commit := with_precedence(self._context, table, partial(self._write, wanted, slice_)):
+                yield commit
+        if former and self._ranges == ALL_TIME:
+            self.has_retyped = True
+            drop_columns(store, state, former)
+
+    def _move_head(self, state: TableState) -> Commit:
+        return Batch(self._context, self._table, state).publish(state.progress.next("advance"))
+
+    def _slices(self, state: TableState, wanted: StructType) -> list[Ranges]:
+        grain, time = self._table.grain, self._table.event_time
+        start = F.unix_micros(F.date_trunc(str(grain), col(time))) if time else F.lit(0).cast("bigint")
+        found = self._filled(state, wanted, self._ranges).groupBy(start, IS_FILLED, UNFIT).count().collect()
+        for _, _, reason, rows in found:
+            if reason:
+                self.unfit[reason] += rows
+        starts = sorted({from_micros(micros) for micros, is_filled, *_ in found if is_filled})
+        if grain is None:
+            return [ALL_TIME] * len(starts)
+        slices, size = [NOTHING], 0
+        for partition in (Ranges.between(first, first + grain.length) for first in starts):
+            if size > self._context.limits.slice_bytes or len(list(slices[-1])) >= MAX_PENDING_RANGES:
+                slices, size = [*slices, NOTHING], 0
+            slices[-1] |= partition
+            size += sum(file.size for file in state.files(partition))
+        return [slice_ for slice_ in slices if slice_]
+
+    def _write(self, wanted: StructType, slice_: Ranges, state: TableState) -> Commit:
+        files = list(state.timeline.files(state.head, slice_))
+        with Batch(self._context, self._table, state) as batch:
+            rows = self._filled(state, wanted, slice_).drop(IS_FILLED, UNFIT)
+            batch.write(Output(rows), sum(file.file_size_in_bytes for file in files))
+            return batch.publish(batch.with_written(state.progress.next("advance")), files)
+
+    def _filled(self, state: TableState, wanted: StructType, ranges: Ranges) -> DataFrame:
+        stored = frames.cut(self._context.spark.at(state.iceberg, state.head_id), state, ranges)
+        return filled(self._table, stored, wanted)

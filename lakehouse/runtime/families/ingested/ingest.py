@@ -1,0 +1,117 @@
+"""Takes new files or messages into a source."""
+
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.ingested import Ingested, Intake
+from lakehouse.declaring.screening import LATE
+from lakehouse.declaring.table import Output
+from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.planning.arrivals import Ledger
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.times import TICK, from_micros, greatest
+from lakehouse.planning.watermarks import clock_warning, with_partitions, with_source_watermark
+from lakehouse.readers.reader import SourceState, Span
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.context import Context
+from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
+from lakehouse.storage.ledger import read_ledger
+from lakehouse.storage.state import TableState
+
+_CHANGED = "a landed file changed while it was read"
+
+
+def source_state(context: Context, table: Ingested, state: TableState | None, ledger: TableState | None) -> SourceState:
+    progress = state.progress if state else Progress(table.version, table.shape)
+    entries = read_ledger(ledger) if ledger and table.has_ledger else Ledger()
+    settings, storage = table.read_settings, context.store.properties
+    return SourceState(progress, entries, settings, context.clock(), table.retries_in_place, storage)
+
+
+def end_backlog(context: Context, table: Ingested, state: TableState) -> Commit:
+    """For a backlog whose remaining input was taken away."""
+    progress = replace(state.progress.next("advance"), backlog_end=None)
+    return Batch(context, table, state).publish(_with_watermark(table, progress, context.clock()))
+
+
+def take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
+    while True:
+        try:
+            return _take(context, table, state, span)
+        except LostRace:
+            raise
+        except Exception as error:
+            if not span.is_unchanged():
+                raise LostRace(_CHANGED) from error
+            if (rest := span.fallback_after(error)) is None:
+                if plainer := table.reader.reword(error):
+                    raise LakehouseError(plainer) from None
+                raise
+            span = rest
+
+
+def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
+    with Batch(context, table, state) as batch:
+        rows, refused, warnings = span.read(context.spark.session, table.request)
+        output = table.ingest(rows, intake_of(context, state))
+        kept = None
+        if span.once_refused:  # their quarantine rows go, now that they are read again
+            was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
+            kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
+        batch.write(output, span.size, refused, kept)
+        if not span.is_unchanged():
+            raise LostRace(_CHANGED)  # so what was read is not what the ledger would say
+        if entries := span.ledger_entries(refused):
+            batch.note_in_ledger(entries)
+        progress = state.progress.next("advance" if kept is None else "retry")
+        progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
+        commit = publish_rows(context, table, batch, output, progress, list(span.partitions))
+    left = None if span.backlog_end is None else (span.left - span.count, f"{table.reader.unit}s")
+    return replace(commit, warnings=[*commit.warnings, *(f"{table.name}: {text}" for text in warnings)], left=left)
+
+
+def former_columns(state: TableState) -> list[str]:
+    return [field.name for field in state.iceberg.schema().fields if field.name.startswith(FORMER)]
+
+
+def intake_of(context: Context, state: TableState) -> Intake:
+    if former := former_columns(state):
+        raise LakehouseError(
+            f"{state.name} takes no rows while {former[0].removeprefix(FORMER)} is converted to its new type. "
+            f"If that was stopped, go on with: lakehouse backfill {state.name} --all"
+        )
+    return Intake(state.progress, context.clock(), partial(context.spark.at, state.iceberg, state.head_id))
+
+
+def publish_rows(
+    context: Context, table: Ingested, batch: Batch, output: Output, progress: Progress, partitions: list[str]
+) -> Commit:
+    """Moves the watermark by what `batch` has staged."""
+    state, now = batch.base, context.clock()
+    progress = replace(
+        batch.with_written(progress),
+        version=table.version,
+        arrived=now if batch.files else progress.arrived,
+        late_rows=progress.late_rows + batch.counts.get(LATE, 0),
+    )
+    progress = with_partitions(progress, partitions, _latest_by_partition(table, batch, partitions), now)
+    replacing = list(state.timeline.files(state.head)) if output.replaces else None
+    commit = batch.publish(_with_watermark(table, progress, now), replacing)
+    latest = greatest(file.range.end - TICK for file in batch.stats) if table.event_time else None
+    return replace(commit, warnings=list(filter(None, [clock_warning(table.name, latest, now)])))
+
+
+def _latest_by_partition(table: Ingested, batch: Batch, partitions: list[str]) -> dict[str, datetime]:
+    if not (partitions and table.event_time and batch.files):
+        return {}
+    if len(partitions) == 1:
+        return {partitions[0]: max(file.range.end for file in batch.stats) - TICK}
+    latest = batch.staged_rows.coalesce(1).groupBy(SOURCE_FILE).agg(F.unix_micros(F.max(col(table.event_time))))
+    return {name: from_micros(micros) for name, micros in latest.collect()}
+
+
+def _with_watermark(table: Ingested, progress: Progress, now: datetime) -> Progress:
+    return with_source_watermark(progress, table.watermark_delay, table.idle_after, now)

@@ -1,0 +1,47 @@
+"""Takes a table's quarantine in again, under the declaration as it is now."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.ingested import Ingested
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.readers.quarantined import RETRY_COLUMN
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.commit.precedence import with_precedence
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.ingested.ingest import intake_of, publish_rows, source_state, take
+from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.storage.state import TableState
+
+
+def retry(context: Context, table: Ingested) -> Iterator[Commit]:
+    """One commit moves rows from the quarantine to the table, so none is taken twice. Refused files follow."""
+    before = context.store.reload(table.name).progress.cursor.get("ordinal", 0)
+    if commit := with_precedence(context, table, lambda state: _retry_rows(context, table, state)):
+        yield commit
+    while commit := with_precedence(context, table, lambda state: _retry_files(context, table, state, before)):
+        yield commit
+
+
+def _retry_rows(context: Context, table: Ingested, state: TableState) -> Commit | None:
+    files = settle(context.store, state)[QUARANTINE].files(ALL_TIME)
+    if not files:
+        return None
+    before = state.progress
+    block = before.cursor.get("block", 0)
+    with Batch(context, table, state) as batch:
+        output = table.retry(batch.quarantine, block, intake_of(context, state))
+        unfit = batch.quarantine.where(F.col(RETRY_COLUMN).isNull())
+        batch.write(output, sum(file.size for file in files), kept=unfit)
+        progress = replace(before.next("retry"), cursor={**before.cursor, "block": block + 1})
+        return publish_rows(context, table, batch, output, progress, list(before.partitions))
+
+
+def _retry_files(context: Context, table: Ingested, state: TableState, before_ordinal: int) -> Commit | None:
+    source = source_state(context, table, state, settle(context.store, state).get(LEDGER))
+    if not source.ledger.gave_no_rows:
+        return None
+    span = table.reader.poll(replace(source, ledger=source.ledger.retrying_refused(before_ordinal)), context.limits)
+    return take(context, table, state, span) if span and span.once_refused else None

@@ -1,0 +1,107 @@
+"""A table that is computed from others, with the states of those. The timed and the keyed family share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import Discontinuity
+from lakehouse.runtime.family import Kind
+from lakehouse.runtime.view import View
+from lakehouse.storage.state import TableState
+
+
+def unready_input(view: View, table: Table) -> str | None:
+    """The name of a table that must be built before `table` can be."""
+    for read in table.upstream:
+        state = view.state(read)
+        # A lookup is read whole, so half of one would give wrong rows that nothing repairs.
+        # A table without event time would write each key again for every slice.
+        is_read_whole = table.event_time is None or read in table.lookups.values()
+        if state is None or (is_read_whole and _is_being_built(read, state)):
+            return read.name
+    return None
+
+
+def _is_being_built(table: Table, state: TableState) -> bool:
+    progress = state.progress
+    return bool((table.upstream and not progress.inputs) or progress.unbuilt) or progress.backlog_end is not None
+
+
+def upstream_states(view: View, table: Table) -> dict[str, TableState]:
+    return {read.name: view.built(read) for read in table.upstream}
+
+
+@dataclass(frozen=True)
+class Reads(Generic[Kind]):
+    table: Kind
+    state: TableState
+    upstream: Mapping[str, TableState]
+
+    @classmethod
+    def of(cls, view: View, table: Kind) -> "Reads[Kind]":
+        return cls(table, view.built(table), upstream_states(view, table))
+
+    @property
+    def must_restart(self) -> bool:
+        progress = self.state.progress
+        return not progress.inputs or progress.version < self.table.version
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether the record still describes the table, and its input snapshots can still be read."""
+        pins = self.state.progress.inputs.items()
+        readable = all(pin.snapshot is None or self.upstream[name].snapshot(pin.snapshot) for name, pin in pins)
+        return readable and not self.state.changed_by_others
+
+    @property
+    def lookups(self) -> dict[str, int | None]:
+        return {lookup.name: self.upstream[lookup.name].head_id for lookup in self.table.lookups.values()}
+
+    @property
+    def lookup_bytes(self) -> int:
+        return sum(self.upstream[name].size for name in self.lookups)
+
+    @property
+    def is_continuous(self) -> bool:
+        try:
+            self.require_continuity()
+        except Discontinuity:
+            return False
+        return True
+
+    @property
+    def loss_in_rebuild(self) -> str:
+        """Says what a rebuild would lose with the inputs that it no longer reads, whatever their names now are."""
+        inputs = [self.upstream[input_.table.name] for input_ in self.table.inputs.values()]
+        uuids = {state.uuid for state in inputs}
+        if not (gone := [name for name, pin in self.state.progress.inputs.items() if pin.uuid not in uuids]):
+            return ""
+        sizes = {state.name: f"{state.rows:,} row{'s' * (state.rows != 1)}" for state in inputs}
+        now = " and ".join(f"{name} ({size})" for name, size in sizes.items())
+        return (
+            f"A rebuild replaces its {self.state.rows:,} rows with what {now} can give, so rows that only the "
+            f"former {' and '.join(gone)} had are lost. "
+        )
+
+    @property
+    def warnings_of_restart(self) -> list[str]:
+        undo = f"To undo it, restore the code and roll the table back to snapshot {self.state.head_id}."
+        return [f"{self.table.name} now reads other tables. {loss}{undo}"] if (loss := self.loss_in_rebuild) else []
+
+    def require_continuity(self) -> None:
+        """Rows can be added only to those that the same declaration made from the same tables."""
+        name, progress = self.table.name, self.state.progress
+        restart = f"lakehouse backfill {name} --all"
+        reads = {input_.table.name for input_ in self.table.inputs.values()}
+        if progress.shape != self.table.shape or reads != progress.inputs.keys():
+            raise Discontinuity(
+                f"{name} was built with other inputs or settings than it now declares. Nothing was changed. "
+                f"{self.loss_in_rebuild}To rebuild it as declared, raise its version= or run: {restart}"
+            )
+        for input_, position in progress.inputs.items():
+            if position.uuid != self.upstream[input_].uuid:
+                raise Discontinuity(
+                    f"{name} reads {input_}, which was dropped and created again. Nothing was changed. "
+                    f"{self.loss_in_rebuild}To start over from the new table: {restart}"
+                )

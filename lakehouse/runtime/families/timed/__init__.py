@@ -1,0 +1,1 @@
+"""The family of tables that are computed in ranges of event time."""

@@ -1,0 +1,155 @@
+"""Consumes what has changed in a timed table's inputs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.table import Delta, Timed
+from lakehouse.errors import Discontinuity, LakehouseError
+from lakehouse.planning.advance import Advance, Written, after_advance, after_restart
+from lakehouse.planning.inputs import FileStats, InputView, TableView, extent
+from lakehouse.planning.progress import NEW_VERSION, Progress
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.times import EARLIEST, greatest
+from lakehouse.planning.watermarks import watermarks_of
+from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit
+from lakehouse.runtime.commit.create import floor_of
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.spark.columns import within
+from lakehouse.spark.tables import Writers
+from lakehouse.spark.types import to_iceberg, to_spark
+from lakehouse.storage.schemas import lost_columns, require_types, retyped_columns, schema_for_rebuild
+
+
+def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advance) -> Commit:
+    """Commits what has changed in the inputs."""
+    _require_same_columns(context, reads)
+    commit = _follow(context, reads, view, plan)
+    return replace(commit, warnings=list(_warnings(reads.table, view, commit.state.progress)))
+
+
+def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) -> Commit:
+    """Starts over from the inputs as they are, with all history pending and in the columns that the code now gives."""
+    table, progress = reads.table, reads.state.progress
+    record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
+    columns = None
+    if progress.inputs:
+        schema = to_iceberg(frames.output_schema(context, table, reads.upstream))
+        has_frozen_rows = record.frozen and reads.state.files(Ranges.between(None, record.frozen))
+        if has_frozen_rows and (retyped := retyped_columns(reads.state, schema)):
+            raise LakehouseError(
+                f"{table.name} cannot change the type of {retyped[0].name}: retention upstream has deleted the input "
+                "of its older rows, which would lose that column. Nothing was changed. Give it a new name."
+            )
+        columns = schema_for_rebuild(reads.state, schema)
+    commit = Batch(context, table, reads.state).publish(record, schema=columns)
+    # Whoever asks for a backfill has been told, by the error that names it. A new version may come unawares.
+    return replace(commit, warnings=reads.warnings_of_restart if cause == NEW_VERSION else ())
+
+
+def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advance) -> Commit:
+    table = reads.table
+    late = {input_.table: _count_late(context, reads, input_) for input_ in {v.table: v for v in view.inputs}.values()}
+    written, partitions = Written(late_rows=sum(late.values()), lookups=reads.lookups), NOTHING
+    with Batch(context, table, reads.state) as batch:
+        if plan.compute:
+            output = table.on_append(_delta(context, reads, view, plan, late))
+            if output.outdated is not None and (outdated := frames.partitions_of(output.outdated, None, table.grain)):
+                written = replace(written, outdated=outdated)
+                output = output.then(lambda rows: rows.where(~within(table.event_time, outdated)))
+            # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
+            is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
+            writers = Writers.AS_COMPUTED if is_narrow else Writers.BY_PARTITION
+            batch.write(output, bytes_read(table, view, plan), large_by=writers)
+            frames.require_inside(batch.stats, plan.compute, table)
+            written = replace(written, quarantined=batch.quarantined)
+            if output.replaces:
+                written = replace(written, replaced=table.grain.cover(plan.compute))
+                partitions = table.grain.cover(extent(batch.stats))
+        return batch.publish_over(lambda interim: after_advance(view, plan, written, interim), partitions)
+
+
+def _require_same_columns(context: Context, reads: Reads[Timed]) -> None:
+    """An external input's column can go or be renamed without a snapshot, which would part old rows from new."""
+    table = reads.table
+    for name, position in reads.state.progress.inputs.items():
+        if position.schema is not None and (lost := lost_columns(reads.upstream[name], position.schema)):
+            require_types(reads.state, to_iceberg(frames.output_schema(context, table, reads.upstream)))
+            stored = {field.name.lower() for field in reads.state.iceberg.schema().fields}
+            if used := [column for column in lost if column.lower() in stored]:
+                raise Discontinuity(
+                    f"{table.name} reads {name}, whose column {used[0]} was dropped or renamed, or a field of it. "
+                    f"Nothing was changed. To rebuild it with the new columns: lakehouse backfill {table.name} --all"
+                )
+
+
+def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:
+    frozen = Ranges.between(greatest([after.floor, after.expired]), after.frozen or EARLIEST)
+    if given_up := view.progress.pending & frozen:
+        yield f"{table.name} is not rebuilt for {given_up.at_most(1)}, because retention has deleted its input."
+    for name, input_ in {input_.table: input_ for input_ in view.inputs}.items():
+        if input_.changes.lost_history:
+            yield (
+                f"{table.name} is rebuilt where {name} may have changed, because snapshots of {name} expired before it "
+                "had read them. To avoid that, keep them for longer than the pipeline is ever stopped."
+            )
+        if missed := input_.reach.affected(input_.unread) & frozen:
+            yield (
+                f"{table.name} does not follow a change to {name} for {missed.at_most(1)}. "
+                "It is frozen there, because retention has deleted some of its input."
+            )
+
+
+def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
+    table, state = reads.table, reads.state
+    old = dict(zip(table.inputs, as_recorded(reads).inputs, strict=True))
+    old_rows, partitions = frames.inputs_as_recorded(context, reads, plan.compute), table.grain.cover(plan.compute)
+    new = {
+        alias: _gathered(_appended(context, reads, input_, input_.reach.needed(plan.compute)), input_.changes.appended)
+        for alias, input_ in zip(table.inputs, view.inputs, strict=True)
+        if input_.changes.appended
+    }
+    stored = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
+    return Delta(
+        ranges=plan.compute,
+        old={alias: _gathered(old_rows[alias], v.files(v.reach.needed(plan.compute))) for alias, v in old.items()},
+        new=new,
+        lookups=frames.lookups_now(context, reads),
+        late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
+        watermarks_before=watermarks_of(state.progress),
+        watermarks=plan.watermarks,
+        stored=_gathered(stored, view.files(partitions)),
+        schema=to_spark(state.iceberg.schema()),
+        count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
+        count_old=lambda alias, ranges: old[alias].rows_in(ranges),
+    )
+
+
+def _gathered(rows: DataFrame, files: Iterable[FileStats]) -> DataFrame:
+    """Few rows go to one task, which groups and joins them without a shuffle. Each shuffle is planned and run apart."""
+    return rows.coalesce(1) if sum(file.size for file in files) < SMALL_BYTES else rows
+
+
+def _appended(context: Context, reads: Reads[Timed], input_: InputView, ranges: Ranges) -> DataFrame:
+    state, consumed = reads.upstream[input_.table], reads.state.progress.inputs[input_.table].snapshot
+    return frames.cut(context.spark.appended(state.iceberg, consumed, input_.position.snapshot), state, ranges)
+
+
+def _count_late(context: Context, reads: Reads[Timed], input_: InputView) -> int:
+    """Statistics settle it, unless a file has rows on both sides of the watermark."""
+    watermark = reads.state.progress.inputs[input_.table].watermark or EARLIEST
+    files = [file for file in input_.changes.appended if file.range.start < watermark]
+    if all(file.range.end <= watermark for file in files):
+        return sum(file.rows for file in files)
+    return _appended(context, reads, input_, Ranges.between(None, watermark)).coalesce(1).count()
+
+
+def bytes_read(table: Timed, view: TableView, plan: Advance) -> int:
+    appended = sum(file.size for input_ in view.inputs for file in input_.changes.appended)
+    if table.builds_on_stored_rows:
+        return appended + sum(file.size for file in view.files(table.grain.cover(plan.compute)))
+    return max(appended, view.bytes_for(plan.compute))

@@ -1,0 +1,35 @@
+"""Replaces one slice of pending ranges with the batch definition."""
+
+from lakehouse.declaring.table import Timed
+from lakehouse.errors import LostRace
+from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.rebuild import after_rebuild
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.spark.tables import Writers
+
+
+def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
+    table, view = reads.table, as_recorded(reads)
+    if view.changed_by_others:
+        # A record on top would hide the change, which an advance must mark first.
+        raise LostRace("another writer changed it")
+    with Batch(context, table, reads.state) as batch:
+        kept = slice_ & view.progress.kept
+        if any(input_.affected_within(kept) for input_ in view.inputs):
+            size = view.bytes_for(kept)
+            writers = _writers(context, table, size, table.grain.partitions_in(view.occupied(kept)))
+            batch.write(frames.batch_query(context, reads, kept), size, large_by=writers)
+            frames.require_inside(batch.stats, slice_, table)
+        batch.replace_quarantine(slice_)
+        return batch.publish_over(lambda interim: after_rebuild(view, slice_, reads.lookups, interim), slice_)
+
+
+def _writers(context: Context, table: Timed, size: int, partitions: int) -> Writers:
+    """Saves the write's shuffle if the files would need no compaction, even with one from each task everywhere."""
+    tasks, limits = context.spark.shuffle_tasks, context.limits
+    is_tidy = tasks < limits.closed_small_files or size >= tasks * partitions * limits.small_file_bytes
+    return Writers.FEW if is_tidy and not table.sort_by else Writers.BY_PARTITION

@@ -1,0 +1,137 @@
+"""What the engine asks of a table. Only a table's family knows what kind it is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.alignment import PendingWork
+from lakehouse.planning.inputs import TableView
+from lakehouse.planning.progress import Request
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.steps import Due, Step
+from lakehouse.readers.reader import Unread
+from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener
+from lakehouse.storage.state import TableState
+
+if TYPE_CHECKING:
+    from lakehouse.runtime.view import View
+
+Kind = TypeVar("Kind", bound=Table)
+_FAMILIES: dict[type, Family[Any]] = {}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a backfill asks of each of its tables."""
+
+    ranges: Ranges
+    cause: str
+    request: Request
+    resumed: Collection[str] = ()
+    """The causes of the same backfill's earlier starts."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    table: str
+    outcome: Literal["right", "wrong", "stale", "unbuilt", "external"]
+    rows: int = 0
+    missing: int = 0
+    unexpected: int = 0
+    samples: Sequence[str] = ()
+    pending: Ranges = NOTHING
+    frozen: datetime | None = None
+    """What is pending, and what lies below this, is left out of the comparison."""
+
+    has_other_writer: bool = False
+
+
+class Family(ABC, Generic[Kind]):
+    """A subclass serves one class of table and its subclasses: `class MyFamily(Family[Mine], serves=Mine)`.
+
+    It must give `due`, `run` and `verify`. Methods that take only a view read metadata alone, and change nothing.
+    """
+
+    def __init_subclass__(cls, serves: type[Table] | None = None) -> None:
+        if serves:
+            _FAMILIES[serves] = cls()
+
+    @abstractmethod
+    def due(self, view: View, table: Kind) -> Due:
+        """The table's next step, or why it has none. Slices come from `pending_work`."""
+
+    @abstractmethod
+    def run(self, view: View, table: Kind, step: Step) -> Iterator[Commit]:
+        """Executes a step that was planned in this view. Raises `LostRace` if it must be planned again."""
+
+    @abstractmethod
+    def verify(self, view: View, table: Kind, ranges: Ranges) -> Verdict:
+        """Compares the stored rows with what they should be."""
+
+    def load(self, context: Context, table: Kind) -> TableState | None:
+        """None until the table has its first commit."""
+        state = context.store.load(table.name)
+        return state if state and state.head else None
+
+    # Rebuilding
+
+    def mark(self, view: View, table: Kind, asked: Asked) -> Iterator[Commit]:
+        """Makes a part pending, for a backfill."""
+        raise LakehouseError(f"{table.name} has nothing to rebuild. Backfill a table that reads it.")
+
+    def pending_work(self, view: View, table: Kind) -> PendingWork | None:
+        """What can be rebuilt in slices now. `run` then gets steps whose action is "rebuild"."""
+        return None
+
+    def forecast(self, view: View, table: Kind, ranges: Ranges, is_asked: bool) -> Sequence[Step]:
+        """The steps that would rebuild `ranges`."""
+        return []
+
+    def at_heads(self, view: View, table: Kind) -> TableView | None:
+        """For the retention of its inputs. None if it may need all their history."""
+        return None
+
+    # Mending a table that reads no other
+
+    def retry(self, context: Context, table: Kind) -> Iterator[Commit]:
+        """Takes its quarantine in again."""
+        return iter(())
+
+    def fill(self, context: Context, table: Kind, ranges: Ranges, listener: Listener) -> tuple[int, bool]:
+        """Gives stored rows the columns that are now declared. Returns how many, and whether a type has changed."""
+        raise LakehouseError(f"{table.name} has nothing to rebuild. Backfill a table that reads it.")
+
+    # For people
+
+    def waits_for(self, view: View, table: Kind) -> str:
+        """What it waits for while no step is due."""
+        return f"changes in {', '.join(read.name for read in table.upstream)}"
+
+    def warnings(self, view: View, table: Kind) -> Mapping[str, str]:
+        """By topic. A run gives each topic's once."""
+        return {}
+
+    def unread(self, view: View, table: Kind) -> Unread:
+        """Input that lies there and is not read. This is slow, so ask seldom."""
+        return Unread()
+
+    def undecided(self, view: View, table: Kind) -> str | None:
+        """Says from when on the table holds rows back until a watermark moves, if it does."""
+        return None
+
+
+def family_of(table: Table) -> Family[Table]:
+    return next(_FAMILIES[kind] for kind in type(table).__mro__ if kind in _FAMILIES)
+
+
+def load(context: Context, table: Table) -> TableState | None:
+    """The table as it is now, or None until it has its first commit. To plan, use a view."""
+    return family_of(table).load(context, table)

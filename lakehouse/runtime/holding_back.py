@@ -1,0 +1,17 @@
+"""Which input holds a table's watermark back."""
+
+from lakehouse.declaring.table import Table
+from lakehouse.planning.times import EARLIEST
+from lakehouse.runtime.view import View
+
+
+def held_by(view: View, table: Table) -> list[str]:
+    """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
+    chain: list[str] = []
+    while table.event_time and (progress := view.progress(table)):
+        watermarks = {name: position.watermark or EARLIEST for name, position in progress.inputs.items()}
+        if not (inputs := [input_.table for input_ in table.inputs.values() if input_.table.name in watermarks]):
+            break
+        _, index = min((watermarks[read.name], index) for index, read in enumerate(inputs))
+        chain.append((table := inputs[index]).name)
+    return chain

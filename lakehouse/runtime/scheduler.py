@@ -1,0 +1,70 @@
+"""The scheduler: runs the due steps of independent tables at once. Assets, jobs and commands all use it."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import OutdatedCode
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.listener import Listener, report
+from lakehouse.runtime.scheduling.complete import assume_complete
+from lakehouse.runtime.scheduling.failures import Failures
+from lakehouse.runtime.scheduling.loop import Loop
+from lakehouse.runtime.scheduling.scope import Scope
+from lakehouse.runtime.view import View
+
+_PATIENCE_WITH_FAILURES = timedelta(seconds=30)
+
+
+class Scheduler:
+    """Moves `tables`. One that is slow or fails delays only what is downstream of it."""
+
+    def __init__(
+        self,
+        context: Context,
+        tables: Sequence[Table],
+        listener: Listener | None = None,
+        failures: Failures | None = None,
+        scope: Scope | None = None,
+    ) -> None:
+        self._context, self._tables, self._listener = context, tables, listener or Listener()
+        self.failures = Failures(self._listener) if failures is None else failures
+        self._scope = scope or Scope()
+        self._warned: set[tuple[Table, str]] = set()
+
+    def catch_up(self, *, complete: bool = False, until: Callable[[], bool] = lambda: False) -> None:
+        """Works through what has arrived so far, and ends even if more keeps coming.
+
+        With `complete`, no more input is expected for now. `until` is asked whenever no table is taking its turn.
+        """
+        if complete:
+            sources = [table for table in self._tables if not table.upstream]
+            (run := self._loop(sources, is_final=True)).work(lambda: run.is_idle)
+            if not any(source in self.failures or source.name in run.view.paused for source in sources):
+                report(self._listener, assume_complete(self._context, self._tables))
+        run = self._loop(self._tables, is_final=complete)
+        run.work(lambda: run.is_idle or (not run.agenda and until()))
+
+    def follow(self, poll: timedelta, linger: timedelta | None = None, lifetime: timedelta | None = None) -> None:
+        """Keeps working as data comes, until none has for `linger`. Failed tables are tried again.
+
+        A run with a `lifetime` has a successor, and makes way for it early if there is newer code to load.
+        """
+        run, started = self._loop(self._tables, poll=poll), time.monotonic()
+
+        def is_over() -> bool:
+            is_outdated = run.slices.needs_newer_code or any(isinstance(e, OutdatedCode) for e in self.failures.errors)
+            if lifetime and (is_outdated or time.monotonic() - started > lifetime.total_seconds()):
+                return True
+            if linger is None or not run.is_idle or run.slices.has_gathered:
+                return False
+            # When only failures are left, end soon: the next run may bring mended code.
+            patience = min(linger, _PATIENCE_WITH_FAILURES) if self.failures else linger
+            return time.monotonic() - run.last_work >= patience.total_seconds()
+
+        run.work(is_over)
+
+    def _loop(self, tables: Sequence[Table], *, poll: timedelta | None = None, is_final: bool = False) -> Loop:
+        view = View.of(self._context, tables, is_final=is_final)
+        return Loop(view, tables, self._scope, self.failures, self._listener, self._warned, poll)

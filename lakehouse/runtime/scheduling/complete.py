@@ -1,0 +1,49 @@
+"""`--assume-complete`: moves each source's watermark just far enough to decide every row that has arrived."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from lakehouse.declaring.table import Table
+from lakehouse.planning.times import EARLIEST, TICK, greatest, shift
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.family import load
+from lakehouse.runtime.races import insist
+
+
+def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:
+    states = {t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context, t))}
+    horizons = _horizons(tables, {name: state.progress.latest for name, state in states.items()})
+    for table in tables:
+        state, horizon = states.get(table.name), horizons.get(table.name)
+        if not (state and horizon and horizon > (state.progress.watermark or EARLIEST)):
+            continue
+        if not table.is_ours:
+            context.assumed_watermarks[table.name] = horizon  # its consumers record it
+        else:
+            yield insist(context.store, table.name, partial(_move_watermark, context, table, horizon))
+
+
+def _move_watermark(context: Context, table: Table, horizon: datetime) -> Commit:
+    state = context.store.reload(table.name)
+    watermark = greatest([state.progress.watermark, horizon])
+    return Batch(context, table, state).publish(replace(state.progress.next("advance"), watermark=watermark))
+
+
+def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:
+    """For each source: the greatest event time among the sources that it meets, plus the reach there."""
+    sources: dict[str, set[str]] = {}
+    reach: dict[str, timedelta] = {}
+    horizons: dict[str, datetime | None] = {}
+    for table in (table for table in tables if table.event_time):
+        inputs = list(table.inputs.values())
+        sources[table.name] = set().union(*(sources[i.table.name] for i in inputs)) or {table.name}
+        # A table's watermark trails the least of its inputs' by its own greatest reach.
+        inherited = max((reach[i.table.name] for i in inputs), default=TICK)
+        reach[table.name] = inherited + table.horizon
+        if end := greatest(latest.get(source) for source in sources[table.name]):
+            for source in sources[table.name]:
+                horizons[source] = greatest([horizons.get(source), shift(end, reach[table.name])])
+    return horizons

@@ -1,0 +1,31 @@
+"""When a run next looks for new data."""
+
+import time
+from collections import deque
+
+# The most of one core that looking may take. With many or large folders, polls come less often.
+_SHARE_OF_A_CORE = 0.03
+
+
+class Polling:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._next = seconds, time.monotonic() + seconds
+        self._costs = deque([0.0], maxlen=3)
+        self._cost, self._own_cpu, self._was_idle = 0.0, time.thread_time(), False
+
+    @property
+    def seconds_left(self) -> float:
+        return self._next - time.monotonic()
+
+    def found_nothing(self, cpu_seconds: float) -> None:
+        self._cost += cpu_seconds
+
+    def found_work(self) -> None:
+        self._was_idle = False
+
+    def begin(self) -> None:
+        """The least of the last few costs counts, since the first look at a table fills its caches."""
+        own_cpu = time.thread_time()
+        self._costs.append(self._cost + (own_cpu - self._own_cpu) * self._was_idle)
+        self._cost, self._own_cpu, self._was_idle = 0.0, own_cpu, True
+        self._next = time.monotonic() + max(self._seconds, min(self._costs) / _SHARE_OF_A_CORE)

@@ -1,0 +1,1 @@
+"""Compaction, snapshot expiry, retention and the removal of orphan files."""

@@ -1,0 +1,116 @@
+"""Keeps a table as quick as a new one: a little beside the live steps, and all of it in `maintain`.
+
+A table that commits every few seconds gathers small files and snapshots, and every step pays for both.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from lakehouse.declaring.table import Table
+from lakehouse.planning.inputs import Limits
+from lakehouse.planning.ranges import NOTHING
+from lakehouse.planning.steps import Step
+from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.family import load
+from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.races import insist
+from lakehouse.runtime.scheduling.damage import diagnosed
+from lakehouse.runtime.scheduling.failures import Failures
+from lakehouse.runtime.upkeep.retain import retain
+from lakehouse.runtime.upkeep.tidy import compact, expire
+from lakehouse.spark.procedures import Procedures
+from lakehouse.storage.claims import holding
+from lakehouse.storage.manifests import manifests_of
+from lakehouse.storage.pauses import paused_among
+from lakehouse.storage.sides import abandon, load_side, settle
+
+_ABANDONED_AFTER = timedelta(days=1)
+# Longer, so that a batch has lost its branch, and cannot be published, before its files are taken for orphans.
+_ORPHANED_AFTER = timedelta(days=3)
+_MANY_MANIFESTS = 30
+_SECONDS_BEHIND_LIVE_STEPS = 20
+
+
+class UpkeepQueue:
+    """A table joins it after its first commit and then every few. So an idle lake stays still."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._every = max(1, limits.small_files // 4)
+        self._commits: Counter[Table] = Counter()
+        self._due_since: dict[Table, float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._due_since)
+
+    def count(self, table: Table) -> None:
+        if self._commits[table] % self._every == 0:
+            self._due_since.setdefault(table, time.monotonic())
+        self._commits[table] += 1
+
+    def take(self, busy: Collection[Table], is_quiet: bool) -> tuple[Table, Step] | None:
+        """The table that has waited longest, if the run `is_quiet` or that was long enough."""
+        table = next((table for table in self._due_since if table not in busy), None)
+        if table is None or not (is_quiet or time.monotonic() - self._due_since[table] > _SECONDS_BEHIND_LIVE_STEPS):
+            return None
+        del self._due_since[table]
+        return table, Step(table.name, "upkeep", "upkeep")
+
+
+def keep_up(context: Context, table: Table) -> Iterator[Commit]:
+    """Does nothing, and needs no Spark, until a limit is passed."""
+    yield from retain(context, table)
+    _tidy(context, table, in_closed=context.limits.closed_small_files, expirable=context.limits.snapshots // 2)
+
+
+def maintain_all(context: Context, tables: Iterable[Table]) -> Iterator[str]:
+    """A line for each table. One that fails stops no other, and raises at the end."""
+    failures = Failures(Listener())
+    ours = [table for table in tables if table.is_ours]
+    paused = paused_among(context.store, {table.name for table in ours})
+    for table in ours:
+        if table.name in paused:
+            yield f"{table.name}: paused, so left as it is"
+            continue
+        try:
+            done = insist(context.store, table.name, partial(maintain, context, table))
+        except Exception as error:
+            failures.add(table, diagnosed(context, table, error))
+        else:
+            yield f"{table.name}: {', '.join(f'{what}: {count:,}' for what, count in done.items()) or 'nothing to do'}"
+    failures.raise_any()
+
+
+def maintain(context: Context, table: Table) -> Counter[str]:
+    """All that is due, beside any run. It counts what it did."""
+    if (loaded := load(context, table)) is None:
+        return Counter()
+    loaded.require_writable()
+    done = Counter({"rows past retention deleted": sum(_deleted(commit) for commit in retain(context, table))})
+    done += _tidy(context, table, in_closed=2, expirable=1)
+    owner = context.store.reload(table.name)
+    for state in (owner, *settle(context.store, owner).values()):
+        procedures = Procedures(context.spark, state.iceberg)
+        if state.head and len(manifests_of(state.head, state.iceberg.io)) >= _MANY_MANIFESTS:
+            with holding(context.store, state.name, NOTHING):
+                done["manifests merged"] += procedures.rewrite_manifests()
+        done["orphan files deleted"] += procedures.remove_orphans(datetime.now(UTC) - _ORPHANED_AFTER)
+    return +done
+
+
+def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Counter[str]:
+    store, done = context.store, Counter[str]()
+    owner = store.reload(table.name)
+    abandon(store, owner, context.clock() - _ABANDONED_AFTER)
+    for state in (owner, *(load_side(store, owner, side) for side in owner.progress.sides)):
+        done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)
+        done["snapshots expired"] += expire(context, state, at_least=expirable)
+    return done
+
+
+def _deleted(commit: Commit) -> int:
+    summary = commit.state.head and commit.state.head.summary
+    return int(summary["deleted-records"] or 0) if summary else 0

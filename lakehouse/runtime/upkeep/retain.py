@@ -1,0 +1,38 @@
+"""`retention`: deletes a table's old partitions, as far as its consumers have done with them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lakehouse.declaring.table import Table
+from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.retention import plan_retention
+from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.commit.create import require_current
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.family import family_of, load
+from lakehouse.runtime.view import View
+
+
+def retain(context: Context, table: Table) -> Iterator[Commit]:
+    """Nothing unless a file is to go. It needs no Spark."""
+    if not (table.retention and table.grain and (state := load(context, table))):
+        return
+    require_current(table, state)
+    progress, now = state.progress, context.clock()
+    at_most = plan_retention(progress, table.grain, table.retention, now, [])
+    if not state.files(Ranges.between(None, at_most)) or (table.upstream and state.changed_by_others):
+        return
+    readers = [other for other in context.tables if any(input_.table is table for input_ in other.inputs.values())]
+    view, consumers = View.of(context, readers), []
+    for reader in readers:
+        if (found := family_of(reader).at_heads(view, reader)) is None:
+            return
+        consumers.append((found, table.name))
+    floor = plan_retention(progress, table.grain, table.retention, now, consumers)
+    if files := list(state.timeline.files(state.head, Ranges.between(None, floor))):
+        record = replace(progress.next("retain"), expired=max(floor, progress.expired or floor))
+        with Batch(context, table, state) as batch:
+            if table.upstream:  # no rebuild will come to these rows again
+                batch.replace_quarantine(Ranges.between(None, floor))
+            commit = batch.publish(record, files)
+        yield commit

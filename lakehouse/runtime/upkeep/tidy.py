@@ -1,0 +1,81 @@
+"""Compaction and expiry of one stored table: what is due is told from metadata, and Iceberg's procedures do it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+
+from pyiceberg.table.snapshots import Snapshot
+
+from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.planning.times import EARLIEST, to_micros
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.family import load
+from lakehouse.spark.columns import within_sql
+from lakehouse.spark.procedures import Procedures
+from lakehouse.storage.claims import claims_on, holding
+from lakehouse.storage.records import record_of
+from lakehouse.storage.state import TableState
+
+_MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
+_DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's
+
+
+def compact(context: Context, state: TableState, owner: Progress, *, in_closed: int) -> int:
+    """The partitions with many small files, or with `in_closed` once the watermark has passed them."""
+    limits, grain = context.limits, state.timeline.grain
+    # A pending partition is about to be replaced, and compacting it would make its slice lose.
+    files = state.timeline.files(state.head, ALL_TIME - owner.pending if grain else ALL_TIME)
+    small = (file for file in files if file.file_size_in_bytes < limits.small_file_bytes)
+    if grain and state.event_time:
+        closed = grain.floor(owner.watermark or EARLIEST)
+        counts = Counter(grain.floor(state.timeline.range_of(file).start) for file in small)
+        starts = (at for at, count in counts.items() if count >= (in_closed if at < closed else limits.small_files))
+        due = Ranges((at, at + grain.length) for at in starts).at_most(MAX_PENDING_RANGES) - owner.pending
+        where = within_sql(state.event_time, due) if due else None
+    else:
+        where = "true" if sum(1 for _ in small) >= limits.small_files else None
+    if where is None:
+        return 0
+    procedures = Procedures(context.spark, state.iceberg)
+    with holding(context.store, state.name, NOTHING):
+        return procedures.compact(limits.small_file_bytes, where)
+
+
+def expire(context: Context, state: TableState, *, at_least: int) -> int:
+    """Keeps the newest snapshots, and what the table's own `history.expire` properties ask for."""
+    properties, now_ms = state.iceberg.properties, to_micros(context.clock()) // 1000
+    history, least = list(state.ancestry()), int(properties.get(_MIN_KEPT, 1))
+    cutoff_ms = now_ms - int(properties.get(_MAX_AGE, _DEFAULT_MAX_AGE / timedelta(milliseconds=1)))
+    if _MAX_AGE not in properties:
+        cutoff_ms = max(cutoff_ms, history[: context.limits.snapshots][-1].timestamp_ms)
+    return expire_before(context, state, min(cutoff_ms, history[:least][-1].timestamp_ms), at_least)
+
+
+def expire_before(context: Context, state: TableState, cutoff_ms: int, at_least: int = 1) -> int:
+    """Stops short of what a consumer or a slice under way stands on, and does nothing for fewer than `at_least`."""
+    named = {ref.snapshot_id for ref in state.iceberg.refs().values()}
+    times = [snapshot.timestamp_ms for snapshot in state.iceberg.snapshots() if snapshot.snapshot_id not in named]
+    if sum(time < cutoff_ms for time in times) < at_least:
+        return 0
+    cutoff_ms = min([cutoff_ms, *(snapshot.timestamp_ms for snapshot in _in_use(context, state))])
+    if (expirable := sum(time < cutoff_ms for time in times)) < at_least:
+        return 0
+    Procedures(context.spark, state.iceberg).expire(cutoff_ms)
+    return expirable
+
+
+def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
+    yield from _bases(state)
+    if state.recorded:  # what others have committed since is compared with it
+        yield state.recorded
+    consumers = (table for table in context.tables if any(read.name == state.name for read in table.upstream))
+    for consumer in filter(None, (load(context, table) for table in consumers)):
+        for record in (consumer.progress, *(record_of(base, consumer.name) for base in _bases(consumer))):
+            position = record.inputs.get(state.name) if record else None
+            if position and (consumed := state.snapshot(position.snapshot)):
+                yield consumed
+
+
+def _bases(state: TableState) -> list[Snapshot]:
+    return [base for claim in claims_on(state) if (base := state.snapshot(claim.base))]

@@ -1,0 +1,40 @@
+"""Turns Spark's code generation off while only tiny steps run. For a few rows, compiling costs more than it saves."""
+
+from collections.abc import Hashable
+from threading import Lock
+
+from pyspark.sql import SparkSession
+
+# Neither changes a result, so a query that is under way may see either value.
+_FOR_TINY_STEPS = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+
+
+class Tuning:
+    """All steps share the session's settings, so one step that is not tiny brings the usual ones back."""
+
+    def __init__(self, session: SparkSession) -> None:
+        self._session, self._lock = session, Lock()
+        self._large: set[Hashable] = set()
+        self._usual: dict[str, str | None] = {}
+
+    def begin(self, step: Hashable, is_tiny: bool) -> None:
+        with self._lock:
+            if not is_tiny:
+                self._large.add(step)
+                self._restore()
+            elif not (self._large or self._usual):
+                self._usual = {key: self._session.conf.get(key) for key in _FOR_TINY_STEPS}
+                for key, value in _FOR_TINY_STEPS.items():
+                    self._session.conf.set(key, value)
+
+    def end(self, step: Hashable) -> None:
+        self._large.discard(step)
+
+    def restore(self) -> None:
+        with self._lock:
+            self._restore()
+
+    def _restore(self) -> None:
+        while self._usual:
+            key, value = self._usual.popitem()
+            self._session.conf.set(key, value or "")
