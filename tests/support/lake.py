@@ -5,6 +5,8 @@ import json
 import os
 import zipfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -81,7 +83,10 @@ class Commits(Listener):
     """Any warning fails the test, unless it `warns`."""
 
     def __init__(self, warns=False):
-        self.all, self.warnings, self._warns = [], [], warns
+        self.all, self.warnings, self._warns, self.idle_polls = [], [], warns, 0
+
+    def between_steps(self, idle):
+        self.idle_polls += idle
 
     def committed(self, commit):
         self.all.append(commit)
@@ -93,6 +98,23 @@ class Commits(Listener):
     def rebuilt(self, table):
         records = (c.state.progress for c in self.all if c.table is table)
         return sorted(range_ for record in records if record.operation == "rebuild" for range_ in record.changed)
+
+
+@contextmanager
+def following(lake, *tables, warns=False, poll=timedelta(milliseconds=100)):
+    """A run that follows new data on another thread, and must have no failure at the end. Gives its commits."""
+    commits, context = Commits(warns), lake.context
+    context.tables = with_upstream(tables)
+    scheduler = Scheduler(context, context.tables, commits)
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(scheduler.follow, poll)
+        try:
+            yield commits
+        finally:
+            context.should_end.set()
+            run.result()
+            context.should_end.clear()
+    scheduler.failures.raise_any()
 
 
 class Lake:
