@@ -56,7 +56,7 @@ def built(lake):
 
 
 def test_a_live_run_obeys_a_pause_and_catches_up_after_the_resume(lake, built):
-    clean, hourly = built
+    _, hourly = built
     with following(lake, hourly) as commits:
         assert command("pause", "clean.events").stdout.startswith("Paused clean.events.")
         polls = commits.idle_polls
