@@ -82,6 +82,10 @@ class ExternalState(TableState):
     def time_summary(self) -> TimeSummary:
         return self.timeline.time_summary(self.head) if self._reading.event_time else TimeSummary()
 
+    @property
+    def rows_without_time(self) -> int:
+        return self.time_summary.rows_without_time
+
     @cached_property
     def progress(self) -> Progress:
         latest, reading = self.time_summary.latest, self._reading

@@ -43,6 +43,11 @@ class TableState:
         return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
 
     @property
+    def rows_without_time(self) -> int:
+        """Only another writer can store a row whose event time is null."""
+        return 0
+
+    @property
     def size(self) -> int:
         """Of its files, in bytes."""
         summary = self.head and self.head.summary
