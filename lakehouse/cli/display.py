@@ -26,24 +26,24 @@ class Display(Listener):
         self._pace = Pace()
 
     def working(self, table: Table) -> None:
-        if not self._pace.left.total():
+        if not self._pace.left:
             self._progress.update(self._current, description=table.name)
 
     def between_steps(self, idle: bool) -> None:
-        if self._pace.left.total():
-            self._progress.update(self._current, description=str(self._pace))
+        if self._pace.table and self._pace.left:
+            self._progress.update(self._current, description=f"{self._pace.table.name}: {self._pace}")
         elif idle:
             self._progress.update(self._current, description="Waiting for data")
 
     def committed(self, commit: Commit) -> None:
         progress = commit.state.progress
-        self._pace.note(commit.table, progress)
+        self._pace.note(commit.table, progress, commit.seconds)
         is_slice = progress.operation == "rebuild"
         if commit.written or commit.quarantined or is_slice:
             what = f"rebuilt {progress.changed.at_most(1)}: " if is_slice else ""
             quarantined = f", {commit.quarantined:,} quarantined" if commit.quarantined else ""
             rows = f"{commit.written:,} row{'s' * (commit.written != 1)}"
-            outlook = f"; {self._pace}" if is_slice and self._pace.left.total() else ""
+            outlook = f"; {self._pace}" if is_slice and self._pace.left else ""
             talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
         if commit.fault:
             talk.print(f"  {printable(commit.fault)}", style="yellow")
@@ -61,7 +61,7 @@ class Display(Listener):
 
     def _show_backlog(self, commit: Commit) -> None:
         table = commit.table
-        left, unit = commit.left or (self._pace.left[table], "partitions")
+        left, unit = commit.left or (self._pace.left_in(table), "partitions")
         if left:
             if table not in self._bars:
                 self._bars[table] = self._progress.add_task("")

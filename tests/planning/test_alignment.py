@@ -104,3 +104,16 @@ def test_time_left_follows_the_pace_so_far():
     seconds[0] = 30
     pace.note(table, Progress(1, "", pending=hours(6, 24)))
     assert str(pace) == "18 partitions to go, about 1m 30s left"
+
+
+def test_a_backfill_counts_neither_other_tables_nor_other_causes_nor_the_time_before_its_first_slice():
+    seconds, table, other = [0], events("events"), events("other")
+    pace = Pace(lambda: seconds[0])
+    pace.note(other, Progress(1, "", pending=hours(0, 12)))
+    causes = {"first build": hours(10, 20), "backfill a": hours(0, 2)}
+    pace.note(table, Progress(1, "", pending=hours(0, 2) | hours(10, 20), causes=causes))
+    seconds[0] = 300
+    causes = causes | {"backfill a": hours(1, 2)}
+    left = hours(1, 2) | hours(10, 20)
+    pace.note(table, Progress(1, "", pending=left, causes=causes, operation="rebuild", changed=hours(0, 1)), seconds=18)
+    assert str(pace) == "1 partition to go, about 18s left"
