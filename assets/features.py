@@ -30,6 +30,7 @@ take_rate = lh.aggregate(
     # Impressions are counted as they come, without waiting six hours for their attribution.
     metrics={"impressions": lh.count(impressions), "plays": lh.count(attributions, "playback_id")},
     derive={"take_rate": "plays / impressions"},
+    max_lag="370m",  # the six hours of attribution, and ten minutes more
     description="For each title and hour: impressions, those that led to a play, and their ratio.",
 )
 

@@ -21,6 +21,7 @@ from lakehouse.cli.terminal import out, talk
 from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
+from lakehouse.orchestration.cancelling import end_for_shutdown
 from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
 from lakehouse.storage.catalog import SQLITE
 
@@ -142,7 +143,7 @@ def _end_unfinished_runs(dagster_home: Path) -> None:
     statuses = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
     with dg.DagsterInstance.from_config(str(dagster_home)) as instance:
         for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):
-            instance.report_run_canceled(run, "Stopped with lakehouse dev.")
+            end_for_shutdown(instance, run, "Stopped with lakehouse dev.")
 
 
 def _say_stopping() -> None:

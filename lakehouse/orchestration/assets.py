@@ -1,26 +1,22 @@
 """One asset for each table."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import dagster as dg
 
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError
-from lakehouse.operations.backfill import Backfill
-from lakehouse.orchestration.describe import KIND, MAX_LAG, TABLE_NAME, Outcome, checks_of, metadata_of
+from lakehouse.orchestration.checks import MAX_LAG, checks_of, lag_outcome
+from lakehouse.orchestration.describe import KIND, TABLE_NAME
+from lakehouse.orchestration.materializing import materialize_table
 from lakehouse.orchestration.partitions import asset_key, partitions_def
-from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
-from lakehouse.orchestration.watch import lag_outcome
-from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.view import View
 
 _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
@@ -80,70 +76,32 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
     # A day may start before the first hour that its input shows.
     by_time = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
 
-    @dg.asset(  # type: ignore[untyped-decorator]
+    deps = [
+        dg.AssetDep(
+            asset_key(read), partition_mapping=by_time if table.grain and partitions_def(pipeline, read) else None
+        )
+        for read in table.upstream
+    ]
+    spec = dg.AssetSpec(
         **_described(table),
-        deps=[
-            dg.AssetDep(
-                asset_key(read), partition_mapping=by_time if table.grain and partitions_def(pipeline, read) else None
-            )
-            for read in table.upstream
-        ],
+        deps=deps,
         partitions_def=partitions_def(pipeline, table),
-        backfill_policy=dg.BackfillPolicy.single_run() if table.grain else None,
-        check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in checks.items()],
         code_version=str(table.version),
         kinds={"iceberg", "pyspark"},
+    )
+
+    @dg.multi_asset(
+        name=key.to_python_identifier(),
+        specs=[spec],
+        check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in checks.items()],
+        can_subset=True,  # otherwise Dagster demands a result even of a check that the step has not evaluated
+        backfill_policy=dg.BackfillPolicy.single_run() if table.grain else None,
         required_resource_keys=RESOURCE_KEYS,
     )
-    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
         rebuilds = pipeline.rebuilds if table.upstream else None
         with context_of_run(context, pipeline, rebuilds.spark_config if rebuilds else None) as run:
-            keys: Sequence[str | None] = context.partition_keys if table.grain else [None]
-            reporter = Reporter(context.op_execution_context, pipeline, run, table, set(keys))
-            failure = _move(context, run, table, reporter)
-            reporter.finish()
-            if failure is None:
-                # A range of partitions gets one set of metadata, so only a single one has its figures.
-                figures = reporter.plots.metadata(table, keys[0] if len(keys) == 1 else None)
-                yield dg.MaterializeResult(metadata=metadata_of(View.of(run, [table]), table) | figures)
-            for name in checks:
-                if (outcome := reporter.outcomes.get((table, name))) or failure is None:
-                    yield dg.AssetCheckResult(check_name=name, **(outcome or Outcome(True))._asdict())
-            if failure:
-                raise dg.Failure(str(failure)) from failure
+            yield from materialize_table(context, pipeline, run, table)
 
     _PIPELINES[materialize.op] = pipeline
-    return cast(dg.AssetsDefinition, materialize)
-
-
-def _move(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> Exception | None:
-    try:
-        if table.upstream:
-            _backfill(context, run, table, reporter)
-        else:
-            scheduler = Scheduler(run, [table], reporter)
-            scheduler.catch_up()
-            scheduler.failures.raise_any()
-    except LakehouseError as error:
-        return error
-    return None
-
-
-def _backfill(context: dg.AssetExecutionContext, run: Context, table: Table, reporter: Reporter) -> None:
-    """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
-    selected, launch = set(context.job_def.asset_layer.executable_asset_keys), context.run.run_id
-    # Dagster may split one backfill into several runs. A run that is executed again is a new request.
-    if (whole := context.run.tags.get("dagster/backfill")) and context.run.parent_run_id is None:
-        record, launch = context.instance.get_backfill(whole), whole
-        selected.update((record and record.asset_selection) or ())
-    tables = [other for other in run.tables if asset_key(other) in selected]
-    references = [other for other in tables if other.is_ours and not (other.upstream or other.event_time)]
-    lookups = Scheduler(run, references, reporter)
-    lookups.catch_up()  # nothing repairs what is rebuilt with an old lookup
-    lookups.failures.raise_any()
-
-    ranges = Ranges.between(*context.partition_time_window) if table.grain else ALL_TIME
-    alike = [other for other in tables if other.upstream and other.grain is table.grain]
-    backfill = Backfill(run, alike if table.grain else [table], ranges, reporter, launch)
-    backfill.run()
-    backfill.require_done([table])
+    return materialize

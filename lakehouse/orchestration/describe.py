@@ -1,87 +1,98 @@
-"""What Dagster shows of a table: its metadata and its checks."""
+"""The metadata that Dagster shows of a table."""
 
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import dagster as dg
 
 from lakehouse.declaring.table import Table
-from lakehouse.operations.status import quarantined_rows
-from lakehouse.planning.times import show_instant
-from lakehouse.runtime.commit.batch import Commit
+from lakehouse.logs import logged
+from lakehouse.operations.status import mixed_warning, quarantined_rows
+from lakehouse.orchestration.checks import SUCCEEDS
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.times import show_duration, show_instant
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.external import ExternalState
-from lakehouse.storage.sides import QUARANTINE, side_name
-
-SUCCEEDS = "last_batch_succeeded"
-NONE_QUARANTINED = "no_rows_quarantined"
-FILES_UNCHANGED = "read_files_unchanged"
-MAX_LAG = "max_lag"
+from lakehouse.storage.quarantine import most_recent
+from lakehouse.storage.sides import QUARANTINE
 
 TABLE_NAME = "dagster/table_name"
 KIND = "lakehouse/kind"
+WARNING, WAITS_FOR = "warning", "waits for"
+
+_RECENT_ROWS = 5
 
 
-class Outcome(NamedTuple):
-    passed: bool
-    description: str | None = None
-    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.WARN
-
-
-def checks_of(table: Table) -> dict[str, str]:
-    """Each check's name and meaning."""
-    checks = {SUCCEEDS: "The last attempt to move this table worked."}
-    if table.has_quarantine:
-        checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
-    if table.has_ledger:
-        checks[FILES_UNCHANGED] = "No landed file has changed since it was read."
-    return checks | {rule.name: f"{rule.condition} (else {rule.action})" for rule in table.expectations}
-
-
-def outcomes_of(commit: Commit) -> dict[str, Outcome]:
-    outcomes = {}
-    if commit.counts:
-        where = side_name(commit.table.name, QUARANTINE)
-        outcomes[NONE_QUARANTINED] = _none(commit.quarantined, f"went to {where}, such as {commit.fault}")
-        for rule in commit.table.expectations:
-            outcomes[rule.name] = _none(commit.counts[rule.name], f"broke {rule.condition}")
-    return outcomes
-
-
-def files_outcome(view: View, table: Table) -> Outcome:
-    altered = family_of(table).unread(view, table).altered
-    message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
-    return Outcome(False, message) if altered else Outcome(True)
-
-
-def _none(rows: int, what: str) -> Outcome:
-    return Outcome(False, f"{rows:,} row{'s' * (rows > 1)} {what}.") if rows else Outcome(True)
-
-
-def metadata_of(view: View, table: Table) -> dict[str, Any]:
+def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within: Ranges = ALL_TIME) -> dict[str, Any]:
+    """A partition keeps its metadata, so one that is finished says nothing of what is pending outside `within`."""
     state = view.built(table)
     progress = state.progress
+    metadata: dict[str, Any] = dict(alerts_of(view, table, failed))
+    if table.is_ours and (table.inputs or progress.partitions) and (progress.pending & within or not progress.pending):
+        metadata.setdefault(WAITS_FOR, family_of(table).waits_for(view, table))
+    if table.event_time:
+        metadata["watermark"] = f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
+    if table.inputs and table.event_time:
+        chain = held_by(view, table)
+        metadata["watermark held by"] = ", held by ".join(chain) or "nothing"
+        metadata |= _watermark_explained(table, chain)
+    if table.inputs:
+        causes = ((cause, ranges & within) for cause, ranges in progress.pending_by_cause.items())
+        metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes if ranges) or "nothing"
+    if table.has_quarantine:
+        metadata |= _quarantine(view, table)
+    if not table.is_ours:
+        metadata["rows without event time"] = state.rows_without_time
+    elif table.event_time:
+        metadata["late rows"] = progress.late_rows
     columns = [dg.TableColumn(f.name, f.dataType.simpleString()) for f in to_spark(state.iceberg.schema())]
-    metadata: dict[str, Any] = {
+    return metadata | {
         "dagster/row_count": state.rows,
         "dagster/column_schema": dg.TableSchema(columns),
         "snapshot": str(state.head_id),  # too large for a number in a browser
     }
-    if table.event_time:
-        metadata["watermark"] = f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
-    if isinstance(state, ExternalState):
-        return metadata | {"rows without event time": state.time_summary.rows_without_time}
-    if table.event_time:
-        metadata["late rows"] = progress.late_rows
-    if table.inputs and table.event_time:
-        metadata["watermark held by"] = ", held by ".join(held_by(view, table)) or "nothing"
-    if table.inputs or progress.partitions:
-        metadata["waits for"] = family_of(table).waits_for(view, table)
-    if table.inputs:
-        causes = progress.pending_by_cause.items()
-        metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes) or "nothing"
-    if table.has_quarantine:
-        metadata["quarantined rows"] = quarantined_rows(view, table)
+
+
+def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, str]:
+    """The entries that say why a table needs a person. Most tables have none."""
+    alerts: list[tuple[str, str]] = []
+    if table.name in view.paused:
+        alerts.append((f"{table.name} is paused.", f"lakehouse resume {table.name}"))
+    if table in failed:
+        alerts.append((f"{table.name} has failed. Its check {SUCCEEDS} has the cause.", "a fix"))
+    if broken := ", ".join(failed_upstream(table, failed)):
+        alerts.append((f"Failed upstream: {broken}.", f"a fix of {broken}"))
+    if view.paused and (paused := sorted(t.name for t in table.ancestors if t.name in view.paused)):
+        alerts.append((f"Paused upstream: {', '.join(paused[:10])}.", f"lakehouse resume {paused[0]}"))
+    warning = " ".join(filter(None, [*(text for text, _ in alerts), mixed_warning(view, table)]))
+    return ({WARNING: warning} if warning else {}) | ({WAITS_FOR: alerts[0][1]} if alerts else {})
+
+
+def failed_upstream(table: Table, failed: Collection[Table]) -> list[str]:
+    return sorted(other.name for other in failed if other in table.ancestors)
+
+
+def _watermark_explained(table: Table, chain: Collection[str]) -> dict[str, str]:
+    if not chain:
+        return {}
+    upstream = {other.name: other for other in table.ancestors}
+    holders = [holder for holder in (table, *(upstream[name] for name in chain)) if holder.horizon]
+    waits = ", and ".join(f"{holder.name} waits {show_duration(holder.horizon)} for later rows" for holder in holders)
+    return {"watermark explained": f"Rows before it are final. It trails the newest because {waits}."} if waits else {}
+
+
+def _quarantine(view: View, table: Table) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"quarantined rows": (rows := quarantined_rows(view, table))}
+    with logged(f"Reading the quarantine of {table.name}"):  # upkeep or an erasure may just have replaced a file
+        if rows:
+            recent = most_recent(view.sides(table)[QUARANTINE], _RECENT_ROWS)
+            # Dagster shows a table's cells as plain text, whereas Markdown would render what a row holds.
+            records = [
+                dg.TableRecord({"at (UTC)": show_instant(at), "origin": origin, "reason": reason})
+                for at, origin, reason in recent
+            ]
+            schema = dg.TableSchema([dg.TableColumn(name) for name in ("at (UTC)", "origin", "reason")])
+            metadata["recently quarantined"] = dg.MetadataValue.table(records, schema)
     return metadata

@@ -1,18 +1,20 @@
 """How runs and sensors keep track of each other, by run tags: a dead run must not hold up the next, nor an old one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
 import dagster as dg
 
 from lakehouse.logs import logged
+from lakehouse.runtime.pipeline import Pipeline
 
-CODE = "lakehouse/code"
+CODE, SENSOR = "lakehouse/code", "dagster/sensor_name"
 _HEARTBEAT, _STOP = "lakehouse/heartbeat", "lakehouse/stop"
-_RESTING = "none"
+_NO_HEARTBEAT = "none"
 
+_SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_BEATS = 5
 _SECONDS_OF_SILENCE = 60
 _SECONDS_TO_START = 300
@@ -22,47 +24,79 @@ UNFINISHED = [dg.DagsterRunStatus.QUEUED, *_LAUNCHED]
 
 
 @contextmanager
-def beating(instance: dg.DagsterInstance, run_id: str) -> Iterator[Event]:
-    """Gives an event that is set when the run should end: newer code is deployed, or Dagster has given it up."""
+def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str]) -> Iterator[Event]:
+    """Gives an event that is set when the run should end.
+
+    That is when newer code is deployed, Dagster has given the run up, or the `sensors` that started it are all off.
+    """
     should_end, ended = Event(), Event()
+    if instance.is_ephemeral:  # its storage belongs to one thread
+        yield should_end
+        return
 
-    def beat() -> None:
-        while not ended.wait(_SECONDS_BETWEEN_BEATS):
-            with logged("The run's heartbeat"):  # Dagster's storage may be back for the next
-                run = instance.get_run_by_id(run_id)
-                if run is None or run.is_finished or run.tags.get(_STOP) == run_id:
-                    should_end.set()
-                instance.add_run_tags(run_id, {_HEARTBEAT: f"{time.time():.0f}"})
+    def look() -> None:
+        run = instance.get_run_by_id(run_id)
+        if run is None or run.is_finished or run.tags.get(_STOP) == run_id:
+            should_end.set()
+        elif not should_end.is_set() and _are_off(instance, run, sensors):
+            should_end.set()
+            instance.report_engine_event("The sensors are off, so this run ends after the batches under way.", run)
 
-    thread = Thread(target=beat, daemon=True)
-    if not instance.is_ephemeral:  # whose storage belongs to one thread
+    def beat() -> float:
         instance.add_run_tags(run_id, {_HEARTBEAT: f"{time.time():.0f}"})
-        thread.start()
+        return time.monotonic()
+
+    def keep_going(last_beat: float) -> None:
+        while not ended.wait(min(_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_BEATS)):
+            with logged("Asking Dagster whether the run should end"):  # its storage may be back for the next try
+                look()
+            with logged("The run's heartbeat"):
+                if time.monotonic() - last_beat >= _SECONDS_BETWEEN_BEATS:
+                    last_beat = beat()
+
+    look()
+    thread = Thread(target=keep_going, args=(beat(),), daemon=True)
+    thread.start()
     try:
         yield should_end
     finally:
         ended.set()
-        if not instance.is_ephemeral:
-            thread.join()
-            with logged("Ending the run's heartbeat"):
-                instance.add_run_tags(run_id, {_HEARTBEAT: _RESTING})  # steps of other assets may follow
+        thread.join()
+        with logged("Ending the run's heartbeat"):
+            instance.add_run_tags(run_id, {_HEARTBEAT: _NO_HEARTBEAT})  # steps of other assets may follow
+
+
+def _are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collection[str]) -> bool:
+    """False for a run that a person launched or executed again."""
+    is_by_hand = run.parent_run_id is not None and "dagster/retry_number" not in run.tags
+    if is_by_hand or run.tags.get(SENSOR) not in sensors:
+        return False
+    origin = run.remote_job_origin  # another code location may have sensors of the same names
+    location = origin.repository_origin.get_selector_id() if origin else None
+    states = instance.all_instigator_state(repository_selector_id=location)
+    own = [state for state in states if state.name in sensors]
+    return bool(own) and not any(state.is_running for state in own)
+
+
+def sensor_name(pipeline: Pipeline, role: str) -> str:
+    return f"{pipeline.name}_{role}_sensor"
 
 
 def fail_dead_runs(instance: dg.DagsterInstance, job_names: list[str]) -> None:
-    """Any run whose heartbeat has stopped, and those of these jobs that never got one.
+    """Fails any run whose heartbeat has stopped, and the runs of these jobs that never had one.
 
     A mistake costs little: such a run ends by itself, and until then its commits are fenced like any other's.
     """
     for record in instance.get_run_records(dg.RunsFilter(statuses=[*_LAUNCHED, dg.DagsterRunStatus.CANCELING])):
         run, silence = record.dagster_run, time.time() - record.update_timestamp.timestamp()
         # A run that is executed again starts with the tags of the first.
-        was_beating = run.tags.get(_HEARTBEAT, _RESTING) != _RESTING and record.start_time is not None
+        had_heartbeat = run.tags.get(_HEARTBEAT, _NO_HEARTBEAT) != _NO_HEARTBEAT and record.start_time is not None
         never_began = run.job_name in job_names and silence > _SECONDS_TO_START
-        if (was_beating and silence > _SECONDS_OF_SILENCE) or never_began:
+        if (had_heartbeat and silence > _SECONDS_OF_SILENCE) or never_began:
             instance.report_run_failed(run, f"The run has given no sign of life for {silence:.0f} s.")
 
 
 def stop_if_outdated(instance: dg.DagsterInstance, run: dg.DagsterRun, code: str) -> None:
-    """The tag is that of the code server which launched the run, so its successor will have this `code`."""
+    """Asks a run that was launched with other code to end, so that the next run starts with this `code`."""
     if run.tags.get(CODE, code) != code and run.tags.get(_STOP) != run.run_id:
         instance.add_run_tags(run.run_id, {_STOP: run.run_id})

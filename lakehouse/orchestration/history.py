@@ -1,8 +1,4 @@
-"""Prunes Dagster's run history, and keeps the events by which it knows each partition's status.
-
-Dagster can only delete a run with all its events. Reporting the latest ones again would wake every asset
-downstream, so they are taken out of the run first, in its own tables.
-"""
+"""Edits Dagster's history where Dagster has no call for it. No other module touches Dagster's own tables."""
 
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -23,7 +19,11 @@ _STATUS_EVENTS = [dg.DagsterEventType.ASSET_MATERIALIZATION.value, dg.DagsterEve
 def prune_history(
     instance: dg.DagsterInstance, job_names: Collection[str], assets: Collection[dg.AssetKey], before: datetime
 ) -> int:
-    """Deletes the runs of these jobs that ended `before`, and what sensors said of `assets` until then."""
+    """Deletes the runs of these jobs that ended `before`, and what sensors said of `assets` until then.
+
+    The events that give each partition its status are taken out of their run first. Reporting them again instead
+    would wake every asset downstream.
+    """
     storage = instance.event_log_storage
     if not isinstance(storage, SqlEventLogStorage):  # a hosted Dagster looks after its own
         return 0
@@ -32,18 +32,37 @@ def prune_history(
         with storage.index_transaction() as connection:
             kept = sql.select(_latest_of_run(run_id).subquery())
             connection.execute(Events.update().where(Events.c.id.in_(kept)).values(run_id=_NO_RUN))
-        instance.delete_run(run_id)
-        instance.compute_log_manager.delete_logs(prefix=[run_id])
-        if isinstance(storage, SqliteEventLogStorage):  # it empties a run's file, which never shrinks
-            for ending in ("", "-wal", "-shm"):
-                Path(storage.path_for_shard(run_id) + ending).unlink(missing_ok=True)
+        delete_run(instance, run_id)
         count += 1
     _delete_superseded(storage, [key.to_string() for key in assets], before.astimezone(UTC).replace(tzinfo=None))
     return count
 
 
+def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    instance.delete_run(run_id)
+    instance.compute_log_manager.delete_logs(prefix=[run_id])
+    if isinstance(storage := instance.event_log_storage, SqliteEventLogStorage):
+        for ending in ("", "-wal", "-shm"):  # Dagster only empties the run's file, which never shrinks
+            Path(storage.path_for_shard(run_id) + ending).unlink(missing_ok=True)
+
+
+def release_check_row(instance: dg.DagsterInstance, check: dg.AssetCheckKey, run_id: str) -> bool:
+    """Makes the run's next result of the check a new row, and keeps its last one in the check's history.
+
+    Returns False on a hosted Dagster, whose tables are out of reach.
+    """
+    if not isinstance(storage := instance.event_log_storage, SqlEventLogStorage):
+        return False
+    asset = check.asset_key.to_string()
+    own = Checks.c.asset_key == asset, Checks.c.check_name == check.name, Checks.c.run_id == run_id
+    with storage.index_transaction() as connection:
+        connection.execute(Checks.delete().where(*own, Checks.c.execution_status == "PLANNED"))
+        connection.execute(Checks.update().where(*own).values(run_id=_NO_RUN))
+    return True
+
+
 def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: datetime) -> Iterator[str]:
-    """But for each job's last, by which a sensor may know that it has run."""
+    """Leaves out each job's last run, by which a sensor may know that the job has run."""
     for name in job_names:
         last = instance.get_run_ids(dg.RunsFilter(job_name=name), limit=1)
         old = instance.get_run_ids(dg.RunsFilter(job_name=name, statuses=_FINISHED, updated_before=before))
@@ -51,7 +70,7 @@ def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: 
 
 
 def _latest_of_run(run_id: str) -> sql.Select[tuple[int]]:
-    """Its last event of each kind, asset and partition. Those that later runs have superseded go afterwards."""
+    """The run's last event of each kind, asset and partition. Those that later runs have superseded go afterwards."""
     group = (Events.c.asset_key, Events.c.partition, Events.c.dagster_event_type)
     own = (Events.c.run_id == run_id, Events.c.dagster_event_type.in_(_STATUS_EVENTS))
     return sql.select(sql.func.max(Events.c.id)).where(*own).group_by(*group)

@@ -6,7 +6,8 @@ from datetime import timedelta
 import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.orchestration.heartbeat import CODE, UNFINISHED
+from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED
+from lakehouse.orchestration.publisher import Publisher
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import Duration, parse_duration
@@ -35,7 +36,6 @@ def build_advance_job(pipeline: Pipeline, *, poll: Duration = "1s", linger: Dura
         raise DeclarationError('poll is zero. Give a pause such as "1s".')
 
     def follow(run: Context, reporter: Reporter) -> Scheduler:
-        reporter.reconcile()
         scheduler = Scheduler(run, pipeline.tables, reporter, scope=WithoutHistory() if pipeline.rebuilds else None)
         scheduler.follow(pause, patience, _LIFETIME)
         return scheduler
@@ -68,8 +68,12 @@ def _build_job(
             return
         try:
             with context_of_run(context, pipeline, spark_config) as run:
-                scheduler = work(run, reporter := Reporter(context, pipeline, run))
-                reporter.finish()
+                publisher = Publisher(context, pipeline, run, reports_all=role == "advance")
+                publisher.cancel_backfills()  # before any of their slices can start
+                with Reporter(context, publisher) as reporter:
+                    scheduler = work(run, reporter)
+                    if not run.should_end.is_set():
+                        reporter.note_all_tried()
                 scheduler.failures.raise_any()
         except LakehouseError as error:
             raise dg.Failure(str(error)) from error
@@ -90,5 +94,5 @@ def _build_job(
 def _has_earlier_run(context: dg.OpExecutionContext) -> bool:
     """Both sensors may ask at once. Two runs would be right, but each would do all the work."""
     runs = context.instance.get_run_records(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
-    is_by_sensor = "dagster/sensor_name" in context.run.tags
+    is_by_sensor = SENSOR in context.run.tags
     return is_by_sensor and bool(runs) and runs[-1].dagster_run.run_id != context.run_id

@@ -6,7 +6,7 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.ranges import Grain, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.pipeline import Pipeline
 
@@ -36,7 +36,31 @@ def keys_in(pipeline: Pipeline, table: Table, ranges: Ranges) -> list[str]:
     return [key_of(table.grain, start) for start in table.grain.starts(ranges & shown)]
 
 
-def built_keys(pipeline: Pipeline, table: Table, progress: Progress) -> list[str]:
-    """The partitions that hold what they should so far, empty ones too."""
-    end = greatest([progress.watermark, progress.latest and progress.latest + TICK])
-    return keys_in(pipeline, table, Ranges.between(None, end) - progress.pending) if end else []
+def window_of(table: Table, key: str | None) -> Ranges:
+    if table.grain is None or key is None:
+        return ALL_TIME
+    start = datetime.strptime(key, _FORMATS[table.grain]).replace(tzinfo=UTC)
+    return Ranges.between(start, start + table.grain.length)
+
+
+def newest_key(table: Table, progress: Progress) -> str | None:
+    """The partition that is being filled. None if the table has no partitions, or no rows yet."""
+    return key_of(table.grain, min(end - TICK, datetime.now(UTC))) if table.grain and (end := _end(progress)) else None
+
+
+def built_ranges(progress: Progress) -> Ranges:
+    """The event times that hold what they should so far, even if that is nothing."""
+    return Ranges.between(None, end) - progress.pending if (end := _end(progress)) else NOTHING
+
+
+def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, built: Ranges) -> list[str | None]:
+    """What is built but unknown to Dagster, because it was built elsewhere or Dagster's storage is new."""
+    if table.grain is None:
+        return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
+    keys = keys_in(pipeline, table, built)
+    known = instance.get_materialized_partitions(asset_key(table)) if keys else set()
+    return [key for key in keys if key not in known]
+
+
+def _end(progress: Progress) -> datetime | None:
+    return greatest([progress.watermark, progress.latest and progress.latest + TICK])

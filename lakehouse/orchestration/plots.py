@@ -6,11 +6,11 @@ from typing import Any
 from lakehouse.declaring.table import Table
 from lakehouse.operations.figures import figures_of
 from lakehouse.orchestration.chart import MAX_POINTS, chart
-from lakehouse.orchestration.partitions import key_of
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.orchestration.partitions import window_of
+from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.storage.state import TableState
 
 
 class Plots:
@@ -20,20 +20,30 @@ class Plots:
         self._context = context
         self._figures: dict[Table, dict[datetime, dict[str, int | float]]] = {}
 
-    def note(self, commit: Commit) -> None:
-        table, progress = commit.table, commit.state.progress
-        if table.grain is None or not (progress.changed and progress.latest):
+    def __contains__(self, table: Table) -> bool:
+        return table in self._figures
+
+    def update(self, table: Table, state: TableState, changed: Ranges) -> None:
+        """If the query fails, the table shows no figures rather than old ones."""
+        if not (table.has_figures and table.grain and changed and (latest := state.progress.latest)):
             return
-        recent = Ranges.between(table.grain.floor(progress.latest) - MAX_POINTS * table.grain.length, None)
-        ranges = progress.changed | (NOTHING if table in self._figures else recent)
-        kept = {start: figures for start, figures in self._figures.get(table, {}).items() if start not in ranges}
-        self._figures[table] = kept | figures_of(self._context, table, commit.state, ranges)
+        known = self._figures.pop(table, None)
+        if known is None:
+            changed |= Ranges.between(table.grain.floor(latest) - MAX_POINTS * table.grain.length, None)
+        kept = {start: figures for start, figures in (known or {}).items() if start not in changed}
+        self._figures[table] = kept | figures_of(self._context, table, state, changed)
 
     def metadata(self, table: Table, key: str | None) -> dict[str, Any]:
-        """The figures of one partition, if any is named, and a chart of the last figure over time."""
+        """The figures of one partition, if any is named. The last figure is the headline: it leads, with a chart."""
         if not (table.grain and (known := sorted(self._figures.get(table, {}).items())) and known[-1][1]):
             return {}
         name = list(known[-1][1])[-1]
         points = [(show_instant(start), figures[name]) for start, figures in known[-MAX_POINTS:] if name in figures]
-        own = next((figures for start, figures in reversed(known) if key_of(table.grain, start) == key), {})
-        return {**own, f"{name} by {table.grain}": chart(points)}
+        found = self._figures[table].get(window_of(table, key).start, {})
+        own = {figure: _rounded(value) for figure, value in found.items()}
+        return {**({name: own[name]} if name in own else {}), f"{name} by {table.grain}": chart(points), **own}
+
+
+def _rounded(value: float) -> float:
+    """To four decimals, or to four digits if it is smaller than one."""
+    return round(value, 4) if isinstance(value, int) or abs(value) >= 1 else float(f"{value:.4g}")

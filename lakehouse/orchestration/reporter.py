@@ -1,148 +1,109 @@
-"""Tells Dagster what a run does, while it does it."""
+"""Takes a run's events from the scheduler, and has them reported to Dagster on another thread."""
 
-import time
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+import logging
+from collections import defaultdict, deque
+from threading import Event, Lock, Thread
+from typing import Self
 
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.logs import logged
 from lakehouse.operations.pace import Pace
-from lakehouse.orchestration.describe import (
-    FILES_UNCHANGED,
-    SUCCEEDS,
-    Outcome,
-    checks_of,
-    files_outcome,
-    metadata_of,
-    outcomes_of,
-)
-from lakehouse.orchestration.partitions import asset_key, built_keys, keys_in
-from lakehouse.orchestration.plots import Plots
+from lakehouse.orchestration.changes import Changes
+from lakehouse.orchestration.publisher import Publisher
 from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.scheduling.failures import describe_failure
-from lakehouse.runtime.view import View
-from lakehouse.storage.state import TableState
 
-# A year of hours takes minutes to report, and new data must not wait for that.
-_SECONDS_WHILE_BUSY, _SECONDS_WHILE_IDLE = 0.3, 2.0
-
-
-def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, state: TableState) -> list[str | None]:
-    """What is built but unknown to Dagster, because it was built elsewhere or Dagster's storage is new."""
-    if table.grain is None:
-        return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
-    known = instance.get_materialized_partitions(asset_key(table))
-    return [key for key in built_keys(pipeline, table, state.progress) if key not in known]
+_SECONDS_BETWEEN_ROUNDS = 0.25
+_SECONDS_TO_STOP = 5
+_MAX_WAITING_LINES = 1000
 
 
 class Reporter(Listener):
-    """`own` is the table whose step this is, if any. Its step reports `own_keys` and its checks itself."""
+    """Use it in a `with`, which ends once all is reported.
 
-    def __init__(
-        self,
-        context: dg.OpExecutionContext,
-        pipeline: Pipeline,
-        run: Context,
-        own: Table | None = None,
-        own_keys: Collection[str | None] = (),
-    ) -> None:
-        self.outcomes: dict[tuple[Table, str], Outcome] = {}
-        self._context, self._pipeline, self._run = context, pipeline, run
-        self.plots = Plots(run)
-        self._own, self._own_keys = own, own_keys
-        self._states: dict[Table, TableState] = {}
-        self._owed: dict[Table, dict[str | None, None]] = {}  # an ordered set
-        self._pace, self._view = Pace(), View.of(run, pipeline.tables)
+    The callbacks only add to one value for each table, so a slow Dagster neither delays a step nor fills memory.
+    """
 
-    def reconcile(self) -> None:
-        for table in self._pipeline:
-            try:
-                if table.is_ours and (state := self._view.state(table)):
-                    self._states[table] = state
-                    self._owe(table, unreported(self._context.instance, self._pipeline, table, state))
-            except Exception as error:  # the table's own turn reports it
-                self._context.log.info(describe_failure(table, error))
+    def __init__(self, context: dg.OpExecutionContext, publisher: Publisher) -> None:
+        self._log, self._publisher, self._pace = context.log, publisher, Pace()
+        self._changes: defaultdict[Table, Changes] = defaultdict(Changes)
+        self._lines: deque[tuple[int, str, Exception | None]] = deque(maxlen=_MAX_WAITING_LINES)
+        self._has_tried_all = False
+        self._lock, self._closed = Lock(), Event()
+        # An ephemeral instance's storage belongs to one thread, so there the rounds come between steps.
+        self._thread = None if context.instance.is_ephemeral else Thread(target=self._keep_reporting, daemon=True)
 
     def committed(self, commit: Commit) -> None:
-        table, progress = commit.table, commit.state.progress
-        before, self._states[table] = self._states.get(table), commit.state
-        if table.grain is None:
-            self._owe(table, [None])
-        else:
-            if before is None:
-                self._owe(table, unreported(self._context.instance, self._pipeline, table, commit.state))
-            else:
-                known = set(built_keys(self._pipeline, table, before.progress))
-                self._owe(table, (key for key in built_keys(self._pipeline, table, progress) if key not in known))
-            self._owe(table, keys_in(self._pipeline, table, progress.changed), bool(progress.pending))
-        self.plots.note(commit)
-        self._view = self._view.reloaded([table])
-        metadata = metadata_of(self._view, table)
-        metadata |= {"rows in batch": commit.written, "seconds": round(commit.seconds, 2)}
-        self._pace.note(table, progress)
-        if progress.operation == "rebuild" and self._pace.time_left:
-            metadata["progress"] = str(self._pace)
-            self._context.log.info(f"{table.name}: rebuilt {progress.changed.at_most(1)}. {self._pace}.")
-        if not self._pay(table, metadata, time.monotonic() + _SECONDS_WHILE_BUSY):
-            self._context.log_event(dg.AssetObservation(asset_key(table), metadata=metadata))
-        is_failing = not self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed
-        for name, outcome in (outcomes_of(commit) | ({} if is_failing else {SUCCEEDS: Outcome(True)})).items():
-            self._check(table, name, outcome)
+        table, record = commit.table, commit.state.progress
+        self._pace.note(table, record, commit.seconds)
+        is_slice = record.operation == "rebuild"
+        outlook = str(self._pace) if is_slice and self._pace.left else ""
+        with self._lock:
+            self._changes[table].add(commit)
+            if is_slice:
+                self._changes[table].progress = outlook
+        if is_slice:
+            self.noted(f"{table.name}: rebuilt {record.changed.at_most(1)}{f'; {outlook}' * bool(outlook)}.")
+        if rows := commit.quarantined:
+            self.warned(f"{table.name}: {rows:,} row{'s' * (rows > 1)} quarantined, such as {commit.fault}")
 
     def failed(self, table: Table, error: Exception) -> None:
         message = describe_failure(table, error)
-        self._context.log.error(message, exc_info=error)
-        self._check(table, SUCCEEDS, Outcome(False, message, dg.AssetCheckSeverity.ERROR))
-
-    def noted(self, message: str) -> None:
-        self._context.log.info(message)
-
-    def warned(self, message: str) -> None:
-        self._context.log.warning(message)
+        with self._lock:
+            self._changes[table].failure, self._changes[table].has_recovered = message, False
+        self._lines.append((logging.ERROR, message, error))
 
     def recovered(self, table: Table) -> None:
-        self._check(table, SUCCEEDS, Outcome(True))
+        with self._lock:
+            self._changes[table].failure, self._changes[table].has_recovered = None, True
+
+    def noted(self, message: str) -> None:
+        self._lines.append((logging.INFO, message, None))
+
+    def warned(self, message: str) -> None:
+        self._lines.append((logging.WARNING, message, None))
 
     def between_steps(self, idle: bool) -> None:
-        self._pay_all(time.monotonic() + (_SECONDS_WHILE_IDLE if idle else _SECONDS_WHILE_BUSY))
+        if idle:
+            self.note_all_tried()
+        if self._thread is None:
+            self._report()
 
-    def finish(self) -> None:
-        self._pay_all(float("inf"))
-        for table in self._states:
-            if FILES_UNCHANGED in checks_of(table) and self.outcomes.get((table, SUCCEEDS), Outcome(True)).passed:
-                self._check(table, FILES_UNCHANGED, files_outcome(self._view, table))
+    def note_all_tried(self) -> None:
+        """Every table has had its turn, so one that has not failed in this run is no longer broken."""
+        with self._lock:
+            self._has_tried_all = True
 
-    def _owe(self, table: Table, keys: Iterable[str | None], is_early: bool = False) -> None:
-        """A step reports its own keys at its end. If it `is_early`, it may be killed before that."""
-        owed = self._owed.setdefault(table, {})
-        for key in keys:
-            if is_early or table is not self._own or key not in self._own_keys:
-                owed.pop(key, None)
-                owed[key] = None
+    def __enter__(self) -> Self:
+        if self._thread:
+            self._thread.start()
+        return self
 
-    def _pay_all(self, deadline: float) -> None:
-        for table, owed in self._owed.items():
-            if owed and time.monotonic() < deadline:
-                self._pay(table, metadata_of(self._view, table), deadline)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        is_interrupted = kind is not None and not issubclass(kind, Exception)
+        self._closed.set()
+        if self._thread:
+            self._thread.join(_SECONDS_TO_STOP if is_interrupted else None)
+        if is_interrupted:
+            self._publisher.cancel_backfills()
+        if not (self._thread and self._thread.is_alive()):
+            while self._report(is_last=True) and not is_interrupted:
+                pass
 
-    def _pay(self, table: Table, metadata: Mapping[str, Any], deadline: float) -> bool:
-        """Newest first, and at least one if any is owed."""
-        owed = self._owed[table]
-        paid = False
-        while owed and not (paid and time.monotonic() >= deadline):
-            key, _ = owed.popitem()
-            entries = {**metadata, **self.plots.metadata(table, key)}
-            self._context.log_event(dg.AssetMaterialization(asset_key(table), partition=key, metadata=entries))
-            paid = True
-        return paid
+    def _keep_reporting(self) -> None:
+        has_more = True
+        while not self._closed.wait(0 if has_more else _SECONDS_BETWEEN_ROUNDS):
+            has_more = self._report()
 
-    def _check(self, table: Table, name: str, outcome: Outcome) -> None:
-        """Dagster keeps only a run's last result, so only changes are sent."""
-        before, self.outcomes[table, name] = self.outcomes.get((table, name)), outcome
-        if outcome != before and table is not self._own and table.is_ours:
-            evaluation = dg.AssetCheckEvaluation(asset_key=asset_key(table), check_name=name, **outcome._asdict())
-            self._context.log_event(evaluation)  # type: ignore[arg-type]  # taken, though not in its signature
+    def _report(self, *, is_last: bool = False) -> bool:
+        """One round. Returns whether another should follow at once."""
+        with self._lock:
+            changes, self._changes, has_tried_all = self._changes, defaultdict(Changes), self._has_tried_all
+        with logged("Writing to the run's log"):
+            for _ in range(len(self._lines)):
+                level, message, error = self._lines.popleft()
+                self._log.log(level, message, exc_info=error)
+        return self._publisher.publish(changes, has_tried_all=has_tried_all, is_last=is_last)

@@ -18,7 +18,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import SetupError
 from lakehouse.home import home
 from lakehouse.operations.pinned import Pinned
-from lakehouse.orchestration.heartbeat import beating
+from lakehouse.orchestration.heartbeat import heartbeat, sensor_name
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.context import Context
@@ -168,8 +168,9 @@ def context_of_run(
     given, run_id = context.resources, context.run.run_id
     run = open_context(pipeline, given.lake, given.pyspark, given.global_watermark, spark_config)
     run.labels = {"dagster.run-id": run_id}
+    sensors = [sensor_name(pipeline, role) for role in ("landing", "snapshot")]
     try:
-        with beating(context.instance, run_id) as run.should_end, run:
+        with heartbeat(context.instance, run_id, sensors) as run.should_end, run:
             yield run
     except SetupError:
         context.instance.add_run_tags(run_id, {SPARK_LOST: "true"})

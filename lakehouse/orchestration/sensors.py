@@ -1,9 +1,8 @@
 """Sensors that start the jobs. They read metadata only, and never start Spark."""
 
-import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import takewhile
 
@@ -11,33 +10,36 @@ import dagster as dg
 
 from lakehouse.backoff import backoff
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError
-from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, stop_if_outdated
+from lakehouse.logs import logged
+from lakehouse.orchestration.cancelling import cancel_as_in_dagster
+from lakehouse.orchestration.due_work import Tick, history_work, live_work
+from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, sensor_name, stop_if_outdated
 from lakehouse.orchestration.job import build_rebuild_job
-from lakehouse.orchestration.reporter import unreported
 from lakehouse.orchestration.resources import SPARK_LOST
-from lakehouse.orchestration.watch import file_news, news
-from lakehouse.planning.ranges import ALL_TIME, NOTHING
+from lakehouse.orchestration.watch import file_evaluations, has_changed, lag_evaluations, observations, refresh_pages
 from lakehouse.planning.steps import Step
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.runtime.view import View
-from lakehouse.runtime.work import due, pending_work, ready_to_rebuild
-from lakehouse.spark.failures import explain
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600
+_MAX_STEPS_LOGGED = 20
 
-Memory = dict[str, str]
-"""A sensor's cursor. It only saves effort: without it the sensor would ask for the same work."""
-
-FindWork = Callable[[dg.DagsterInstance, View, Memory], Mapping[str, Step | None]]
-Report = Callable[[View, Table, Memory], Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]]
+FindWork = Callable[[Tick, str], Sequence[Step]]
+Watch = Callable[[Tick, bool], Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]]
+"""Gives the events to report. It is told whether the live run is under way."""
 
 
 def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
     """Starts `job` when a source has unread files or messages. It also reports files that changed after reading."""
-    jobs = [(job, partial(_live_work, pipeline, [table for table in pipeline if table.is_ours and not table.upstream]))]
-    return _build_sensor(pipeline, "landing", "Watches the sources for new files and messages.", jobs, file_news)
+    sources = [table for table in pipeline if table.is_ours and not table.upstream]
+
+    def watch(tick: Tick, is_running: bool) -> Iterable[dg.AssetCheckEvaluation]:
+        # Only once a minute, since it asks for the size of every file.
+        if has_changed(tick.memory, "minute", time.time() // 60):
+            yield from file_evaluations(tick.instance, tick.view(sources), tick.memory)
+
+    jobs = [(job, partial(live_work, sources))]
+    return _build_sensor(pipeline, "landing", "Watches the sources for new files and messages.", jobs, watch)
 
 
 def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
@@ -45,89 +47,84 @@ def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.Senso
 
     It also observes the external tables, checks each `max_lag`, and starts the pipeline's `rebuilds`.
     """
-    jobs = [(job, partial(_live_work, pipeline, [table for table in pipeline if table.upstream]))]
+    watched = [table for table in pipeline if not table.is_ours or table.max_lag is not None]
+
+    def watch(tick: Tick, is_running: bool) -> Iterable[dg.AssetObservation | dg.AssetCheckEvaluation]:
+        if not is_running:  # the live run does both itself
+            with logged("Cancelling a backfill"):
+                tick.reload(cancel_as_in_dagster(tick.instance, tick.view(pipeline.tables)))
+            with logged("Refreshing the assets' pages"):
+                failed = {failure.table for failure in tick.failures}
+                refresh_pages(tick.instance, tick.view(pipeline.tables), failed, tick.memory)
+        if watched:
+            yield from observations(tick.view(watched), tick.memory)
+            yield from lag_evaluations(tick.instance, tick.view(watched), tick.memory)
+
+    readers: list[Table] = [table for table in pipeline if table.upstream or not table.is_ours]
+    jobs: list[tuple[dg.JobDefinition, FindWork]] = [(job, partial(live_work, readers))]
     if pipeline.rebuilds:
-        jobs.append((build_rebuild_job(pipeline, pipeline.rebuilds), partial(_history, pipeline)))
-    return _build_sensor(pipeline, "snapshot", "Compares each table with its inputs' snapshots.", jobs, news)
+        jobs.append((build_rebuild_job(pipeline, pipeline.rebuilds), history_work))
+    return _build_sensor(pipeline, "snapshot", "Compares each table with its inputs' snapshots.", jobs, watch)
 
 
 def _build_sensor(
-    pipeline: Pipeline, name: str, description: str, jobs: Sequence[tuple[dg.JobDefinition, FindWork]], report: Report
+    pipeline: Pipeline, role: str, description: str, jobs: Sequence[tuple[dg.JobDefinition, FindWork]], watch: Watch
 ) -> dg.SensorDefinition:
     @dg.sensor(
-        name=f"{pipeline.name}_{name}_sensor",
+        name=sensor_name(pipeline, role),
         description=description,
         jobs=[job for job, _ in jobs],
         minimum_interval_seconds=1,
         default_status=dg.DefaultSensorStatus.RUNNING,
         required_resource_keys={"lake"},
     )
-    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        memory: Memory = json.loads(context.cursor or "{}")
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        lake = Context(context.resources.lake._store(), start_spark=None)
+        tick = Tick(context.instance, pipeline, lake, json.loads(context.cursor or "{}"))
         fail_dead_runs(context.instance, [job.name for job, _ in jobs])
-        lake = View.of(Context(context.resources.lake._store(), start_spark=None), pipeline.tables)
-        events = [event for table in pipeline for event in report(lake, table, memory)]
-        reasons = {job.name: _reason_to_skip(context, lake, memory, job, find) for job, find in jobs}
+        running = [_is_under_way(context.instance, job) for job, _ in jobs]
+        events = list(watch(tick, running[0]))
+        reasons = {
+            job.name: "A run is under way, and takes new data by itself."
+            if is_running
+            else _reason_to_skip(context, tick, job, find)
+            for (job, find), is_running in zip(jobs, running, strict=True)
+        }
         # No run key: Dagster never launches one twice, and work that failed must be asked for again.
         requests = [dg.RunRequest(job_name=job) for job, reason in reasons.items() if reason is None]
         skip_reason = None if requests else next(iter(reasons.values()))
-        return dg.SensorResult(requests, skip_reason, json.dumps(memory), asset_events=list(events))
+        return dg.SensorResult(requests, skip_reason, json.dumps(tick.memory), asset_events=list(events))
 
-    return watch
+    return evaluate
+
+
+def _is_under_way(instance: dg.DagsterInstance, job: dg.JobDefinition) -> bool:
+    """It also asks a run of older code to end."""
+    unfinished = instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
+    for run in unfinished if CODE in job.run_tags else ():
+        stop_if_outdated(instance, run, job.run_tags[CODE])
+    return bool(unfinished)
 
 
 def _reason_to_skip(
-    context: dg.SensorEvaluationContext, lake: View, memory: Memory, job: dg.JobDefinition, find: FindWork
+    context: dg.SensorEvaluationContext, tick: Tick, job: dg.JobDefinition, find: FindWork
 ) -> str | None:
-    instance = context.instance
-    if unfinished := instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED)):
-        for run in unfinished if CODE in job.run_tags else ():
-            stop_if_outdated(instance, run, job.run_tags[CODE])
-        return "A run is under way, and takes new data by itself."
-    work = {table: work for table, work in find(instance, lake, memory).items() if work}
-    token = hashlib.sha256(repr((work, job.run_tags)).encode()).hexdigest()[:16]
-    is_repeat, memory[job.name] = memory.get(job.name) == token, token
-    if not work:
-        return "Every table is up to date."
-    if (seconds := _seconds_until_retry(instance, job.name, is_repeat)) > 0:
+    steps = find(tick, job.name)
+    is_repeat = not has_changed(tick.memory, job.name, (steps, job.run_tags))
+    if not steps:
+        paused = sorted(tick.view(()).paused)
+        return f"No table has work. Paused: {', '.join(paused[:10])}." if paused else "Every table is up to date."
+    if (seconds := _seconds_until_retry(context.instance, job.name, is_repeat)) > 0:
         return f"The last run failed. Trying again in {seconds:.0f} s."
-    context.log.info("; ".join(f"{table}: {found.cause}" for table, found in work.items()))
+    lines = [_shown(step) for step in steps[:_MAX_STEPS_LOGGED]]
+    context.log.info("\n".join(lines) + f"\nand {len(steps) - len(lines):,} more" * (len(steps) > len(lines)))
     return None
 
 
-def _live_work(
-    pipeline: Pipeline, tables: Sequence[Table], instance: dg.DagsterInstance, lake: View, memory: Memory
-) -> dict[str, Step | None]:
-    def work_of(table: Table) -> Step | None:
-        try:
-            if step := due(lake, table).step:
-                return step
-            if work := pending_work(lake, table):
-                history = work.view.progress.history if pipeline.rebuilds else NOTHING
-                if step := ready_to_rebuild(table, work, ALL_TIME - history):
-                    return step
-            state = lake.state(table)
-            if state is None or memory.get(table.name) == str(state.head_id):
-                return None
-            if unreported(instance, pipeline, table, state):
-                return Step(table.name, "report", "partitions to report")
-            memory[table.name] = str(state.head_id)
-        except Exception as error:  # a run shows it on the asset, and the other tables go on
-            return Step(table.name, "report", explain(error))
-        return None
-
-    return {table.name: work_of(table) for table in tables}
-
-
-def _history(pipeline: Pipeline, instance: dg.DagsterInstance, lake: View, memory: Memory) -> dict[str, Step | None]:
-    def history_of(table: Table) -> Step | None:
-        try:
-            work = pending_work(lake, table)
-        except LakehouseError:  # the live run shows it on the asset
-            return None
-        return ready_to_rebuild(table, work, work.view.progress.history) if work else None
-
-    return {table.name: history_of(table) for table in pipeline}
+def _shown(step: Step) -> str:
+    ranges = f" {step.ranges.at_most(1)}" if step.ranges else ""
+    size = f", {step.size:,} bytes to read" if step.size else ""
+    return f"{step.table}: {step.cause} ({step.action}{ranges}{size})"
 
 
 def _seconds_until_retry(instance: dg.DagsterInstance, job_name: str, is_repeat: bool) -> float:

@@ -1,10 +1,15 @@
 """A quarantine's columns, and what is in one. No Spark is needed to look."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from itertools import islice
+from threading import Lock
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
 from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType, TimestamptzType
@@ -21,6 +26,15 @@ SCHEMA = Schema(
     NestedField(6, "batch", StringType()),
     NestedField(7, "retry", StringType(), doc="What a source needs to read the record again, as JSON."),
 )
+
+_AT = "quarantined_at"
+_ROWS_A_READ, _MAX_READS, _MAX_CHARACTERS = 8192, 32, 300
+
+
+class Recent(NamedTuple):
+    at: datetime
+    origin: str
+    reason: str
 
 
 @dataclass
@@ -43,10 +57,40 @@ def by_reason(quarantine: TableState, samples: int) -> list[Reason]:
     return sorted(found.values(), key=lambda reason: (-reason.rows, reason.reason))
 
 
+def most_recent(quarantine: TableState, count: int) -> list[Recent]:
+    """Newest first. It reads a bounded part of at most `count` files, however large the quarantine is."""
+    files = heapq.nlargest(count, quarantine.timeline.files(quarantine.head), key=_last_quarantined)
+    rows = (row for file in files for row in _newest_in(quarantine, file, count))
+    return heapq.nlargest(count, rows, key=lambda row: row.at)
+
+
 def first_fault(quarantine: TableState, file: DataFile) -> str:
     with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
         (row,) = next(pq.ParquetFile(stream).iter_batches(1, columns=["origin", "reason"])).to_pylist()
     return f"{row['origin']}: {row['reason']}"
+
+
+def _last_quarantined(file: DataFile) -> int:
+    bound = (file.upper_bounds or {}).get(SCHEMA.find_field(_AT).field_id, b"")
+    return int.from_bytes(bound, "little", signed=True)
+
+
+@cached(LRUCache(1024), key=lambda _, file, count: (file.file_path, count), lock=Lock())  # a file never changes
+def _newest_in(quarantine: TableState, file: DataFile, count: int) -> list[Recent]:
+    with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
+        parquet = pq.ParquetFile(stream)
+        groups, column = range(parquet.num_row_groups), parquet.schema.names.index(_AT)
+        statistics = {group: parquet.metadata.row_group(group).column(column).statistics for group in groups}
+        newest = max(groups, key=lambda group: statistics[group].max_raw if statistics[group] else 0)
+        batches = parquet.iter_batches(_ROWS_A_READ, [newest], [_AT, "origin", "reason"])
+        tops = (batch.sort_by([(_AT, "descending")]).slice(0, count) for batch in islice(batches, _MAX_READS))
+        rows = [row for top in tops for row in top.to_pylist() if row[_AT]]
+    recent = (Recent(row[_AT], _cut(row["origin"]), _cut(row["reason"])) for row in rows)
+    return heapq.nlargest(count, recent, key=lambda row: row.at)
+
+
+def _cut(text: str | None) -> str:
+    return (text or "")[:_MAX_CHARACTERS] + "…" * (len(text or "") > _MAX_CHARACTERS)
 
 
 def _rows(quarantine: TableState) -> Iterator[dict[str, Any]]:

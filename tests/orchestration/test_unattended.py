@@ -4,7 +4,6 @@ from pathlib import Path
 from threading import Thread
 
 import dagster as dg
-import pytest
 
 import lakehouse as lh
 from lakehouse.orchestration import heartbeat
@@ -15,12 +14,6 @@ from tests.support.week import run_for_a_week
 
 raw = events("events")
 clean = lh.by_row("clean.events", raw)(lambda rows: rows)
-
-
-@pytest.fixture
-def instance():
-    with dg.instance_for_test() as instance:
-        yield instance
 
 
 def later(monkeypatch, seconds):
@@ -53,7 +46,7 @@ def test_while_a_slow_run_is_under_way_no_other_is_asked_for_and_a_dead_one_is_g
     assert instance.get_run_by_id(run.run_id).is_failure
 
 
-def test_a_run_beats_and_a_redeploy_ends_it(lake, instance, monkeypatch):
+def test_a_run_has_a_heartbeat_and_a_redeploy_ends_it(lake, instance, monkeypatch):
     monkeypatch.setattr(heartbeat, "_SECONDS_BETWEEN_BEATS", 0.2)
     old = Deployment(instance, [clean])
     job = lh.build_advance_job(old.pipeline, poll="100ms", linger="10m")

@@ -5,19 +5,12 @@ from datetime import timedelta
 
 import dagster as dg
 import pyarrow as pa
-import pytest
 
 import lakehouse as lh
 from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
 from tests.support.deployment import START, Deployment, hour, key
 from tests.support.lake import events, row
-
-
-@pytest.fixture
-def instance(lake):
-    with dg.instance_for_test() as instance:
-        yield instance
 
 
 def test_an_external_table_is_an_observed_asset_whose_lag_is_checked_without_a_run(lake, instance):
@@ -38,14 +31,13 @@ def test_an_external_table_is_an_observed_asset_whose_lag_is_checked_without_a_r
     lake.store.catalog.create_table("shop.orders", pa.schema({"t": pa.timestamp("us", "UTC")}))
     append(hour(0))
     assert deployment.asking() == {"snapshot"}
-    assert sensed()[dg.AssetObservation].metadata["dagster/row_count"].value == 1
+    first = sensed()
+    assert first[dg.AssetObservation].metadata["dagster/row_count"].value == 1
     assert deployment.advance().success
     assert deployment.materialize([clean], 0, 0).success
     assert deployment.partitions(clean) == {key(0)}
 
-    deployment = Deployment(instance, [clean])
-    assert deployment.asking() == set()
-    check = sensed()[dg.AssetCheckEvaluation]
+    check = first[dg.AssetCheckEvaluation]
     assert (check.check_name, check.passed) == ("max_lag", False)
     assert re.match(r"shop.orders is [67]h.* behind, and its max_lag is 4h", check.description)
     assert (deployment.asking(), sensed()) == (set(), {})

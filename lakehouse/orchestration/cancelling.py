@@ -1,0 +1,49 @@
+"""Cancels in the lake the backfills that a person has cancelled in Dagster."""
+
+from functools import cache
+
+import dagster as dg
+from dagster._core.execution.backfill import BulkActionStatus
+
+from lakehouse.declaring.table import Table
+from lakehouse.runtime.control import cancel, open_backfills
+from lakehouse.runtime.view import View
+
+_BACKFILL = "dagster/backfill"
+_SHUT_DOWN = "lakehouse/shut_down"
+_TERMINATED = [dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED]
+
+
+def launch_of(run: dg.DagsterRun) -> str:
+    """Dagster may split one backfill into several runs. A run that is executed again is a new request."""
+    return run.tags.get(_BACKFILL, run.run_id) if run.parent_run_id is None else run.run_id
+
+
+def cancel_as_in_dagster(instance: dg.DagsterInstance, view: View) -> list[Table]:
+    """Returns the tables in which it has cancelled one. It asks Dagster only about backfills that have work left."""
+    is_cancelled = cache(lambda launch: bool(launch) and _is_cancelled(instance, launch))
+    causes = {cause for table in view.tables for cause in open_backfills(view, table, lambda r: is_cancelled(r.launch))}
+    return [commit.table for commit in cancel(view, causes)] if causes else []
+
+
+def end_for_shutdown(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    """Marks a run as canceled without cancelling its backfill, unless a person had already asked for that."""
+    if run.status not in _TERMINATED:
+        instance.add_run_tags(run.run_id, {_SHUT_DOWN: run.run_id})  # a run that is executed again copies its tags
+    instance.report_run_canceled(run, message)
+
+
+def _is_cancelled(instance: dg.DagsterInstance, launch: str) -> bool:
+    if run := instance.get_run_by_id(launch):
+        return _was_terminated(run)
+    backfill = None if instance.is_ephemeral else instance.get_backfill(launch)
+    if backfill is None or backfill.status in (BulkActionStatus.FAILING, BulkActionStatus.FAILED):
+        return False  # Dagster itself terminates the runs of a backfill that fails
+    if backfill.status in (BulkActionStatus.CANCELING, BulkActionStatus.CANCELED):
+        return True
+    runs = instance.get_runs(dg.RunsFilter(tags={_BACKFILL: launch}, statuses=_TERMINATED))
+    return any(_was_terminated(run) and launch_of(run) == launch for run in runs)
+
+
+def _was_terminated(run: dg.DagsterRun) -> bool:
+    return run.status in _TERMINATED and run.tags.get(_SHUT_DOWN) != run.run_id

@@ -1,0 +1,108 @@
+"""Keeps the latest result of each check visible.
+
+Dagster shows only a check's newest row, and only if that is of the same run as the asset's latest materialization
+or was made for it. A run has one row for each check, which keeps its place when a later result overwrites it. So
+whenever two runs touch one asset, results get hidden and must be written again.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from dagster._core.storage.asset_check_execution_record import (
+    COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
+)
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
+
+from lakehouse.declaring.table import Table
+from lakehouse.orchestration.checks import Outcome, check_names
+from lakehouse.orchestration.history import release_check_row
+from lakehouse.orchestration.partitions import asset_key
+
+_EVALUATED = "evaluated"
+
+
+class CheckResults:
+    """What Dagster holds for some tables at one moment. `context` is that of the run which writes, if any."""
+
+    def __init__(
+        self, instance: dg.DagsterInstance, tables: Collection[Table], context: dg.OpExecutionContext | None = None
+    ) -> None:
+        self._instance, self._context = instance, context
+        keys = [_key(table, name) for table in tables for name in check_names(table)]
+        self._newest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+        self._materializations = latest_materializations(instance, tables)
+        planners = list({row.run_id for row in self._newest.values() if row.status not in COMPLETED})
+        runs = instance.get_runs(dg.RunsFilter(run_ids=planners)) if planners else []
+        self._unfinished = {run.run_id for run in runs if not run.is_finished}
+
+    def outcome(self, table: Table, name: str) -> Outcome | None:
+        """None if the check has no result, or a run has planned it since."""
+        row = self._newest.get(_key(table, name))
+        return _outcome(row) if row and row.status in COMPLETED else None
+
+    def record(self, table: Table, name: str, outcome: Outcome) -> None:
+        """Writes a result that has just been evaluated, unless Dagster shows the same already."""
+        if outcome != self.outcome(table, name) or not self._is_visible(table, self._newest[_key(table, name)]):
+            self._write(table, name, outcome, {}, in_run=True)
+
+    def restore(self, table: Table, name: str, *, in_run: bool = False, has_ended: bool = False) -> None:
+        """Writes the last result again if it is hidden, with the time at which it was evaluated.
+
+        A check that a run has planned is left to that run, unless the table's step in it `has_ended`.
+        """
+        row = self._newest.get(key := _key(table, name))
+        if row is None or (row.status in COMPLETED and self._is_visible(table, row)):
+            return
+        if row.status not in COMPLETED:
+            if row.run_id in self._unfinished and not has_ended:
+                return
+            history = self._instance.event_log_storage.get_asset_check_execution_history(key, 1, status=COMPLETED)
+            row = history[0] if history else None
+        if row and row.event and row.evaluation:
+            metadata = {_EVALUATED: dg.MetadataValue.timestamp(row.event.timestamp), **row.evaluation.metadata}
+            self._write(table, name, _outcome(row), metadata, in_run=in_run)
+
+    def evaluation(
+        self, table: Table, name: str, outcome: Outcome, metadata: Mapping[str, Any] | None = None
+    ) -> dg.AssetCheckEvaluation:
+        """An event that is made for the asset's latest materialization."""
+        latest = self._materializations.get(table)
+        target = latest and AssetCheckEvaluationTargetMaterializationData(
+            storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
+        )
+        return dg.AssetCheckEvaluation(
+            asset_key(table), name, metadata=metadata, target_materialization_data=target, **outcome._asdict()
+        )
+
+    def _is_visible(self, table: Table, row: AssetCheckExecutionRecord) -> bool:
+        latest = self._materializations.get(table)
+        if latest is None or latest.run_id == row.run_id:
+            return True
+        if target := row.evaluation and row.evaluation.target_materialization_data:
+            return target.storage_id == latest.storage_id
+        return latest.timestamp < row.create_timestamp
+
+    def _write(self, table: Table, name: str, outcome: Outcome, metadata: Mapping[str, Any], *, in_run: bool) -> None:
+        evaluation = self.evaluation(table, name, outcome, metadata)
+        if in_run and self._context and release_check_row(self._instance, _key(table, name), self._context.run_id):
+            self._context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not in its signature
+        else:
+            self._instance.report_runless_asset_event(evaluation)
+
+
+def latest_materializations(instance: dg.DagsterInstance, tables: Collection[Table]) -> dict[Table, dg.EventLogRecord]:
+    """In one query. Tables without any are left out."""
+    by_key = {asset_key(table): table for table in tables}
+    entries = (record.asset_entry for record in (instance.get_asset_records(list(by_key)) if by_key else ()))
+    return {by_key[e.asset_key]: e.last_materialization_record for e in entries if e.last_materialization_record}
+
+
+def _key(table: Table, name: str) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(asset_key(table), name)
+
+
+def _outcome(row: AssetCheckExecutionRecord) -> Outcome:
+    assert row.evaluation is not None
+    return Outcome(row.evaluation.passed, row.evaluation.description, row.evaluation.severity)

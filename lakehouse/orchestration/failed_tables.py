@@ -1,0 +1,74 @@
+"""Shows a failed table as failed in Dagster's catalog, and tells other runs and the sensors of it.
+
+Dagster calls an asset failed only if a run that planned it has failed, but the live run goes on with the other
+tables. So a failed run of its own stands for each failed table, and is deleted once the table works again.
+"""
+
+import uuid
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import dagster as dg
+from dagster._core.events import AssetMaterializationPlannedData
+
+from lakehouse.declaring.table import Table
+from lakehouse.orchestration.history import delete_run
+from lakehouse.orchestration.partitions import asset_key, key_of, keys_in
+from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.pipeline import Pipeline
+
+_TABLE, _JOB = "lakehouse/table", "lakehouse/failed_in"
+
+
+class FailedTable(NamedTuple):
+    table: Table
+    job: str
+    """The job in which it failed, which is the one to try it again."""
+
+    run_id: str
+
+
+def failed_tables(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[FailedTable]:
+    runs = instance.get_runs(dg.RunsFilter(job_name=_job_name(pipeline)))
+    tables = {table.name: table for table in pipeline} if runs else {}
+    return [FailedTable(tables[r.tags[_TABLE]], r.tags[_JOB], r.run_id) for r in runs if r.tags.get(_TABLE) in tables]
+
+
+def add_failure(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, job: str, cause: str) -> FailedTable:
+    run = dg.DagsterRun(_job_name(pipeline), str(uuid.uuid4()), tags={_TABLE: table.name, _JOB: job})
+    instance.report_run_failed(instance.add_run(run), cause)
+    return FailedTable(table, job, run.run_id)
+
+
+def remove_failure(instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable) -> None:
+    delete_run(instance, failure.run_id)
+    instance.wipe_asset_cached_status([asset_key(table) for table in with_downstream(pipeline, [failure.table])])
+
+
+def stalled_keys(pipeline: Pipeline, table: Table, pending: Ranges) -> set[str | None]:
+    """The partitions that a failure keeps from moving: the present one, and the oldest that is pending."""
+    if table.grain is None:
+        return {None}
+    now = datetime.now(UTC)
+    return {*([key_of(table.grain, now)] if pipeline.start <= now else []), *keys_in(pipeline, table, pending)[:1]}
+
+
+def mark_failed(
+    instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable, table: Table, key: str | None
+) -> None:
+    """The partition stays red until it is materialized, or the failure is removed."""
+    planned = AssetMaterializationPlannedData(asset_key(table), partition=key)
+    step = asset_key(table).to_python_identifier()
+    event = dg.DagsterEvent.build_asset_materialization_planned_event(_job_name(pipeline), step, planned)
+    instance.report_dagster_event(event, failure.run_id)
+
+
+def with_downstream(pipeline: Pipeline, tables: Iterable[Table]) -> list[Table]:
+    """Those that lakehouse writes, of `tables` and all that read them."""
+    given = set(tables)
+    return [table for table in pipeline if table.is_ours and (table in given or not given.isdisjoint(table.ancestors))]
+
+
+def _job_name(pipeline: Pipeline) -> str:
+    return f"{pipeline.name}_failed_table"

@@ -1,0 +1,81 @@
+"""What an asset's step does when a person materializes it."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.operations.backfill import Backfill, Cancelled
+from lakehouse.orchestration.cancelling import launch_of
+from lakehouse.orchestration.partitions import asset_key
+from lakehouse.orchestration.publisher import Publisher
+from lakehouse.orchestration.reporter import Reporter
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.control import require_not_paused
+from lakehouse.runtime.pipeline import Pipeline
+from lakehouse.runtime.scheduler import Scheduler
+
+
+def materialize_table(
+    context: dg.AssetExecutionContext, pipeline: Pipeline, run: Context, table: Table
+) -> Iterator[dg.MaterializeResult[None]]:
+    step = context.op_execution_context
+    if not context.selected_asset_keys:
+        context.log.info("These checks are evaluated as rows are written. Materialize the asset to evaluate them anew.")
+        Publisher(step, pipeline, run, own=table).end_step(table)
+        return
+    ranges = Ranges.between(*context.partition_time_window) if table.grain else ALL_TIME
+    selected, failure = _selected(context, pipeline) if table.upstream else [table], None
+    publisher = Publisher(step, pipeline, run, own=table, reserved=ranges, selected=selected)
+    with Reporter(step, publisher) as reporter:
+        try:
+            if table.upstream:
+                _backfill(run, table, selected, ranges, reporter, launch_of(context.run))
+            else:
+                require_not_paused(run, [table])
+                _ingest(run, [table], reporter)
+            reporter.recovered(table)
+        except LakehouseError as error:
+            failure = error
+    if failure is None:
+        keys = context.partition_keys if table.grain else []
+        yield dg.MaterializeResult(metadata=publisher.final_metadata(table, keys[0] if len(keys) == 1 else None))
+    publisher.end_step(table)
+    if isinstance(failure, Cancelled):
+        _end_as_canceled(context, str(failure))
+    if failure:
+        raise dg.Failure(str(failure), allow_retries=not isinstance(failure, Cancelled)) from failure
+
+
+def _selected(context: dg.AssetExecutionContext, pipeline: Pipeline) -> list[Table]:
+    """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
+    keys = set(context.job_def.asset_layer.executable_asset_keys)
+    if (launch := launch_of(context.run)) != context.run.run_id and (whole := context.instance.get_backfill(launch)):
+        keys.update(whole.asset_selection or ())
+    return [table for table in pipeline if asset_key(table) in keys]
+
+
+def _ingest(run: Context, tables: Sequence[Table], reporter: Reporter) -> None:
+    scheduler = Scheduler(run, tables, reporter)
+    scheduler.catch_up()
+    scheduler.failures.raise_any()
+
+
+def _backfill(
+    run: Context, table: Table, selected: Sequence[Table], ranges: Ranges, reporter: Reporter, launch: str
+) -> None:
+    # References go first, since nothing would repair rows that were rebuilt with an old lookup.
+    _ingest(run, [other for other in selected if other.is_ours and not (other.upstream or other.event_time)], reporter)
+    alike = [other for other in selected if other.upstream and other.grain is table.grain]
+    backfill = Backfill(run, alike if table.grain else [table], ranges, reporter, launch)
+    backfill.run()
+    backfill.require_done([table])
+
+
+def _end_as_canceled(context: dg.AssetExecutionContext, message: str) -> None:
+    """Dagster then ends the run as canceled, and does not show its partitions as failed."""
+    run = context.instance.get_run_by_id(context.run.run_id)
+    if run and run.status == dg.DagsterRunStatus.STARTED:
+        context.instance.report_run_canceling(run, message)

@@ -1,0 +1,133 @@
+"""What an asset's pages say is true."""
+
+from datetime import UTC, datetime
+
+import dagster as dg
+import pytest
+
+import lakehouse as lh
+from lakehouse.operations.backfill import Backfill
+from lakehouse.planning.ranges import Ranges
+from tests.support.demo import eventually
+from tests.support.deployment import Deployment, hour, key
+from tests.support.lake import events, row
+
+raw = events("events")
+clean = lh.by_row("clean.events", raw, expect={"has_key": "key IS NOT NULL", "sane": lh.fail("id != 'poison'")})(
+    lambda rows: rows
+)
+hourly = lh.aggregate(
+    "features.hourly", key="key", window="1h", metrics={"n": lh.count(clean)}, derive={"third": "n / 3"}, max_lag="1h"
+)
+SUCCEEDS = "last_batch_succeeded"
+
+
+@pytest.fixture
+def deployment(lake, instance):
+    return Deployment(instance, [hourly])
+
+
+def test_a_quarantined_row_stays_on_the_asset_in_the_checks_history_and_in_the_log_after_a_clean_batch(lake, instance):
+    deployment, name = Deployment(instance, [raw]), "![x](y) <b>.jsonl"
+    with deployment.live():
+        lake.land("events", [row("a", hour(0)), *(row("early", None) for _ in range(9))])
+        eventually(lambda: deployment.shown(raw, "no_rows_quarantined") == "FAILED", 60, pause=0.2)
+        lake.land("events", [row("b", "noon")], name)
+        eventually(lambda: deployment.check(raw, "no_rows_quarantined").description.startswith("1 row"), 60, pause=0.2)
+        lake.land("events", [row("c", hour(0))])
+        eventually(lambda: deployment.shown(raw, "no_rows_quarantined") == "SUCCEEDED", 60, pause=0.2)
+
+    newest, *older = (record.data for record in deployment.page(raw)["recently quarantined"].records)
+    assert name in newest["origin"]
+    assert newest["reason"].startswith("t is not a readable timestamp")
+    assert len(older) == 4
+    assert any(name in line and newest["reason"] in line for line in deployment.log())
+    check = dg.AssetCheckKey(dg.AssetKey(["raw", "events"]), "no_rows_quarantined")
+    history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
+    assert [each.evaluation.passed for each in history] == [True, False, False]
+
+
+def test_checks_show_the_live_runs_results_after_a_backfill_beside_it(lake, deployment):
+    def shown():
+        return [deployment.shown(clean, name) for name in (SUCCEEDS, "no_rows_quarantined", "has_key", "sane")]
+
+    lake.land("events", [row("a", hour(0)), row("b", hour(1, 1))])
+    with deployment.live():
+        eventually(lambda: key(1) in deployment.partitions(hourly), 60, pause=0.2)
+        assert deployment.materialize([clean], 0, 0).success
+        eventually(lambda: shown() == ["SUCCEEDED"] * 4, 20, pause=0.2)
+        lake.land("events", [row("c", hour(1, 2), None)])
+        eventually(lambda: shown() == ["SUCCEEDED", "FAILED", "FAILED", "SUCCEEDED"], 60, pause=0.2)
+
+
+def test_checks_of_sensors_and_of_a_run_that_died_stay_visible(lake, deployment, instance):
+    lake.land("events", [row("a", hour(0))])
+    deployment.advance()
+    deployment.asking()
+    with deployment.live():
+        lake.land("events", [row("b", hour(0, 1))])
+        eventually(lambda: deployment.page(hourly).get("n") == 2, 60, pause=0.2)
+        eventually(lambda: deployment.shown(hourly, "max_lag") == "FAILED", 20, pause=0.2)
+        assert deployment.shown(raw, "read_files_unchanged") == "SUCCEEDED"
+
+    instance.report_run_failed(instance.create_run_for_job(deployment.defs.resolve_implicit_global_asset_job_def()))
+    assert deployment.shown(clean, "has_key") == "EXECUTION_FAILED"
+    deployment.asking()
+    assert deployment.shown(clean, "has_key") == "SUCCEEDED"
+
+
+def test_a_step_whose_slice_the_live_run_took_does_not_pass_the_checks(lake, deployment, instance):
+    lake.land("events", [row("a", hour(0), None), row("b", hour(0)), row("c", hour(1, 1))])
+    deployment.advance()
+    lake.context.code = deployment.code
+    Backfill(lake.context, [clean], Ranges.between(hour(0), hour(1)), launch="whole").request()
+    deployment.advance()
+
+    run = deployment.materialize([clean], 0, 0, {"dagster/backfill": "whole"})
+    assert run.success
+    assert run.run_id not in {snapshot.summary["dagster.run-id"] for snapshot in lake.iceberg(clean).snapshots()}
+    evaluated = {e.check_name for e in run.get_asset_check_evaluations() if e.asset_key.path[0] == "clean"}
+    assert evaluated == {SUCCEEDS}
+    assert deployment.shown(clean, "has_key") == "FAILED"
+
+
+def test_a_failed_table_is_red_and_named_downstream_until_it_works_again(lake, deployment):
+    lake.land("events", [row("a", hour(0))])
+    deployment.advance()
+    lake.land("events", [row("poison", hour(0, 1))])
+    with deployment.live():
+        eventually(lambda: deployment.failed_partitions(hourly), 60, pause=0.2)
+        assert deployment.failed_partitions(clean) == {f"{datetime.now(UTC):%Y-%m-%d-%H:00}"}
+    assert deployment.failed_partitions(raw) == set()
+    assert deployment.page(hourly).items() >= {"waits for": "a fix of clean.events", "n": 1}.items()
+    assert deployment.shown(clean, SUCCEEDS) == deployment.shown(hourly, SUCCEEDS) == "FAILED"
+    assert "clean.events" in deployment.check(hourly, SUCCEEDS).description
+
+    lake.sql("DELETE FROM lake.raw.events WHERE id = 'poison'")
+    lake.run(hourly)  # outside Dagster, so that no step is left for its next run
+    assert deployment.asking() == {"snapshot"}
+    assert deployment.advance().success
+    assert deployment.failed_partitions(clean) == deployment.failed_partitions(hourly) == set()
+    assert deployment.shown(clean, SUCCEEDS) == deployment.shown(hourly, SUCCEEDS) == "SUCCEEDED"
+    assert deployment.page(hourly)["waits for"] == "new rows in raw.events"
+    assert deployment.asking() == set()
+
+
+def test_finished_partitions_have_nothing_pending_and_the_headline_comes_first_and_rounded(lake, deployment):
+    deployment.resources["global_watermark"] = lh.GlobalWatermark(slice_mb=0, parallel_slices=1)
+    lake.land("events", [row(str(number), hour(number, 1)) for number in range(3)])
+    with deployment.live():
+        eventually(lambda: key(2) in deployment.partitions(hourly), 60, pause=0.2)
+    for table in (clean, hourly):
+        shown = [deployment.metadata(table, key(number)) for number in range(3)]
+        assert [(each["pending"], each.get("progress")) for each in shown] == [("nothing", None)] * 3
+    assert next(iter(deployment.page(hourly).items())) == ("third", 0.3333)
+    assert any(line.startswith("clean.events: rebuilt") and "; 2 partitions to go" in line for line in deployment.log())
+
+
+def test_a_watermark_that_trails_by_design_is_explained(lake, instance):
+    later = lh.by_time("clean.later", inputs={"rows": raw}, after="2h", event_time="t")("SELECT id, t FROM rows")
+    deployment = Deployment(instance, [copy := lh.by_row("clean.copy", later)(lambda rows: rows)])
+    lake.land("events", [row("a", hour(0)), row("b", hour(4))])
+    deployment.advance()
+    assert "clean.later waits 2h for later rows" in deployment.page(copy)["watermark explained"]
