@@ -80,7 +80,7 @@ def _watermark_explained(table: Table, chain: Collection[str]) -> dict[str, str]
     upstream = {other.name: other for other in table.ancestors}
     holders = [holder for holder in (table, *(upstream[name] for name in chain)) if holder.horizon]
     waits = ", and ".join(f"{holder.name} waits {show_duration(holder.horizon)} for later rows" for holder in holders)
-    return {"watermark explained": f"Rows before it are final. It trails the newest because {waits}."} if waits else {}
+    return {"watermark explained": f"It trails the newest rows because {waits}."} if waits else {}
 
 
 def _quarantine(view: View, table: Table) -> dict[str, Any]:

@@ -1,8 +1,25 @@
 import os
 import shutil
+from datetime import timedelta
+from threading import Event, Thread
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from lakehouse.demo import feed
+from tests.support.demo import HOURS
+
+
+@pytest.fixture
+def traffic(home, monkeypatch):
+    """The demo's events, which keep landing until the event that it gives is set."""
+    traffic, stop = feed.land_history(home, timedelta(hours=HOURS), seed=1), Event()
+    monkeypatch.setenv("TAKE_RATE_START", feed.start_of(home))
+    thread = Thread(target=feed.land_live, args=(traffic, 5, None, stop))
+    thread.start()
+    yield stop
+    stop.set()
+    thread.join()
 
 
 @pytest.fixture

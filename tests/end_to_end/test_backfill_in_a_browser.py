@@ -3,32 +3,13 @@ import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from threading import Event, Thread
 
 import psutil
 import pytest
 
 from lakehouse.demo import feed
 from tests.support.command import lakehouse
-from tests.support.demo import eventually, materialize, running
-
-HOURS = 8
-
-
-@pytest.fixture
-def traffic(home, monkeypatch):
-    traffic, stop = feed.land_history(home, timedelta(hours=HOURS), seed=1), Event()
-    monkeypatch.setenv("TAKE_RATE_START", feed.start_of(home))
-    thread = Thread(target=feed.land_live, args=(traffic, 5, None, stop))
-    thread.start()
-    yield stop
-    stop.set()
-    thread.join()
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+from tests.support.demo import HOURS, edit, eventually, materialize, running
 
 
 @pytest.mark.long

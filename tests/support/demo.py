@@ -14,6 +14,14 @@ import psutil
 from lakehouse.cli.processes import free_port
 from tests.support.command import LAKEHOUSE
 
+HOURS = 8
+"""Of history, in the fixture `traffic`."""
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
 
 def eventually(condition, seconds=240, pause=1):
     deadline = time.monotonic() + seconds

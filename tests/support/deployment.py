@@ -46,22 +46,23 @@ class Deployment:
         self.job = self.defs.resolve_job_def(job.name)
         self._cursors, self.sensed, self.requests = {}, [], []
 
+    def tick(self, name):
+        """Evaluates a sensor as the daemon does. It is given no Spark."""
+        resources, cursor = {"lake": lh.Lake()}, self._cursors.get(name)
+        with dg.build_sensor_context(
+            instance=self.instance, cursor=cursor, resources=resources, definitions=self.defs
+        ) as context:
+            tick = self.sensors[name].evaluate_tick(context)
+        self._cursors[name] = tick.cursor
+        self.sensed += tick.asset_events
+        self.requests += tick.run_requests or []
+        for event in tick.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return tick
+
     def asking(self):
-        """The sensors that ask for a run. They are given no Spark."""
-        names = set()
-        for name, sensor in self.sensors.items():
-            resources, cursor = {"lake": lh.Lake()}, self._cursors.get(name)
-            with dg.build_sensor_context(
-                instance=self.instance, cursor=cursor, resources=resources, definitions=self.defs
-            ) as context:
-                tick = sensor.evaluate_tick(context)
-            self._cursors[name] = tick.cursor
-            self.sensed += tick.asset_events
-            for event in tick.asset_events:
-                self.instance.report_runless_asset_event(event)
-            self.requests += tick.run_requests or []
-            names |= {name} if tick.run_requests else set()
-        return names
+        """The sensors that ask for a run."""
+        return {name for name in self.sensors if self.tick(name).run_requests}
 
     def switch(self, name, *, on):
         """Turns a sensor on or off, by the state that the switch in the UI stores."""
