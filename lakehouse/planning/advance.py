@@ -1,4 +1,4 @@
-"""Plans an advance: which changes take the fast path, and which make ranges pending."""
+"""Plans an advance: which input changes are computed at once (the fast path), and which make ranges pending."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,16 +36,16 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Advance:
-    """Moves to `positions`, once the fast path has written the output for `compute`."""
+    """The plan of one advance: write the output for `compute`, make `marks` pending, and record `positions`."""
 
     positions: Mapping[str, Position]
     marks: Sequence[Mark] = ()
     compute: Ranges = NOTHING
     touched: Ranges = NOTHING
-    """All that the changes affect, whether it is computed now or left to a rebuild."""
+    """All the output that the changes affect, whether this advance computes it or leaves it to a rebuild."""
 
     affected: Ranges = NOTHING
-    """The part of that which appended rows affect, rather than the watermarks' move."""
+    """The part of `touched` that appended rows affect, as opposed to the move of the watermarks."""
 
     @property
     def watermarks(self) -> Watermarks:
@@ -54,7 +54,7 @@ class Advance:
 
 @dataclass(frozen=True)
 class Written:
-    """What came of the fast path."""
+    """What the fast path wrote, as far as the next progress record depends on it."""
 
     replaced: Ranges = NOTHING
     """Where it merged into the stored rows, rather than adding to them."""
@@ -68,7 +68,7 @@ class Written:
 
 
 def plan_advance(table: TableView, limits: Limits) -> Advance | None:
-    """None if there is nothing to consume."""
+    """Plans how to consume the changes in the table's inputs. Returns None if there are none."""
     before, grain = table.progress, table.grain
     positions = {view.table: _onward(before.inputs[view.table], view.position) for view in table.inputs}
     news = table.changed_by_others or any(view.changes != Changes() for view in table.inputs)
@@ -100,9 +100,9 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
 def after_advance(
     table: TableView, plan: Advance, written: Written | None = None, interim: Sequence[Interim] = ()
 ) -> Progress | None:
-    """The record to commit. None if the batch cannot go on top of the `interim` commits, oldest first.
+    """Returns the record to commit, or None if the batch conflicts with the `interim` commits (oldest first).
 
-    It can if they left the inputs where they were, as slices do. Otherwise a backfill could starve live data.
+    Commits that leave the inputs where they were, as slices do, are built upon, or a backfill could starve live data.
     """
     head = table.progress
     for record, replaced in interim:
@@ -113,7 +113,7 @@ def after_advance(
     progress = with_frozen(replace(head.next("advance"), inputs=plan.positions), table, plan.positions)
     progress = _marked(progress, table, plan.marks)
     if written:
-        # A rebuild that is under way keeps the rows that were appended meanwhile. It cannot keep anything else.
+        # A rebuild under way keeps rows appended meanwhile, but not merged or quarantined ones, so mark those again.
         unkept = (written.replaced | written.quarantined) & progress.pending
         progress = _marked(progress, table, [Mark(unkept), Mark(written.outdated, LATE_ROWS)])
         progress = replace(progress, late_rows=progress.late_rows + written.late_rows)
@@ -138,11 +138,11 @@ def after_restart(table: TableView, version: int, shape: str, floor: datetime | 
 
 
 def _inherited(table: TableView) -> Iterator[Mark]:
-    """What is pending upstream is pending here. The rows stay valid until an input's rows do change."""
+    """Marks the output that depends on an input's pending ranges. Its rows stay valid until that input changes."""
     yield Mark(table.blocked, droppable=True)
     for view in table.inputs:
         for cause, ranges in view.causes.items():
-            own_cause = LATE_UPSTREAM if cause == LATE_ROWS else cause  # the input has gathered them already
+            own_cause = LATE_UPSTREAM if cause == LATE_ROWS else cause  # the input has already batched these repairs
             request = replace(view.requests[cause], is_inherited=True) if cause in view.requests else None
             yield Mark(view.reach.affected(ranges), own_cause, request=request, droppable=True)
 
@@ -156,7 +156,7 @@ def _marked(progress: Progress, table: TableView, marks: Iterable[Mark]) -> Prog
 
 
 def _onward(consumed: Position, now: Position) -> Position:
-    """A rollback takes an input's watermark back, but what it decided here stays decided."""
+    """Returns the input's new position. Its watermark never goes back, even if the input was rolled back."""
     if consumed.uuid != now.uuid:
         return now
     return replace(now, watermark=greatest([consumed.watermark, now.watermark]))
@@ -167,19 +167,19 @@ def _alike(consumed: Position, now: Position) -> bool:
 
 
 def _bounded(table: TableView, ranges: Ranges) -> Ranges:
-    """An open-ended range comes down to where there are rows."""
+    """Narrows open-ended ranges to the times where the table has rows, or should have."""
     open_ended = ranges and (ranges.start == ALL_TIME.start or ranges.end == ALL_TIME.end)
     return table.occupied(ranges) if open_ended else ranges
 
 
 def _is_backlog(table: TableView, touched: Ranges, size: int, limits: Limits) -> bool:
-    """A rebuild reads whole partitions. For every commit of a fast stream, that would be far more than is new."""
+    """Whether to rebuild the new input in slices. Those read whole partitions, so it must be over half of one."""
     if not touched or size <= limits.advance_bytes:
         return False
     return 2 * size > table.bytes_for(Ranges.between(shift(touched.end, -table.grain.length), touched.end))
 
 
 def _is_leap(table: TableView, released: Ranges) -> bool:
-    """A live step revisits about one reach of history. A leap may release any amount."""
+    """Whether the watermarks jumped much further than in a live step, and so may release any amount of history."""
     reach = max((view.reach.before + view.reach.after for view in table.inputs), default=timedelta(0))
     return bool(released) and released.end - released.start > 2 * reach + table.grain.length

@@ -12,12 +12,12 @@ from lakehouse.planning.rebuild import first_slice
 
 
 def global_watermark(starts: Iterable[datetime]) -> datetime | None:
-    """The least start among the slices that run or can run now. Work that waits does not count."""
+    """Returns the earliest start among the slices that are running or could run. Blocked work does not count."""
     return min(starts, default=None)
 
 
 def may_start(start: datetime, global_watermark: datetime, max_drift: timedelta | None) -> bool:
-    """The slowest table defines the global watermark, so its next slice always passes."""
+    """Whether a slice is within `max_drift` of the global watermark. The slowest table's next slice always is."""
     return max_drift is None or start - global_watermark <= max_drift
 
 
@@ -32,17 +32,17 @@ class PendingWork:
 
     view: TableView
     wanted: Mapping[str, Ranges]
-    """By cause, the pending ranges that this run would rebuild. It leaves out what has failed."""
+    """The pending ranges that this run would rebuild, by cause. Ranges that have failed are left out."""
 
     claimed: Sequence[Ranges] = ()
     """The slices under way, in any run."""
 
     awaits_lookups: Ranges = NOTHING
-    """What must not start before a backfill has finished one of the table's lookups."""
+    """The ranges that must wait until the same backfill has finished one of the table's lookups."""
 
     @property
     def ready(self) -> Ranges:
-        """What waits for no input, and is not under way."""
+        """The pending ranges that wait for no input and that no run has claimed."""
         return self.view.progress.pending - self.view.blocked - Ranges.union(self.claimed)
 
 
@@ -55,7 +55,7 @@ class Slice(NamedTuple):
 
 
 def global_watermarks(pending_work: Mapping[str, PendingWork]) -> dict[str, datetime]:
-    """One for each cause. It is always a slice that is running or that this run may start, so nothing deadlocks."""
+    """Returns each cause's global watermark. Only slices that run or may start count, so nothing deadlocks."""
     starts: defaultdict[str, list[datetime]] = defaultdict(list)
     for work in pending_work.values():
         running, pending = Ranges.union(work.claimed), work.view.progress.pending_by_cause
@@ -70,7 +70,7 @@ def global_watermarks(pending_work: Mapping[str, PendingWork]) -> dict[str, date
 def plan_slices(
     pending_work: Mapping[str, PendingWork], limits: Limits, max_drift: timedelta | None, room: int
 ) -> list[Slice]:
-    """Up to `room` slices to start now. The table with the fewest under way goes first, and then the oldest slice."""
+    """Picks up to `room` slices to start. The table with the fewest running goes first, then the oldest slice."""
     if room <= 0:
         return []
     watermarks = global_watermarks(pending_work)

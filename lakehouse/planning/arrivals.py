@@ -30,7 +30,7 @@ class LedgerEntry:
 @dataclass(frozen=True)
 class Ledger:
     entries: Mapping[str, LedgerEntry] = field(default_factory=dict)
-    """The newest for each file name."""
+    """The newest entry for each file name."""
 
     gave_no_rows: frozenset[str] = frozenset()
     """The files that were empty or refused. No row came from them, so another try cannot double any."""
@@ -46,14 +46,14 @@ class Ledger:
         return Ledger(entries, frozenset(gave_no_rows))
 
     def retrying_refused(self, before_ordinal: int) -> "Ledger":
-        """As if the files that were refused until then had been refused under other settings."""
+        """Returns a ledger in which the files refused before `before_ordinal` are due for another try."""
         old = (entry for name in self.gave_no_rows if (entry := self.entries[name]).ordinal < before_ordinal)
         retried = {entry.name: replace(entry, refused_under="") for entry in old if entry.refused_under}
         return Ledger({**self.entries, **retried}, self.gave_no_rows)
 
 
 def unread(files: Iterable[Landed], ledger: Ledger, settings: str) -> list[Landed]:
-    """In the order of ingestion. A file is known by its name, so an old modification time cannot hide it."""
+    """Returns the files to read, in order. Files are known by name, so an old modification time cannot hide one."""
 
     def is_unread(file: Landed) -> bool:
         if (entry := ledger.entries.get(file.name)) is None:
@@ -66,13 +66,13 @@ def unread(files: Iterable[Landed], ledger: Ledger, settings: str) -> list[Lande
 
 
 def altered(files: Iterable[Landed], ledger: Ledger) -> list[str]:
-    """Those that have changed since their rows were read."""
+    """Returns the names of the files that have changed since their rows were read."""
     read = (file for file in files if file.name in ledger.entries and file.name not in ledger.gave_no_rows)
     return sorted(file.name for file in read if differs(file, ledger.entries[file.name]))
 
 
 def with_folder(cursor: Mapping[str, Any], folder: str) -> Mapping[str, Any]:
-    """Notes the folder that is read, and after a change the former one, with how many files had been read by then."""
+    """Records the folder in the cursor. After a change it also keeps the former folder and its count of files."""
     former = cursor.get("folder", folder)
     return {**cursor, "folder": folder} | ({} if former == folder else {"former": [former, cursor["ordinal"]]})
 
@@ -80,7 +80,7 @@ def with_folder(cursor: Mapping[str, Any], folder: str) -> Mapping[str, Any]:
 def require_told_apart(
     files: Callable[[], Iterable[Landed]], folder: str, cursor: Mapping[str, Any], ledger: Ledger
 ) -> None:
-    """The ledger knows a file by its path within the folder. In another folder, that can double or hide a file."""
+    """Raises if a change of folder could read a file twice or skip one, as the ledger holds relative paths."""
     former, count = with_folder(cursor, folder).get("former", (None, 0))
     is_unknown = "folder" not in cursor  # as in a record of an early release
     if not (ledger.entries and (former or is_unknown)):
@@ -118,7 +118,7 @@ def differs(file: Landed, entry: LedgerEntry) -> bool:
 
 
 def next_batch(new: Sequence[Landed], backlog_end: int | None, limits: Limits) -> tuple[Sequence[Landed], int | None]:
-    """The files to read, at least one, and the end of the backlog if they do not reach it.
+    """Returns the next files to read (at least one), and the end of the backlog if they do not reach it.
 
     The end is fixed when a backlog is first seen, so that steady arrivals cannot put it off for ever.
     """

@@ -10,20 +10,20 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 
 
 def requested_partitions(table: TableView, ranges: Ranges) -> Ranges:
-    """From the first partition of `ranges` that has rows, or should have, to the last."""
+    """Returns the partitions of `ranges` from the first that has rows, or should have, to the last."""
     asked = table.grain.cover(ranges & table.progress.kept)
     return table.grain.cover(table.occupied(asked) | (table.blocked & asked)).at_most(1) & asked
 
 
 def already_rebuilt(progress: Progress, causes: Collection[str]) -> Ranges:
-    """What these requests have rebuilt, with lookups that have not moved since."""
+    """Returns the ranges that these backfills have rebuilt, except those whose lookups have changed since."""
     known = [cause for cause in causes if cause in progress.requests]
     rebuilt = Ranges.union(progress.requests[cause].ranges - progress.causes.get(cause, NOTHING) for cause in known)
     return rebuilt - progress.stale
 
 
 def after_request(table: TableView, ranges: Ranges, cause: str, request: Request, done: Ranges) -> Progress | None:
-    """Makes `ranges` pending, but for what is `done`. None if this request has covered them before."""
+    """Returns a record with `ranges` pending, less `done`. None if the request is cancelled or covered them before."""
     partitions, known = requested_partitions(table, ranges), table.progress.requests.get(cause)
     if (known and known.is_cancelled) or not (new := partitions - (known.ranges if known else NOTHING)):
         return None
@@ -48,5 +48,5 @@ def with_cancelled(progress: Progress, causes: Collection[str], blocked: Ranges)
 
 
 def for_newer_code(progress: Progress, code: str, loaded_at: datetime) -> Ranges:
-    """The ranges of the backfills that other code has asked for since this code was loaded, even finished ones."""
+    """Returns the ranges that newer code has backfilled or asked to, which a run with this `code` must leave alone."""
     return Ranges.union(request.ranges for request in progress.requests.values() if request.supersedes(code, loaded_at))

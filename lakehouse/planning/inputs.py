@@ -35,7 +35,7 @@ class Changes:
     """Where anything other than an append changed rows."""
 
     at_risk: bool = False
-    """Whether to move on even if no row changed, before the consumed snapshot can expire."""
+    """Whether to record the new snapshot even if no row changed, before the consumed one can expire."""
 
     lost_consumed: bool = False
     lost_history: bool = False
@@ -60,7 +60,7 @@ class InputView:
 
     @property
     def unread(self) -> Ranges:
-        """Where its rows have changed, other than by retention."""
+        """The event times at which its rows changed since it was last consumed, other than by retention."""
         return extent(self.changes.appended) | (self.changes.rewritten & Ranges.between(self.position.expired, None))
 
     def affected_within(self, output: Ranges) -> Ranges:
@@ -68,7 +68,7 @@ class InputView:
         return self.reach.affected(extent(self.files(self.reach.needed(output)))) & output
 
     def rows_in(self, ranges: Ranges) -> int:
-        """An estimate, for which each file's rows are spread evenly over its range."""
+        """Estimates the rows in `ranges`, assuming that each file's rows are spread evenly over its time range."""
         parts = ((file, part) for file in self.files(ranges) for part in Ranges([file.range]) & ranges)
         return round(sum(f.rows * ((part.end - part.start) / (f.range.end - f.range.start)) for f, part in parts))
 
@@ -78,7 +78,7 @@ class InputView:
 
 @dataclass(frozen=True)
 class TableView:
-    """A derived table at its head."""
+    """What the planner knows about a derived table at its latest snapshot, and about its inputs."""
 
     progress: Progress
     grain: Grain
@@ -108,7 +108,7 @@ class Interim(NamedTuple):
     """A commit that another run made to a table while a batch for it was being computed."""
 
     record: Progress | None
-    """None for a compaction."""
+    """The commit's progress record. A compaction has none."""
 
     replaced: Ranges = NOTHING
     """The partitions whose files it replaced."""
@@ -116,7 +116,7 @@ class Interim(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """Sizes are those of stored, compressed files."""
+    """The limits on batches, slices and upkeep. Sizes are those of stored, compressed files."""
 
     advance_bytes: int = 64 * 2**20
     """More new input than this is a backlog, and is rebuilt in slices, unless it is under half of a partition."""
@@ -129,10 +129,10 @@ class Limits:
 
     step_timeout: timedelta = timedelta(minutes=30)
     tiny_bytes: int = 2**20
-    """A step that reads less spends its time on planning, so Spark generates no code for it."""
+    """A step that reads less than this is mostly planning time, so Spark's code generation is turned off for it."""
 
     repair_every: timedelta = timedelta(seconds=30)
-    """While following, a table repairs what late rows have changed at most this often."""
+    """While following live data, a table repairs what late rows have changed at most this often."""
 
     ingest_bytes: int = 512 * 2**20
     ingest_files: int = 500
@@ -142,8 +142,8 @@ class Limits:
     """This many small files in one partition are compacted."""
 
     closed_small_files: int = 4
-    """And this many, once the watermark has passed the partition."""
+    """This many small files are compacted in a partition that the watermark has passed."""
 
     small_file_bytes: int = 8 * 2**20
     snapshots: int = 200
-    """How many expiry leaves. It runs when there are half as many again."""
+    """How many snapshots expiry keeps. It runs once there are 50% more than this."""

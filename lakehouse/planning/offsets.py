@@ -22,13 +22,13 @@ class Log(NamedTuple):
 
 
 def parse_place(given: datetime | str, what: str, *words: str) -> datetime | str:
-    """A place in a log: one of these words, or a time."""
+    """Parses a position in a log, which is one of `words` or else a time."""
     choices = " or ".join(f'"{word}"' for word in words)
     return given if given in words else parse_instant(given, f"{what}, if not {choices},")
 
 
 def gaps(topic: str, known_id: str, read: Offsets, log: Log) -> tuple[Offsets, dict[str, str]]:
-    """The nearest offsets that the log still has, and for each place where that skips any, the reason."""
+    """Returns the nearest offsets that the log still has, and the reason for each range that this skips."""
     if known_id != log.id:
         return log.earliest, {topic: "the topic was deleted and created again, and what was unread in it is gone"}
     start, skipped = {}, {}
@@ -54,7 +54,7 @@ def unread_gaps(skipped: Mapping[str, str]) -> LakehouseError:
 
 
 def possible_copies(topic: str, log: Log) -> LakehouseError:
-    """A topic keeps its messages under a new id when it is mirrored, restored or migrated."""
+    """Returns the error for a topic with a new id but old messages, as after a mirror, restore or migration."""
     return LakehouseError(
         f"{topic} has a new id, as if it were deleted and created again, but it holds messages from before it was "
         f'last read. Nothing was changed. If it has kept them, pass resume={{"{log.id}": "{SAME_OFFSETS}"}} to '
@@ -63,7 +63,7 @@ def possible_copies(topic: str, log: Log) -> LakehouseError:
 
 
 def next_offsets(start: Offsets, ends: Offsets, until: Offsets | None, limit: int) -> tuple[Offsets, Offsets | None]:
-    """Where the batch stops, and the end of the backlog if it does not reach it.
+    """Returns the offsets at which the batch stops, and the end of the backlog if it does not reach it.
 
     Each partition gets its share of `limit`, so that they stay about level in time.
     """

@@ -33,9 +33,9 @@ class TimeRange(NamedTuple):
 
 
 class Ranges:
-    """An immutable set of time ranges. Iterating gives them apart from each other, oldest first.
+    """An immutable set of time ranges. Iterating gives disjoint ranges, oldest first.
 
-    Planning asks about every file of a table, and `portion`, against which this is tested, is too slow for that.
+    The `portion` library, against which this is tested, is too slow for planning over every file of a table.
     """
 
     __slots__ = ("_ranges",)
@@ -92,7 +92,7 @@ class Ranges:
         return self | Ranges(gaps[: len(self) - count])
 
     def longest(self, count: int) -> Ranges:
-        """A subset in no more than `count` ranges."""
+        """Keeps only the `count` longest ranges."""
         return self if len(self) <= count else Ranges(sorted(self, key=lambda r: r.end - r.start)[-count:])
 
     def __or__(self, other: Ranges) -> Ranges:

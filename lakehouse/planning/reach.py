@@ -10,7 +10,7 @@ from lakehouse.planning.times import EARLIEST, EPOCH, LATEST, TICK, shift
 
 @dataclass(frozen=True)
 class Reach:
-    """Output at time t depends on input from `before` t to `after` t, ends included."""
+    """Output at time t depends on the input from t - `before` to t + `after`, ends included."""
 
     before: timedelta = timedelta(0)
     after: timedelta = timedelta(0)

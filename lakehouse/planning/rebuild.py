@@ -12,7 +12,7 @@ from lakehouse.planning.watermarks import with_derived_watermark
 
 
 def first_slice(table: TableView, partitions: Ranges, limits: Limits) -> Ranges:
-    """The oldest of `partitions`, up to the limits and at least one."""
+    """Returns the oldest of `partitions` that fit the limits of a slice, and always at least one."""
     # Partitions without rows cost nothing, so only the others count.
     starts = list(islice(table.grain.starts(table.occupied(partitions)), limits.slice_partitions + 1))
     ends = [*starts[1:], None][: limits.slice_partitions]
@@ -20,7 +20,7 @@ def first_slice(table: TableView, partitions: Ranges, limits: Limits) -> Ranges:
     def up_to(index: int) -> Ranges:
         return partitions & Ranges.between(None, ends[index])
 
-    # Where files are wide, one partition may pass the limit. Those that share its files then come free.
+    # With wide files, one partition alone may exceed the limit. Others that read the same files then add no cost.
     budget = max(limits.slice_bytes, table.bytes_for(up_to(0)))
     return up_to(bisect_right(range(len(ends)), budget, key=lambda index: table.bytes_for(up_to(index))) - 1)
 
@@ -34,7 +34,7 @@ def slices(table: TableView, partitions: Ranges, limits: Limits) -> Iterator[Ran
 def after_rebuild(
     table: TableView, slice_: Ranges, lookups: Mapping[str, int | None], interim: Sequence[Interim] = ()
 ) -> Progress | None:
-    """The record to commit on top of the `interim` commits, oldest first. None if they leave nothing to commit.
+    """Returns the record to commit on top of the `interim` commits (oldest first), or None if nothing is left.
 
     Only its `changed` partitions are to be written. The rows that others have appended there stay.
     """

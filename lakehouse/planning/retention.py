@@ -13,7 +13,7 @@ from lakehouse.planning.times import EARLIEST, greatest, shift
 def plan_retention(
     progress: Progress, grain: Grain, retention: timedelta, now: datetime, consumers: Sequence[tuple[TableView, str]]
 ) -> datetime:
-    """The partition boundary below which rows may go. Each consumer comes with the name by which it reads the table.
+    """Returns the partition boundary below which rows may be deleted. `consumers` name the table as they read it.
 
     It counts back from the watermark too, so a replay keeps as much as a live table, and a stopped one loses nothing.
     """
@@ -39,13 +39,13 @@ def _needed_from(consumer: TableView, name: str) -> datetime:
 
 
 def with_frozen(progress: Progress, table: TableView, positions: Mapping[str, Position]) -> Progress:
-    """Output that depends on expired input stays as it is, since a rebuild would only lose it."""
+    """Freezes the output that depends on expired input, since a rebuild would only lose those rows."""
     firsts = (view.reach.first_whole(at) for view in table.inputs if (at := positions[view.table].expired))
     frozen = greatest(map(table.grain.ceil, firsts))
     return replace(progress, frozen=frozen).clear(Ranges.between(None, frozen or EARLIEST))
 
 
 def expired_by_owner(consumed: Position, changes: Changes, horizon: datetime) -> datetime | None:
-    """For an external table: what its owner removes below `horizon` is taken for retention, and not for a change."""
+    """Returns how far an external table has expired. A rewrite below `horizon` counts as retention, not change."""
     removed = changes.rewritten & Ranges.between(None, horizon)
     return greatest([consumed.expired, removed.end if removed else None])

@@ -29,7 +29,7 @@ class Step:
     """A live step takes new data in. Rebuilds wait for a history step. A preparation makes way for another step."""
 
     plan: Any = field(default=None, compare=False, repr=False)
-    """Whatever else the family has worked out and needs again."""
+    """Anything else that the family worked out while planning and needs in order to run the step."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def require_zone(name: str, what: str) -> str:
 
 
 def shift(instant: datetime, by: timedelta) -> datetime:
-    """An open end stays open, and nothing moves past one."""
+    """Adds `by` to an instant, within `EARLIEST` and `LATEST`. Those two mean "no bound" and never move."""
     if instant in (EARLIEST, LATEST):
         return instant
     return max(EARLIEST, min(LATEST, instant + by))
@@ -74,7 +74,7 @@ def from_micros(micros: int) -> datetime:
 
 
 def greatest(instants: Iterable[datetime | None]) -> datetime | None:
-    """None is "nothing yet", which comes before every instant."""
+    """Returns the latest instant, ignoring None, which means "nothing yet"."""
     return max((instant for instant in instants if instant), default=None)
 
 
@@ -83,7 +83,7 @@ def show_instant(instant: datetime) -> str:
 
 
 def show_duration(duration: timedelta) -> str:
-    """The two largest units: 45s, 6h 2m, 3d 4h."""
+    """Formats a duration in its two largest units: 45s, 6h 2m, 3d 4h."""
     rest, parts = max(0, int(duration.total_seconds())), list[str]()
     for unit, seconds in (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1)):
         amount, rest = divmod(rest, seconds)

@@ -17,14 +17,14 @@ def watermarks_of(progress: Progress) -> Watermarks:
 
 
 def watermark_at(latest: datetime | None, now: datetime, delay: timedelta) -> datetime | None:
-    """A row that is dated ahead of the clock counts as dated now, since rows up to its time are still to come."""
+    """Returns `latest` less `delay`. A time ahead of the clock counts as `now`, since earlier rows are still due."""
     return latest and shift(min(latest, now), -delay)
 
 
 def with_source_watermark(
     progress: Progress, delay: timedelta, idle_after: timedelta | None = None, now: datetime = LATEST
 ) -> Progress:
-    """A backlog may come in any order, so the watermark waits for its end."""
+    """Advances a source's watermark. It stays put during a backlog, whose rows may come in any order."""
     slowest = slowest_partition(progress, idle_after)
     latest = progress.partitions[slowest].latest if slowest else progress.latest
     if progress.backlog_end is not None:
@@ -42,7 +42,7 @@ def clock_warning(table: str, latest: datetime | None, now: datetime) -> str | N
 
 
 def slowest_partition(progress: Progress, idle_after: timedelta | None) -> str | None:
-    """Leaves out a partition whose last row came more than `idle_after` before the last row of any."""
+    """Names the topic partition furthest behind, ignoring any that went silent over `idle_after` before the last."""
     arrivals = {name: partition.arrived for name, partition in progress.partitions.items()}
     last = max(arrivals.values(), default=EARLIEST)
     awake = [name for name, arrived in arrivals.items() if idle_after is None or last - arrived <= idle_after]
@@ -52,7 +52,7 @@ def slowest_partition(progress: Progress, idle_after: timedelta | None) -> str |
 def with_partitions(
     progress: Progress, partitions: Collection[str], latest: Mapping[str, datetime], now: datetime
 ) -> Progress:
-    """Notes the `latest` event times of a batch, and forgets partitions that are no longer read."""
+    """Records each topic partition's `latest` event time, and forgets the partitions that are not read."""
     kept = {name: known for name, known in progress.partitions.items() if name in partitions}
     for name in latest.keys() & set(partitions):
         kept[name] = PartitionProgress(max(latest[name], kept[name].latest if name in kept else EARLIEST), now)
@@ -60,7 +60,7 @@ def with_partitions(
 
 
 def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> Progress:
-    """The least input watermark, less the reach, and never beyond history that is yet to be built."""
+    """Advances the watermark to the inputs' least, less the reach, but never beyond history yet to be built."""
     least = min(progress.inputs[view.table].watermark or EARLIEST for view in inputs)
     watermark = min(view.reach.settled(least) for view in inputs)
     if progress.unbuilt:
@@ -71,7 +71,7 @@ def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> P
 
 
 def lift_idle(inputs: Sequence[InputView], idle: Collection[str]) -> Sequence[InputView]:
-    """An idle input counts as being as far as the slowest of the others. If all are idle, nothing moves."""
+    """Raises each idle input's watermark to that of the slowest active one. If all are idle, nothing moves."""
     least = min((view.position.watermark or EARLIEST for view in inputs if view.table not in idle), default=EARLIEST)
     return [
         replace(view, position=replace(view.position, watermark=least))
@@ -82,5 +82,5 @@ def lift_idle(inputs: Sequence[InputView], idle: Collection[str]) -> Sequence[In
 
 
 def complete(progress: Progress) -> Ranges:
-    """The watermark has passed these times, and none is pending. Only a late row or a backfill changes them."""
+    """Returns the times below the watermark that are not pending. Only a late row or a backfill changes them."""
     return Ranges.between(None, progress.watermark) - progress.pending if progress.watermark else NOTHING

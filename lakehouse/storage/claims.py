@@ -48,7 +48,7 @@ def claims_on(state: TableState) -> list[Claim]:
 
 
 def take(store: Store, name: str, claim: Claim) -> bool:
-    """False if another run was first. Commits are serial, so the later of two sees the earlier."""
+    """Claims the ranges. Returns False if another run was first: commits are serial, so the later sees the earlier."""
     state = renew(store, name, claim)
     others = Ranges.union(other.ranges for other in claims_on(state) if other.id != claim.id)
     if claim.ranges - (state.progress.pending - others):
@@ -83,7 +83,7 @@ def new_claim(ranges: Ranges, exclusive: bool, base: int | None = None) -> Claim
 
 @contextmanager
 def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
-    """Keeps an exclusive claim, whoever else has one. A claim of no ranges says that a compaction is writing files."""
+    """Holds an exclusive claim for the block, despite other claims. Empty `ranges` announce a compaction instead."""
     renew(store, name, claim := new_claim(ranges, exclusive=bool(ranges)))
     keeper = Keeper(store, name, claim)
     try:
@@ -101,7 +101,7 @@ def renew(store: Store, name: str, claim: Claim) -> TableState:
 
 @retry_collisions
 def release(store: Store, name: str, claim: Claim) -> None:
-    """Removes the claims that have lapsed too."""
+    """Removes this claim, along with any that have lapsed."""
     state = store.reload(name)
     kept = {_PREFIX + other.id for other in claims_on(state) if other.id != claim.id}
     if removals := [key for key in _properties(state) if key not in kept]:

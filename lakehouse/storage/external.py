@@ -46,7 +46,7 @@ class Reading:
     """Whether to read the event times of a file whose statistics do not tell them."""
 
     assumed: datetime | None = None
-    """The watermark is at least this."""
+    """A lower bound for the watermark, which `--assume-complete` sets."""
 
 
 class TimeSummary(NamedTuple):
@@ -90,7 +90,7 @@ class ExternalState(TableState):
     def progress(self) -> Progress:
         latest, reading = self.time_summary.latest, self._reading
         arrived = self._arrived()
-        # The cap is the time of the commit, since a watermark that followed the clock would never be at rest.
+        # Cap at the commit's time, not the clock's, or the watermark would keep moving without new data.
         by_rows = watermark_at(latest, min(arrived, reading.now), reading.watermark_delay)
         watermark = greatest([by_rows, reading.assumed])
         return Progress(version=0, shape="", watermark=watermark, latest=latest, arrived=arrived)
@@ -158,7 +158,7 @@ class ExternalTimeline(Timeline):
         return time_summary
 
     def _newest(self, files: Sequence[DataFile]) -> list[DataFile]:
-        """Leaves out files that end before another starts, so that old partitions need not be read."""
+        """Returns the files that may hold the latest event time, so that old partitions need not be read."""
         starts = (start for start, end in map(self.range_of, files) if end <= self._reading.cutoff)
         passed = greatest(starts)
         return [file for file in files if passed is None or self.range_of(file).end > passed]

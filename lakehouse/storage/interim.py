@@ -10,7 +10,7 @@ from lakehouse.storage.state import TableState, operation_of
 
 
 def interim_commits(base: TableState, head: TableState) -> list[Interim]:
-    """Oldest first. Raises `LostRace` after a rollback, another writer's change or a new declaration."""
+    """Lists the commits from `base` to `head`. Raises `LostRace` on a rollback, outside write or new declaration."""
     snapshots = head.snapshots_since(base.head_id) if head.uuid == base.uuid else None
     if snapshots is None:
         raise LostRace("the table was rolled back or created again")

@@ -7,7 +7,7 @@ from lakehouse.errors import LakehouseError
 
 
 def require_at_origin(database: sqlite3.Connection, path: Path) -> None:
-    """The catalog notes its own path when it is first opened."""
+    """Raises if the catalog was copied or moved from the path that it recorded when it was first opened."""
     path = path.resolve()
     database.execute("CREATE TABLE IF NOT EXISTS lakehouse_origin (path TEXT NOT NULL)")
     noted = database.execute("SELECT path FROM lakehouse_origin").fetchone()
@@ -40,7 +40,7 @@ def _metadata_files(database: sqlite3.Connection) -> list[Path]:
 
 
 def _origin_by_copies(files: list[Path], path: Path) -> Path | None:
-    """For a catalog without a note: the folder of which its own holds copies of metadata files."""
+    """Infers the original path of a catalog that recorded none, by finding copies of its metadata files beside it."""
     for file in files:
         for folder in file.parents[2:]:
             copy = path.parent / file.relative_to(folder)

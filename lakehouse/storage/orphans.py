@@ -15,7 +15,7 @@ from lakehouse.storage.state import TableState
 
 
 def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
-    """Nothing that began before that snapshot may still commit. The storage's own clock tells which files are older."""
+    """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit."""
     io = PyArrowFileIO(state.iceberg.io.properties)
     scheme, netloc, root = io.parse_location(state.iceberg.location(), io.properties)
     system = io.fs_by_scheme(scheme, netloc)
@@ -37,7 +37,7 @@ def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> Non
 # A live run deletes the manifests of a branch as it publishes it.
 @retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(10), reraise=True)
 def _names_in_use(store: Store, table: str) -> set[str]:
-    """A file's name is unique, and no client spells it in its own way, as each does its folder."""
+    """Returns the base names of the files in use. Those are unique, whereas clients spell folders differently."""
     return {path.rpartition("/")[2] for path in _referenced(store.reload(table))}
 
 

@@ -14,7 +14,7 @@ _RECORD = TypeAdapter(Progress)
 
 
 def encode(progress: Progress) -> str:
-    """Fields at their default are left out, since every snapshot carries a record."""
+    """Serializes a record to JSON. Fields at their default are left out, since every snapshot carries a record."""
     fields = _RECORD.dump_python(progress, mode="json", exclude_defaults=True)
     return json.dumps({"format": record_format(), **fields}, separators=(",", ":"))
 
@@ -24,6 +24,6 @@ def decode(text: str, table: str) -> Progress:
 
 
 def record_of(snapshot: Snapshot, table: str) -> Progress | None:
-    """None for a snapshot that another writer made."""
+    """Returns the snapshot's progress record, or None if another writer made the snapshot."""
     text = snapshot.summary[SUMMARY_KEY] if snapshot.summary else None
     return decode(text, table) if text else None

@@ -27,7 +27,7 @@ from lakehouse.storage.timeline import GRAINS
 
 
 def require_layout(state: TableState, event_time: str | None, grain: Grain | None) -> None:
-    """A rebuild replaces whole files, so a table's partitioning cannot change under its rows."""
+    """Raises if the declared partitioning differs from the stored one, since a rebuild replaces whole files."""
     grains = [GRAINS.get(type(field.transform)) for field in state.iceberg.spec().fields]
     stored = state.iceberg.properties.get(EVENT_TIME_PROPERTY)
     if (stored, grains) != (event_time, [grain] if grain else []):
@@ -53,7 +53,7 @@ def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bo
 
 
 def schema_for_rebuild(state: TableState, wanted: Schema) -> Schema | None:
-    """What `conform_columns` with `anew` would commit. None if the columns stay as they are."""
+    """Returns the schema that `conform_columns` would commit with `anew`, or None if the columns stay as they are."""
     if not any(_column_changes(state, wanted, anew=True)):
         return None
     return _altered(state, wanted, anew=True).table_metadata.schema()
@@ -73,7 +73,7 @@ def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
 
 
 def dropped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
-    """The stored columns whose values a rebuild in the `wanted` ones discards."""
+    """Returns the stored columns whose values are discarded by a rebuild with the `wanted` schema."""
     return _column_changes(state, wanted, anew=True)[0]
 
 
@@ -85,7 +85,7 @@ def retyped_columns(state: TableState, wanted: Schema) -> list[NestedField]:
 
 @retry_collisions
 def set_aside_retyped(store: Store, state: TableState, wanted: Schema, prefix: str) -> TableState:
-    """Iceberg cannot convert a column. So one of another type gets `prefix`, which frees its name."""
+    """Renames each column whose type changes by adding `prefix`, since Iceberg cannot convert a column in place."""
     state = store.reload(state.name)
     if retyped := retyped_columns(state, wanted):
         with state.iceberg.update_schema() as update:
@@ -133,7 +133,7 @@ def _column_changes(
 
 
 def lost_columns(state: TableState, schema_id: int) -> list[str]:
-    """The columns of an earlier schema that have since been dropped or renamed, or of which a field has."""
+    """Names the columns of an earlier schema that have since been dropped or renamed, wholly or in a nested field."""
 
     def fields(*columns: NestedField) -> set[tuple[int, str]]:
         return {(id_, field.name) for id_, field in index_by_id(Schema(*columns)).items()}
@@ -166,7 +166,7 @@ def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], pr
 
 
 def describe(type_: IcebergType) -> str:
-    """A type without its field ids, and with a struct's fields by name, since their order means nothing."""
+    """Formats a type for comparison: without field ids, and with a struct's fields sorted by name."""
     if isinstance(type_, StructType):
         return f"struct<{', '.join(sorted(f'{f.name}: {describe(f.field_type)}' for f in type_.fields))}>"
     if isinstance(type_, ListType):

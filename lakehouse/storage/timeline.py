@@ -34,11 +34,11 @@ class Timeline:
         self.grain = self._grains.get(table.metadata.default_spec_id, (0, None))[1]
 
     def parts(self, file: DataFile) -> Sequence[FileStats]:
-        """Where a data file's rows lie."""
+        """Returns the time range, rows and size of a data file. A subclass may split it into several parts."""
         return [FileStats(self.range_of(file), file.record_count, file.file_size_in_bytes)]
 
     def range_of(self, file: DataFile) -> TimeRange:
-        """From the file's statistics, else from its partition. Without either it may hold any time."""
+        """Returns a file's time range from its statistics, else from its partition, else all time."""
         if bounds := self._bounds(file):
             return bounds
         if file.spec_id in self._grains:
@@ -57,7 +57,7 @@ class Timeline:
                         yield entry.data_file
 
     def extent(self, files: Iterable[tuple[DataFile, Snapshot]]) -> Ranges:
-        """The times of the rows that these files hold or, in the snapshot that has them, delete."""
+        """Returns the event times of the rows that these files hold or, for delete files, delete in their snapshot."""
         ranges: list[TimeRange] = []
         deletes: defaultdict[int, list[DataFile]] = defaultdict(list)
         snapshots = {}

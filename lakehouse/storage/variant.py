@@ -8,7 +8,7 @@ _TYPE_KEYS = ("type", "element", "key", "value")
 
 
 class VariantType(UnknownType):
-    """It keeps its name, so that a commit by PyIceberg leaves the column as it is."""
+    """A placeholder that keeps the name `variant`, so that a commit by PyIceberg leaves the column as it is."""
 
     root: Literal["variant"] = "variant"  # type: ignore[assignment]
 
