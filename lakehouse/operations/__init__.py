@@ -1,1 +1,1 @@
-"""What a person asks for: backfill, cancel, erase, status and verify."""
+"""The operations behind the commands: backfill, cancel, erase, status and verify."""

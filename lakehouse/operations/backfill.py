@@ -63,12 +63,12 @@ class Backfill:
 
     @property
     def has_work(self) -> bool:
-        """False if there were no rows in the range."""
+        """Whether the backfill was recorded in its tables. It is not if there were no rows in the range."""
         records = (self._view.progress(table) for table in self._asked if table.grain)
         return all(record and self.cause in record.requests for record in records)
 
     def run(self) -> None:
-        """Returns when no more can be done. Then call `require_done`."""
+        """Requests the backfill and rebuilds until no more can be done. Call `require_done` afterwards."""
         self.request()
         self._catch_up(with_upstream(self._moved), History(self._is_own, ingests=True))
         self._catch_up([table for table in self._moved if not table.grain])  # last, so that each key is computed once
@@ -104,7 +104,7 @@ class Backfill:
                 )
 
     def _build_inputs(self) -> None:
-        """Tables upstream take in new data only if there is no going on without."""
+        """Runs the tables upstream, but only if an input is unbuilt or in a backlog, and only until it is not."""
 
         def are_there() -> bool:
             view = self._view = self._view.reloaded(self._view.tables)

@@ -1,6 +1,6 @@
 """`erase`: deletes rows, rebuilds all that derives from them, and purges every file that held either.
 
-Each step looks at the lake as it is, so the same command finishes what was stopped.
+Each step checks the lake as it is, so running the same command again finishes an erasure that was stopped.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,19 +42,19 @@ class Erasure:
     rows: int = 0
     quarantined: int = 0
     tables: Sequence[Table] = ()
-    """Those that were purged."""
+    """The tables whose old snapshots and files were purged."""
 
     origins: list[str] = field(default_factory=list)
     """The landed files or Kafka partitions from which the rows came."""
 
     untold: int = 0
-    """Quarantined records of which there is no telling whether they match."""
+    """How many quarantined records are too damaged to tell whether they match."""
 
     held: list[str] = field(default_factory=list)
-    """What keeps an old snapshot."""
+    """A message for each table whose tags or branches keep an old snapshot."""
 
     elsewhere: dict[Table, int] = field(default_factory=dict)
-    """The rows that meet the same condition in other sources, and in frozen ranges."""
+    """How many rows meet the same condition in other sources, and in frozen ranges."""
 
     frozen: list[Table] = field(default_factory=list)
     """Tables downstream with frozen rows, to which the condition does not apply."""
@@ -123,7 +123,7 @@ class Erase:
         return commit
 
     def _delete_quarantined(self, ranges: Ranges, state: TableState) -> Commit | None:
-        """A derived table's quarantine goes with its rebuild, except where it is frozen."""
+        """Deletes the matching quarantined records. A derived table needs this only where it is frozen."""
         if not settle(self._context.store, state)[QUARANTINE].rows:
             return None
         with Batch(self._context, self._table, state) as batch:
@@ -140,7 +140,7 @@ class Erase:
         return commit
 
     def _judged(self, table: Table, quarantine: DataFrame, ranges: Ranges) -> DataFrame:
-        """With `_erased`: by the record's columns as far as they can be read, and otherwise by its text."""
+        """Adds `_erased`: whether a record matches, by its columns if they can be read and else by its text."""
         condition = self._condition
         by_text = F.when(F.col("record").isNull(), False).otherwise(condition.may_hold_in(F.col("record")))
         if _is_source(table):
@@ -168,7 +168,7 @@ class Erase:
         self._catch_up(tables)
 
     def _catch_up(self, tables: Sequence[Table]) -> None:
-        """Until each has had a moment with nothing pending, after the tables before it."""
+        """Runs the tables until each, in dependency order, has been seen with nothing pending."""
         waiting = list(tables)
         for _ in range(_ROUNDS):
             scheduler = Scheduler(self._context, with_upstream(tables), self._listener)

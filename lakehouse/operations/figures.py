@@ -18,7 +18,7 @@ from lakehouse.storage.state import TableState
 def figures_of(
     context: Context, table: Table, state: TableState, ranges: Ranges
 ) -> dict[datetime, dict[str, int | float]]:
-    """By the start of each partition. Most kinds have none, and then nothing is read."""
+    """Returns the figures by the start of each partition. Most kinds have none, and then nothing is read."""
     if not (table.has_figures and table.event_time and ranges and state.rows):
         return {}
     rows = cut(context.spark.at(state.iceberg, state.head_id), state, ranges).coalesce(1)

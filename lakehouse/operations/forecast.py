@@ -17,10 +17,10 @@ from lakehouse.runtime.view import View
 @dataclass(frozen=True)
 class Forecast:
     slices: dict[Table, Sequence[Step]]
-    """First the table that was asked for, and then those downstream."""
+    """The slices of the table that was asked for, followed by those of the tables downstream."""
 
     keyed: Sequence[Table]
-    """These have no event time, and so no slices."""
+    """The affected tables that have no event time, and so no slices."""
 
     max_drift: timedelta | None
 

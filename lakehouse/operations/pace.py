@@ -22,7 +22,7 @@ class _Rebuild:
 
 
 class Pace:
-    """Describes the rebuild that moved last. Other tables and other causes have their own counts and speeds."""
+    """Estimates the time left of the rebuild that moved last. Each table and cause is counted separately."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.table: Table | None = None
@@ -31,7 +31,7 @@ class Pace:
         self._current: dict[Table, _Rebuild] = {}
 
     def note(self, table: Table, progress: Progress, seconds: float | None = None) -> None:
-        """Takes in a commit, which took `seconds`. Partitions count as done whichever run has rebuilt them."""
+        """Records a commit that took `seconds`. Partitions count as done whichever run has rebuilt them."""
         if table.grain is None:
             return
         now, pending, known = self._clock(), progress.pending_by_cause, self._rebuilds.get(table, {})
@@ -60,7 +60,7 @@ class Pace:
 
     @property
     def time_left(self) -> timedelta | None:
-        """None until there is a pace to go by."""
+        """The estimated time left, or None if nothing is left or no partition has been finished yet."""
         rebuild = self._current.get(self.table) if self.table else None
         if not (rebuild and rebuild.done and rebuild.left):
             return None

@@ -16,7 +16,7 @@ from lakehouse.storage.state import TableState
 
 
 class Pinned:
-    """What `Lake.pin` gives. All its answers are of the same snapshot, and only `read` needs Spark."""
+    """A table at one snapshot, as `Lake.pin` returns it. Only `read` needs Spark."""
 
     def __init__(self, grain: Grain | None, state: TableState, store: Store) -> None:
         self._grain, self._state, self._store = grain, state, store
@@ -30,7 +30,7 @@ class Pinned:
         return not Ranges.between(start, end) - complete(self._state.progress)
 
     def complete_partitions(self, since: datetime | None = None) -> Iterator[tuple[datetime, datetime]]:
-        """The start and end of those that hold rows, oldest first, as far as all are complete."""
+        """Yields the start and end of each partition with rows, oldest first, up to the first incomplete time."""
         if (grain := self._grain) is None:
             return
         later = Ranges.between(since, None)

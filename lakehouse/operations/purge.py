@@ -1,4 +1,4 @@
-"""Removes every file that holds what tables once held and hold no longer."""
+"""Removes the old snapshots and files that still hold rows which were deleted from the tables."""
 
 import time
 from collections.abc import Sequence
@@ -25,14 +25,14 @@ from lakehouse.storage.state import TableState
 
 
 def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list[str]:
-    """`tables` are in dependency order, with all their consumers. Gives a line for each whose tags keep old rows."""
+    """Purges `tables`, given in dependency order with all consumers. Returns a line for each that a tag holds back."""
     # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
     _end_batches(context, tables)
     marks: dict[str, Snapshot] = {}
     for table in tables:
         listener.working(table)
         marks |= insist(context.store, table.name, partial(_mark, context, table, listener))
-    _catch_up(context, [t for t in tables if t.upstream], listener)  # none may stand on a snapshot before a mark
+    _catch_up(context, [t for t in tables if t.upstream], listener)  # so that none still reads a snapshot before a mark
     _end_batches(context, tables)
     held = []
     for name, mark in marks.items():
@@ -50,7 +50,7 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list
 
 
 def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snapshot]:
-    """For the table and its sides, a snapshot from which on no file holds a deleted row or its statistics."""
+    """Commits to the table and each side table a snapshot whose files hold no deleted row, even in statistics."""
     store = context.store
     for state in _with_sides(context, table):
         if state.head and state.head.summary and int(state.head.summary["total-delete-files"] or 0):
@@ -58,7 +58,7 @@ def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snaps
                 Procedures(context.spark, state.iceberg).apply_deletes()
     owner, *sides = _with_sides(context, table)
     if table.upstream and owner.changed_by_others & owner.progress.kept:
-        _catch_up(context, [table], listener)  # a record on top would hide the change
+        _catch_up(context, [table], listener)  # a new record would hide the other writer's change
         raise LostRace("another writer keeps changing it")
     marked = [Batch(context, table, owner).publish_forgetting().state, *(forget_removed_files(store, s) for s in sides)]
     return {state.name: state.head for state in marked if state.head}
@@ -79,7 +79,7 @@ def _end_batches(context: Context, tables: Sequence[Table]) -> None:
 
 
 def _abandon_all(context: Context, table: Table) -> None:
-    """A batch that is under way loses, since its files are about to be taken for orphans."""
+    """Makes every batch under way lose its race, since its files are about to be deleted as orphans."""
     abandon(context.store, context.store.reload(table.name), LATEST)
 
 
@@ -89,7 +89,7 @@ def _with_sides(context: Context, table: Table) -> list[TableState]:
 
 
 def _await_claims(context: Context, name: str) -> None:
-    """A slice keeps its base snapshot, and a compaction may yet commit files that nothing refers to."""
+    """Waits for the current claims to end: a slice pins its base snapshot, and a compaction has files to commit."""
     earlier = {claim.id for claim in claims_on(context.store.reload(name))}
     while earlier & {claim.id for claim in claims_on(context.store.reload(name))}:
         time.sleep(0.5)

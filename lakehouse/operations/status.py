@@ -36,15 +36,15 @@ class Status:
     """How far the watermark is behind the clock."""
 
     held_by: Sequence[str] = ()
-    """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
+    """The chain of inputs that hold the watermark back, from the table's slowest input to a source."""
 
     floor: datetime | None = None
-    """Below it the table is empty or frozen."""
+    """Below this time the table is empty or frozen."""
 
     pending: Ranges = NOTHING
     causes: Mapping[str, Ranges] = field(default_factory=dict)
     global_watermarks: Mapping[str, datetime] = field(default_factory=dict)
-    """Of the causes, where any slice can run."""
+    """The global watermark of each of the table's causes that has a slice able to run."""
 
     rebuilding: Ranges = NOTHING
     late_rows: int = 0
@@ -73,7 +73,7 @@ class _Rebuilds:
 def statuses(context: Context) -> list[Status]:
     view, work = View.of(context, context.tables), {}
     for table in view.tables:
-        with logged(f"Finding the pending work of {table.name}", logging.INFO):  # the table's own status has it
+        with logged(f"Finding the pending work of {table.name}", logging.INFO):  # its own status shows the error
             if found := pending_work(view, table):
                 work[table.name] = found
     held_back: set[str] = set()
@@ -157,7 +157,7 @@ def mixed_warning(view: View, table: Table) -> str | None:
 
 
 def lag_warning(view: View, table: Table) -> str | None:
-    """None while the watermark is within `max_lag` of the clock."""
+    """Returns a warning if the watermark is more than `max_lag` behind the clock, or is not set yet."""
     if table.max_lag is None:
         return None
     state, now = view.state(table), view.context.clock()

@@ -1,4 +1,4 @@
-"""Tells one state of a project's code from another."""
+"""A digest of a project's source files, by which a run can tell that the code has changed."""
 
 import hashlib
 import sys
@@ -19,7 +19,7 @@ class Code:
     digest: str = ""
     loaded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     modules: Sequence[str] = ()
-    """The project's own, which executors cannot be expected to have."""
+    """The project's own modules, which Spark's executors cannot be expected to have installed."""
 
 
 def code_of(tables: Iterable[Table]) -> Code:
@@ -50,10 +50,10 @@ def code_of(tables: Iterable[Table]) -> Code:
 
 
 def _root(module: str, path: str) -> tuple[str, ...]:
-    """The folder from which it was imported."""
+    """Returns the parts of the folder from which the module was imported."""
     return Path(path).parts[: -1 - module.count(".") - path.endswith("__init__.py")]
 
 
 def _is_plain(module: object) -> bool:
-    """`sys.modules` may hold anything, and asking a lazy module for an attribute would load it."""
+    """Whether this is an ordinary module. `sys.modules` may also hold lazy ones, which an attribute would load."""
     return type(module) is type(sys)

@@ -1,4 +1,4 @@
-"""What a person can tell every run at once, by way of the lake: pause, resume and cancel."""
+"""Pause, resume and cancel. They are stored in the lake, so that every run sees them."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -20,7 +20,7 @@ def pause(context: Context, tables: Iterable[Table]) -> None:
 
 
 def resume(context: Context, tables: Iterable[Table]) -> list[str]:
-    """The names of those that were paused."""
+    """Resumes the tables, and returns the names of those that were paused."""
     names = sorted(pauses.paused_among(context.store, {table.name for table in tables if table.is_ours}))
     pauses.resume(context.store, names)
     return names

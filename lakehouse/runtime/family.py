@@ -1,4 +1,4 @@
-"""What the engine asks of a table. Only a table's family knows what kind it is."""
+"""The interface between the engine and its tables. A family plans and runs the steps of one class of table."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Asked:
     cause: str
     request: Request
     resumed: Collection[str] = ()
-    """The causes of the same backfill's earlier starts."""
+    """The causes under which the same backfill was started before, and whose finished work counts."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Verdict:
     samples: Sequence[str] = ()
     pending: Ranges = NOTHING
     frozen: datetime | None = None
-    """What is pending, and what lies below this, is left out of the comparison."""
+    """Rows below this time, like those in `pending`, are left out of the comparison."""
 
     has_other_writer: bool = False
 
@@ -77,14 +77,14 @@ class Family(ABC, Generic[Kind]):
         """Compares the stored rows with what they should be."""
 
     def load(self, context: Context, table: Kind) -> TableState | None:
-        """None until the table has its first commit."""
+        """Loads the table's state. Returns None until the table has its first commit."""
         state = context.store.load(table.name)
         return state if state and state.head else None
 
     # Rebuilding
 
     def mark(self, view: View, table: Kind, asked: Asked) -> Iterator[Commit]:
-        """Makes a part pending, for a backfill."""
+        """Makes the requested ranges pending, for a backfill."""
         raise LakehouseError(f"{table.name} has nothing to rebuild. Backfill a table that reads it.")
 
     def pending_work(self, view: View, table: Kind) -> PendingWork | None:
@@ -96,35 +96,35 @@ class Family(ABC, Generic[Kind]):
         return []
 
     def at_heads(self, view: View, table: Kind) -> TableView | None:
-        """For the retention of its inputs. None if it may need all their history."""
+        """Returns the planner's view, which limits its inputs' retention. None if it may need all their history."""
         return None
 
-    # Mending a table that reads no other
+    # Repairing a source
 
     def retry(self, context: Context, table: Kind) -> Iterator[Commit]:
-        """Takes its quarantine in again."""
+        """Ingests the table's quarantined rows again."""
         return iter(())
 
     def fill(self, context: Context, table: Kind, ranges: Ranges, listener: Listener) -> tuple[int, bool]:
-        """Gives stored rows the columns that are now declared. Returns how many, and whether a type has changed."""
+        """Fills newly declared columns in stored rows. Returns the rows written, and whether a type changed."""
         raise LakehouseError(f"{table.name} has nothing to rebuild. Backfill a table that reads it.")
 
-    # For people
+    # Status and messages
 
     def waits_for(self, view: View, table: Kind) -> str:
-        """What it waits for while no step is due."""
+        """Says in words what the table waits for while no step is due."""
         return f"changes in {', '.join(read.name for read in table.upstream)}"
 
     def warnings(self, view: View, table: Kind) -> Mapping[str, str]:
-        """By topic. A run gives each topic's once."""
+        """Returns the table's warnings by subject. A run shows one warning for each subject, once."""
         return {}
 
     def unread(self, view: View, table: Kind) -> Unread:
-        """Input that lies there and is not read. This is slow, so ask seldom."""
+        """Lists the input that has arrived but is not being read. This is slow, so call it seldom."""
         return Unread()
 
     def undecided(self, view: View, table: Kind) -> str | None:
-        """Says from when on the table holds rows back until a watermark moves, if it does."""
+        """Returns a message if the table holds rows back until a watermark moves, saying from what time on."""
         return None
 
 
@@ -133,5 +133,5 @@ def family_of(table: Table) -> Family[Table]:
 
 
 def load(context: Context, table: Table) -> TableState | None:
-    """The table as it is now, or None until it has its first commit. To plan, use a view."""
+    """Loads the table's current state, or None until it has its first commit. To plan, use a view instead."""
     return family_of(table).load(context, table)

@@ -6,7 +6,7 @@ from lakehouse.runtime.view import View
 
 
 def held_by(view: View, table: Table) -> list[str]:
-    """The input whose watermark is the least, then the least of that one's inputs, and so on to a source."""
+    """Returns the chain of inputs that hold the watermark back, from the table's slowest input to a source."""
     chain: list[str] = []
     while table.event_time and (progress := view.progress(table)):
         watermarks = {name: position.watermark or EARLIEST for name, position in progress.inputs.items()}

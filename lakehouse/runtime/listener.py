@@ -1,4 +1,4 @@
-"""What a run tells those who show it."""
+"""The callbacks through which a run reports its progress, such as to the terminal or to Dagster."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ class Listener:
     def warned(self, message: str) -> None: ...
 
     def between_steps(self, idle: bool) -> None:
-        """Comes after each step and each poll. The run is `idle` if nothing is under way."""
+        """Called after each step and each poll. The run is `idle` if nothing is under way."""
 
 
 def report(listener: Listener, commits: Iterable[Commit]) -> None:

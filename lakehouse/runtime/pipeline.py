@@ -14,7 +14,7 @@ from lakehouse.runtime.code import code_of
 
 @dataclass(frozen=True, kw_only=True)
 class Rebuilds:
-    """Gives history runs of its own: first builds, new versions, backlogs and backfills. Live runs keep the repairs.
+    """Moves first builds, new versions, backlogs and backfills to separate runs. Live runs still do the repairs.
 
     Args:
         spark_config: Goes on top of the `pyspark` resource's. With Spark Connect, name a larger server as
@@ -71,7 +71,7 @@ class Pipeline:
 
 
 def with_upstream(tables: Iterable[Table]) -> list[Table]:
-    """Sources first, and every table after all that it reads."""
+    """Returns the tables and all that they read, in dependency order."""
     graph: dict[Table, list[Table]] = {}
     waiting = deque(tables)
     while waiting:

@@ -1,4 +1,4 @@
-"""Tries again after a lost race, with growing pauses, and fails if the cause does not pass."""
+"""Retries a commit that lost a race, with exponential backoff, and fails if it keeps losing."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -22,7 +22,7 @@ class Races:
         self._losses: dict[str, tuple[Hashable, int]] = {}
 
     def lost(self, table: str, error: LostRace, progress: Hashable = None) -> None:
-        """Pauses, or raises. A new value of `progress` shows that another run does the work, which is no fault."""
+        """Backs off, or raises after too many losses. A new `progress` (another run's commit) resets the count."""
         before, losses = self._losses.get(table, (progress, 0))
         losses = losses + 1 if before == progress else 1
         self._losses[table] = progress, losses
@@ -44,7 +44,7 @@ def last_batch(store: Store, table: str) -> int | None:
 
 
 def insist(store: Store, table: str, work: Callable[[], Result]) -> Result:
-    """Does `work` again until it commits."""
+    """Calls `work` again after each lost race, and raises if it keeps losing."""
     races = Races()
     while True:
         try:

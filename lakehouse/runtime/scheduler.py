@@ -18,7 +18,7 @@ _PATIENCE_WITH_FAILURES = timedelta(seconds=30)
 
 
 class Scheduler:
-    """Moves `tables`. One that is slow or fails delays only what is downstream of it."""
+    """Keeps `tables` up to date. A table that is slow or fails delays only the tables downstream of it."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Scheduler:
     def catch_up(self, *, complete: bool = False, until: Callable[[], bool] = lambda: False) -> None:
         """Works through what has arrived so far, and ends even if more keeps coming.
 
-        With `complete`, no more input is expected for now. `until` is asked whenever no table is taking its turn.
+        With `complete`, no more input is expected for now. It ends early if `until`, checked between turns, is true.
         """
         if complete:
             sources = [table for table in self._tables if not table.upstream]
@@ -59,7 +59,7 @@ class Scheduler:
                 return True
             if linger is None or not run.is_idle or run.slices.has_gathered:
                 return False
-            # When only failures are left, end soon: the next run may bring mended code.
+            # When only failures are left, end soon: the next run may load fixed code.
             patience = min(linger, _PATIENCE_WITH_FAILURES) if self.failures else linger
             return time.monotonic() - run.last_work >= patience.total_seconds()
 

@@ -16,7 +16,7 @@ from lakehouse.storage.pauses import paused_among
 from lakehouse.storage.sides import load_side, side_name
 from lakehouse.storage.state import TableState
 
-# Where the catalog cannot tell which tables have moved, each refresh loads this many quiet ones, in turn.
+# If the catalog cannot tell which tables have changed, each refresh reloads this many in rotation.
 _QUIET_TABLES_A_REFRESH = 20
 
 
@@ -32,11 +32,11 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """No table in it names a snapshot of an input that the view has yet to see."""
+    """A consistent picture of the lake: no table in it has read a newer snapshot of an input than the view holds."""
 
     context: Context
     tables: Sequence[Table]
-    """Each after all that it reads."""
+    """The tables, in dependency order."""
 
     paused: frozenset[str] = frozenset()
     is_final: bool = False
@@ -51,7 +51,7 @@ class View:
         return replace(view.reloaded(view.tables), paused=view._paused_now())
 
     def state(self, table: Table) -> TableState | None:
-        """None until the table has its first commit. Raises what kept it from being loaded."""
+        """Returns the table's state, or None until its first commit. Raises the error if loading it failed."""
         entry = self._entries[table]
         if entry.state is None and entry.error:
             raise entry.error.with_traceback(None)
@@ -69,7 +69,7 @@ class View:
         return self._entries[table].sides
 
     def progress(self, table: Table) -> Progress | None:
-        """None also if the table cannot be read, which planning its own step reports."""
+        """Returns the table's record, or None if it is unbuilt or unreadable. Planning its step reports the error."""
         entry = self._entries[table]
         return entry.state.progress if entry.state and not entry.error else None
 
@@ -89,12 +89,12 @@ class View:
         return [table for table in self.tables if self._entries[table] is not before[table] or table.name in toggled]
 
     def head(self, table: Table) -> tuple[object, ...]:
-        """Differs between two views if the table's readers may have something to do."""
+        """Returns a value that differs between two views if the table's readers may have something to do."""
         state, _, error, _ = self._entries[table]
         return state and (state.uuid, state.head_id, state.iceberg.metadata.current_schema_id), str(error)
 
     def refreshed(self) -> "View":
-        """The lake as it is now. Where one query tells which tables have moved, only those are loaded."""
+        """Returns an up-to-date view. If one query can tell which tables have changed, only those are loaded."""
         locations, paused = None, self.paused
         with logged("Asking the catalog what has changed"):  # loading each table then says what is wrong
             locations, paused = self.context.store.locations(), self._paused_now()
@@ -111,7 +111,7 @@ class View:
         return replace(self.reloaded(due), paused=paused, _turn=self._turn + _QUIET_TABLES_A_REFRESH)
 
     def reloaded(self, tables: Collection[Table]) -> "View":
-        """With these tables as they are now, and any input that they have since read further than this view has."""
+        """Returns a view with these tables reloaded, along with any input of which they have read a newer state."""
         if not (due := set(tables)):
             return self
         entries = dict(self._entries)
@@ -139,7 +139,7 @@ def _load(context: Context, table: Table) -> _Entry:
 
 
 def _is_ahead(reader: _Entry, read: Table, known: _Entry | None) -> bool:
-    """A snapshot that the view lacks would be taken for an expired one, and all history for changed."""
+    """Whether `reader` has consumed a state of its input that the view lacks, and would mistake for expired."""
     if known is None or known.state is None:
         return True
     with suppress(KeyError):  # it has not read that table yet, or only as a lookup

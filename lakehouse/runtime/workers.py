@@ -19,10 +19,10 @@ _thread = local()
 class Task:
     work: Callable[[], None]
     size: int | None = None
-    """The bytes that it reads, if that is known."""
+    """The bytes that the task reads, if that is known."""
 
     tag: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Carried by its Spark jobs, so that they can be interrupted."""
+    """A tag on the task's Spark jobs, so that they can be interrupted."""
 
     uses_spark: bool = False
     error: BaseException | None = None
@@ -38,7 +38,7 @@ class Task:
         return time.monotonic() - self.started
 
     def stop(self) -> None:
-        """It commits nothing more. If Python code keeps it going, `Stopped` is soon raised in its thread."""
+        """Stops the task from committing. If its Python code goes on, `Stopped` is soon raised in its thread."""
         self.stopped.set()
         timer = Timer(_SECONDS_TO_NOTICE_A_STOP, self._interrupt)
         timer.daemon = True
@@ -53,7 +53,7 @@ class Task:
         _thread.task, self._thread_id, before = self, thread_id, time.thread_time()
         try:
             self.work()
-        except BaseException as error:  # whoever started the task deals with it
+        except BaseException as error:  # the caller that started the task handles it
             self.error = error
         finally:
             with self._lock:
@@ -72,7 +72,7 @@ def require_not_stopped() -> None:
 
 
 class Workers:
-    """As many threads as there are tasks. They are daemons, since a process would wait for a hung one of a pool."""
+    """Runs each task on its own thread. These are daemons, since a pool's hung thread would block the exit."""
 
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Task | None]] = []
@@ -86,7 +86,7 @@ class Workers:
             Thread(target=self._serve, args=(task,), name="lakehouse-step", daemon=True).start()
 
     def wait(self, seconds: float) -> list[Task]:
-        """The tasks that have ended. It waits at most this long for the first."""
+        """Waits up to `seconds` for a task to end, and returns all that have ended."""
         ended = []
         with suppress(Empty):
             ended.append(self._ended.get(timeout=max(0, seconds)))
@@ -102,7 +102,7 @@ class Workers:
     def _serve(self, task: Task | None) -> None:
         inbox: SimpleQueue[Task | None] = SimpleQueue()
         while task:
-            with suppress(Stopped):  # it came just as the task ended
+            with suppress(Stopped):  # the stop came just as the task ended
                 task._run(get_ident())
             if is_reused := not (task.stopped.is_set() or self._is_closed):
                 self._idle.append(inbox)

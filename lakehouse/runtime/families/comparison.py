@@ -1,4 +1,4 @@
-"""Checks the promise: outside its pending ranges, a computed table equals its batch query."""
+"""Verifies that a computed table equals its batch query outside its pending ranges."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges) -> Verdict:
     ranges = (ranges & Ranges.between(progress.frozen, None)) - progress.pending
 
     def lies_in(ranges: Ranges) -> Column:
-        """Null for a row whose event time is null."""
+        """Whether a row's event time is in `ranges`. It is null for a row whose event time is null."""
         return within(table.event_time, ranges) if table.event_time else F.lit(bool(ranges))
 
     if not ranges and not table.event_time:
@@ -42,7 +42,7 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges) -> Verdict:
     stored = context.spark.at(state.iceberg, state.head_id).where(~lies_in(ranges).eqNullSafe(False))
     expected = frames.batch_query(context, found, ranges & progress.kept).rows
 
-    # A lookup that has moved explains a difference, except where another writer has been.
+    # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
     differing = difference(stored, expected).withColumn("_stale", lies_in(stale).eqNullSafe(True))
     surplus = F.col(SURPLUS)

@@ -1,4 +1,4 @@
-"""A table that is computed from others, with the states of those. The timed and the keyed family share it."""
+"""A computed table together with the states of the tables that it reads, for the timed and the keyed family."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Reads(Generic[Kind]):
 
     @property
     def loss_in_rebuild(self) -> str:
-        """Says what a rebuild would lose with the inputs that it no longer reads, whatever their names now are."""
+        """Describes, for a message, the rows that a rebuild would lose because an input was replaced or removed."""
         inputs = [self.upstream[input_.table.name] for input_ in self.table.inputs.values()]
         uuids = {state.uuid for state in inputs}
         if not (gone := [name for name, pin in self.state.progress.inputs.items() if pin.uuid not in uuids]):
@@ -90,7 +90,7 @@ class Reads(Generic[Kind]):
         return [f"{self.table.name} now reads other tables. {loss}{undo}"] if (loss := self.loss_in_rebuild) else []
 
     def require_continuity(self) -> None:
-        """Rows can be added only to those that the same declaration made from the same tables."""
+        """Raises unless the stored rows were built by the same declaration from the same input tables."""
         name, progress = self.table.name, self.state.progress
         restart = f"lakehouse backfill {name} --all"
         reads = {input_.table.name for input_ in self.table.inputs.values()}

@@ -15,10 +15,10 @@ from lakehouse.declaring.table import Table
 class Turn:
     round: int
     is_live: bool = True
-    """Whether it may take new data in. Otherwise it does only what rebuilds wait for."""
+    """Whether the table may take in new data. Otherwise it runs only the steps that rebuilds wait for."""
 
     affects_slices: bool = False
-    """Whether it may bring pending ranges to light, which the global watermark should know of."""
+    """Whether the turn may reveal pending ranges, which the global watermark should include before slices start."""
 
     def __or__(self, other: "Turn") -> "Turn":
         return Turn(

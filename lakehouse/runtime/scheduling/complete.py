@@ -33,7 +33,7 @@ def _move_watermark(context: Context, table: Table, horizon: datetime) -> Commit
 
 
 def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) -> dict[str, datetime | None]:
-    """For each source: the greatest event time among the sources that it meets, plus the reach there."""
+    """Returns each source's target watermark: the latest event time of the sources it is joined to, plus the reach."""
     sources: dict[str, set[str]] = {}
     reach: dict[str, timedelta] = {}
     horizons: dict[str, datetime | None] = {}

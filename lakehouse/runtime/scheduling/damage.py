@@ -22,7 +22,7 @@ _FILE = re.compile(rf"(?<![\w/]){_SCHEME}([^:'\"\n]+?\.(?:parquet|orc|avro|puffi
 
 
 def with_missing_file_explained(context: Context, table: Table, error: Exception) -> Exception:
-    """`error` as it is, unless it comes from a missing file of `table` or of a table that it reads."""
+    """Returns an error that says how to recover, if a file of `table` or an input is missing. Else returns `error`."""
     said = traceback.format_exception(error, limit=0)
     lines = [line for text in said for line in text.splitlines() if _NOT_FOUND.search(line)]
     for path in (found[1] for line in lines for found in _FILE.finditer(line)):
@@ -48,7 +48,7 @@ def diagnosed(context: Context, table: Table, error: Exception) -> Exception:
 
 
 def _is_needed(context: Context, table: str, path: str) -> bool:
-    """By the table's head. A file that expiry has just deleted under a reader is no loss."""
+    """Whether the table's current snapshot needs the file. One that expiry deleted under a reader is no loss."""
     try:
         stored = context.store.catalog.load_table(table)
         if (head := stored.current_snapshot()) is None:
@@ -64,7 +64,7 @@ def _is_needed(context: Context, table: str, path: str) -> bool:
 
 
 def _way_out(context: Context, table: Table, path: str) -> str | None:
-    """None where only the file itself, or a new table, will do."""
+    """Says how to recover from the missing file. Returns None if only restoring it or dropping the table helps."""
     if not table.is_ours:
         return "Its owner must restore it."
     if "/metadata/" in path or not (table.event_time and table.grain):

@@ -12,7 +12,7 @@ from lakehouse.runtime.listener import Listener
 from lakehouse.spark.failures import explain
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
-# After this many further slices have failed in one pause, the fault is likely in the code and not in the rows.
+# After this many more slices have failed during one backoff, the fault is likely in the code and not in the rows.
 _MAX_NEW_FAILURES = 3
 
 
@@ -26,7 +26,7 @@ class Failure:
 
 
 class Failures:
-    """A table's live step fails apart from the slices of each cause, so a bad hour of history stops no new data."""
+    """Tracks failures of live steps apart from those of each cause's slices, so bad history stops no new data."""
 
     def __init__(self, listener: Listener) -> None:
         self.retry = False
@@ -66,13 +66,13 @@ class Failures:
         return failure.ranges if failure.new_failures < _MAX_NEW_FAILURES else ALL_TIME
 
     def stepped(self, table: Table) -> bool:
-        """True if its last live step had failed."""
+        """Clears the failure of the table's live step, and returns whether there was one."""
         if had_failed := (table, None) in self._failures:
             self._forget(table, [None])
         return had_failed
 
     def rebuilt(self, table: Table, pending: Ranges) -> None:
-        """A slice that failed is forgotten once it is no longer `pending`, whoever has rebuilt it."""
+        """Clears the failures of slices whose ranges have left `pending`, whichever run rebuilt them."""
         own = {cause: failure for (failed, cause), failure in self._failures.items() if failed is table and cause}
         self._forget(table, [cause for cause, failure in own.items() if not failure.ranges & pending])
 

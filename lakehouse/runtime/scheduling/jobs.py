@@ -52,7 +52,7 @@ class Jobs:
         self._context, self._workers, self._races = context, Workers(), Races()
         self._jobs: dict[Task, Job] = {}
         self.hangs: Counter[Table] = Counter()
-        """Each doubles the table's time limit, so that a step which is only slow does finish."""
+        """Each timeout doubles the table's time limit, so that a step which is only slow does finish."""
 
     def __iter__(self) -> Iterator[Job]:
         return iter(list(self._jobs.values()))
@@ -69,7 +69,7 @@ class Jobs:
         self._workers.start(job.task)
 
     def wait(self, seconds: float) -> list[Job]:
-        """The jobs that have ended, and those that have just been given up."""
+        """Waits up to `seconds`, and returns the jobs that have ended or were stopped for passing their limit."""
         ended = [self._jobs[task] for task in self._workers.wait(seconds) if task in self._jobs]
         for job in ended:
             job.error = job.task.error
@@ -94,7 +94,7 @@ class Jobs:
         self._workers.close()
 
     def _work(self, job: Job, work: Callable[[], Iterable[Commit]]) -> None:
-        """Runs on the job's own thread, so that neither a pause nor a diagnosis holds the scheduler up."""
+        """Runs the job on its own thread, so that neither a backoff nor a diagnosis holds up the scheduler."""
         context, name = self._context, job.table.name
         try:
             for commit in work():

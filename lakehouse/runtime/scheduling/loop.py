@@ -1,4 +1,4 @@
-"""The scheduler's loop: wakes tables when the view changes, starts their steps, and takes in how those ended."""
+"""The scheduler's loop: wakes tables when the view changes, starts their steps, and handles the results."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -25,16 +25,16 @@ from lakehouse.spark.failures import explain
 from lakehouse.storage import claims
 
 _SECONDS_BETWEEN_LOOKS = 0.5
-# Planning that takes longer, such as a poll of a broker that is down, no longer counts against the limit.
+# Planning that takes longer, such as a poll of a broker that is down, stops counting against `parallel_steps`.
 _SECONDS_TO_PLAN = 1
 # How long slices wait for tables that may yet turn out to have older ranges pending.
 _SECONDS_TO_ALIGN = 10
 
 
 class Loop:
-    """All its state belongs to the calling thread. Planning and steps run on others, each on an immutable view.
+    """One run's event loop. Only the calling thread touches its state; planning and steps use immutable views.
 
-    With a `poll` it follows new data. Without, only its own commits and the end of rebuilds bring tables new data.
+    With a `poll` it follows new data. Without one, only its own commits and the end of rebuilds bring new data.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Loop:
         return not (self.agenda or self._jobs or self._upkeep or self._claimed_by_others or self.slices.awaits_claim)
 
     def work(self, is_over: Callable[[], bool]) -> None:
-        """Then it lets the steps under way finish. An interrupt, or the loss of Spark, stops them."""
+        """Runs until `is_over`, then lets running steps finish. An interrupt, or the loss of Spark, stops them."""
         self.agenda.wake(self._tables, Turn(0, affects_slices=True))
         try:
             while not (self._is_following and self._context.should_end.is_set()):
@@ -108,7 +108,7 @@ class Loop:
         return Turn(self._round, is_live=self._is_following)
 
     def _adopt(self, view: View, turn: Turn) -> None:
-        """Wakes the tables that have moved and their readers, which take `turn`."""
+        """Switches to `view`, and wakes the tables that changed in it and their readers. Readers take `turn`."""
         before, self.view = self.view, view
         for table in view.moved_since(before):
             self.agenda.wake([table], Turn(self._round + 1, is_live=self._is_following))
@@ -120,7 +120,7 @@ class Loop:
                 self.agenda.wake(self.agenda.readers(table), turn)
 
     def _stop_needless_slices(self, table: Table) -> None:
-        """Those of a backfill that was cancelled. One that has committed is about to end by itself."""
+        """Stops the running slices of a cancelled backfill. One that has committed is about to end by itself."""
         record = self.view.progress(table)
         cancelled = [cause for cause, request in record.requests.items() if request.is_cancelled] if record else []
         for job in self._jobs:
@@ -132,7 +132,7 @@ class Loop:
 
     def _start_turns(self) -> None:
         is_stale = True
-        while is_stale:  # a turn that is passed over may let others begin
+        while is_stale:  # skipping one table's turn may let others begin
             is_stale = False
             for table in self.agenda.ready() if self._has_room() else ():
                 if not self._has_room():
@@ -211,7 +211,7 @@ class Loop:
         self._adopt(self.view.reloaded([table]), self._new_turn())
 
     def _start_upkeep(self) -> None:
-        """Live steps go first, for a while."""
+        """Starts one table's upkeep, if there is room. Live steps and slices go first, for a limited time."""
         if not self._upkeep or self._jobs.count(Purpose.UPKEEP) > self._context.limits.parallel_steps // 8:
             return
         busy = {job.table for job in self._jobs if job.purpose is Purpose.UPKEEP or not job.table.grain}
@@ -268,7 +268,7 @@ class Loop:
         return self.agenda.active[table].is_live
 
     def _end_turn(self, table: Table) -> None:
-        """In a catch-up its readers follow even if it had nothing to do, since another run may have done that."""
+        """Ends the turn. A catch-up wakes the readers even after no work, since another run may have done it."""
         if (turn := self.agenda.end(table)).is_live and not self._is_following:
             self.agenda.wake(self.agenda.readers(table), replace(turn, affects_slices=False))
 
@@ -318,12 +318,12 @@ class Loop:
             self._failures.add(job.table, job.error, job.step.cause, job.step.ranges)
 
     def _upkeep_ended(self, job: Job) -> None:
-        """The table is slower after a failure, but right. A later commit calls for upkeep again."""
+        """Only warns of a failure, which leaves the table slower but correct. A later commit queues upkeep again."""
         if isinstance(job.error, Exception) and not isinstance(job.error, LostRace):
             self._listener.warned(f"Upkeep of {job.table.name} failed, and will be tried again: {explain(job.error)}")
 
     def _is_first_hang(self, job: Job) -> bool:
-        """Such a step is tried again at once. A second hang is a failure like any other."""
+        """Warns and returns True if this is the table's first timeout, which is retried at once. A second fails."""
         if is_first := isinstance(job.error, Hung) and self._jobs.hangs[job.table] == 1:
             self._listener.warned(str(job.error))
         return is_first

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-# The most of one core that looking may take. With many or large folders, polls come less often.
+# Polling may use at most this share of one core. With many or large folders, polls come less often.
 _SHARE_OF_A_CORE = 0.03
 
 
@@ -24,7 +24,7 @@ class Polling:
         self._was_idle = False
 
     def begin(self) -> None:
-        """The least of the last few costs counts, since the first look at a table fills its caches."""
+        """Schedules the next poll by the lowest recent CPU cost, since a table's first poll also fills caches."""
         own_cpu = time.thread_time()
         self._costs.append(self._cost + (own_cpu - self._own_cpu) * self._was_idle)
         self._cost, self._own_cpu, self._was_idle = 0.0, own_cpu, True

@@ -16,7 +16,7 @@ _NEEDED = "needed by a backfill"
 
 
 class Scope:
-    """Everything."""
+    """The default scope, which takes on all due work."""
 
     def looks_at(self, view: View, table: Table) -> bool:
         return True
@@ -30,7 +30,7 @@ class Scope:
 
 
 class WithoutHistory(Scope):
-    """Live data and repairs."""
+    """Takes on live data and repairs, and leaves history to another run."""
 
     def wanted(self, view: View) -> Wanted:
         return {
@@ -40,7 +40,7 @@ class WithoutHistory(Scope):
 
 
 class History(Scope):
-    """First builds, new versions, backlogs and backfills, or else the causes that `is_own` picks.
+    """Takes on only first builds, new versions, backlogs and backfills, or else the causes that `is_own` picks.
 
     If it `ingests`, it also ends a source's backlog, before which no slice starts.
     """
@@ -56,7 +56,7 @@ class History(Scope):
         return step.role != "live"
 
     def wanted(self, view: View) -> Wanted:
-        """Its own ranges, and whatever else is pending upstream where they read."""
+        """Returns the ranges of its own causes, plus any other pending ranges upstream that those read."""
         if self._last[0] is not view:
             self._last = view, self._wanted(view)
         return self._last[1]
@@ -67,7 +67,7 @@ class History(Scope):
         for table, causes in reversed(list(super().wanted(view).items())):
             assert table.grain is not None
             own = {cause: ranges for cause, ranges in causes.items() if self._is_own(cause)}
-            # As a cause of their own, or they would wait for the global watermark of someone else's backfill.
+            # These get a cause of their own, or they would wait for the global watermark of another backfill.
             if others := (view.pending(table) - Ranges.union(own.values())) & table.grain.cover(needed[table]):
                 own[_NEEDED] = others
             if own:

@@ -23,13 +23,13 @@ class Slices:
     def __init__(self, tables: Collection[Table], scope: Scope, failures: Failures, listener: Listener) -> None:
         self.gathers_repairs = False
         self.has_gathered = False
-        """Whether repairs are waiting for their timer."""
+        """Whether repairs of late rows are being held back until `repair_every` has passed."""
 
         self.awaits_claim = False
         """Whether a slice that this run waits for is under way, in any run."""
 
         self.needs_newer_code = False
-        """Whether it has met a backfill that it may not do."""
+        """Whether this run has met a backfill that newer code asked for, and that it must leave alone."""
 
         self._tables = {table.name: table for table in tables}
         self._scope, self._failures, self._listener = scope, failures, listener
@@ -48,11 +48,11 @@ class Slices:
         return [self._step(view, work[slice_.table], slice_) for slice_ in chosen]
 
     def is_second_try(self, step: Step) -> bool:
-        """Such a slice takes an exclusive claim, so that no live batch overtakes it again."""
+        """Whether another commit overtook this slice before. It then claims exclusively, to block live batches."""
         return step.ranges.start in self._overtaken[step.table]
 
     def tried(self, step: Step, pending: Ranges) -> None:
-        """What is still `pending` after a slice that did not fail has been overtaken by another commit."""
+        """Records that a slice ended without failing. What is still `pending` was overtaken by another commit."""
         self._overtaken[step.table] = (self._overtaken[step.table] | step.ranges) & pending
 
     def _work(self, view: View, table: Table, wanted: Mapping[str, Ranges]) -> PendingWork | None:
@@ -85,7 +85,7 @@ class Slices:
         return forbidden
 
     def _step(self, view: View, work: PendingWork, slice_: Slice) -> tuple[Table, Step]:
-        """What failed or was overtaken is tried again apart from the rest."""
+        """Turns a slice into a step. Ranges that failed or were overtaken are retried apart from the rest."""
         table, ranges = self._tables[slice_.table], slice_.ranges
         for tried in (self._overtaken[table.name], self._failures.failed_ranges(table, slice_.cause)):
             ranges = ranges & tried if ranges.start in tried else ranges - tried
@@ -94,7 +94,7 @@ class Slices:
         return table, replace(step, size=(step.size or 0) + lookups)
 
     def _set_timers(self, view: View, work: Mapping[str, PendingWork], chosen: Sequence[Slice]) -> None:
-        """Once all the repairs that a table had gathered are started, it gathers again."""
+        """Restarts a table's `repair_every` timer once all its waiting repairs have started."""
         for name in {slice_.table for slice_ in chosen}:
             started = Ranges.union(slice_.ranges for slice_ in chosen if slice_.table == name)
             repairs = work[name].wanted.get(LATE_ROWS, NOTHING) & work[name].ready

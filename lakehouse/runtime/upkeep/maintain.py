@@ -1,6 +1,6 @@
-"""Keeps a table as quick as a new one: a little beside the live steps, and all of it in `maintain`.
+"""Keeps tables fast: light upkeep runs beside the live steps, and `maintain` does all of it.
 
-A table that commits every few seconds gathers small files and snapshots, and every step pays for both.
+A table that commits every few seconds gathers small files and snapshots, and both slow every step down.
 """
 
 import time
@@ -29,14 +29,14 @@ from lakehouse.storage.pauses import paused_among
 from lakehouse.storage.sides import abandon, load_side, settle
 
 _ABANDONED_AFTER = timedelta(days=1)
-# Longer, so that a batch has lost its branch, and cannot be published, before its files are taken for orphans.
+# This is longer, so that an abandoned batch loses its branch, and cannot be published, before its files are deleted.
 _ORPHANED_AFTER = timedelta(days=3)
 _MANY_MANIFESTS = 30
 _SECONDS_BEHIND_LIVE_STEPS = 20
 
 
 class UpkeepQueue:
-    """A table joins it after its first commit and then every few. So an idle lake stays still."""
+    """The tables due for upkeep. One is queued at its first commit and every few after, so idle tables get none."""
 
     def __init__(self, limits: Limits) -> None:
         self._every = max(1, limits.small_files // 4)
@@ -52,7 +52,7 @@ class UpkeepQueue:
         self._commits[table] += 1
 
     def take(self, busy: Collection[Table], is_quiet: bool) -> tuple[Table, Step] | None:
-        """The table that has waited longest, if the run `is_quiet` or that was long enough."""
+        """Removes and returns the longest-waiting table, if the run `is_quiet` or it has waited long enough."""
         table = next((table for table in self._due_since if table not in busy), None)
         if table is None or not (is_quiet or time.monotonic() - self._due_since[table] > _SECONDS_BEHIND_LIVE_STEPS):
             return None
@@ -61,13 +61,13 @@ class UpkeepQueue:
 
 
 def keep_up(context: Context, table: Table) -> Iterator[Commit]:
-    """Does nothing, and needs no Spark, until a limit is passed."""
+    """Applies retention, compacts and expires snapshots. It does nothing, and needs no Spark, until one is due."""
     yield from retain(context, table)
     _tidy(context, table, in_closed=context.limits.closed_small_files, expirable=context.limits.snapshots // 2)
 
 
 def maintain_all(context: Context, tables: Iterable[Table]) -> Iterator[str]:
-    """A line for each table. One that fails stops no other, and raises at the end."""
+    """Maintains each table and yields a line about it. A failure stops no other table, and is raised at the end."""
     failures = Failures(Listener())
     ours = [table for table in tables if table.is_ours]
     paused = paused_among(context.store, {table.name for table in ours})
@@ -85,7 +85,7 @@ def maintain_all(context: Context, tables: Iterable[Table]) -> Iterator[str]:
 
 
 def maintain(context: Context, table: Table) -> Counter[str]:
-    """All that is due, beside any run. It counts what it did."""
+    """Does all the upkeep that is due, and returns counts of what it did. Runs may go on meanwhile."""
     if (loaded := load(context, table)) is None:
         return Counter()
     loaded.require_writable()

@@ -1,4 +1,4 @@
-"""Compaction and expiry of one stored table: what is due is told from metadata, and Iceberg's procedures do it."""
+"""Compaction and snapshot expiry of one table. Metadata tells what is due, and Iceberg's procedures do it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,9 +22,9 @@ _DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's
 
 
 def compact(context: Context, state: TableState, owner: Progress, *, in_closed: int) -> int:
-    """The partitions with many small files, or with `in_closed` once the watermark has passed them."""
+    """Compacts the partitions with many small files. Once the watermark has passed one, `in_closed` are enough."""
     limits, grain = context.limits, state.timeline.grain
-    # A pending partition is about to be replaced, and compacting it would make its slice lose.
+    # A pending partition is about to be replaced, and compacting it would make its slice lose the race.
     files = state.timeline.files(state.head, ALL_TIME - owner.pending if grain else ALL_TIME)
     small = (file for file in files if file.file_size_in_bytes < limits.small_file_bytes)
     if grain and state.event_time:
@@ -43,7 +43,7 @@ def compact(context: Context, state: TableState, owner: Progress, *, in_closed: 
 
 
 def expire(context: Context, state: TableState, *, at_least: int) -> int:
-    """Keeps the newest snapshots, and what the table's own `history.expire` properties ask for."""
+    """Expires old snapshots. It keeps the newest, and those that the table's `history.expire` properties ask for."""
     properties, now_ms = state.iceberg.properties, to_micros(context.clock()) // 1000
     history, least = list(state.ancestry()), int(properties.get(_MIN_KEPT, 1))
     cutoff_ms = now_ms - int(properties.get(_MAX_AGE, _DEFAULT_MAX_AGE / timedelta(milliseconds=1)))
@@ -53,7 +53,7 @@ def expire(context: Context, state: TableState, *, at_least: int) -> int:
 
 
 def expire_before(context: Context, state: TableState, cutoff_ms: int, at_least: int = 1) -> int:
-    """Stops short of what a consumer or a slice under way stands on, and does nothing for fewer than `at_least`."""
+    """Expires snapshots before the cutoff that no consumer or running slice needs, if there are `at_least` so many."""
     named = {ref.snapshot_id for ref in state.iceberg.refs().values()}
     times = [snapshot.timestamp_ms for snapshot in state.iceberg.snapshots() if snapshot.snapshot_id not in named]
     if sum(time < cutoff_ms for time in times) < at_least:

@@ -32,7 +32,7 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
         if (state := view.state(table)) is None:
             return creation(table)
         require_current(table, state)
-        if table.has_ledger and LEDGER not in state.progress.sides:  # it has read a topic until now
+        if table.has_ledger and LEDGER not in state.progress.sides:  # it was created to read a topic, without one
             return Due(Step(table.name, "open ledger", "its ledger to create", role="preparation"))
         span, step = table.reader.poll(_source(view, table), view.context.limits), None
         if span:
@@ -54,13 +54,13 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
             yield (open_ledger if step.action == "open ledger" else end_backlog)(context, table, view.built(table))
 
     def verify(self, view: View, table: Ingested, ranges: Ranges) -> Verdict:
-        """A source has no query, and its owner may delete from it. But no row may be in it twice."""
+        """Checks that no record was ingested twice. A source has no query to compare with, and may lose rows."""
         if (state := view.state(table)) is None:
             return Verdict(table.name, "unbuilt")
         stored = frames.cut(view.context.spark.at(state.iceberg, state.head_id), state, ranges)
         key, copies = [SOURCE_FILE, SEQUENCE], F.count("*")
         if table.parse:
-            # One record may give several rows. Those of one time were written together.
+            # One record may give several rows, but those with one event time are written to the same file.
             stored = stored.withColumn("_data_file", F.input_file_name())
             key, copies = [*key, *filter(None, [table.event_time])], F.count_distinct("_data_file")
         doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(*map(col, key))

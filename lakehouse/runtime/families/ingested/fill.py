@@ -1,4 +1,4 @@
-"""The backfill of a source: stored rows get the columns that it has since declared. No input is read again."""
+"""Backfills a source: fills newly declared columns in its stored rows, without reading any input again."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from lakehouse.storage.state import TableState
 
 
 class Fill:
-    """Only partitions with something to fill are written, so doing it again goes on from where it was."""
+    """One backfill of a source. It writes only partitions with something to fill, so a rerun resumes it."""
 
     def __init__(self, context: Context, table: Ingested, ranges: Ranges) -> None:
         self._context, self._table = context, table
@@ -44,7 +44,7 @@ class Fill:
             state = set_aside_retyped(store, state, to_iceberg(wanted), FORMER)
         state = conform_columns(store, state, to_iceberg(wanted))
         if former := former_columns(state):
-            # No batch starts from now on, and this makes one that is under way lose. Its values would be dropped.
+            # An empty commit makes any batch under way lose its race, or its values would go with the old columns.
             with_precedence(self._context, table, self._move_head)
             state = store.reload(table.name)
         for slice_ in self._slices(state, wanted):

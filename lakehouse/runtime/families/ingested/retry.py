@@ -1,4 +1,4 @@
-"""Takes a table's quarantine in again, under the declaration as it is now."""
+"""Ingests a table's quarantined rows and refused files again, under its current declaration."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ from lakehouse.storage.state import TableState
 
 
 def retry(context: Context, table: Ingested) -> Iterator[Commit]:
-    """One commit moves rows from the quarantine to the table, so none is taken twice. Refused files follow."""
+    """Retries quarantined rows, then refused files. One commit moves the rows, so none is ingested twice."""
     before = context.store.reload(table.name).progress.cursor.get("ordinal", 0)
     if commit := with_precedence(context, table, lambda state: _retry_rows(context, table, state)):
         yield commit

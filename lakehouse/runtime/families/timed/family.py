@@ -126,7 +126,7 @@ class TimedFamily(Family[Timed], serves=Timed):
 
 
 def _started(view: View, table: Timed) -> Reads[Timed] | None:
-    """None until the table has pinned its inputs under its present version."""
+    """Returns the table with its inputs, or None until it has pinned them under its current version."""
     if view.state(table) is None or unready_input(view, table):
         return None
     return None if (reads := Reads.of(view, table)).must_restart else reads

@@ -13,7 +13,7 @@ from lakehouse.runtime.view import View
 
 
 def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> TableView:
-    """For an advance: each input as it is now."""
+    """Returns the planner's view for an advance, with each input at its latest snapshot."""
     inputs = []
     for table, reach in reads.table.inputs.values():
         state, consumed = reads.upstream[table.name], reads.state.progress.inputs.get(table.name)
@@ -29,7 +29,7 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
 
 
 def as_recorded(reads: Reads[Timed]) -> TableView:
-    """For a rebuild or a check: each input as the record pins it."""
+    """Returns the planner's view for a rebuild or a check, with each input at the snapshot that the record pins."""
     inputs = []
     for table, reach in reads.table.inputs.values():
         position = reads.state.progress.inputs[table.name]

@@ -15,7 +15,7 @@ from lakehouse.spark.tables import Writers
 def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
     table, view = reads.table, as_recorded(reads)
     if view.changed_by_others:
-        # A record on top would hide the change, which an advance must mark first.
+        # Committing a new record would hide the other writer's change before an advance has made it pending.
         raise LostRace("another writer changed it")
     with Batch(context, table, reads.state) as batch:
         kept = slice_ & view.progress.kept
@@ -29,7 +29,7 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
 
 
 def _writers(context: Context, table: Timed, size: int, partitions: int) -> Writers:
-    """Saves the write's shuffle if the files would need no compaction, even with one from each task everywhere."""
+    """Chooses how to write a slice. It skips the shuffle if a file per task and partition needs no compaction."""
     tasks, limits = context.spark.shuffle_tasks, context.limits
     is_tidy = tasks < limits.closed_small_files or size >= tasks * partitions * limits.small_file_bytes
     return Writers.FEW if is_tidy and not table.sort_by else Writers.BY_PARTITION

@@ -49,7 +49,7 @@ def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:
 
 
 def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:
-    """Stored rows are kept up to date where that can be done, since only then can the backfill be cancelled."""
+    """Advances the table if it can, and else restarts it. Only a backfill of up-to-date rows can be cancelled."""
     if (state := view.state(table)) is None:
         yield from step_now(view, table)
         return
@@ -65,7 +65,7 @@ def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Com
 
 
 def forecast(view: View, table: Timed, ranges: Ranges, is_asked: bool) -> list[Step]:
-    """With its inputs as they are now, even if it has not been created. A step's plan is the span of its rows."""
+    """Plans a backfill's slices from the current inputs, without writing. Each step's `plan` is where it has rows."""
     if missing := unready_input(view, table):
         raise LakehouseError(f"{table.name} reads {missing}, which is not built yet. Start with: lakehouse run")
     state, upstream = view.state(table), upstream_states(view, table)
