@@ -22,19 +22,19 @@ _FIELDS = "_fields"
 
 
 class _Filling(NamedTuple):
-    """Of one column."""
+    """The expressions that fill one column."""
 
     value: Column
     fault: Column
     is_taken: Column
-    """Whether a value leaves the former column or `_rescued`."""
+    """Whether the row's value moves out of the former column or `_rescued`."""
 
-    homeless: Column
+    unfit_entry: Column
     """An entry for `_rescued`, if a former value does not fit the new type."""
 
 
 def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
-    """The same rows. `_is_filled` tells which differ, and `_unfit` why a value had to stay in `_rescued`."""
+    """Fills the `wanted` columns. `_is_filled` marks changed rows, and `_unfit` says why a value stays rescued."""
     former = {field.name.removeprefix(FORMER): field for field in stored.schema if field.name.startswith(FORMER)}
     # What `parse` would have made of a rescued field is unknown, so with one only stored values are converted.
     columns = [f for f in wanted if f.name not in BOOKKEEPING and (f.name in former or table.parse is None)]
@@ -47,7 +47,7 @@ def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
     rows = rows.withColumn("_taken", F.array_compact(F.array(*(F.when(f.is_taken, n) for n, f in fillings.items()))))
     rest = F.map_concat(
         F.map_filter(_FIELDS, lambda key, _: ~F.array_contains("_taken", key)),
-        F.map_from_entries(F.array_compact(F.array(*(each.homeless for each in fillings.values())))),
+        F.map_from_entries(F.array_compact(F.array(*(each.unfit_entry for each in fillings.values())))),
     )
     is_filled = reduce(or_, (each.is_taken for each in fillings.values()))
     values = {name: each.value for name, each in fillings.items()} | {
@@ -75,5 +75,5 @@ def _filling(table: Ingested, field: StructField, former: StructField | None) ->
         F.coalesce(col(name), value),
         F.substring_index(fault, VALUE_FOLLOWS, 1),
         is_taken=was_stored | (is_rescued & fault.isNull()),
-        homeless=F.when(was_stored & fault.isNotNull(), F.struct(F.lit(name).alias("key"), text.alias("value"))),
+        unfit_entry=F.when(was_stored & fault.isNotNull(), F.struct(F.lit(name).alias("key"), text.alias("value"))),
     )

@@ -74,7 +74,7 @@ def common(name: str, kind: str, options: Options, default_grain: Grain | None) 
 def described(
     name: str, kind: str, options: ReadOptions, known: frozenset[str], default_grain: Grain | None
 ) -> dict[str, Any]:
-    """The fields that every `Table` has. One without a `default_grain` has no event time."""
+    """Checks the options and returns the fields that every `Table` has. No `default_grain` means no event time."""
     known -= set() if default_grain else {"partition", "since", "retention", "max_lag"}
     if unknown := min(options.keys() - known, default=None):
         raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
@@ -125,7 +125,7 @@ def a_table(value: object, what: str) -> Table:
 
 
 def a_stream(value: object, what: str) -> tuple[Table, str, Grain]:
-    """A table with event time, with its event-time column and its partitioning."""
+    """Checks that `value` is a table with event time. Returns it with its event-time column and partitioning."""
     table = a_table(value, what)
     if table.event_time is None or table.grain is None:
         raise DeclarationError(

@@ -29,12 +29,12 @@ from lakehouse.spark.columns import (
 
 INPUT = "_input"
 
-# Spark logs each failed try, so it is made only once.
+# These functions failed with `_input` hidden. Spark logs each such failure, so it is tried only once.
 _needs_to_see_input: set[Function] = set()
 
 
 def parse_rows(parse: Function, rows: DataFrame, place: Sequence[str]) -> tuple[DataFrame, StructType]:
-    """`rows` as a reader gives them, with the readable ones parsed; and the columns that `parse` gave."""
+    """Applies `parse` to the readable rows. Returns all the rows, and the schema of the columns that `parse` gave."""
     carried = [RECORD, FORM, *place]
     readable = rows.where(F.col(REASON).isNull()).withColumn(INPUT, F.struct(*carried))
     parsed = _carrying(parse, readable.drop(REASON, RECORD, FORM, SOURCE_FILE, SEQUENCE))
@@ -54,7 +54,7 @@ def parse_rows(parse: Function, rows: DataFrame, place: Sequence[str]) -> tuple[
 
 
 def _carrying(parse: Function, rows: DataFrame) -> DataFrame:
-    """Its result, with the column `_input`."""
+    """Runs `parse` so that its result keeps the column `_input`, and raises if that cannot be done."""
     for result in _of_query(parse, rows) if isinstance(parse, Query) else _of_function(parse, rows):
         if INPUT in result.columns:
             return result
@@ -65,7 +65,7 @@ def _carrying(parse: Function, rows: DataFrame) -> DataFrame:
 
 
 def _of_function(parse: Function, rows: DataFrame) -> Iterator[DataFrame]:
-    # Spark keeps the key of a join within reach by its alias, through any select. It never runs this join.
+    # A join's key stays reachable by its alias through any select, so this hides `_input`. Spark never runs the join.
     hidden = rows.alias("_landed").join(rows.select(INPUT).limit(0), INPUT, "full").drop(INPUT)
     if parse not in _needs_to_see_input:
         try:

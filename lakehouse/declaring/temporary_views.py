@@ -13,7 +13,7 @@ _INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "plat
 
 
 def names_views(function: object) -> bool:
-    """By its code and that of the project's helpers which it can reach."""
+    """Whether the function's code, or that of the project's helpers which it can reach, makes temporary views."""
     waiting, seen = [function], set[int]()
     while waiting:
         if id(value := waiting.pop()) in seen:

@@ -80,7 +80,7 @@ class ByTime(Timed):
         return self.function(*args, **kwargs)
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
-        """Beyond `ranges` the function has seen only part of its input, so what it gives there is left out."""
+        """Runs the function, and keeps the decided rows within `ranges`. Outside them its input was incomplete."""
         rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
         require_event_time(rows.schema, self.event_time, result_of(self.function))
         # A row without a time stays, for the write to refuse.
@@ -97,7 +97,7 @@ class ByTime(Timed):
         return self._decided(after) - self._decided(before)
 
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
-        """New rows alone give nothing to compute. Those that reach into decided time call for a repair."""
+        """Computes only newly decided times. New rows that affect times already decided make those pending."""
         outdated = self.grain.cover(plan.affected & self._decided(before))
         compute = (plan.compute & self.released(before, plan.watermarks)) - outdated
         return replace(plan, compute=compute, marks=[*plan.marks, Mark(outdated, LATE_ROWS)])
@@ -107,7 +107,7 @@ class ByTime(Timed):
         return self.reach.before + self.reach.after
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
-        """Some of the output's times are computed alone, from exactly the input that they may depend on."""
+        """Computes a sample of the output's times one by one, each from exactly the input that it may depend on."""
         whole = self.batch(frames, watermarks).rows
         times = sorted(
             row[0] for row in whole.select(F.unix_micros(col(self.event_time))).dropna().distinct().collect()

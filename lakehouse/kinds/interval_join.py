@@ -133,7 +133,7 @@ class IntervalJoin(Timed):
         )
 
     def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
-        """The rows to add when the right watermark moves, and the written rows that are now wrong."""
+        """Returns the rows to add as the right watermark moves from `was` to `now`, and the written rows made wrong."""
         return (self._all if self.match == "all" else self._one)(lefts, rights, was, now)
 
     def _all(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
@@ -148,7 +148,7 @@ class IntervalJoin(Timed):
         return rows, wrong.join(rights.where("NOT r_new"), on, "left_anti")
 
     def _one(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
-        """Sorts both sides together, so that each left row follows its match. A hot key makes no pairs."""
+        """Finds each left row's first or last match by sorting both sides together, so a hot key makes no pairs."""
         first = self.match == "first"
         edge = self._opens if first else self._closes
         time, tie = F.coalesce(F.col("rt"), edge), F.col("tie")

@@ -29,7 +29,7 @@ class Metric:
     column: str | None
     where: str | None
     is_wide: bool = False
-    """For the mean of a bigint, whose sum may not fit one."""
+    """Set for the mean of a bigint column, whose sum may overflow a bigint."""
 
     def parts(self, name: str) -> list[Part]:
         value = F.lit(1) if self.column is None else col(self.column)
@@ -60,7 +60,7 @@ def _total(counts: Column) -> Column:
 
 
 def _wide_sum(name: str) -> Column:
-    """A sum is stored in one of two columns, by its size. So tables that have only the first can go on."""
+    """Adds up a sum that is stored as a bigint, or in a second column if too large. Older tables lack the second."""
     return F.sum(F.coalesce(col(f"_{name}_sum").cast(WIDE), col(f"_{name}_large_sum")))
 
 

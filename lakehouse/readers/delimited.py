@@ -16,7 +16,7 @@ _CORRUPT = "_corrupt_record"
 
 
 def parse_csv(records: DataFrame, separator: str, header: str, request: Request) -> DataFrame:
-    """`records` is as for `parse_json`. Without a `header`, fields are in the schema's order."""
+    """Parses CSV `records`, given as for `parse_json`. Without a `header`, fields are in the schema's order."""
     line, dialect = F.col("value"), request.options.dialect.fitted_to(separator, header)
     names = dialect.cells(header) if header else request.schema.names
     settings = {"sep": separator.replace("\\", "\\\\"), "quote": dialect.quote, "escape": dialect.escape}
@@ -30,7 +30,7 @@ def parse_csv(records: DataFrame, separator: str, header: str, request: Request)
     positions = match_columns(names, request.schema.names)
     taken = set(positions.values())
     extra = {f"cells.c{index}": name for index, name in enumerate(_distinct(names)) if index not in taken}
-    # As text, which Spark plans far sooner than thousands of columns.
+    # These are given as text, which Spark plans far faster than thousands of column expressions.
     keys = F.from_json(F.lit(json.dumps([*extra.values()])), "array<string>")
     values = F.expr(f"array({','.join(extra)})")
     rescued = rescue(F.map_filter(F.map_from_arrays(keys, values), lambda _, value: value.isNotNull()))

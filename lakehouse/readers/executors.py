@@ -1,4 +1,4 @@
-"""Runs the `text` package in Spark's executors, for files that are large, far away, or beyond Spark's own readers."""
+"""Runs the `text` package in Spark's executors, for files that are large, remote, or that Spark cannot read."""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -46,7 +46,7 @@ def examine_all(spark: SparkSession, jobs: Sequence[Job], *, in_full: bool) -> l
 
 
 def records_of_all(spark: SparkSession, jobs: Sequence[Job]) -> DataFrame:
-    """Gives what `parse_json` and `parse_csv` take."""
+    """Reads the files' records in executors, as the rows that `parse_json` and `parse_csv` take."""
 
     def records_of_one(file: File, hints: Hints, layout: Layout) -> Iterator[pa.RecordBatch]:
         values, too_long, size = [], [], 0
@@ -71,7 +71,7 @@ def place() -> list[Column]:
 def for_each(
     spark: SparkSession, jobs: Sequence[Job], work: Callable[..., Iterator[Any]], columns: list[Any]
 ) -> DataFrame:
-    """The batches that `work` gives for each file, hints and layout, with their `FILE` and `ORDER`."""
+    """Runs `work(file, hints, layout)` in executors for each job, and adds `FILE` and `ORDER` to its batches."""
     arguments, schema = [tuple(job) for job in jobs], pa.schema([*columns, (FILE, pa.string()), (ORDER, pa.int64())])
 
     def task(indexes: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -106,7 +106,7 @@ class Files(Reader):
         return folder.describe(filter(_is_text, self._wanted(folder.names)))
 
     def _wait_for(self, folder: Folder, file: Landed, source: SourceState) -> timedelta:
-        """How much longer it must stay as it is."""
+        """Returns how much longer the file must stay unchanged before it is read."""
         age = timedelta(seconds=abs(source.now.timestamp() - file.modified_ns / 1e9))
         waits, format_ = [age, self.settle, PATIENCE * (file.name in self._changing)], format_of(file.name, self.format)
         if age < PATIENCE and not folder.is_bucket and not source.is_final and format_ in ("json", "csv"):

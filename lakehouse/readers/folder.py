@@ -31,14 +31,14 @@ def is_data(name: str) -> bool:
 
 
 class Folder:
-    """It is listed once, so make one for each look. A path that names a file gives a folder of that file alone."""
+    """A cached listing of a folder, so make a new one for each poll. A path to a file lists that file alone."""
 
     def __init__(self, path: str, storage: Mapping[str, str]) -> None:
         if "://" not in path and not Path(path := os.path.expanduser(path)).is_absolute():  # noqa: PTH111
             path = f"{landing_uri()}/{quote(path) if landing_uri().startswith('file://') else path}"
         scheme, is_uri, rest = path.partition("://")
         self.is_bucket = scheme in _BUCKETS
-        """Its files appear whole, and are far from the driver."""
+        """Whether this is an object store, where files appear whole and are slow for the driver to read."""
 
         if scheme in ("s3", "s3a"):
             self._system, root = _s3(rest.partition("/")[0], tuple(storage.items())), rest
@@ -58,11 +58,11 @@ class Folder:
 
         self._listed: dict[str, fs.FileInfo] = {}
         self._walked: dict[str, tuple[int, list[str]] | None] = {}
-        """Each local folder's modification time and entries. None where those do not tell what it holds."""
+        """Each local folder's modification time and entries, or None if those cannot prove that it is unchanged."""
 
     @cached_property
     def names(self) -> set[str]:
-        """Of all that is not a folder. On a local disk, asking for sizes too would take several times as long."""
+        """The relative paths of all files. Sizes are left out, which on a local disk take several times as long."""
         if self._only:
             return {self._only}
         if isinstance(self._system, fs.LocalFileSystem):
@@ -72,9 +72,9 @@ class Folder:
         return set(self._listed)
 
     def repeats(self, earlier: "Folder") -> bool:
-        """Whether `names` is sure to be as it was. This costs a bare listing, far less than `names` does.
+        """Whether the folder surely holds the same `names` as `earlier`. This check is far cheaper than `names`.
 
-        The times alone will not do: they are coarse, and mounted buckets do not keep them.
+        Modification times alone will not do: they are coarse, and mounted buckets do not keep them.
         """
         if self.root != earlier.root or not earlier._walked:
             return False
@@ -87,7 +87,7 @@ class Folder:
             return False
 
     def describe(self, names: Iterable[str], *, afresh: bool = False) -> list[Landed]:
-        """Those that are still there."""
+        """Returns the size and modification time of each of these files that still exists."""
         names = list(names)
         if self._listed and not afresh:
             infos = [self._listed[name] for name in names]
@@ -122,7 +122,7 @@ class Folder:
         return names
 
     def _leads_to_more(self, entry: os.DirEntry[str]) -> bool:
-        """A link such as `latest` would double the rows that it points to."""
+        """Whether to follow an entry. A link that is broken, loops, or doubles listed files (`latest`) is skipped."""
         if not entry.is_symlink():
             return True
         target = Path(os.path.realpath(entry))

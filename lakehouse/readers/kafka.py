@@ -85,7 +85,7 @@ class Kafka(Reader):
         return f"Kafka({self.topic!r})"
 
     def reword(self, error: Exception) -> str | None:
-        """Kafka's errors say what matters last, and may repeat a secret."""
+        """Rewords a Kafka error to show its root cause and hide secrets. Returns None for other errors."""
         said = "".join(traceback.format_exception(error))
         if "org.apache.kafka." not in said and self._settings.redact(said) == said:
             return None
@@ -120,7 +120,7 @@ class Kafka(Reader):
         )
 
     def _resumed(self, known: Mapping[str, Any], log: Log, source: SourceState) -> tuple[Offsets, dict[str, str]]:
-        """Where to go on, and what that skips."""
+        """Returns the offsets to resume from, and the ranges that this skips, each with its reason."""
         place = self.resume.get(log.id) if known["id"] != log.id else SAME_OFFSETS
         read = dict(enumerate(known["offsets"]))
         start, skipped = gaps(self.topic, log.id if place == SAME_OFFSETS else known["id"], read, log)
@@ -165,5 +165,5 @@ class KafkaSpan(Span):
 
 
 def _listed(offsets: Offsets) -> list[int]:
-    """Partitions are numbered from 0, and every commit carries these."""
+    """Lists the offsets in partition order, which is shorter than a mapping in the record of every commit."""
     return [offsets[partition] for partition in sorted(offsets)]

@@ -13,7 +13,7 @@ Nested = T.StructType | T.ArrayType | T.MapType
 
 
 def read(text: Column, type_: Nested, path: str, part: Callable[[Column, T.DataType, str], Column]) -> Column:
-    """A struct of the `value`, and the `fault` of the first part that cannot be read. `part` gives the same."""
+    """Returns a struct of the `value` and the `fault` of its first unreadable part. `part` does so for one part."""
 
     def whole(parts: Column, value: Column) -> Column:
         unreadable = F.when(text.isNotNull(), f"{path} is not a readable {type_.simpleString()}")

@@ -1,4 +1,4 @@
-"""The options of readers. Where Spark's readers have one too, it has their name."""
+"""The options of readers. An option that Spark's readers also have goes by Spark's name for it."""
 
 import codecs
 from collections.abc import Mapping

@@ -15,11 +15,11 @@ from lakehouse.readers.values import JSON, Request, as_text, typed_rows
 from lakehouse.spark.columns import as_json, col, quote
 
 Columns = tuple[pa.Schema, tuple[str, ...]]
-"""The Arrow types and the physical ones. Files that are equal in these are read together."""
+"""A file's Arrow types and its physical ones. Files that are equal in these are read together."""
 
 
 def columns_of(file: File, request: Request) -> Columns:
-    """From the footer alone."""
+    """Reads a file's column types from its footer alone, and refuses a file that cannot be ingested."""
     with arrow.opened(file) as parquet:
         footer, schema = parquet.metadata, parquet.schema_arrow.remove_metadata()
     require_modest_expansion(file.size, sum(footer.row_group(i).total_byte_size for i in range(footer.num_row_groups)))
@@ -36,7 +36,7 @@ def by_arrow(spark: SparkSession, jobs: Sequence[Job], schema: pa.Schema) -> Dat
 
 
 def parse_parquet(frame: DataFrame, schema: pa.Schema, request: Request) -> DataFrame:
-    """`frame` has the file's columns, and then its `FILE` and `ORDER`."""
+    """Converts `frame`, which has the file's columns and then `FILE` and `ORDER`, to the declared columns."""
     for found, field in zip(frame.schema, schema, strict=False):
         if pa.types.is_timestamp(field.type) and found.dataType.simpleString() == "bigint":  # nanoseconds
             time = F.expr(f"timestamp_micros({quote(found.name)} div 1000 - if({quote(found.name)} % 1000 < 0, 1, 0))")

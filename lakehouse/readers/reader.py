@@ -18,12 +18,12 @@ from lakehouse.readers.values import Request
 
 @dataclass(frozen=True)
 class SourceState:
-    """Where a source stands."""
+    """All that a reader needs to know about its source in order to poll."""
 
     progress: Progress
     ledger: Ledger
     settings: str
-    """What could not be read under other settings is tried again."""
+    """Identifies the source's settings. A file that was refused under other settings is tried again."""
 
     now: datetime
     retries_in_place: bool = False
@@ -38,7 +38,7 @@ class SourceState:
 
 class Reading(NamedTuple):
     rows: DataFrame
-    """As `typed_rows` gives them."""
+    """The rows, in the form that `typed_rows` gives."""
 
     refused: Mapping[str, str]
     """For each file or range of offsets that gave no rows at all, the reason."""
@@ -48,21 +48,21 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Span(ABC):
-    """The next batch."""
+    """The files or messages that the next batch reads."""
 
     left: int
     """How many files or messages are unread, these included."""
 
     count: int = 0
-    """How many of those it reads."""
+    """How many of the unread files or messages this batch reads."""
 
     size: int = 0
-    """In bytes, roughly."""
+    """The approximate size of the batch, in bytes."""
 
     cursor: Mapping[str, Any] = field(default_factory=dict)
     backlog_end: int | None = None
     partitions: Collection[str] = ()
-    """The values of `_source_file` that each have their own pace, if any do."""
+    """The values of `_source_file`, such as a topic's partitions, whose event times are tracked separately."""
 
     once_refused: Collection[str] = ()
 
@@ -73,32 +73,32 @@ class Span(ABC):
         return ()
 
     def is_unchanged(self) -> bool:
-        """Whether what was read is still what was polled."""
+        """Whether the input has stayed the same between the poll and the read."""
         return True
 
     def fallback_after(self, error: Exception) -> "Span | None":
-        """What to read instead, if `error` is the fault of one part, or of their number."""
+        """Returns a span to read instead, if `error` comes from one of its files or from their number."""
         return None
 
 
 class Unread(NamedTuple):
-    """Files that lie there and are not read."""
+    """Files that have landed but are not being read."""
 
     altered: Sequence[str] = ()
-    """They have changed since they were read. Reading them again would double their rows."""
+    """Files that changed after they were read. Reading them again would double their rows."""
 
     waiting: Sequence[str] = ()
-    """Each says why."""
+    """A message for each file that is held back, saying why."""
 
     waits: Sequence[timedelta] = ()
-    """How long those that are being written have yet to stay as they are."""
+    """For each file that seems to be still being written, how much longer it must stay unchanged."""
 
 
 class Reader(ABC):
     unit: ClassVar[str]
     keeps_ledger: ClassVar[bool] = False
     columns: ClassVar[Mapping[str, str]] = {}
-    """What it stores beside `_source_file` and `_sequence`, with the types."""
+    """The columns that the reader stores beside `_source_file` and `_sequence`, with their types."""
 
     options: ReadOptions
 
@@ -110,7 +110,7 @@ class Reader(ABC):
     def poll(self, source: SourceState, limits: Limits) -> Span | None: ...
 
     def unread(self, source: SourceState) -> Unread:
-        """Slower than `poll`, so ask seldom."""
+        """Lists the input that is not being read. This is slower than `poll`, so call it seldom."""
         return Unread()
 
     def lacks_numbers(self, source_file: Column) -> Column:

@@ -29,7 +29,7 @@ class Topic:
         self._lock = Lock()
 
     def log(self) -> Log:
-        """The ends stop before any transaction that is still open."""
+        """Returns the topic's id and offsets. The end offsets stop before any transaction that is still open."""
         with self._asking() as client:
             asked = client.describe_topics(TopicCollection([self.name]), request_timeout=_TIMEOUT_SECONDS)
             described = asked[self.name].result()
@@ -39,7 +39,7 @@ class Topic:
             return Log(str(described.topic_id), earliest, ends)
 
     def offsets_at(self, time: datetime | str, log: Log) -> Offsets:
-        """Of each partition's first message that is stamped `time` or later, or else "earliest" or "latest"."""
+        """Returns each partition's first offset stamped `time` or later. `time` may be "earliest" or "latest"."""
         if isinstance(time, str):
             return log.ends if time == "latest" else log.earliest
         with self._asking() as client:

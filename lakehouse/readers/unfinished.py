@@ -1,4 +1,4 @@
-"""Tells a text file that may stop in the middle of a record, as one does while it is being copied.
+"""Detects a text file that may stop in the middle of a record, as one does while it is being copied.
 
 Other formats need no such guess: they are refused until they are whole.
 """
@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from lakehouse.readers.text.content import File
 
-# How long such a file must stay as it is: if it shows a cut, and if it only lacks its last line break.
+# How long such a file must stay unchanged: `PATIENCE` if it looks cut off, `DOUBT` if it only lacks a last line break.
 PATIENCE = timedelta(minutes=1)
 DOUBT = timedelta(seconds=10)
 
@@ -19,7 +19,7 @@ def time_to_wait(file: File, *, is_csv: bool) -> timedelta:
     if not file.size or file.packing:
         return timedelta(0)
     tail = file.peek(max(0, file.size - _TAIL), _TAIL)
-    if tail.endswith(b"\0" * 4):  # a copy that takes its space first
+    if tail.endswith(b"\0" * 4):  # some copy tools allocate the whole file first
         return PATIENCE
     tail = tail.replace(b"\0", b"")  # UTF-16
     if tail.endswith((b"\n", b"\r")):

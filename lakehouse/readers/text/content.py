@@ -75,14 +75,14 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
-        """Decompressed, whatever the name says."""
+        """Opens the file, decompressing it if its first bytes call for that, whatever its name says."""
         with self.stored("the compressed file is cut off or damaged") as stream:
             opener = OPENERS.get(filetype.guess_extension(stream.peek(16)[:16]))
             yield io.BufferedReader(opener(stream)) if opener else stream
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
-        """With every line break as "\\n". In UTF-8 a bad byte spoils only its line, so it is kept."""
+        """Opens the file as text with "\\n" line breaks. A bad byte in UTF-8 is kept, as it harms only its line."""
         with self.open() as stream:
             try:
                 yield io.TextIOWrapper(stream, *(("utf-8-sig", "surrogateescape") if encoding == UTF8 else (encoding,)))
@@ -97,13 +97,13 @@ class File:
                 yield chunk
 
     def peek(self, offset: int, length: int) -> bytes:
-        """As stored."""
+        """Reads bytes as they are stored, without decompressing."""
         with self.system.open_input_file(self.path) as stream:
             return bytes(stream.read_at(length, offset))
 
     @property
     def packing(self) -> str:
-        """The usual ending of its compression, if it has any."""
+        """The usual extension of the file's compression, or "" if it is not compressed."""
         return kind if (kind := filetype.guess_extension(self.peek(0, 16))) in OPENERS else ""
 
 
@@ -131,7 +131,7 @@ class TooLong(str):
 
 
 def lines(text: io.TextIOWrapper) -> Iterator[str]:
-    """Without their breaks. However long one is, it is never held whole."""
+    """Yields lines without their breaks. An overlong line is cut short, so it is never held whole in memory."""
     while line := text.readline(MAX_RECORD + 1):
         if line.endswith("\n") or len(line) <= MAX_RECORD:
             yield line.removesuffix("\n")

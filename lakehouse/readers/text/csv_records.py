@@ -11,7 +11,7 @@ _SEPARATORS = ",;\t|"
 
 
 class Dialect(NamedTuple):
-    """Its patterns are for Python and for Spark."""
+    """How a CSV file separates and quotes fields. Its regular expressions work in both Python and Spark."""
 
     separator: str
     quote: str
@@ -24,17 +24,17 @@ class Dialect(NamedTuple):
 
     @property
     def closed(self) -> str:
-        """A record in which every quote that opens a field is closed at the field's end."""
+        """Matches a record in which every quote that opens a field is closed at the field's end."""
         return f"(?s){self._field}(?:{_literal(self.separator)}{self._field})*+"
 
     @property
     def unfinished(self) -> str:
-        """A line that ends inside quotes."""
+        """Matches a line that ends inside quotes."""
         return f"(?s)(?:{self._field}{_literal(self.separator)})*+{self._opening}{self._quoted}"
 
     @property
     def blank(self) -> str:
-        """What a spreadsheet saves for an empty row."""
+        """Matches what a spreadsheet saves for an empty row."""
         return f"(?:[\\s{_literal(self.separator)}]|{_literal(self.quote) * 2})*+"
 
     def cells(self, record: str) -> list[str]:
@@ -62,7 +62,7 @@ def _literal(character: str) -> str:
 
 
 def records(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:
-    """Lines are joined only into a well-formed record, so that a stray quote swallows no others."""
+    """Joins lines into records, but only into well-formed ones, so that a stray quote swallows no other lines."""
     unfinished, closed = re.compile(dialect.unfinished).fullmatch, re.compile(dialect.closed).fullmatch
     begun: list[str] = []
     length = 0
@@ -85,7 +85,7 @@ def records(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:
 
 
 def find_header(head: Sequence[str], declared: Sequence[str], given: Dialect) -> tuple[str, str, tuple[int, ...]]:
-    """The separator and the record that name the most declared columns, and the positions of what is not data."""
+    """Returns the separator and header that name the most declared columns, and the positions of non-data records."""
     announced = re.fullmatch(r'"?sep=(.)"?', head[0])  # as Excel writes it
     best: tuple[int, Dialect, list[str]] = 0, given, []
     for separator in given.separator or (announced[1] if announced else _SEPARATORS):
@@ -109,7 +109,7 @@ def find_header(head: Sequence[str], declared: Sequence[str], given: Dialect) ->
 def without_header(
     head: Sequence[str], declared: Sequence[str], in_folders: Sequence[str], given: Dialect
 ) -> tuple[str, str]:
-    """The separator that gives most records the declared width. With a header, if they lack the folders' columns."""
+    """Guesses the separator of a headerless file. If it lacks the columns named by folders, also makes up a header."""
     own = [name for name in declared if name not in in_folders]
 
     def fit(separator: str, names: Sequence[str]) -> int:

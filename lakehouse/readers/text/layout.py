@@ -15,7 +15,7 @@ _HEAD_LINES = 50
 
 
 class Hints(NamedTuple):
-    """What the declaration says."""
+    """What the source's declaration says about its files."""
 
     format: str | None
     declared: Sequence[str]
@@ -36,14 +36,14 @@ class Layout(NamedTuple):
     skipped: Sequence[int] = ()
     refusal: str = ""
     columns: Any = None
-    """Of a Parquet file."""
+    """The column types, if this is a Parquet file."""
 
     sample: bytes = b""
     """The bytes that tell the most about its encoding."""
 
 
 def glance(file: File, hints: Hints) -> Layout | None:
-    """None if it takes reading a large or compressed file through, which is for an executor."""
+    """Finds the layout cheaply. Returns None if an executor must read the large or compressed file through."""
     if file.size <= CHUNK and sum(map(len, islice(file.chunks(), 2))) <= CHUNK:
         return examine(file, hints)
     if hints.format != "json" or hints.encoding != UTF8 or file.packing or PACKED.search(file.path):
@@ -57,7 +57,7 @@ def glance(file: File, hints: Hints) -> Layout | None:
 
 
 def examine(file: File, hints: Hints) -> Layout:
-    """Reads it through, and so finds now whatever would stop `records` halfway."""
+    """Reads the whole file to find its layout, and any fault that would stop `records` halfway."""
     if hints.format == "parquet":
         deque(arrow.batches(file), maxlen=0)
         return Layout()
@@ -107,7 +107,7 @@ def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
 
 
 def _sample(chunks: Iterable[bytes]) -> bytes:
-    """A start that may be a mark, or else the commonest bytes beyond ASCII, so that one damaged line cannot decide."""
+    """Picks bytes that tell the encoding: a byte-order mark, or else the commonest non-ASCII run, not a stray one."""
     for index, (chunk, following) in enumerate(pairwise(chain(chunks, [b""]))):
         if index == 0 and (start := re.match(rb"(?s)(\xef\xbb|\xff\xfe|\xfe\xff)..|.{0,3}\0.{0,200}", chunk)):
             return chunk[: start.end() // 4 * 4]
@@ -118,7 +118,7 @@ def _sample(chunks: Iterable[bytes]) -> bytes:
 
 
 def _has_plain_lines(file: File, quote: str) -> bool:
-    """Whether none is too long, and none has an odd number of quotes. It always reads to the end."""
+    """Whether no line is too long or has an odd number of quotes. It always reads the file to the end."""
     mark = quote.encode()
     others = bytes(set(range(256)) - set(mark + b"\r\n"))
     is_plain, length, unpaired = True, 0, b""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-# A leading mark tells `_id` from `id`. Python and Spark read this pattern alike.
+# Leading punctuation is kept, so that `_id` differs from `id`. Python and Spark read this pattern alike.
 PUNCTUATION = r"^\s+|(?<=\S)[\s_.-]+"
 
 FORMATS = {"json": "json", "jsonl": "json", "ndjson": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
