@@ -21,7 +21,7 @@ class SparkLost(SetupError):
 
 
 class Discontinuity(LakehouseError):
-    """A table's stored rows cannot be continued. It goes on once all its history is made pending."""
+    """A table's stored rows do not fit its declaration or inputs. It stops until all its history is made pending."""
 
 
 class OutdatedCode(LakehouseError):
@@ -33,7 +33,7 @@ class UnknownOutcome(LakehouseError):
 
 
 class LostRace(Exception):
-    """Something changed under a batch. Nothing was published, so plan again. The message completes "because"."""
+    """Something changed while a batch ran. Nothing was published, so plan again. The message follows "because"."""
 
     def __init__(self, cause: str = "another writer committed first") -> None:
         super().__init__(cause)

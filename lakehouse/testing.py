@@ -28,7 +28,7 @@ Inputs = Mapping[Table, Rows] | Mapping[str, Rows] | Mapping[Table | str, Rows]
 
 
 class BrokenContract(LakehouseError, AssertionError):
-    """A table's code gives other rows in pieces than whole, so a pipeline would not equal its batch query."""
+    """A table's code gives different rows when run in pieces, so a pipeline would not equal its batch query."""
 
 
 def evaluate(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> DataFrame:
@@ -86,7 +86,7 @@ class _Evaluation:
         return self._rows[table]
 
     def compare(self, table: Table) -> bool:
-        """False if there was nothing to compare."""
+        """Raises if the table's pieces differ from the whole. Returns False if there was nothing to compare."""
         pieces = table.pieces(self._frames(table), self._watermarks)
         if len(pieces) < 2:
             return False
@@ -134,7 +134,7 @@ def _in_utc(value: object) -> object:
 
 @contextmanager
 def _session(inputs: Inputs, spark: SparkSession | None) -> Iterator[SparkSession]:
-    """With the settings of a run, for as long as it lasts."""
+    """Yields a Spark session with the settings that runs require, and restores its own afterwards."""
     theirs = (rows.sparkSession for rows in inputs.values() if isinstance(rows, DataFrame))
     session = spark or next(theirs, None) or SparkSession.getActiveSession() or _start_spark()
     replaced = {key: session.conf.get(key) for key in REQUIRED}

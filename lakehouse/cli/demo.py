@@ -50,6 +50,6 @@ def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | N
 
 
 def _holds_data() -> bool:
-    """Generated events must never be mixed into someone's own."""
+    """Whether the home has landed files or tables already. Generated events must never be mixed into those."""
     landed = any(path.is_file() for path in landing().rglob("*"))
     return landed or any((home() / "warehouse").rglob("*.parquet"))

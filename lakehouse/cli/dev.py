@@ -139,7 +139,7 @@ def _prepare_dagster(target: Target) -> Path:
 
 
 def _end_unfinished_runs(dagster_home: Path) -> None:
-    """Only we run this Dagster, so these runs are dead, and the sensors need not wait a minute to find out."""
+    """Cancels leftover runs. Only `dev` runs this Dagster, so they are dead, and sensors need not wait to learn it."""
     statuses = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
     with dg.DagsterInstance.from_config(str(dagster_home)) as instance:
         for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):

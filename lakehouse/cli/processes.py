@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class Child:
-    """It has its own session, so Ctrl-C reaches only us, and we stop the children in order."""
+    """A child process in its own session, so that Ctrl-C reaches only us and we stop the children in order."""
 
     def __init__(
         self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None
@@ -51,7 +51,7 @@ class Child:
         psutil.wait_procs([process for process in self._family if _is_alive(process)], timeout=2)
 
     def _note_descendants(self) -> None:
-        """A process whose parent has died can no longer be found, so they are noted as they appear."""
+        """Records the descendants as they appear, since a process whose parent has died cannot be found later."""
         self._family = set(filter(_is_alive, self._family))
         for process in [p for p in self._family if _parent(p) not in self._family]:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):

@@ -101,7 +101,7 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
             def spark_session(self) -> SparkSession:
                 with _quiet_jvm():
                     if type(project.resources["pyspark"]) in (PySparkResource, LazyPySparkResource):
-                        # Set up by Dagster, it would have the settings as they were declared.
+                        # Dagster's own set-up would use the declared settings, without this command's changes.
                         session: SparkSession = LazyPySparkResource(spark_config=self.spark_config).spark_session
                     else:
                         session = resource("pyspark").spark_session
@@ -154,7 +154,7 @@ def _is_library(path: str) -> bool:
 
 @contextmanager
 def _quiet_jvm() -> Iterator[None]:
-    """A JVM started in here writes to a log file for good, not to the terminal."""
+    """Redirects output while a JVM starts, so that it keeps writing to a log file and not to the terminal."""
     for logger in ("py4j", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(logger).disabled = True
     warnings.filterwarnings("ignore", module="pyspark")

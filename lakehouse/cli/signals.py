@@ -26,7 +26,7 @@ def interrupt_on_stop_signals(*, is_usual_end: bool = False) -> None:
 
 
 def _end_at_last(stopping: threading.Event, is_usual_end: bool) -> None:
-    """An interrupt inside gRPC can leave a lock held. Then every call to Spark hangs, PySpark's own at exit too."""
+    """Forces the exit if clean-up hangs. An interrupt in gRPC can leave a lock held that blocks every Spark call."""
     stopping.wait()
     (main := threading.main_thread()).join(_SECONDS_TO_CLEAN_UP)
     time.sleep(_SECONDS_FOR_EXIT_HOOKS)

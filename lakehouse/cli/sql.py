@@ -47,7 +47,7 @@ def _print(result: DataFrame, format_: str, escape_formulas: bool) -> None:
 
 
 def _numbered(result: DataFrame) -> DataFrame:
-    """A query may give two columns one name."""
+    """Renames the columns by position, since a query may give two columns one name."""
     return result.toDF(*(f"c{index}" for index in range(len(result.columns))))
 
 
@@ -95,5 +95,5 @@ def _print_table(result: DataFrame) -> None:
 
 
 def _printable(value: str) -> str:
-    """Control characters in the data must not reach the terminal."""
+    """Escapes control characters, which must not reach the terminal from the data."""
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in value)

@@ -14,7 +14,7 @@ _SECONDS_TO_PROVE = 30
 
 
 class Supervised:
-    """One that dies soon after each start gets growing pauses."""
+    """Restarts a child process when it dies, with exponential backoff if it keeps dying soon after its start."""
 
     def __init__(self, start: Callable[[], Child], fault: Callable[[], str | None] = lambda: None) -> None:
         """`fault` tells why a child that still runs is of no more use."""

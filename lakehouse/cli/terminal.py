@@ -1,4 +1,4 @@
-"""The terminal. Results go to standard output, and all talk about them to standard error."""
+"""The terminal. Results go to standard output (`out`), and all other messages to standard error (`talk`)."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ class _Console(Console):
 
 
 def _console(descriptor: int) -> Console:
-    """Names and values are text, never markup. It has its own descriptor, which a starting JVM cannot take."""
+    """Makes a console that prints no markup. It copies the descriptor, so redirecting a JVM leaves it alone."""
     stream = os.fdopen(os.dup(descriptor), "w", encoding=sys.stdout.encoding, errors="replace")
     width = None if stream.isatty() else 10_000
     return _Console(file=stream, markup=False, emoji=False, highlight=False, width=width)

@@ -22,7 +22,7 @@ def start_of(home: Path) -> str | None:
 
 
 def land_history(home: Path, history: timedelta, seed: int) -> Traffic:
-    """Up to now, in hourly files. A demo that has run before goes on from its last file."""
+    """Lands hourly files of history up to the present. A demo that has run before goes on from its last file."""
     now = time.time()
     landed = (path.stat().st_mtime for path in (home / "landing" / "impressions").glob("*.jsonl"))
     start = max(now - history.total_seconds(), max(landed, default=0))

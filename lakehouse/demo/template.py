@@ -37,7 +37,7 @@ lakehouse dev
 
 
 def folder() -> Path:
-    """An editable install has no packaged copy, and uses the checkout's own."""
+    """Returns the template's folder. An editable install has no packaged copy, and uses the checkout's own."""
     packaged = Path(__file__).with_name("project")
     return packaged if packaged.is_dir() else Path(__file__).parents[2]
 

@@ -17,7 +17,7 @@ _COPIED, _LATE, _BROKEN = 0.02, 0.001, 0.0005
 
 
 class Traffic:
-    """The same seed and the same calls give the same files. Times are seconds since 1970."""
+    """Generates events. The same seed and calls give the same files. Times are seconds since 1970."""
 
     def __init__(self, landing: Path, seed: int, start: float) -> None:
         self._landing, self._now = landing, start
@@ -73,7 +73,7 @@ class Traffic:
         return self._random.choice([cut_off, json.dumps(no_profile), json.dumps(no_time)])
 
     def _write(self, folder: str, name: str, lines: list[str]) -> None:
-        """Under a hidden name first, so that no reader sees half a file."""
+        """Writes a file under a hidden name and then renames it, so that no reader sees half of it."""
         (self._landing / folder).mkdir(parents=True, exist_ok=True)
         hidden = self._landing / folder / f".{name}"
         hidden.write_text("\n".join(lines) + "\n")

@@ -1,4 +1,4 @@
-"""Brings an asset's page up to date when its table fails, is paused or is left mixed, or is so no longer.
+"""Updates the warning on an asset's page when its table fails, is paused or is left mixed, and when that ends.
 
 The page shows only the metadata of the latest materialization, and no commit comes with such a change. So the newest
 partition is reported again. That one is normally incomplete, and wakes no asset that waits for complete ones.
@@ -39,7 +39,7 @@ def changed_alerts(
 def _restated(
     instance: dg.DagsterInstance, view: View, table: Table, failed: Collection[Table], shown: dg.AssetMaterialization
 ) -> dg.AssetMaterialization:
-    """It keeps the partition's figures, which only Spark could compute again."""
+    """Repeats the newest materialization with current warnings. It keeps the figures, which need Spark to compute."""
     if (progress := view.progress(table)) and (key := newest_key(table, progress)) not in (None, shown.partition):
         wanted = dg.AssetRecordsFilter(asset_key(table), asset_partitions=[str(key)])
         for record in instance.fetch_materializations(wanted, limit=1).records:

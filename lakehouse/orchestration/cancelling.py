@@ -15,12 +15,12 @@ _TERMINATED = [dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED]
 
 
 def launch_of(run: dg.DagsterRun) -> str:
-    """Dagster may split one backfill into several runs. A run that is executed again is a new request."""
+    """Returns the id of the run's Dagster backfill, which may span runs. A lone or re-executed run uses its own."""
     return run.tags.get(_BACKFILL, run.run_id) if run.parent_run_id is None else run.run_id
 
 
 def cancel_as_in_dagster(instance: dg.DagsterInstance, view: View) -> list[Table]:
-    """Returns the tables in which it has cancelled one. It asks Dagster only about backfills that have work left."""
+    """Cancels the open backfills that were cancelled in Dagster, and returns the tables that this changed."""
     is_cancelled = cache(lambda launch: bool(launch) and _is_cancelled(instance, launch))
     causes = {cause for table in view.tables for cause in open_backfills(view, table, lambda r: is_cancelled(r.launch))}
     return [commit.table for commit in cancel(view, causes)] if causes else []

@@ -9,7 +9,7 @@ from lakehouse.runtime.commit.batch import Commit
 
 @dataclass
 class Screening:
-    """The sum over some batches, so that a clean batch cannot hide the one before it."""
+    """The quarantine and expectation counts of several batches, summed so that a clean one cannot hide a bad one."""
 
     counts: Counter[str] = field(default_factory=Counter)
     quarantined: int = 0
@@ -32,7 +32,7 @@ class Changes:
 
     written: int = 0
     seconds: float = 0.0
-    """Like `written`, this is of the last batch only."""
+    """The time taken by the last batch only. `written` also counts only that batch."""
 
     screening: Screening = field(default_factory=Screening)
     progress: str = ""

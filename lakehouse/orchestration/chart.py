@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 import dagster as dg
 
-# Dagster shows Markdown in place only below a thousand characters, which is room for about this many.
+# Dagster shows Markdown inline only below a thousand characters, which is room for about this many points.
 MAX_POINTS = 24
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 340, 8, 72
 

@@ -24,7 +24,7 @@ _EVALUATED = "evaluated"
 
 
 class CheckResults:
-    """What Dagster holds for some tables at one moment. `context` is that of the run which writes, if any."""
+    """The check results that Dagster holds for some tables. `context` belongs to the run that writes, if any."""
 
     def __init__(
         self, instance: dg.DagsterInstance, tables: Collection[Table], context: dg.OpExecutionContext | None = None
@@ -38,7 +38,7 @@ class CheckResults:
         self._unfinished = {run.run_id for run in runs if not run.is_finished}
 
     def outcome(self, table: Table, name: str) -> Outcome | None:
-        """None if the check has no result, or a run has planned it since."""
+        """Returns the check's latest outcome, or None if it has none or a run has planned it again since."""
         row = self._newest.get(_key(table, name))
         return _outcome(row) if row and row.status in COMPLETED else None
 
@@ -67,7 +67,7 @@ class CheckResults:
     def evaluation(
         self, table: Table, name: str, outcome: Outcome, metadata: Mapping[str, Any] | None = None
     ) -> dg.AssetCheckEvaluation:
-        """An event that is made for the asset's latest materialization."""
+        """Builds a check evaluation that targets the asset's latest materialization."""
         latest = self._materializations.get(table)
         target = latest and AssetCheckEvaluationTargetMaterializationData(
             storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
@@ -93,7 +93,7 @@ class CheckResults:
 
 
 def latest_materializations(instance: dg.DagsterInstance, tables: Collection[Table]) -> dict[Table, dg.EventLogRecord]:
-    """In one query. Tables without any are left out."""
+    """Fetches each table's latest materialization in one query. Tables without any are left out."""
     by_key = {asset_key(table): table for table in tables}
     entries = (record.asset_entry for record in (instance.get_asset_records(list(by_key)) if by_key else ()))
     return {by_key[e.asset_key]: e.last_materialization_record for e in entries if e.last_materialization_record}

@@ -44,14 +44,14 @@ def failure_outcome(message: str) -> Outcome:
 
 
 def upstream_outcome(failed_upstream: Collection[str]) -> Outcome:
-    """Only a warning, so that one fault raises one error."""
+    """Returns the outcome for failures upstream. It is only a warning, so that one fault raises one error."""
     if not failed_upstream:
         return Outcome(True)
     return Outcome(False, f"It waits for a fix of {', '.join(failed_upstream)}, which failed upstream.")
 
 
 def screening_outcomes(table: Table, screening: Screening) -> dict[str, Outcome]:
-    """Empty if no rows were screened."""
+    """Returns the outcomes of the expectation and quarantine checks, or none if no rows were screened."""
     if not screening.counts:
         return {}
     outcomes = {r.name: _no_rows(screening.counts[r.name], f"broke {r.condition}") for r in table.expectations}

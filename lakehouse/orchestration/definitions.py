@@ -1,4 +1,4 @@
-"""All the factories, with their defaults."""
+"""`lh.definitions`: builds all of a pipeline's Dagster definitions, with their defaults."""
 
 from collections.abc import Iterable, Mapping
 

@@ -26,7 +26,7 @@ _RECENT_ROWS = 5
 
 
 def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within: Ranges = ALL_TIME) -> dict[str, Any]:
-    """A partition keeps its metadata, so one that is finished says nothing of what is pending outside `within`."""
+    """Returns the table's metadata. It shows pending ranges only `within`, since a partition keeps its metadata."""
     state = view.built(table)
     progress = state.progress
     metadata: dict[str, Any] = dict(alerts_of(view, table, failed))

@@ -79,13 +79,13 @@ def _live_step(pipeline: Pipeline, view: View, table: Table) -> Step | None:
 
 
 def _retries(tick: Tick, tables: Collection[Table], job: str) -> list[Step]:
-    """A table that was mended outside Dagster has no step due, and only a run can clear its failure."""
+    """Returns a step for each failed table, since one that was fixed outside Dagster needs a run to clear it."""
     own = (failure.table for failure in tick.failures if failure.job == job or not tick.pipeline.rebuilds)
     return [Step(table.name, _REPORT, "a failure to look at again") for table in own if table in tables]
 
 
 def _unreported(tick: Tick, view: View, tables: Sequence[Table]) -> list[Step]:
-    """This takes a query for each table, so a tick does some and the next goes on, until the tables change again."""
+    """Looks for built partitions that Dagster lacks. That takes a query a table, so it is spread over ticks."""
     built = [(table, record) for table in tables if table.is_ours and (record := view.progress(table))]
     heads = [(table.name, view.built(table).head_id) for table, _ in built]
     first = 0 if has_changed(tick.memory, "heads", heads) else int(tick.memory.get("compared", 0))

@@ -57,7 +57,7 @@ def stalled_keys(pipeline: Pipeline, table: Table, pending: Ranges) -> set[str |
 def mark_failed(
     instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable, table: Table, key: str | None
 ) -> None:
-    """The partition stays red until it is materialized, or the failure is removed."""
+    """Shows the partition as failed in Dagster, until it is materialized or the failure is removed."""
     planned = AssetMaterializationPlannedData(asset_key(table), partition=key)
     step = asset_key(table).to_python_identifier()
     event = dg.DagsterEvent.build_asset_materialization_planned_event(_job_name(pipeline), step, planned)
@@ -65,7 +65,7 @@ def mark_failed(
 
 
 def with_downstream(pipeline: Pipeline, tables: Iterable[Table]) -> list[Table]:
-    """Those that lakehouse writes, of `tables` and all that read them."""
+    """Returns `tables` and all that read them, leaving out external tables."""
     given = set(tables)
     return [table for table in pipeline if table.is_ours and (table in given or not given.isdisjoint(table.ancestors))]
 

@@ -20,7 +20,7 @@ from lakehouse.runtime.view import View
 
 
 class Health:
-    """`job` is None for an asset's step, whose failure Dagster shows by itself."""
+    """Tracks failed tables for one run. `job` is None in an asset's step, whose failure Dagster shows by itself."""
 
     def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, job: str | None) -> None:
         self._instance, self._pipeline, self._job = instance, pipeline, job
@@ -40,7 +40,7 @@ class Health:
 
     @property
     def failed(self) -> set[Table]:
-        """The tables that hold up those downstream. A step's failure ends with its run, so it is not among them."""
+        """The failed tables that hold up those downstream. A failure in an asset's own step is not among them."""
         return self.stored.union(self._failing if self._job else ())
 
     def is_failing(self, table: Table) -> bool:
@@ -76,7 +76,7 @@ class Health:
         self._marked.discard((table, key))
 
     def mark_partitions(self, view: View, unreported: Collection[Table]) -> None:
-        """After each failed attempt. It waits for the table's materializations, which would clear the mark."""
+        """Shows the stalled partitions as failed, but only after the materializations that would clear the mark."""
         for failure in self._stored:
             if failure.table in self._to_mark and failure.table not in unreported:
                 for table in with_downstream(self._pipeline, [failure.table]) if self._job else ():
@@ -87,5 +87,5 @@ class Health:
                 self._to_mark.remove(failure.table)
 
     def _answers_for(self, failure: FailedTable) -> bool:
-        """The live job does not try what has failed in the job for history, nor the other way round."""
+        """Whether this run may clear the failure. The live job and the rebuild job each retry only their own."""
         return self._job in (None, failure.job) or not self._pipeline.rebuilds

@@ -1,4 +1,4 @@
-"""How runs and sensors keep track of each other, by run tags: a dead run must not hold up the next, nor an old one."""
+"""Run tags by which runs and sensors track each other, so that no dead or outdated run holds up the next."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -67,9 +67,9 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
 
 
 def _are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collection[str]) -> bool:
-    """False for a run that a person launched or executed again."""
-    is_by_hand = run.parent_run_id is not None and "dagster/retry_number" not in run.tags
-    if is_by_hand or run.tags.get(SENSOR) not in sensors:
+    """Whether the sensors that started this run are all off. False if a person launched or re-executed it."""
+    is_manual = run.parent_run_id is not None and "dagster/retry_number" not in run.tags
+    if is_manual or run.tags.get(SENSOR) not in sensors:
         return False
     origin = run.remote_job_origin  # another code location may have sensors of the same names
     location = origin.repository_origin.get_selector_id() if origin else None

@@ -62,7 +62,7 @@ def release_check_row(instance: dg.DagsterInstance, check: dg.AssetCheckKey, run
 
 
 def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: datetime) -> Iterator[str]:
-    """Leaves out each job's last run, by which a sensor may know that the job has run."""
+    """Yields the finished runs to delete. Each job's last run is kept, since a sensor may rely on it."""
     for name in job_names:
         last = instance.get_run_ids(dg.RunsFilter(job_name=name), limit=1)
         old = instance.get_run_ids(dg.RunsFilter(job_name=name, statuses=_FINISHED, updated_before=before))
@@ -70,7 +70,7 @@ def _old_runs(instance: dg.DagsterInstance, job_names: Collection[str], before: 
 
 
 def _latest_of_run(run_id: str) -> sql.Select[tuple[int]]:
-    """The run's last event of each kind, asset and partition. Those that later runs have superseded go afterwards."""
+    """Selects the run's last event for each type, asset and partition. Superseded ones are deleted afterwards."""
     group = (Events.c.asset_key, Events.c.partition, Events.c.dagster_event_type)
     own = (Events.c.run_id == run_id, Events.c.dagster_event_type.in_(_STATUS_EVENTS))
     return sql.select(sql.func.max(Events.c.id)).where(*own).group_by(*group)
@@ -87,6 +87,6 @@ def _delete_superseded(storage: SqlEventLogStorage, assets: list[str], before: d
     with storage.index_transaction() as connection:
         connection.execute(Tags.delete().where(Tags.c.event_id.in_(sql.select(Events.c.id).where(*superseded))))
         connection.execute(Events.delete().where(*superseded))
-        # By the event's time, as SQLite cuts a row's own to whole seconds.
+        # Compare the event's time, since SQLite cuts the row's own timestamp to whole seconds.
         old_checks = (own_checks, Checks.c.evaluation_event_timestamp < before, Checks.c.id.not_in(last_checks))
         connection.execute(Checks.delete().where(*old_checks))

@@ -1,4 +1,4 @@
-"""The jobs that the sensors start: one that stays while data keeps coming, and one for history if that is apart."""
+"""The jobs that the sensors start: one that runs while data keeps coming, and an optional one for history."""
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -92,7 +92,7 @@ def _build_job(
 
 
 def _has_earlier_run(context: dg.OpExecutionContext) -> bool:
-    """Both sensors may ask at once. Two runs would be right, but each would do all the work."""
+    """Whether a sensor started this run while another was unfinished. Both would be correct, but double the work."""
     runs = context.instance.get_run_records(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
     is_by_sensor = SENSOR in context.run.tags
     return is_by_sensor and bool(runs) and runs[-1].dagster_run.run_id != context.run_id

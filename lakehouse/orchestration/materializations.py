@@ -20,7 +20,7 @@ _KEYS_A_ROUND = 24
 
 
 class Materializations:
-    """`reserved` is what the table's own step reports at its end, if this is that step."""
+    """Tracks one table's partitions to report. `reserved` are those that the asset's own step reports at its end."""
 
     def __init__(self, pipeline: Pipeline, table: Table, reserved: Ranges = NOTHING) -> None:
         self._pipeline, self._table, self._reserved = pipeline, table, reserved
@@ -39,7 +39,7 @@ class Materializations:
         self.is_due = True
         self._last_batch = {"rows in batch": changes.written, "seconds": round(changes.seconds, 2)}
         self._progress = changes.progress or self._progress
-        if self._table.grain:  # a step may be killed before its end, so what it commits midway does not wait
+        if self._table.grain:  # a step may be killed, so what it commits midway is reported at once
             self._keys.update(keys_in(self._pipeline, self._table, (changes.ranges - self._reserved) | changes.midway))
         elif not self._reserved:
             self._keys.add(None)
@@ -47,7 +47,7 @@ class Materializations:
     def events(
         self, instance: dg.DagsterInstance, view: View, failed: Collection[Table], plots: Plots
     ) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
-        """The newest few. A partition counts as reported once the caller has asked for the next event."""
+        """Yields events for the newest few partitions. One counts as reported once the next event is asked for."""
         table, progress = self._table, view.progress(self._table)
         if progress is None:  # it is not built, or it cannot be read and the scheduler says why
             self.is_due = False
@@ -75,7 +75,7 @@ class Materializations:
         self._last_batch, self.is_due = {}, bool(self._keys)
 
     def _add_unreported(self, instance: dg.DagsterInstance, built: Ranges) -> None:
-        """Such as the empty partitions that the watermark has passed."""
+        """Queues the built partitions that Dagster lacks, such as empty ones that the watermark has passed."""
         if grain := self._table.grain:
             built = grain.cover(built & Ranges.between(None, datetime.now(UTC)))  # Dagster has no later partitions
             new = built - (self._compared or NOTHING) - self._reserved

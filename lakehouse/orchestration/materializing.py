@@ -50,7 +50,7 @@ def materialize_table(
 
 
 def _selected(context: dg.AssetExecutionContext, pipeline: Pipeline) -> list[Table]:
-    """Every step asks for all that was selected, so that the tables move in step and each range is rebuilt once."""
+    """Returns all tables selected in the launch. Each step backfills them all, so each range is rebuilt once."""
     keys = set(context.job_def.asset_layer.executable_asset_keys)
     if (launch := launch_of(context.run)) != context.run.run_id and (whole := context.instance.get_backfill(launch)):
         keys.update(whole.asset_selection or ())
@@ -75,7 +75,7 @@ def _backfill(
 
 
 def _end_as_canceled(context: dg.AssetExecutionContext, message: str) -> None:
-    """Dagster then ends the run as canceled, and does not show its partitions as failed."""
+    """Marks the run as canceling, so that Dagster ends it as canceled and shows no partition as failed."""
     run = context.instance.get_run_by_id(context.run.run_id)
     if run and run.status == dg.DagsterRunStatus.STARTED:
         context.instance.report_run_canceling(run, message)

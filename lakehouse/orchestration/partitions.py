@@ -30,7 +30,7 @@ def partitions_def(pipeline: Pipeline, table: Table) -> dg.TimeWindowPartitionsD
 
 
 def keys_in(pipeline: Pipeline, table: Table, ranges: Ranges) -> list[str]:
-    """Oldest first. Dagster has no partitions before the pipeline's start or after the present."""
+    """Lists the partition keys in `ranges`, oldest first, from the pipeline's start to the present."""
     assert table.grain is not None
     shown = Ranges.between(table.grain.floor(pipeline.start), datetime.now(UTC))
     return [key_of(table.grain, start) for start in table.grain.starts(ranges & shown)]
@@ -49,12 +49,12 @@ def newest_key(table: Table, progress: Progress) -> str | None:
 
 
 def built_ranges(progress: Progress) -> Ranges:
-    """The event times that hold what they should so far, even if that is nothing."""
+    """Returns the event times that are built and not pending, including those without rows."""
     return Ranges.between(None, end) - progress.pending if (end := _end(progress)) else NOTHING
 
 
 def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, built: Ranges) -> list[str | None]:
-    """What is built but unknown to Dagster, because it was built elsewhere or Dagster's storage is new."""
+    """Lists the built partitions that Dagster lacks, because they were built elsewhere or its storage is new."""
     if table.grain is None:
         return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
     keys = keys_in(pipeline, table, built)

@@ -14,7 +14,7 @@ from lakehouse.storage.state import TableState
 
 
 class Plots:
-    """After a table's first commit in a run, only the partitions that change are read."""
+    """Caches each table's figures. After its first commit in a run, only the partitions that change are read."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -24,7 +24,7 @@ class Plots:
         return table in self._figures
 
     def update(self, table: Table, state: TableState, changed: Ranges) -> None:
-        """If the query fails, the table shows no figures rather than old ones."""
+        """Recomputes the figures of the `changed` partitions. If that fails, none are shown rather than old ones."""
         if not (table.has_figures and table.grain and changed and (latest := state.progress.latest)):
             return
         known = self._figures.pop(table, None)
@@ -34,7 +34,7 @@ class Plots:
         self._figures[table] = kept | figures_of(self._context, table, state, changed)
 
     def metadata(self, table: Table, key: str | None) -> dict[str, Any]:
-        """The figures of one partition, if any is named. The last figure is the headline: it leads, with a chart."""
+        """Returns one partition's figures as metadata. The last figure is the headline: it leads, with a chart."""
         if not (table.grain and (known := sorted(self._figures.get(table, {}).items())) and known[-1][1]):
             return {}
         name = list(known[-1][1])[-1]
@@ -45,5 +45,5 @@ class Plots:
 
 
 def _rounded(value: float) -> float:
-    """To four decimals, or to four digits if it is smaller than one."""
+    """Rounds to four decimals, or to four significant digits if the value is smaller than one."""
     return round(value, 4) if isinstance(value, int) or abs(value) >= 1 else float(f"{value:.4g}")

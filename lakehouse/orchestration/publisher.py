@@ -37,7 +37,7 @@ _ACTIVE = [*UNFINISHED, dg.DagsterRunStatus.CANCELING]
 
 
 class Publisher:
-    """It serves one of the jobs, or else the step of the asset `own`.
+    """Reports for one of the jobs, or else for the step of the asset `own`.
 
     Args:
         reports_all: Whether it also reports what was built without this Dagster.
@@ -77,7 +77,7 @@ class Publisher:
         return View.of(self._run, self._tables)
 
     def publish(self, changes: Mapping[Table, Changes], *, has_tried_all: bool, is_last: bool) -> bool:
-        """Returns whether partitions are left to report. What could not be written is tried again next time."""
+        """Reports `changes`, and returns whether partitions are left to report. Failed writes are retried later."""
         self._has_fault = False
         for table, change in changes.items():
             self._add(table, change)
@@ -110,7 +110,7 @@ class Publisher:
                 self._context.log.info(f"A backfill was cancelled in Dagster, so it stops in {names}.")
 
     def final_metadata(self, table: Table, key: str | None) -> dict[str, Any]:
-        """For the step's own result. Only a single partition has its figures, since a range shares one metadata."""
+        """Returns the metadata of the step's result. A range of partitions shares one, so it gets no figures."""
         metadata: dict[str, Any] = {}
         with self._guarded(f"Describing {table.name}"):
             view = self._view = self._view.reloaded([table])
@@ -120,7 +120,7 @@ class Publisher:
         return self._plots.metadata(table, key) | metadata
 
     def end_step(self, table: Table) -> None:
-        """A check that the step has not evaluated shows its last result again, outside this run."""
+        """Reports the checks as the step ends. One that it did not evaluate shows its last result again."""
         self._check_files([table], again=True)
         with self._guarded("Reporting checks"):
             self._outcomes.setdefault(table, {})
@@ -151,7 +151,7 @@ class Publisher:
                 self._outcomes[table][SUCCEEDS] = checks.upstream_outcome(failed_upstream(table, failed))
 
     def _report_partitions(self, changes: Mapping[Table, Changes]) -> None:
-        """First the tables that have just changed, and then older partitions for a short while."""
+        """Reports the tables that have just changed, and then older partitions for a short while."""
         for table, change in changes.items():
             if change.has_commits:
                 with self._guarded(f"Computing the figures of {table.name}"):
@@ -171,7 +171,7 @@ class Publisher:
             self._show_checks([table])
 
     def _report_alerts(self, unreported: Collection[Table]) -> None:
-        """Dagster is asked only about the tables that have changed, or about all once another run has come or gone."""
+        """Updates the pages of tables whose warnings changed, or of all once another run has started or ended."""
         instance, view, failed = self._instance, self._view, self._health.failed
         tables = [table for table in view.tables if table.is_ours and table is not self._own]
         if not self._own:
@@ -188,7 +188,7 @@ class Publisher:
         self._alerts |= alerts
 
     def _check_files(self, tables: Collection[Table], *, again: bool) -> None:
-        """At a source's first commit and at the end, since it asks for the size of every file."""
+        """Checks for altered files. It is slow, so only a source's first commit and the end (`again`) do it."""
         for table in tables:
             if table.has_ledger and (again or table not in self._sources):
                 with self._guarded(f"Looking for changed files of {table.name}"):
@@ -220,7 +220,7 @@ class Publisher:
 
     @contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
-        """Logs a fault once for as long as it lasts."""
+        """Catches any error in the block, and logs it once for as long as it keeps recurring."""
         try:
             yield
             self._faults.pop(what, None)

@@ -22,7 +22,7 @@ _MAX_WAITING_LINES = 1000
 
 
 class Reporter(Listener):
-    """Use it in a `with`, which ends once all is reported.
+    """A listener that reports to Dagster. Use it in a `with` block, which ends once all is reported.
 
     The callbacks only add to one value for each table, so a slow Dagster neither delays a step nor fills memory.
     """
@@ -73,7 +73,7 @@ class Reporter(Listener):
             self._report()
 
     def note_all_tried(self) -> None:
-        """Every table has had its turn, so one that has not failed in this run is no longer broken."""
+        """Records that every table has had its turn, so any that has not failed in this run counts as working."""
         with self._lock:
             self._has_tried_all = True
 
@@ -99,7 +99,7 @@ class Reporter(Listener):
             has_more = self._report()
 
     def _report(self, *, is_last: bool = False) -> bool:
-        """One round. Returns whether another should follow at once."""
+        """Reports what has gathered since the last call. Returns whether another call should follow at once."""
         with self._lock:
             changes, self._changes, has_tried_all = self._changes, defaultdict(Changes), self._has_tried_all
         with logged("Writing to the run's log"):

@@ -62,7 +62,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         return spark
 
     def catalog(self) -> Catalog:
-        """PyIceberg's, for tables of your own."""
+        """Returns the PyIceberg catalog, for tables of your own."""
         return self._store().catalog
 
     def pin(self, table: Table | str) -> Pinned | None:
@@ -137,7 +137,7 @@ def open_context(
     alignment: GlobalWatermark,
     spark_config: Mapping[str, str] | None = None,
 ) -> Context:
-    """`spark_config` goes on top of the resource's, as far as a Spark that is already running can take it."""
+    """Builds a run's context. `spark_config` overrides the resource's settings, as far as a running Spark allows."""
 
     def start_spark() -> SparkSession:
         config = getattr(pyspark, "spark_config", {})

@@ -99,7 +99,7 @@ def _build_sensor(
 
 
 def _is_under_way(instance: dg.DagsterInstance, job: dg.JobDefinition) -> bool:
-    """It also asks a run of older code to end."""
+    """Whether the job has an unfinished run. It also asks any such run with older code to end."""
     unfinished = instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
     for run in unfinished if CODE in job.run_tags else ():
         stop_if_outdated(instance, run, job.run_tags[CODE])
@@ -128,7 +128,7 @@ def _shown(step: Step) -> str:
 
 
 def _seconds_until_retry(instance: dg.DagsterInstance, job_name: str, is_repeat: bool) -> float:
-    """New work does not wait for a table that fails. It does wait for Spark, without which nothing moves."""
+    """Returns the backoff left after failed runs. New work skips it, unless those runs lost Spark."""
     runs = instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=10)
     failed = list(takewhile(lambda run: run.dagster_run.status == dg.DagsterRunStatus.FAILURE, runs))
     if not is_repeat:

@@ -20,13 +20,13 @@ Memory = dict[str, str]
 
 
 def has_changed(memory: Memory, topic: str, value: object) -> bool:
-    """Also remembers `value` for the next tick."""
+    """Whether `value` differs from the last one seen for `topic`. It remembers `value` for the next tick."""
     before, memory[topic] = memory.get(topic), hashlib.sha256(repr(value).encode()).hexdigest()[:10]
     return before != memory[topic]
 
 
 def observations(view: View, memory: Memory) -> Iterator[dg.AssetObservation]:
-    """One for each external table that has changed."""
+    """Yields an observation for each external table that has changed."""
     for table in view.tables:
         if not table.is_ours:
             try:
