@@ -11,7 +11,7 @@ from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 
 Operation = Literal["create", "advance", "request", "rebuild", "retry", "retain"]
-"""A "retry" is a source's commit that replaces all its quarantine. A "retain" deletes all below `expired`."""
+"""A "retain" deletes all below `expired`."""
 
 # Why a range is pending. The slices of one cause are kept in step, and each backfill is a cause of its own.
 FIRST_BUILD = "first build"
@@ -150,6 +150,9 @@ class Progress:
     marked: Ranges = NOTHING
     """Made pending by this commit, even if pending before: a rebuild under way may not clear it."""
 
+    replaced_in: Mapping[str, Ranges] = field(default_factory=dict)
+    """The event times that this commit replaces in each side table. To the others it appends, if anything."""
+
     @property
     def kept(self) -> Ranges:
         """The event times that the table keeps up to date."""
@@ -166,7 +169,7 @@ class Progress:
         return Ranges.union(ranges for cause, ranges in self.causes.items() if is_history(cause))
 
     def next(self, operation: Operation) -> Progress:
-        return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING)
+        return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING, replaced_in={})
 
     def mark(
         self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False, droppable: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lakehouse.errors import LakehouseError
+from lakehouse.planning.times import EARLIEST, LATEST
 
 Stored = dict[str, Any]
 
@@ -12,8 +13,16 @@ ICEBERG_FORMAT = 2
 
 
 def _to_format_2(record: Stored) -> Stored:
-    """Format 2 renames one field, and adds those by which a backfill is cancelled."""
-    return {"partitions" if name == "heard" else name: value for name, value in record.items()}
+    """Format 2 renames one field, and states what a commit replaces in the quarantine, which format 1 implied."""
+    record = {"partitions" if name == "heard" else name: value for name, value in record.items()}
+    replaced = {
+        "rebuild": record.get("changed", []),
+        "retain": [[EARLIEST, record.get("expired", LATEST)]],
+        "retry": [[EARLIEST, LATEST]],
+    }.get(record.get("operation", ""))
+    if replaced is not None and record.get("sides", {}).get("quarantine") == record["batch"]:
+        record["replaced_in"] = {"quarantine": replaced}
+    return record
 
 
 # The first entry turns a progress record of format 1 into one of format 2, and so on. Adding one raises the format.

@@ -9,7 +9,7 @@ from datetime import datetime
 from pyiceberg.schema import Schema
 
 from lakehouse.errors import LakehouseError, LostRace
-from lakehouse.planning.ranges import Grain, Ranges
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import discard, move_main, open_batches, publish, staged
 from lakehouse.storage.snapshots import Edit
@@ -53,7 +53,7 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
             if store.reload(owner.name).head_id != owner.head_id:
                 raise LostRace
             try:
-                state = _settle(store, owner, state, owner.progress.sides[side])
+                state = _settle(store, owner, state, owner.progress.sides[side], owner.progress.replaced_in.get(side))
             except FileNotFoundError:  # publishing a branch deletes its manifests
                 if store.reload(state.name).head_id == state.head_id:
                     raise
@@ -103,19 +103,16 @@ def _why_missing(store: Store, owner: TableState, side: str) -> str:
     )
 
 
-def _settle(store: Store, owner: TableState, side: TableState, batch: str) -> TableState:
+def _settle(store: Store, owner: TableState, side: TableState, batch: str, replaced: Ranges | None) -> TableState:
     label = {_BATCH: batch}
     if not batch:  # the owner was created again, or rolled back to before its first batch
         return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
     if stage := staged(side, batch):
-        record, edit = owner.progress, Edit(stage.files, summary=label)
-        if record.operation == "rebuild":  # of which only a part may have been committed
-            added = [file for file in stage.files if record.changed.overlaps(side.timeline.range_of(file))]
-            edit = Edit(added, list(side.timeline.files(side.head, record.changed)), summary=label)
-        elif record.operation == "retain":
-            edit = Edit([], list(side.timeline.files(side.head, Ranges.between(None, record.expired))), summary=label)
-        elif record.operation == "retry" and side.name == side_name(owner.name, QUARANTINE):
-            edit = Edit(stage.files, list(side.timeline.files(side.head)), summary=label)
+        edit = Edit(stage.files, summary=label)
+        if replaced is not None:
+            # A slice may have lost some partitions to another commit, and their staged rows must then stay out.
+            added = [f for f in stage.files if replaced == ALL_TIME or replaced.overlaps(side.timeline.range_of(f))]
+            edit = Edit(added, list(side.timeline.files(side.head, replaced)), summary=label)
         return publish(store, side, edit, stage, properties=label)
     for snapshot in side.iceberg.snapshots():
         if snapshot.summary and snapshot.summary[_BATCH] == batch:

@@ -1,12 +1,16 @@
 import json
 import tarfile
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.storage.records import decode, encode
 
 FOLDER = Path(__file__).parent
+HOUR = Ranges.between(datetime(2026, 3, 1, 1, tzinfo=UTC), datetime(2026, 3, 1, 2, tzinfo=UTC))
 
 
 def records_in(archive):
@@ -26,4 +30,20 @@ def test_every_stored_progress_record_is_migrated_whole(archive, count):
     assert len(records) == count
     for table, text in sorted(records):
         migrated = text.replace('"format":1', '"format":2').replace('"heard":', '"partitions":')
-        assert encode(decode(text, table)) == migrated, table
+        assert encode(replace(decode(text, table), replaced_in={})) == migrated, table
+
+
+@pytest.mark.parametrize(
+    ("commit", "replaced"),
+    [
+        ({"operation": "rebuild", "changed": [["2026-03-01T01:00:00Z", "2026-03-01T02:00:00Z"]]}, HOUR),
+        ({"operation": "retain", "expired": "2026-03-01T02:00:00Z"}, Ranges.between(None, HOUR.end)),
+        ({"operation": "retry"}, ALL_TIME),
+        ({"operation": "retry", "batch": "one that left the quarantine alone"}, None),
+        ({"operation": "advance"}, None),
+    ],
+)
+def test_a_record_of_format_1_tells_what_its_commit_replaces_in_the_quarantine(commit, replaced):
+    record = {"format": 1, "version": 1, "shape": "s", "sides": {"quarantine": "b", "files": "b"}, "batch": "b"}
+    expected = {} if replaced is None else {"quarantine": replaced}
+    assert decode(json.dumps(record | commit), "a.b").replaced_in == expected

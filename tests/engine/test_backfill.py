@@ -124,7 +124,7 @@ def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses
 
 
 def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, built):
-    may_end, slices = Event(), []
+    may_end, slices, landed = Event(), [], []
 
     def slow_in_a_slice(rows):
         if not slices:  # the first call is the slice's
@@ -134,8 +134,8 @@ def test_new_data_reaches_the_feature_table_while_a_slice_is_under_way(lake, bui
 
     class Feeder(Commits):
         def between_steps(self, idle):
-            if not lake.rows(raw, "id")["live"] and claims.claims_on(lake.store.load(clean.name)):
-                lake.land("events", [row("live", at(3, 40))], "live.jsonl")
+            if not landed and claims.claims_on(lake.store.load(clean.name)):
+                landed.append(lake.land("events", [row("live", at(3, 40))]))
             if lake.rows(hourly, "n", "window_start")[1, at(3)] == 2:  # one of each key
                 may_end.set()
 

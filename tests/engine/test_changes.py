@@ -163,7 +163,7 @@ def test_since_says_where_a_table_starts(built):
 
 def test_a_newer_stored_format_is_refused(built):
     table = built.iceberg(raw)
-    record = json.loads(table.current_snapshot().summary["lakehouse.progress"]) | {"format": 2, "unheard of": 1}
+    record = json.loads(table.current_snapshot().summary["lakehouse.progress"]) | {"format": 99, "unheard of": 1}
     table.append(table.schema().as_arrow().empty_table(), {"lakehouse.progress": json.dumps(record)})
     with pytest.raises(lh.LakehouseError, match=r"raw.events was written by a newer lakehouse"):
         built.run(raw)

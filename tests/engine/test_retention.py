@@ -124,9 +124,12 @@ def test_by_key_refuses_an_input_with_retention():
 
 
 def test_a_backfill_that_is_pending_holds_retention_back(lake):
-    land_hours(lake, 0, 9)
+    land_hours(lake, 0, 3)
     lake.run(joined)
     Backfill(lake.context, [joined], hours(2, 3)).request()
+    land_hours(lake, 4, 9)
+    for table in (shown, played, joined):  # live steps only, so that the backfill stays pending
+        lake.step(table)
     lake.maintain()
     assert min(lake.rows(shown, "id")) == "s2"
     assert min(lake.rows(played, "id")) == "p2"  # at 01:50, within the half hour before

@@ -20,7 +20,7 @@ from lakehouse.logs import log, logged
 from lakehouse.planning.arrivals import LedgerEntry
 from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
@@ -76,6 +76,7 @@ class Batch:
         self._staged: dict[str, fence.Staged | None] = {}
         self._opened: list[str] = []
         self._sides_used: set[str] = set()
+        self._replaced_in: dict[str, Ranges] = {}
         self._newly_quarantined = 0
 
     @property
@@ -116,7 +117,10 @@ class Batch:
     ) -> None:
         """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
         state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
-        others = [] if kept is None else [kept]
+        others = []
+        if kept is not None:
+            others.append(kept)
+            self._replaced_in[QUARANTINE] = ALL_TIME
         if refused:
             reasons = F.explode(F.from_json(F.lit(json.dumps(refused)), "map<string,string>"))
             others.append(self._stamped(self._context.spark.session.range(1).select(reasons.alias("origin", "reason"))))
@@ -159,10 +163,13 @@ class Batch:
             self._stage_nothing()
             self._sides_used.add(QUARANTINE)
             self._open(side)
+        if QUARANTINE in self._sides_used:
+            self._replaced_in[QUARANTINE] = slice_
 
     def keep_in_quarantine(self, rows: DataFrame) -> None:
-        """For a "retry" that takes no rows in."""
+        """Replaces the whole quarantine with `rows`."""
         self._stage_nothing()
+        self._replaced_in[QUARANTINE] = ALL_TIME
         self._sides_used.add(QUARANTINE)
         self._stage(self._sides[QUARANTINE], rows, Writers.BY_PARTITION)
 
@@ -182,7 +189,7 @@ class Batch:
         stage = self._staged.get(self.base.name)
         while True:
             try:
-                return self._publish(progress, edit, head)
+                return self._publish(replace(progress, replaced_in=self._replaced_in), edit, head)
             except LostRace as error:
                 if replacing is not None or (stage and stage.merged):
                     raise
@@ -203,8 +210,9 @@ class Batch:
                 # Only the base's files go, so rows that others have appended since then stay.
                 added = [file for file in self.files if replaced.overlaps(timeline.range_of(file))]
                 edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
+            in_sides = {side: ranges & progress.changed for side, ranges in self._replaced_in.items()}
             try:
-                return self._publish(progress, edit, head)
+                return self._publish(replace(progress, replaced_in=in_sides), edit, head)
             except LostRace as error:
                 head = self._next_head(head, error)
         raise LostRace

@@ -275,12 +275,7 @@ class Loop:
     def _ended(self, job: Job) -> None:
         table, has_turn = job.table, job.purpose in (Purpose.PLAN, Purpose.LIVE)
         turn = self.agenda.active[table] if has_turn else Turn(self._new_turn().round)
-        self._adopt(
-            self.view.reloaded([table]),
-            Turn(
-                turn.round,
-            ),
-        )
+        self._adopt(self.view.reloaded([table]), Turn(turn.round))
         self._has_news = True
         if job.commits or (job.step and not job.error):
             self.last_work = time.monotonic()
