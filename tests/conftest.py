@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
+from lakehouse.planning.inputs import Limits
 from lakehouse.spark.settings import local_settings
 from tests.support.lake import UNCOMPILED, Lake
 
@@ -88,3 +89,11 @@ def compiled(spark, monkeypatch):
 @pytest.fixture
 def lake(home, spark):
     return Lake(home, spark)
+
+
+@pytest.fixture(params=[True, False], ids=["tiny", "not tiny"])
+def is_tiny(request, lake):
+    """A few rows take shorter ways than many do. This sends them both ways."""
+    if not request.param:
+        lake.context.limits = Limits(tiny_bytes=0)
+    return request.param

@@ -40,6 +40,7 @@ from lakehouse.spark.columns import (
     as_json,
     union,
 )
+from lakehouse.spark.evaluation import built_once
 
 Parse = Callable[[DataFrame], DataFrame] | str
 
@@ -125,13 +126,7 @@ class Ingested(Table, ABC):
         return rows
 
     def _screen(self, rows: DataFrame, intake: Intake) -> Output:
-        offset = [F.col(KAFKA)["offset"]] if KAFKA in self.reader.columns else []
-        labels = {
-            REASON: F.coalesce(F.col(REASON), *self._faults(intake)),
-            ORIGIN: F.concat_ws("@", SOURCE_FILE, *offset),
-            RECORD: F.make_valid_utf8(RECORD),
-            RETRY: quarantined.note(self.request),
-        }
+        labels = {REASON: F.coalesce(REASON, *self._faults(intake)), **_labels(self.request)}
         rows, late = rows.withColumns(labels).drop(FORM), self._is_late(intake)
         screened = Screened(rows, self.expectations, event_time=self.event_time, late=late, can_retry=True)
         return self._output(screened, intake)
@@ -148,6 +143,13 @@ class Ingested(Table, ABC):
 
     @abstractmethod
     def _output(self, screened: Screened, intake: Intake) -> Output: ...
+
+
+@built_once
+def _labels(request: Request) -> dict[str, Column]:
+    offset = [F.col(KAFKA)["offset"]] if KAFKA in request.added else []
+    origin = F.concat_ws("@", SOURCE_FILE, *offset)
+    return {ORIGIN: origin, RECORD: F.make_valid_utf8(RECORD), RETRY: quarantined.note(request)}
 
 
 def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:

@@ -1,18 +1,19 @@
 """Expectations, and the parting of a batch into rows for the table and rows for its quarantine."""
 
-import logging
+import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from functools import cached_property, reduce
+from typing import Any, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.logs import logged
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, col, to_json
+from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, col, quote, to_json
+from lakehouse.spark.evaluation import Transform, built_once, observed
 
 ROWS = "_rows"
 REJECTED = "_rejected"
@@ -21,6 +22,12 @@ _DIGEST = "_digest"
 
 # Rejected rows are found again by a hash of their event time, unless there are too many for that to help.
 _MARKS, _MARK_VALUES, _MAX_MARKS = "_marks", 2**16, 2**13
+
+# The driver holds the gathered rows, so only short ones among a task's first are taken. Any other takes a second query.
+_GATHERED, _MAX_GATHERED = "_gathered", 1000
+_IS_GATHERED = (
+    f"{REASON} IS NOT NULL AND monotonically_increasing_id() % {2**33} < 20000 AND octet_length({RECORD}) < 4096"
+)
 
 
 @dataclass(frozen=True)
@@ -65,12 +72,43 @@ def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
     return tuple(parsed)
 
 
+class _Judge(NamedTuple):
+    """The expressions that apply a table's expectations."""
+
+    apply: Transform
+    passes: Column
+    counters: Sequence[Column]
+    digest: Column
+    flags: Sequence[str]
+
+
+@built_once
+def _judge(rules: Sequence[Expectation], can_retry: bool) -> _Judge:
+    passes = F.col(REASON).isNull()
+    flags = {f"_violates_{rule.name}": passes & rule.violated for rule in rules}
+    steps = [flags] if rules else []
+    if broken := [F.when(F.col(f"_violates_{r.name}"), r.name) for r in rules if r.action == "quarantine"]:
+        steps.append({REASON: F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit("")))})
+    # By a star, since asking Spark for the columns would take another analysis of the whole plan.
+    values = F.expr(f"struct(* EXCEPT ({RECORD}, {ORIGIN}{f', {RETRY}' * can_retry}))")
+    digest = F.when(~passes, F.xxhash64(to_json(values))).alias(_DIGEST)
+    counted = {ROWS: F.lit(True), REJECTED: ~passes} | {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
+    return _Judge(
+        apply=lambda frame: reduce(lambda rows, step: rows.withColumns(step), steps, frame).select("*", digest),
+        passes=passes,
+        counters=[F.count_if(condition).alias(name) for name, condition in counted.items()],
+        digest=F.sum(F.col(_DIGEST).cast("decimal(20,0)")).alias(_DIGEST),
+        flags=list(flags),
+    )
+
+
 class Screened:
     """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`, and may have a `_retry`.
 
-    The counts are taken while `accepted` is written, so a clean batch is read only once. A second query finds the
-    rejected rows, from only a part of the input if the frame `is_costly`. Code that reads the clock may then judge
-    a row anew, so both queries take a digest of the rows that they reject. If those differ, use `checkpointed`.
+    The counts are taken while `accepted` is written, so a clean batch is read only once. Unless it is screened
+    `in_one_pass`, a second query finds the rejected rows, from only a part of the input if the frame `is_costly`.
+    Code that reads the clock may then judge a row anew, so both queries take a digest of the rows that they reject.
+    If those differ, use `checkpointed`.
     """
 
     def __init__(
@@ -84,37 +122,38 @@ class Screened:
         can_retry: bool = False,
         is_costly: bool = False,
     ) -> None:
-        self._passes = passes = F.col(REASON).isNull()
-        self._flags = {f"_violates_{rule.name}": passes & rule.violated for rule in rules}
-        broken = [F.when(F.col(f"_violates_{r.name}"), r.name) for r in rules if r.action == "quarantine"]
-        if rules:
-            frame = frame.withColumns(self._flags)
-        if broken:
-            frame = frame.withColumn(REASON, F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit(""))))
-        # By a star, since asking Spark for the columns would take another analysis of the whole plan.
-        values = F.expr(f"struct(* EXCEPT ({RECORD}, {ORIGIN}{f', {RETRY}' * can_retry}))")
-        frame = frame.select("*", F.when(~passes, F.xxhash64(to_json(values))).alias(_DIGEST))
-        self._digest = F.sum(F.col(_DIGEST).cast("decimal(20,0)")).alias(_DIGEST)
-        counted = {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
-        counted |= {ROWS: F.lit(True), REJECTED: ~passes} | ({} if late is None else {LATE: passes & late})
+        self._judge, self._event_time, self._trace = _judge(tuple(rules), can_retry), event_time, trace
+        self._rules, self._can_retry, self._is_marked = rules, can_retry, is_costly and bool(event_time)
+        lateness = [] if late is None else [F.count_if(self._judge.passes & late).alias(LATE)]
+        self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *lateness]
+        self._gathers, self._first, self._second = False, Observation(), Observation()
 
-        self._event_time, self._trace, self._rules, self._can_retry = event_time, trace, rules, can_retry
-        self._counters = [F.count_if(condition).alias(name) for name, condition in counted.items()]
-        self._mark = F.pmod(F.xxhash64(col(event_time)), F.lit(_MARK_VALUES)) if is_costly and event_time else None
-        self._observe(frame)
+    def in_one_pass(self) -> "Screened":
+        """The same, for a tiny batch: the query that writes `accepted` also gathers the rejected rows, if few."""
+        return self._copy(self._frame, gathers=True)
 
     def checkpointed(self) -> "Screened":
         """The same, with each row judged once and kept by Spark for both queries."""
-        kept = copy(self)
-        kept._observe(self._frame.localCheckpoint())
-        return kept
+        return self._copy(self._frame.localCheckpoint(), gathers=False)
+
+    @cached_property
+    def accepted(self) -> DataFrame:
+        frame, metrics = self._frame, [*self._counters, self._judge.digest]
+        if self._is_marked and not self._gathers:
+            metrics.append(F.expr(f"collect_set(if({REASON} IS NULL, NULL, {self._mark})) AS {_MARKS}"))
+        if self._gathers:
+            time = f"unix_micros({quote(self._event_time)})" if self._event_time else "bigint(NULL)"
+            labels = ", ".join(self._labels)
+            frame = frame.selectExpr("*", f"if({_IS_GATHERED}, struct({labels}, {time} AS _time), NULL) AS {_GATHERED}")
+            metrics.append(F.expr(f"to_json(slice(collect_list({_GATHERED}), 1, {_MAX_GATHERED})) AS {_GATHERED}"))
+        rows = frame.observe(self._first, *metrics).where(self._judge.passes)
+        return rows.drop(REASON, RECORD, ORIGIN, RETRY, _DIGEST, _GATHERED, *self._judge.flags)
 
     @property
     def counts(self) -> Mapping[str, int]:
         """Rows, rejected rows, late rows and each rule's violations. Ask only after writing `accepted`."""
-        return {
-            name: n for name, n in _result(self._first).items() if name not in (_MARKS, _DIGEST)
-        } or self.count_now()
+        values = _result(self._first).items()
+        return {name: n for name, n in values if name not in (_MARKS, _DIGEST, _GATHERED)} or self.count_now()
 
     def count_now(self) -> Mapping[str, int]:
         return self._frame.agg(*self._counters).collect()[0].asDict()
@@ -130,13 +169,7 @@ class Screened:
     @property
     def rejected(self) -> DataFrame:
         """As quarantine rows. Ask only after writing `accepted`."""
-        rows = self._frame
-        if 0 < len(marks := _result(self._first).get(_MARKS, ())) <= _MAX_MARKS:
-            # Spark moves this filter down to the scan. As text, since each literal would be a call to Java.
-            rows = rows.withColumn(_MARKS, cast(Column, self._mark)).where(
-                f"{_MARKS} IN ({', '.join(map(str, marks))})"
-            )
-        rows = rows.where(~self._passes).observe(self._second, F.count("*").alias(ROWS), self._digest)
+        rows = self._parsed(gathered) if (gathered := self._gathered) else self._found_again()
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
         columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
@@ -145,20 +178,47 @@ class Screened:
 
     def has_agreed(self, counts: Mapping[str, int]) -> bool:
         """Whether the queries have parted the rows alike. Ask only after writing `rejected`, if there were any."""
+        if self._gathered:
+            return True
         first, second = _result(self._first), _result(self._second) if counts[REJECTED] else {}
         if not first:  # no row was accepted
             return bool(second.get(ROWS, 0) == counts[ROWS])
         return (first[REJECTED], first[_DIGEST]) == (second.get(ROWS, 0), second.get(_DIGEST))
 
-    def _observe(self, frame: DataFrame) -> None:
-        self._frame, self._first, self._second = frame, Observation(), Observation()
-        marks = [] if self._mark is None else [F.collect_set(F.when(~self._passes, self._mark)).alias(_MARKS)]
-        observed = frame.observe(self._first, *self._counters, self._digest, *marks)
-        self.accepted = observed.where(self._passes).drop(REASON, RECORD, ORIGIN, RETRY, _DIGEST, *self._flags)
+    @property
+    def _mark(self) -> str:
+        return f"pmod(xxhash64({quote(self._event_time or '')}), {_MARK_VALUES})"
+
+    @property
+    def _labels(self) -> list[str]:
+        return [REASON, ORIGIN, RECORD, *[RETRY] * self._can_retry]
+
+    @property
+    def _gathered(self) -> str | None:
+        """The rejected rows as JSON, if there are any and the first query has gathered them all."""
+        first = _result(self._first)
+        text: str | None = first.get(_GATHERED)
+        return text if text and 0 < first[REJECTED] == len(json.loads(text)) else None
+
+    def _parsed(self, gathered: str) -> DataFrame:
+        fields = ", ".join(f"{label}: string" for label in self._labels)
+        rows = F.inline(F.from_json(F.lit(gathered), f"array<struct<{fields}, _time: bigint>>"))
+        time = f"timestamp_micros(_time) AS {quote(self._event_time or '_time')}"
+        return self._frame.sparkSession.range(0, 1, 1, 1).select(rows).selectExpr(*self._labels, time)
+
+    def _found_again(self) -> DataFrame:
+        rows = self._frame
+        if 0 < len(marks := _result(self._first).get(_MARKS, ())) <= _MAX_MARKS:
+            # Spark moves this filter down to the scan. It is text, since each literal would be a call to Java.
+            rows = rows.where(f"{self._mark} IN ({', '.join(map(str, marks))})")
+        return rows.where(~self._judge.passes).observe(self._second, F.count("*").alias(ROWS), self._judge.digest)
+
+    def _copy(self, frame: DataFrame, *, gathers: bool) -> "Screened":
+        other = copy(self)
+        vars(other).pop("accepted", None)
+        other._frame, other._gathers, other._first, other._second = frame, gathers, Observation(), Observation()
+        return other
 
 
 def _result(observation: Observation) -> Mapping[str, Any]:
-    """Empty if Spark has dropped the observation, as it does with a stage that it optimizes away."""
-    with logged("Observing a batch", logging.DEBUG):
-        return observed if (observed := observation.get).get(ROWS) else {}
-    return {}
+    return values if (values := observed(observation)).get(ROWS) else {}

@@ -184,8 +184,8 @@ class Delta:
 
     watermarks_before: Watermarks
     watermarks: Watermarks
-    stored: DataFrame
-    """The table's own rows in the partitions affected."""
+    stored: Callable[[], DataFrame]
+    """Reads the table's own rows in the partitions affected."""
 
     schema: StructType
     count_new: int

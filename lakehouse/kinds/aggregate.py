@@ -131,7 +131,7 @@ class Aggregate(Timed):
         types = {part.name: delta.schema[part.name].dataType for part in parts if part.name in delta.schema.names}
         # A table may be older than the column for a large sum.
         known = (col(p.name) if p.name in types else F.lit(None).cast(WIDE).alias(p.name) for p in parts)
-        stored = delta.stored.select(*self._group, *known, F.lit(True).alias("_stored"))
+        stored = delta.stored().select(*self._group, *known, F.lit(True).alias("_stored"))
         combined = {part.name: part.combine(col(part.name)) for part in parts}
         totals = [total.cast(types[name]) if name in types else total for name, total in combined.items()]
         differs = [

@@ -27,6 +27,7 @@ from lakehouse.declaring.user_code import (
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
+from lakehouse.spark.evaluation import built_once
 from lakehouse.spark.keys import split_keys, with_keys
 from lakehouse.spark.types import sortable
 
@@ -87,8 +88,7 @@ class ByRow(Timed):
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         rows = frames[ROWS]
         unique = self._ranked(rows).where("_first").drop("_first") if self.dedupe_by else rows
-        screened = self._transform(unique, rows, frames)
-        return Output(screened)
+        return Output(self._transform(unique, rows, frames))
 
     def on_append(self, delta: Delta) -> Output:
         new = delta.new[ROWS]
@@ -121,6 +121,7 @@ class ByRow(Timed):
         )
 
     @property
+    @built_once
     def _copies(self) -> WindowSpec:
         """The time comes first, since rows are nearly in its order already."""
         return Window.partitionBy(*map(col, dict.fromkeys([self.event_time, *self.dedupe_by])))
@@ -136,13 +137,16 @@ class ByRow(Timed):
         return keyed.withColumn("_first", F.lag(F.lit(True)).over(self._copies.orderBy(*order)).isNull())
 
     @property
+    @built_once
     def _null_key(self) -> Column:
         """Rows without a key cannot be told from copies of each other, so they are quarantined."""
         return F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.dedupe_by))
 
-    def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened:
+    def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened | DataFrame:
         result = call(self.function, unique, **own_columns(frames, self.lookups))
         require_event_time(result.schema, self.event_time, result_of(self.function))
+        if not (self.expectations or self.dedupe_by):
+            return result
         frame = self._labelled(result, F.lit(None).cast("string"))
         if self.dedupe_by:
             keyless = self._labelled(rows, self._null_key).where(F.col(REASON).isNotNull())
@@ -153,9 +157,7 @@ class ByRow(Timed):
         )
 
     def _labelled(self, rows: DataFrame, reason: Column) -> DataFrame:
-        origin = F.col(SOURCE_FILE) if SOURCE_FILE in rows.columns else F.lit(None).cast("string")
-        record = as_json(*(name for name in rows.columns if name not in (SOURCE_FILE, SEQUENCE)))
-        return rows.withColumns({REASON: reason, RECORD: record, ORIGIN: origin})
+        return rows.withColumns({REASON: reason, **_labels(*rows.columns)})
 
     def _trace(self, rejected: DataFrame, rows: DataFrame, kept: Sequence[str]) -> DataFrame:
         """If the function dropped `_source_file`, finds the files of the input rows at the same time."""
@@ -166,3 +168,9 @@ class ByRow(Timed):
             rejected = rejected.join(by_time, col(self.event_time) == F.col("_time"), "left")
             fallback = F.coalesce(F.col("_files"), fallback)
         return rejected.withColumn(ORIGIN, F.coalesce(F.col(ORIGIN), fallback))
+
+
+@built_once
+def _labels(*columns: str) -> dict[str, Column]:
+    origin = F.col(SOURCE_FILE) if SOURCE_FILE in columns else F.lit(None).cast("string")
+    return {RECORD: as_json(*(name for name in columns if name not in (SOURCE_FILE, SEQUENCE))), ORIGIN: origin}

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
 from lakehouse.spark.columns import col
+from lakehouse.spark.evaluation import built_once
 
 WIDE = "decimal(38,0)"
 
@@ -31,6 +32,7 @@ class Metric:
     is_wide: bool = False
     """Set for the mean of a bigint column, whose sum may overflow a bigint."""
 
+    @built_once
     def parts(self, name: str) -> list[Part]:
         value = F.lit(1) if self.column is None else col(self.column)
         if self.where is not None:

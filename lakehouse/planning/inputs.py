@@ -129,7 +129,7 @@ class Limits:
 
     step_timeout: timedelta = timedelta(minutes=30)
     tiny_bytes: int = 2**20
-    """A step that reads less than this is mostly planning time, so Spark's code generation is turned off for it."""
+    """A step that reads less than this is mostly planning time, so it takes the ways that are quickest to plan."""
 
     repair_every: timedelta = timedelta(seconds=30)
     """While following live data, a table repairs what late rows have changed at most this often."""

@@ -8,15 +8,20 @@ from pyspark.sql import functions as F
 
 from lakehouse.readers.text.content import MAX_FIELDS
 from lakehouse.readers.text.names import match_columns
-from lakehouse.readers.values import CSV, Request, rescue, typed_rows
+from lakehouse.readers.values import CSV, Request, converter, rescue
 from lakehouse.spark.columns import REASON
-from lakehouse.spark.evaluation import once
+from lakehouse.spark.evaluation import Transform, built_once, once
 
 _CORRUPT = "_corrupt_record"
 
 
 def parse_csv(records: DataFrame, separator: str, header: str, request: Request) -> DataFrame:
     """Parses CSV `records`, given as for `parse_json`. Without a `header`, fields are in the schema's order."""
+    return _parser(separator, header, request)(records)
+
+
+@built_once
+def _parser(separator: str, header: str, request: Request) -> Transform:
     line, dialect = F.col("value"), request.options.dialect.fitted_to(separator, header)
     names = dialect.cells(header) if header else request.schema.names
     settings = {"sep": separator.replace("\\", "\\\\"), "quote": dialect.quote, "escape": dialect.escape}
@@ -25,7 +30,7 @@ def parse_csv(records: DataFrame, separator: str, header: str, request: Request)
     separators = F.octet_length(line) - F.octet_length(F.replace(line, F.lit(separator)))
     is_narrow = (F.octet_length(line) < MAX_FIELDS) | (separators < MAX_FIELDS)
     is_blank = line.rlike(f"^{dialect.blank}$") & F.col(REASON).isNull()
-    frame = records.where(~is_blank).withColumn("cells", once(F.when(is_narrow, F.from_csv(line, columns, settings))))
+    cells = once(F.when(is_narrow, F.from_csv(line, columns, settings)))
 
     positions = match_columns(names, request.schema.names)
     taken = set(positions.values())
@@ -43,7 +48,8 @@ def parse_csv(records: DataFrame, separator: str, header: str, request: Request)
     form = F.when(F.col(REASON).isNull(), f"{CSV}{separator}{header}")
     labels = (rescued if extra else F.lit(None).cast("string"), F.coalesce(F.col(REASON), broken), line, form)
     texts = {name: F.col(f"cells.c{index}") for name, index in positions.items()}
-    return typed_rows(frame, request, texts, labels, has_numbers=False)
+    typed = converter(request, texts, labels, has_numbers=False)
+    return lambda records: typed(records.where(~is_blank).withColumn("cells", cells))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

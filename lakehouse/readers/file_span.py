@@ -148,12 +148,14 @@ class FileSpan(Span):
         options = _EXACTLY | (_NO_CHECKSUMS if any(":" in job.name for job in jobs) else {})
         paths = [f"{self.folder.uri}/{job.name}" for job in jobs]
         rows = spark.read.options(**options, recursiveFileLookup=True).load(paths, format_)  # folders give no columns
-        path = F.url_decode(F.replace(F.input_file_name(), F.lit("+"), F.lit("%2B")))
-        name = F.substring(F.regexp_replace(path, r"^\w+:/*", ""), len(self.folder.root.lstrip("/")) + 2, 2**20)
-        blocks = F.from_json(F.lit(json.dumps({job.name: job.first_block for job in jobs})), "map<string,bigint>")
-        # One file is the rule for large ones, and a constant spares each row that work.
-        name, first = map(F.lit, jobs[0][2:4]) if len(jobs) == 1 else (name, F.element_at(blocks, name))
-        block = first + F.shiftright(F.greatest(F.input_file_block_start(), F.lit(0)), _BLOCK_BITS)
+        if len(jobs) == 1:  # the rule for large files, and a constant spares each row the look-up
+            name, first = F.lit(jobs[0].name), F.lit(jobs[0].first_block)
+        else:
+            path = F.url_decode(F.replace(F.input_file_name(), F.lit("+"), F.lit("%2B")))
+            name = F.substring(F.regexp_replace(path, r"^\w+:/*", ""), len(self.folder.root.lstrip("/")) + 2, 2**20)
+            blocks = json.dumps({job.name: job.first_block for job in jobs})
+            first = F.element_at(F.from_json(F.lit(blocks), "map<string,bigint>"), name)
+        block = first + F.expr(f"shiftright(greatest(input_file_block_start(), 0), {_BLOCK_BITS})")
         return rows.select("*", name.alias(FILE), sequence_in(block).alias(ORDER))
 
     @cached_property

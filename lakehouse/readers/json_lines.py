@@ -1,12 +1,14 @@
 """JSON: one object a record."""
 
+from functools import reduce
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
-from lakehouse.readers.values import JSON, Request, rescue, typed_rows
+from lakehouse.readers.values import JSON, Request, converter, rescue
 from lakehouse.spark.columns import REASON
-from lakehouse.spark.evaluation import once
+from lakehouse.spark.evaluation import Transform, built_once, once
 
 _MAX_DEPTH = 900  # Spark's parser gives up at about 1,000
 # Python and others write these without quotes, which is not JSON. Each match runs on from the last, past whole strings.
@@ -15,17 +17,24 @@ _NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity
 
 def parse_json(records: DataFrame, request: Request) -> DataFrame:
     """`records` has the text in `value`, any `_reason` known so far, and the `request`'s place columns."""
+    return _parser(request)(records)
+
+
+@built_once
+def _parser(request: Request) -> Transform:
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # In brackets, since from_json would take the first of two objects on a line and ignore the rest.
     quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))
-    bracketed = records.withColumn("bracketed", F.concat(F.lit("["), F.coalesce(quoted, line), F.lit("]")))
-    frame = bracketed.withColumn("objects", once(parse(F.col("bracketed"), f"array<{OBJECT}>")))
-    frame = frame.withColumn("found", F.when(F.size("objects") == 1, F.get("objects", 0)))
+    opened = {
+        "bracketed": F.concat(F.lit("["), F.coalesce(quoted, line), F.lit("]")),
+        "objects": once(parse(F.col("bracketed"), f"array<{OBJECT}>")),
+        "found": F.when(F.size("objects") == 1, F.get("objects", 0)),
+        "matched": F.size(F.array_intersect(F.lit(names), F.map_keys("found"))),
+    }
     # Most records have the declared fields and no others, and are spared the rest.
-    frame = frame.withColumn("matched", F.size(F.array_intersect(F.lit(names), F.map_keys("found"))))
     has_others = F.col("matched") < F.size("found")
     renamed = F.when(has_others & (F.col("matched") < len(names)), with_declared_names(F.col("found"), names))
-    frame = frame.withColumn("fields", F.coalesce(renamed, F.col("found")))
+    opened["fields"] = F.coalesce(renamed, F.col("found"))
 
     is_object = fields.isNotNull() & (line.endswith("}") | line.rlike(r"\}\s*$"))
     why_not = F.when(line.rlike(rf"^(?:[^\[{{]*+[\[{{]){{{_MAX_DEPTH}}}"), "the line is broken, or nested too deeply")
@@ -34,4 +43,6 @@ def parse_json(records: DataFrame, request: Request) -> DataFrame:
     broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken)
     rescued = F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))))
     texts = {name: F.try_element_at(fields, F.lit(name)) for name in names}
-    return typed_rows(frame, request, texts, (rescued, broken, line, F.when(F.col(REASON).isNull(), JSON)))
+    typed = converter(request, texts, (rescued, broken, line, F.when(F.col(REASON).isNull(), JSON)))
+    steps = [value.alias(name) for name, value in opened.items()]
+    return lambda records: typed(reduce(lambda frame, step: frame.select("*", step), steps, records))

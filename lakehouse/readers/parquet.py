@@ -11,7 +11,7 @@ from lakehouse.readers.executors import Job, for_each, place
 from lakehouse.readers.text import arrow
 from lakehouse.readers.text.content import MAX_FIELDS, File, Refused, require_modest_expansion
 from lakehouse.readers.text.names import match_columns
-from lakehouse.readers.values import JSON, Request, as_text, typed_rows
+from lakehouse.readers.values import JSON, Request, as_text, converter
 from lakehouse.spark.columns import as_json, col, quote
 
 Columns = tuple[pa.Schema, tuple[str, ...]]
@@ -56,4 +56,4 @@ def parse_parquet(frame: DataFrame, schema: pa.Schema, request: Request) -> Data
     not_text = (F.when(~F.is_valid_utf8(v), f"{name} is not text; declare it binary") for name, v in strings.items())
     nothing = F.lit(None).cast("string")
     rescued, broken = as_json(*extra) if extra else nothing, F.coalesce(*not_text, nothing)
-    return typed_rows(frame, request, texts, (rescued, broken, as_json(*schema.names), F.lit(JSON)), exact, place())
+    return converter(request, texts, (rescued, broken, as_json(*schema.names), F.lit(JSON)), exact, place())(frame)

@@ -38,7 +38,7 @@ class SourceState:
 
 class Reading(NamedTuple):
     rows: DataFrame
-    """The rows, in the form that `typed_rows` gives."""
+    """The rows, in the form that `values.converter` gives."""
 
     refused: Mapping[str, str]
     """For each file or range of offsets that gave no rows at all, the reason."""

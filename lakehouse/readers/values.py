@@ -14,7 +14,7 @@ from lakehouse.readers import nested, numbers, times
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.text.names import loose
 from lakehouse.spark.columns import FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
-from lakehouse.spark.evaluation import let, select_any, select_once
+from lakehouse.spark.evaluation import Transform, let, select_any, select_once
 
 # The forms of a record, by which a retry reads it again. That of CSV goes on with the separator and the header.
 JSON, CSV, PARSED = "json", "csv", "parsed"
@@ -34,6 +34,9 @@ class Request:
 
     not_utf8 = "the line is not UTF-8; if it is in another encoding, pass the option encoding"
 
+    def __hash__(self) -> int:
+        return hash((self.schema, self.options))
+
     @property
     def place(self) -> dict[str, str]:
         """The columns that say where a record came from, with their types."""
@@ -45,8 +48,7 @@ class Request:
         return replace(self, in_folders={name: "|".join(keys) for name, keys in spellings.items() if keys})
 
 
-def typed_rows(
-    frame: DataFrame,
+def converter(
     request: Request,
     texts: Mapping[str, Column],
     labels: Sequence[Column],
@@ -54,8 +56,8 @@ def typed_rows(
     place: Sequence[Column] = (),
     *,
     has_numbers: bool = True,
-) -> DataFrame:
-    """The declared columns, the `labels` (`_rescued`, any `_reason`, `_record` and `_form`) and the record's place.
+) -> Transform:
+    """Selects the declared columns, the `labels` (`_rescued`, any `_reason`, `_record` and `_form`) and the `place`.
 
     A declared column comes from `exact` as it is, or is read from `texts` or from a folder's name, or is null.
     """
@@ -79,8 +81,9 @@ def typed_rows(
         faults += [] if wanted.nullable else [F.when(value.isNull(), f"{wanted.name} is null")]
         columns.append(value.alias(wanted.name))
     given += [label.alias(name) for label, name in zip(labels, carried, strict=False)]
-    frame = select_any(select_any(frame, [*given, *(place or request.place)]), ["*", *values])
-    return select_once(frame, [*columns, RESCUED, F.coalesce(*faults).alias(REASON), *carried[2:]])
+    first: list[Column | str] = [*given, *(place or request.place)]
+    last: list[Column | str] = [*columns, RESCUED, F.coalesce(*faults).alias(REASON), *carried[2:]]
+    return lambda frame: select_once(select_any(select_any(frame, first), ["*", *values]), last)
 
 
 def _in_folder(file: Column, spellings: str) -> Column:
@@ -92,7 +95,7 @@ def _in_folder(file: Column, spellings: str) -> Column:
 
 def no_rows(spark: SparkSession, request: Request) -> DataFrame:
     place = [F.lit(None).cast(type_).alias(name) for name, type_ in request.place.items()]
-    return typed_rows(spark.range(0).limit(0), request, {}, [F.lit(None).cast("string")] * 4, place=place)
+    return converter(request, {}, [F.lit(None).cast("string")] * 4, place=place)(spark.range(0).limit(0))
 
 
 def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import to_micros
+from lakehouse.spark.evaluation import built_once
 
 # What a source stores beside the declared columns.
 RESCUED = "_rescued"
@@ -33,6 +34,7 @@ def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+@built_once
 def col(name: str) -> Column:
     """Exactly this column, even if its name holds a dot or a backtick."""
     return F.col(quote(name))
@@ -46,7 +48,7 @@ def sequence_in(block: Column, row: Column | None = None) -> Column:
 
 def instant(value: datetime) -> Column:
     """Unlike a `datetime` literal, this does not depend on the machine's time zone."""
-    return F.timestamp_micros(F.lit(to_micros(value)))
+    return F.expr(f"timestamp_micros({to_micros(value)})")
 
 
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
@@ -62,6 +64,7 @@ def within_sql(name: str, ranges: Ranges, *, zoneless: bool = False) -> str:
     return " OR ".join(tests) or "false"
 
 
+@built_once
 def as_json(*names: str) -> Column:
     return to_json(F.struct(*map(col, names)))
 

@@ -1,11 +1,22 @@
-"""Ways to make Spark compute an expression once, and plan it once."""
+"""Ways to build, plan and compute an expression only once."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from threading import Lock
+from typing import Any, ParamSpec, TypeVar
 
-from pyspark.sql import Column, DataFrame
+from cachetools import LRUCache, cached
+from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
+from pyspark.sql.utils import is_remote
+
+from lakehouse.logs import logged
 
 _FEW_COLUMNS = 50
+
+Args = ParamSpec("Args")
+Built = TypeVar("Built")
+Transform = Callable[[DataFrame], DataFrame]
 
 
 def once(value: Column) -> Column:
@@ -26,3 +37,18 @@ def select_any(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
 def let(value: Column, use: Callable[[Column], Column]) -> Column:
     """Computes `value` once within an expression, however often it is used."""
     return F.get(F.transform(F.array(value), lambda bound: use(bound)), 0)
+
+
+def observed(observation: Observation) -> Mapping[str, Any]:
+    """Waits for the values. There are none if Spark has optimized the observed stage away."""
+    with logged("Observing a batch", logging.DEBUG):
+        return observation.get
+    return {}
+
+
+def built_once(build: Callable[Args, Built]) -> Callable[Args, Built]:
+    """Remembers a function's column expressions by its arguments, for the batches that follow.
+
+    On a classic session each part of an expression takes several calls to Java, and a reader has hundreds of parts.
+    """
+    return cached(LRUCache(1024), key=lambda *args: (is_remote(), *args), lock=Lock())(build)

@@ -1,5 +1,6 @@
 """Picks rows by key, and finds the rows by which two frames differ. Null is a key like any other."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -9,11 +10,13 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType, StringType
 
-from lakehouse.spark.columns import col, union
+from lakehouse.spark.columns import col, quote, union
+from lakehouse.spark.evaluation import once
 from lakehouse.spark.types import sortable
 
 # Iceberg's metadata columns, under names that a frame can carry.
 FILE, POSITION = "_stored_in", "_stored_at"
+HAS_KEY = "_has_key"
 
 # Iceberg prunes files with a list of up to this many values.
 _MAX_LISTED = 200
@@ -23,11 +26,16 @@ _MAX_GROUPS = 4
 _MIN_PROBED_ROWS, _MAX_PROBING_KEYS = 200_000, 1_000_000
 
 
-def with_keys(rows: DataFrame, keys: DataFrame, how: str = "left_semi") -> DataFrame:
+def with_keys(rows: DataFrame, keys: DataFrame) -> DataFrame:
     """The `rows` whose values in the columns of `keys` are among them."""
+    return rows.join(*_joining(keys), "left_semi")
+
+
+def _joining(keys: DataFrame) -> tuple[DataFrame, Column]:
+    """`keys` under names that cannot clash, and the condition on which to join them."""
     renamed = keys.toDF(*(f"_key{index}" for index in range(len(keys.columns))))
     same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(keys.columns))
-    return rows.join(renamed, reduce(and_, same), how)
+    return renamed, reduce(and_, same)
 
 
 def is_worth_probing(keys: int, rows: int) -> bool:
@@ -41,38 +49,67 @@ def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
     return rows.join(keys.toDF(*names).hint("broadcast"), same, "left_semi")
 
 
-@dataclass(frozen=True)
-class KeySet:
-    """Distinct keys. A few plain ones become a filter, which prunes files and needs no join."""
+class KeySet(ABC):
+    """The keys that a step computes again."""
 
-    frame: DataFrame
-    listed: Column | None
-    is_empty: bool
-
-    @classmethod
-    def of(cls, keys: DataFrame) -> "KeySet":
+    @staticmethod
+    def of(keys: DataFrame) -> "KeySet | None":
+        """Gathers the distinct `keys`, or returns None if there are none."""
         keys = keys.distinct()
         (first, *others) = keys.schema.fields
-        if others or not isinstance(first.dataType, StringType | IntegralType):
-            keys = keys.localCheckpoint()  # every input is joined to it
-            return cls(keys, None, keys.isEmpty())
-        values = [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
-        if len(values) > _MAX_LISTED:
-            return cls(keys.localCheckpoint(), None, False)
-        listed = col(first.name).isin([value for value in values if value is not None])
-        keys = keys.sparkSession.createDataFrame([(value,) for value in values], keys.schema)
-        return cls(keys, listed | col(first.name).isNull() if None in values else listed, not values)
+        if not others and isinstance(first.dataType, StringType | IntegralType):
+            values = [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
+            if len(values) <= _MAX_LISTED:
+                return _Listed(_is_among(first.name, values)) if values else None
+        keys = keys.localCheckpoint()  # every input is joined to it
+        return None if keys.isEmpty() else _Joined(keys)
 
+    @abstractmethod
     def select(self, rows: DataFrame) -> DataFrame:
-        return with_keys(rows, self.frame) if self.listed is None else rows.where(self.listed)
+        """The `rows` that have one of the keys."""
+
+    @abstractmethod
+    def flag(self, rows: DataFrame) -> DataFrame:
+        """All `rows`, with the column `HAS_KEY`. Spark cannot push a filter on it down into the code that made them."""
 
     def require(self, rows: DataFrame, message: str) -> DataFrame:
         """`rows`, which fail with `message` if any has another key."""
-        # By a join, since Spark would push a plain assertion down onto rows that the code goes on to drop.
-        joined = with_keys(rows, self.frame, "left")
-        # A key that is null throughout looks the same whether it was found or not.
-        same = (col(name).eqNullSafe(F.col(f"_key{index}")) for index, name in enumerate(self.frame.columns))
-        return joined.where(F.assert_true(reduce(and_, same), message).isNull()).select(*map(col, rows.columns))
+        return self.flag(rows).where(F.assert_true(HAS_KEY, message).isNull()).drop(HAS_KEY)
+
+
+@dataclass(frozen=True)
+class _Listed(KeySet):
+    """A few plain keys, as a filter that prunes files and needs no join."""
+
+    condition: Column
+
+    def select(self, rows: DataFrame) -> DataFrame:
+        return rows.where(self.condition)
+
+    def flag(self, rows: DataFrame) -> DataFrame:
+        return rows.withColumn(HAS_KEY, once(self.condition.eqNullSafe(True)))
+
+
+@dataclass(frozen=True)
+class _Joined(KeySet):
+    keys: DataFrame
+
+    def select(self, rows: DataFrame) -> DataFrame:
+        return with_keys(rows, self.keys)
+
+    def flag(self, rows: DataFrame) -> DataFrame:
+        keys, same = _joining(self.keys)
+        joined = rows.join(keys.withColumn(HAS_KEY, F.lit(True)), same, "left")
+        return joined.select(*map(col, rows.columns), F.col(HAS_KEY).isNotNull().alias(HAS_KEY))
+
+
+def _is_among(name: str, values: Sequence[str | int | None]) -> Column:
+    """As SQL, since each literal would take several calls to Java. Strings go as bytes, which need no escaping."""
+    literals = [
+        f"CAST(X'{v.encode().hex()}' AS STRING)" if isinstance(v, str) else str(v) for v in values if v is not None
+    ]
+    tests = [f"{quote(name)} IN ({', '.join(literals)})"] if literals else []
+    return F.expr(" OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)))
 
 
 def changed_keys(old: DataFrame, new: DataFrame, key: Sequence[str]) -> DataFrame:

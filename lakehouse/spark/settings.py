@@ -66,6 +66,8 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.ui.retainedJobs": "10",
         "spark.ui.retainedStages": "10",
         "spark.python.sql.dataFrameDebugging.enabled": "false",  # walks the stack for every column
+        "spark.sql.dataFrameQueryContext.enabled": "false",  # and so does this, in Java
+        "spark.broadcast.blockSize": "256k",  # each scan and write broadcasts a few kilobytes in a block of this size
     }
 
 
@@ -84,6 +86,7 @@ def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
             "spark.dynamicAllocation.cachedExecutorIdleTimeout": "10min",
             "spark.sql.shuffle.partitions": "200",  # adaptive execution merges the small ones
             "spark.shuffle.sort.bypassMergeThreshold": "16",  # else each small batch would open 200 files
+            "spark.broadcast.blockSize": "4m",
         }
     )
 

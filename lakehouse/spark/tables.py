@@ -64,7 +64,7 @@ class Tables:
 
     def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], writers: Writers) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
-        rows = self._conformed(rows, table)
+        rows = self.conformed(rows, table)
         options = {f"snapshot-property.{key}": value for key, value in summary.items()}
         if writers is Writers.ONE:
             rows = rows.coalesce(1)
@@ -79,7 +79,7 @@ class Tables:
         """Makes a branch hold `rows` for these `keys`, or for all. Rows that it already has are not written."""
         target, view = self._branch(table, branch), f"lakehouse_{uuid.uuid4().hex}"
         stored = self.session.table(target).select("*", F.col("_file").alias(FILE), F.col("_pos").alias(POSITION))
-        edits(keys.select(stored) if keys else stored, self._conformed(rows, table)).createTempView(view)
+        edits(keys.select(stored) if keys else stored, self.conformed(rows, table)).createTempView(view)
         columns = [quote(field.name) for field in table.schema().fields]
         try:
             self.session.sql(
@@ -99,8 +99,11 @@ class Tables:
         rows = read.load(stand_in(table), "iceberg") if needs_stand_in(table) else read.table(self.identifier(table))
         return rows.drop(*unread) if unread else rows
 
-    def _conformed(self, rows: DataFrame, table: Table) -> DataFrame:
+    def conformed(self, rows: DataFrame, table: Table) -> DataFrame:
+        """`rows` in the table's columns."""
         columns, present = to_spark(table.schema()), {f.name.lower(): f.dataType.simpleString() for f in rows.schema}
+        if [(f.name, f.dataType) for f in rows.schema] == [(f.name, f.dataType) for f in columns]:
+            return rows
         stored = {field.name.lower(): field.dataType.simpleString() for field in columns}
         # A cast would pair the fields of a struct by position.
         if any("struct<" in type_ and type_ != stored.get(name) for name, type_ in present.items()):

@@ -1,12 +1,17 @@
-"""Turns Spark's code generation off while only tiny steps run. For a few rows, compiling costs more than it saves."""
+"""Turns off Spark's costlier optimizations while only tiny steps run. For a few rows they cost more than they save."""
 
 from collections.abc import Hashable
 from threading import Lock
 
 from pyspark.sql import SparkSession
 
-# Neither changes a result, so a query that is under way may see either value.
-_FOR_TINY_STEPS = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+# None changes a result, so a query that is under way may see either value.
+_FOR_TINY_STEPS = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.subexpressionElimination.enabled": "false",
+}
 
 
 class Tuning:

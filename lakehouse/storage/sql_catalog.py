@@ -7,11 +7,18 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import IcebergNamespaceProperties, IcebergTables, SqlCatalog
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.update import TableRequirement, TableUpdate
-from sqlalchemy import select
+from pyiceberg.typedef import Identifier
+from sqlalchemy import bindparam, select
 
 # By catalog, namespace and table. A sensor opens its catalog anew for each tick.
 _last_read: LRUCache[tuple[str, str, str], Table] = LRUCache(16_384)
 _lock = Lock()
+
+_LOCATION = select(IcebergTables.metadata_location).where(
+    IcebergTables.catalog_name == bindparam("catalog"),
+    IcebergTables.table_namespace == bindparam("namespace"),
+    IcebergTables.table_name == bindparam("name"),
+)
 
 
 class CachingSqlCatalog(SqlCatalog):
@@ -32,6 +39,20 @@ class CachingSqlCatalog(SqlCatalog):
             rows = connection.execute(select(stored.namespace, stored.property_key).where(*wanted))
             return [(namespace, key) for namespace, key in rows]
 
+    def load_table(self, identifier: str | Identifier) -> Table:
+        """Asks by a prepared query first, which takes a fifth of the time of PyIceberg's."""
+        namespace, name = ".".join(Catalog.namespace_from(identifier)), Catalog.table_name_from(identifier)
+        with self.engine.connect() as connection:
+            location = connection.scalar(_LOCATION, {"catalog": self.name, "namespace": namespace, "name": name})
+        key = repr(self.properties), namespace, name
+        with _lock:
+            known = _last_read.get(key)
+        if known is None or known.metadata_location != location:
+            known = super().load_table(identifier)
+            with _lock:
+                _last_read[key] = known
+        return Table(known.name(), known.metadata, known.metadata_location, known.io, self)  # a commit changes a Table
+
     def commit_table(
         self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
     ) -> CommitTableResponse:
@@ -40,13 +61,3 @@ class CachingSqlCatalog(SqlCatalog):
         with _lock:
             _last_read[key] = Table(name, done.metadata, done.metadata_location, table.io, self)
         return done
-
-    def _convert_orm_to_iceberg(self, orm_table: IcebergTables) -> Table:
-        key = repr(self.properties), orm_table.table_namespace, orm_table.table_name
-        with _lock:
-            known = _last_read.get(key)
-        if known is None or known.metadata_location != orm_table.metadata_location:
-            known = super()._convert_orm_to_iceberg(orm_table)
-            with _lock:
-                _last_read[key] = known
-        return Table(known.name(), known.metadata, known.metadata_location, known.io, self)  # a commit changes a Table

@@ -50,8 +50,14 @@ class TableState:
     @property
     def size(self) -> int:
         """Of its files, in bytes."""
-        summary = self.head and self.head.summary
-        return int(summary["total-files-size"] or 0) if summary else 0
+        return size_of(self.head)
+
+    @property
+    def has_delete_files(self) -> bool:
+        manifests = manifests_of(self.head, self.iceberg.io) if self.head else ()
+        return any(
+            m.content != ManifestContent.DATA and (m.added_files_count or m.existing_files_count) for m in manifests
+        )
 
     @property
     def event_time(self) -> str | None:
@@ -217,3 +223,7 @@ def _is_data(file: DataFile) -> bool:
 
 def operation_of(snapshot: Snapshot) -> Operation | None:
     return snapshot.summary.operation if snapshot.summary else None
+
+
+def size_of(snapshot: Snapshot | None) -> int:
+    return int(snapshot.summary["total-files-size"] or 0) if snapshot and snapshot.summary else 0

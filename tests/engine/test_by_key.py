@@ -20,7 +20,7 @@ def test_a_chain_writes_each_row_once_then_only_changed_keys_and_nothing_for_no_
     def data_files():
         return [{task.file for task in lake.iceberg(table).scan().plan_files()} for table in CHAIN]
 
-    lake.context.limits = Limits(ingest_files=2)
+    lake.context.limits = Limits(ingest_files=2, tiny_bytes=0)
     for _ in land_history(lake.home, orders=60, batches=3):
         pass
     assert written(lake.run(top)) == {table.name: len(lake.iceberg(table).scan().to_arrow()) for table in CHAIN}
@@ -38,13 +38,23 @@ def test_a_chain_writes_each_row_once_then_only_changed_keys_and_nothing_for_no_
     assert sum(lake.rows(top, "cents")) == sum(lake.rows("raw.items", "cents").elements())
 
 
+def test_a_table_of_few_rows_is_written_whole_until_it_grows_and_not_at_all_for_no_change(lake):
+    keys = lh.by_key("a.keys", inputs={"rows": raw}, key="key")("SELECT DISTINCT key FROM rows")
+    written = []
+    for batch in (range(999), [0], [999, 1000], [1001]):
+        lake.land("events", [row("a", at(0), f"it's {number}") for number in batch])
+        written.append(sum(commit.written for commit in lake.run(keys).all if commit.table is keys))
+    assert written == [999, 0, 1001, 1]
+    assert lake.rows(keys, "key") == Counter(f"it's {number}" for number in range(1002))
+
+
 @pytest.mark.parametrize("key", [["key"], ["key", "id"]], ids=["listed keys", "joined keys"])
-def test_copies_and_null_keys_are_kept_and_a_changed_key_fails(lake, key):
+def test_copies_and_null_keys_are_kept_and_a_changed_key_fails(lake, key, is_tiny):
     copy = lh.by_key("a.copy", inputs={"rows": raw}, key=key)(lambda rows: rows.select("key", "id"))
     lake.land("events", [row("a", at(0)), row("a", at(1)), row("n", at(0), None)])
     lake.run(copy)
     lake.land("events", [row("a", at(2)), row("n", at(2), None)])
-    assert sum(commit.written for commit in lake.run(copy).all if commit.table is copy) == 2
+    assert sum(commit.written for commit in lake.run(copy).all if commit.table is copy) == (5 if is_tiny else 2)
     lake.sql("DELETE FROM lake.raw.events WHERE t < TIMESTAMP '2026-03-01 02:00:00'")
     lake.run(copy)
     assert lake.rows(copy, "key", "id") == {("k", "a"): 1, (None, "n"): 1}
@@ -66,7 +76,7 @@ def test_tampering_a_backfill_and_compaction_leave_it_right(lake):
         )
 
     counts = declare("count(*) AS n")
-    lake.context.limits = Limits(small_files=2)
+    lake.context.limits = Limits(small_files=2, tiny_bytes=0)
     lake.land("events", [row("a", at(0)), row("b", at(0), "other")])
     lake.run(counts)
     lake.sql("UPDATE lake.a.counts SET n = 9 WHERE key = 'other'")
@@ -83,7 +93,7 @@ def test_tampering_a_backfill_and_compaction_leave_it_right(lake):
     assert lake.iceberg(counts).schema().column_names == ["key", "label"]
 
 
-def test_a_lookup_may_be_joined_and_a_new_version_may_drop_and_retype_columns(lake):
+def test_a_lookup_may_be_joined_and_a_new_version_may_drop_and_retype_columns(lake, is_tiny):
     def declare(columns, version):
         return lh.by_key("a.named", inputs={"rows": raw}, lookups={"labels": labels}, key="key", version=version)(
             f"SELECT key, {columns} FROM labels JOIN rows USING (key)"

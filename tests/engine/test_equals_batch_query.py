@@ -170,7 +170,7 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
     notes, clean, joins, deduped, totals, doubled, nearby, by_key, stars, best = declare(JOINS[mode])
     tables = [deduped, doubled, nearby, by_key, best, *joins.values()]
     if mode == "backlog":  # every batch is one, rebuilt in several slices under a tight drift
-        lake.context.limits = Limits(advance_bytes=0, slice_partitions=4, ingest_files=1)
+        lake.context.limits = Limits(advance_bytes=0, slice_partitions=4, ingest_files=1, tiny_bytes=0)
         lake.context.max_drift = timedelta(hours=1)
     rewrites = rng.choice(["copy-on-write", "merge-on-read"])
     lake.sql("CREATE NAMESPACE lake.shop")
@@ -310,8 +310,10 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
         elif table.upstream and table.event_time:
             assert mode in paths[table], table
             assert mode == "backlog" or "backlog" not in paths[table], table
-        elif table.upstream:  # a keyed table has only one way to follow
+        elif table.upstream:
             assert sum(commit.table is table and commit.written > 0 for commit in commits) > 1, table
+    was_merged = any(commit.state.has_delete_files for commit in commits if commit.table is by_key)
+    assert was_merged == (mode == "backlog")  # a tiny keyed table is written again whole
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -8,6 +8,7 @@ from pyiceberg.exceptions import CommitStateUnknownException
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.declaring.screening import Screened
 from lakehouse.operations.status import statuses
 from lakehouse.spark.tables import Tables
 from lakehouse.storage import fence
@@ -45,7 +46,7 @@ def test_a_variable_in_a_condition_or_a_query_stays_text(lake):
 
 
 @pytest.mark.parametrize("kind", ["source", "by_row", "reference"])
-def test_a_row_is_screened_once_even_if_its_verdict_changes_with_the_clock(lake, kind):
+def test_a_row_is_screened_once_even_if_its_verdict_changes_with_the_clock(lake, kind, is_tiny):
     expect, ids = {"moody": "hash(id, current_timestamp()) % 2 = 0"}, [str(n) for n in range(200)]
     table = {
         "source": events("events", expect=expect),
@@ -63,7 +64,7 @@ def test_a_row_is_screened_once_even_if_its_verdict_changes_with_the_clock(lake,
     assert min(len(stored), len(rejected)) > 50
 
 
-def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch):
+def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch, is_tiny):
     written, write = [], Tables.write
     monkeypatch.setattr(Tables, "write", lambda *given: written.append(given[2].name()[-1]) or write(*given))
     checked = lh.by_row("clean.checked", raw, dedupe_by="id", expect={"keyed": "key IS NOT NULL"})(lambda rows: rows)
@@ -71,6 +72,18 @@ def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch
         lake.land("events", batch)
         lake.run(checked)
     assert Counter(written) == {"events": 3, "events__quarantine": 3, "checked": 2, "checked__quarantine": 2}
+
+
+def test_a_tiny_batch_is_read_once_unless_its_rejected_rows_are_many_or_long(lake, monkeypatch):
+    second_queries, find = [], Screened._found_again
+    monkeypatch.setattr(Screened, "_found_again", lambda self: second_queries.append(1) or find(self))
+    landed = Counter()
+    for broken, is_read_twice in ((["a 'b' \\ \t é"] * 3, False), (["bad"] * 1001, True), (["x" * 5000, "y"], True)):
+        second_queries.clear()
+        lake.land("events", [row("good", at(0)), *broken])
+        lake.run(raw)
+        landed.update(broken)
+        assert (lake.quarantine(raw, "record"), bool(second_queries)) == (landed, is_read_twice)
 
 
 @pytest.mark.parametrize("is_external", [False, True], ids=["source", "external"])

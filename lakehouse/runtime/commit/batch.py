@@ -26,6 +26,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.keys import KeySet
+from lakehouse.spark.rewrite import Rewrite
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
@@ -39,6 +40,8 @@ from lakehouse.storage.state import PROGRESS_TAG, TableState
 
 # Below this much input, more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20
+# A keyed table of up to this many rows is written again whole, rather than merged into.
+_FEW_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,10 @@ class Batch:
         large_by: Writers = Writers.BY_PARTITION,
     ) -> None:
         """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
+        if output.screened and input_bytes < self._context.limits.tiny_bytes:
+            output = replace(output, given=output.screened.in_one_pass())
         state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
+        self.counts = {REJECTED: 0} if self._table.has_quarantine else {}
         others = []
         if kept is not None:
             others.append(kept)
@@ -143,13 +149,30 @@ class Batch:
             self._discard()
             stage(replace(output, given=output.screened.checkpointed()))
 
-    def merge(self, rows: DataFrame, keys: KeySet | None) -> None:
-        """Stages `rows` in place of the stored ones of these `keys`, or of all."""
-        # Otherwise the merge would write the rest of each file that it touches again.
+    def merge(self, rows: DataFrame, keys: KeySet | None, input_bytes: int) -> list[DataFile] | None:
+        """Stages `rows` in place of the stored ones of these `keys`, or of all. Returns the files to replace."""
+        # With copy-on-write, the merge would write the rest of each file that it touches again.
         state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
+        if state.rows <= _FEW_ROWS and state.size < self._context.limits.tiny_bytes and not state.has_delete_files:
+            return self._rewrite(state, rows, keys, Writers.ONE if input_bytes < SMALL_BYTES else Writers.BY_PARTITION)
         self._context.spark.merge(rows, state.iceberg, self._open(state), keys)
         self._staged[state.name] = fence.staged_merge(self._store.reload(state.name), self.id, self.base)
         self._require_uncut(state)
+        return None
+
+    def _rewrite(
+        self, state: TableState, rows: DataFrame, keys: KeySet | None, writers: Writers
+    ) -> list[DataFile] | None:
+        spark, files = self._context.spark, list(self.base.timeline.files(self.base.head))
+        if not files:
+            self._stage(state, rows, writers)
+            return None
+        rewrite = Rewrite(spark.at(state.iceberg, self.base.head_id), spark.conformed(rows, state.iceberg), keys)
+        self._stage(state, rewrite.rows, writers)
+        if rewrite.changes_rows:
+            return files
+        self._discard()
+        return None
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)

@@ -1,6 +1,7 @@
 """The frames that a computed table's code is given: pinned, and cut down to the times that it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from pyiceberg.types import TimestamptzType
@@ -15,10 +16,32 @@ from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import from_micros
 from lakehouse.planning.watermarks import watermarks_of
+from lakehouse.runtime.commit.batch import SMALL_BYTES
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col, within
 from lakehouse.storage.state import TableState
+
+
+class OnDemand(Mapping[str, DataFrame]):
+    """Frames that are made when they are first used, since each costs Spark a table load and an analysis."""
+
+    def __init__(self, aliases: Collection[str], make: Callable[[str], DataFrame]) -> None:
+        self._aliases, self._make = aliases, cache(make)
+
+    def __getitem__(self, alias: str) -> DataFrame:
+        return self._make(alias)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._aliases)
+
+    def __len__(self) -> int:
+        return len(self._aliases)
+
+
+def gathered(rows: DataFrame, size: int) -> DataFrame:
+    """Gives few bytes of rows to one task, which then needs no shuffle. Spark plans and runs each shuffle apart."""
+    return rows.coalesce(1) if size < SMALL_BYTES else rows
 
 
 def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
@@ -38,11 +61,12 @@ def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
 
 
 def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges, record: Progress | None = None) -> Frames:
-    frames, pins = {}, (record or reads.state.progress).inputs
-    for alias, (table, reach) in reads.table.inputs.items():
-        state, snapshot = reads.upstream[table.name], pins[table.name].snapshot
-        frames[alias] = cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
-    return frames
+    def frame(alias: str) -> DataFrame:
+        table, reach = reads.table.inputs[alias]
+        state, snapshot = reads.upstream[table.name], (record or reads.state.progress).inputs[table.name].snapshot
+        return cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
+
+    return OnDemand(reads.table.inputs, frame)
 
 
 def lookups_now(context: Context, reads: Reads[Any]) -> Frames:

@@ -23,6 +23,7 @@ from lakehouse.spark.columns import BOOKKEEPING, col, union
 from lakehouse.spark.keys import KeySet, changed_keys
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.schemas import conform_columns, dropped_columns, lost_columns
+from lakehouse.storage.state import size_of
 
 
 class KeyedFamily(Family[Keyed], serves=Keyed):
@@ -37,8 +38,7 @@ class KeyedFamily(Family[Keyed], serves=Keyed):
         if changes == {}:
             return Due()
         heads = {name: read.head_id for name, read in reads.upstream.items()}
-        size = state.size + sum(read.size for read in reads.upstream.values())
-        step = Step(table.name, "refresh", "keys to compute", heads, size=size, plan=changes)
+        step = Step(table.name, "refresh", "keys to compute", heads, size=_size(reads), plan=changes)
         return Due(replace(step, role="history") if changes is None else step)
 
     def run(self, view: View, table: Keyed, step: Step) -> Iterator[Commit]:
@@ -51,7 +51,7 @@ class KeyedFamily(Family[Keyed], serves=Keyed):
             yield from _write_every_key(context, table, reads)
             return
         keys = [keys for name, change in changes.items() for keys in _keys_in(context, table, reads, name, change)]
-        if keys and not (changed := KeySet.of(union(keys))).is_empty:
+        if keys and (changed := KeySet.of(frames.gathered(union(keys), _size(reads)))):
             yield _write_keys(context, table, reads, changed)
         else:
             yield Batch(context, table, reads.state).publish(_moved_on(reads))
@@ -69,6 +69,10 @@ class KeyedFamily(Family[Keyed], serves=Keyed):
         progress = view.built(table).progress
         is_rebuilt = progress.pending or not progress.inputs
         return "its pending ranges to be rebuilt" if is_rebuilt else f"changes in {', '.join(progress.inputs)}"
+
+
+def _size(reads: Reads[Keyed]) -> int:
+    return reads.state.size + sum(read.size for read in reads.upstream.values())
 
 
 def _needs_every_key(reads: Reads[Keyed]) -> bool:
@@ -100,9 +104,10 @@ def _keys_in(context: Context, table: Keyed, reads: Reads[Keyed], name: str, cha
         rows = context.spark.appended(state.iceberg, consumed, state.head_id)
         yield frames.cut(rows, state, ALL_TIME).select(*map(col, table.key))
     if changes.rewritten:
+        size = max(state.size, size_of(state.snapshot(consumed)))
+        versions = (context.spark.at(state.iceberg, snapshot) for snapshot in (consumed, state.head_id))
         old, new = (
-            frames.cut(context.spark.at(state.iceberg, snapshot), state, changes.rewritten).drop(*BOOKKEEPING)
-            for snapshot in (consumed, state.head_id)
+            frames.gathered(frames.cut(rows, state, changes.rewritten).drop(*BOOKKEEPING), size) for rows in versions
         )
         yield changed_keys(old, new, table.key)
 
@@ -117,7 +122,9 @@ def _moved_on(reads: Reads[Keyed]) -> Progress:
 
 def _rows(context: Context, table: Keyed, reads: Reads[Keyed], keys: KeySet | None) -> DataFrame:
     whole = frames.inputs_as_recorded(context, reads, ALL_TIME, _moved_on(reads))
-    inputs = {alias: keys.select(rows) if keys else rows for alias, rows in whole.items()}
+    inputs = {
+        alias: frames.gathered(keys.select(rows) if keys else rows, _size(reads)) for alias, rows in whole.items()
+    }
     return table.batch({**inputs, **frames.lookups_now(context, reads)}, {}).rows
 
 
@@ -125,9 +132,9 @@ def _write_keys(context: Context, table: Keyed, reads: Reads[Keyed], keys: KeySe
     before = reads.state.progress
     fault = f"The code at {table.declared_at} gave a row whose key is not among its input's. Keep the key."
     with Batch(context, table, reads.state) as batch:
-        batch.merge(keys.require(_rows(context, table, reads, keys), fault), keys)
+        replaced = batch.merge(keys.require(_rows(context, table, reads, keys), fault), keys, _size(reads))
         stale = before.stale if before.lookups == reads.lookups else ALL_TIME
-        return batch.publish(replace(_moved_on(reads), lookups=reads.lookups, stale=stale))
+        return batch.publish(replace(_moved_on(reads), lookups=reads.lookups, stale=stale), replaced)
 
 
 def _write_every_key(context: Context, table: Keyed, reads: Reads[Keyed]) -> Iterator[Commit]:
@@ -145,6 +152,6 @@ def _write_every_key(context: Context, table: Keyed, reads: Reads[Keyed]) -> Ite
             raise LostRace
     progress = _moved_on(replace(reads, state=state)).clear(ALL_TIME)
     with Batch(context, table, state) as batch:
-        batch.merge(rows, None)
-        commit = batch.publish(replace(progress, lookups=reads.lookups, stale=NOTHING))
+        replaced = batch.merge(rows, None, _size(reads))
+        commit = batch.publish(replace(progress, lookups=reads.lookups, stale=NOTHING), replaced)
     yield replace(commit, warnings=reads.warnings_of_restart)

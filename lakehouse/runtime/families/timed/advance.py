@@ -13,7 +13,7 @@ from lakehouse.planning.progress import NEW_VERSION, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
@@ -113,16 +113,23 @@ def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance
         for alias, input_ in zip(table.inputs, view.inputs, strict=True)
         if input_.changes.appended
     }
-    stored = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
+
+    def old_frame(alias: str) -> DataFrame:
+        return _gathered(old_rows[alias], old[alias].files(old[alias].reach.needed(plan.compute)))
+
+    def stored() -> DataFrame:
+        rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
+        return _gathered(rows, view.files(partitions))
+
     return Delta(
         ranges=plan.compute,
-        old={alias: _gathered(old_rows[alias], v.files(v.reach.needed(plan.compute))) for alias, v in old.items()},
+        old=frames.OnDemand(old, old_frame),
         new=new,
         lookups=frames.lookups_now(context, reads),
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         watermarks=plan.watermarks,
-        stored=_gathered(stored, view.files(partitions)),
+        stored=stored,
         schema=to_spark(state.iceberg.schema()),
         count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
         count_old=lambda alias, ranges: old[alias].rows_in(ranges),
@@ -130,8 +137,7 @@ def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance
 
 
 def _gathered(rows: DataFrame, files: Iterable[FileStats]) -> DataFrame:
-    """Few rows go to one task, which groups and joins them without a shuffle. Each shuffle is planned and run apart."""
-    return rows.coalesce(1) if sum(file.size for file in files) < SMALL_BYTES else rows
+    return frames.gathered(rows, sum(file.size for file in files))
 
 
 def _appended(context: Context, reads: Reads[Timed], input_: InputView, ranges: Ranges) -> DataFrame:

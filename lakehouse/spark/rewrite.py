@@ -1,0 +1,30 @@
+"""Updates a small keyed table by writing all of it again, which takes Spark a third of the time of a `MERGE`."""
+
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as F
+
+from lakehouse.spark.columns import as_json, union
+from lakehouse.spark.evaluation import built_once, observed
+from lakehouse.spark.keys import HAS_KEY, KeySet
+
+
+class Rewrite:
+    """`rows` are the `stored` ones, with `wanted` in place of those that have these `keys`, or of all."""
+
+    def __init__(self, stored: DataFrame, wanted: DataFrame, keys: KeySet | None) -> None:
+        self._observation = Observation()
+        flagged = keys.flag(stored) if keys else stored.withColumn(HAS_KEY, F.lit(True))
+        # The sign is 1 for a row that comes, -1 for one that goes, and 0 for one that stays.
+        old = flagged.selectExpr(f"* EXCEPT ({HAS_KEY})", f"-int({HAS_KEY}) AS _sign")
+        both = union([old, wanted.selectExpr("*", "1 AS _sign")])
+        self.rows = both.observe(self._observation, _balance(*wanted.columns)).where("_sign >= 0").drop("_sign")
+
+    @property
+    def changes_rows(self) -> bool:
+        """Whether the digests of the rows that came and went differ. Ask only after writing `rows`."""
+        return bool(observed(self._observation).get("balance") != 0)
+
+
+@built_once
+def _balance(*columns: str) -> Column:
+    return F.sum(F.xxhash64(as_json(*columns)).cast("decimal(20,0)") * F.col("_sign")).alias("balance")
