@@ -47,7 +47,7 @@ Parse = Callable[[DataFrame], DataFrame] | str
 
 @dataclass(frozen=True)
 class Intake:
-    """What a batch of rows is added to."""
+    """The state of the table that takes in a batch, and the current time."""
 
     progress: Progress
     now: datetime
@@ -62,7 +62,7 @@ class Ingested(Table, ABC):
     watermark_delay: timedelta = timedelta(0)
 
     retries_in_place: ClassVar[bool] = False
-    """Otherwise a retried row comes last: consumers of appends rely on `_sequence` rising."""
+    """Whether a retried row keeps its `_sequence`. If not it comes last, since consumers rely on that rising."""
 
     @property
     def has_ledger(self) -> bool:
@@ -70,25 +70,25 @@ class Ingested(Table, ABC):
 
     @cached_property
     def read_settings(self) -> str:
-        """A file that could not be read is tried again when these change."""
+        """The reader's settings and the schema, as text. An unreadable file is tried again when they change."""
         schema = self.schema if isinstance(self.schema, str) else self.schema.simpleString()
         return repr((self.reader.settings, schema))
 
     @cached_property
     def request(self) -> Request:
-        """Only a running Spark can parse DDL."""
+        """What to ask of the reader. It is made on first use, because only a running Spark can parse DDL."""
         schema = cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
         return Request(schema, self.reader.options, self.reader.columns)
 
     def ingest(self, rows: DataFrame, intake: Intake) -> Output:
-        """What to write for the `rows` of its reader."""
+        """Parses and screens the `rows` from its reader, and returns what to write."""
         return self._screen(self._parse(rows), intake)
 
     def output_schema(self, spark: SparkSession) -> StructType:
         return self.ingest(no_rows(spark, self.request), self._first_intake).rows.schema
 
     def retry(self, quarantine: DataFrame, block: int, intake: Intake) -> Output:
-        """What to write for the rows in its quarantine that can be read again. They get this `block`."""
+        """Returns what to write for the quarantined rows that can be read again. `block` numbers their `_sequence`."""
         return self._screen(self.read_again(quarantine, block), intake)
 
     def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
@@ -107,7 +107,7 @@ class Ingested(Table, ABC):
         return rows
 
     def take(self, rows: DataFrame, *, are_lines: bool) -> Output:
-        """If `rows` `are_lines`, they are JSON in the column `value`."""
+        """Ingests `rows` as if they had landed in one file. With `are_lines`, they are JSON in the column `value`."""
         lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
         place = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
         place |= {name: F.from_json("value", f"{name} {type_}")[name] for name, type_ in self.reader.columns.items()}
@@ -136,7 +136,7 @@ class Ingested(Table, ABC):
 
     @abstractmethod
     def _faults(self, intake: Intake) -> list[Column]:
-        """Each is a reason to reject a readable row, or null."""
+        """Returns a column for each check of a readable row: the reason to reject the row, or null if it passes."""
 
     def _is_late(self, intake: Intake) -> Column | None:
         return None
@@ -153,7 +153,7 @@ def _labels(request: Request) -> dict[str, Column]:
 
 
 def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expect: Expect | None) -> dict[str, Any]:
-    """The checked fields of an `Ingested`."""
+    """Checks the arguments that all ingested tables take, and returns them as fields of an `Ingested`."""
     if not isinstance(reader, Reader):
         raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders"), or a topic in lh.Kafka.')
     parse = None if parse is None else function_of(parse, (), takes_rows=True)
@@ -165,7 +165,7 @@ def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expec
 
 
 def declared_types(schema: str | StructType) -> dict[str, str]:
-    """Names and types, read without Spark so that a mistake shows when the definitions load."""
+    """Returns each column's type by name. It needs no Spark, so a mistake shows when the definitions load."""
     if isinstance(schema, StructType):
         return {field.name: field.dataType.simpleString() for field in schema}
     try:

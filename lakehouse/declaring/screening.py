@@ -1,4 +1,4 @@
-"""Expectations, and the parting of a batch into rows for the table and rows for its quarantine."""
+"""Applies expectations, and splits a batch into rows for the table and rows for its quarantine."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +20,11 @@ REJECTED = "_rejected"
 LATE = "_late"
 _DIGEST = "_digest"
 
-# Rejected rows are found again by a hash of their event time, unless there are too many for that to help.
+# The second query reads only the rows whose event time hashes like a rejected row's, unless such hashes are too many.
 _MARKS, _MARK_VALUES, _MAX_MARKS = "_marks", 2**16, 2**13
 
-# The driver holds the gathered rows, so only short ones among a task's first are taken. Any other takes a second query.
+# Gathered rows go to the driver, so only short records among a task's first 20,000 rows are gathered.
+# If any other row is rejected, a second query finds them all.
 _GATHERED, _MAX_GATHERED = "_gathered", 1000
 _IS_GATHERED = (
     f"{REASON} IS NOT NULL AND monotonically_increasing_id() % {2**33} < 20000 AND octet_length({RECORD}) < 4096"
@@ -89,7 +90,7 @@ def _judge(rules: Sequence[Expectation], can_retry: bool) -> _Judge:
     steps = [flags] if rules else []
     if broken := [F.when(F.col(f"_violates_{r.name}"), r.name) for r in rules if r.action == "quarantine"]:
         steps.append({REASON: F.coalesce(F.col(REASON), F.nullif(F.concat_ws(", ", *broken), F.lit("")))})
-    # By a star, since asking Spark for the columns would take another analysis of the whole plan.
+    # A star is used because asking Spark for the column names would analyze the whole plan again.
     values = F.expr(f"struct(* EXCEPT ({RECORD}, {ORIGIN}{f', {RETRY}' * can_retry}))")
     digest = F.when(~passes, F.xxhash64(to_json(values))).alias(_DIGEST)
     counted = {ROWS: F.lit(True), REJECTED: ~passes} | {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
@@ -105,10 +106,10 @@ def _judge(rules: Sequence[Expectation], can_retry: bool) -> _Judge:
 class Screened:
     """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`, and may have a `_retry`.
 
-    The counts are taken while `accepted` is written, so a clean batch is read only once. Unless it is screened
-    `in_one_pass`, a second query finds the rejected rows, from only a part of the input if the frame `is_costly`.
-    Code that reads the clock may then judge a row anew, so both queries take a digest of the rows that they reject.
-    If those differ, use `checkpointed`.
+    The counts are taken while `accepted` is written, so a clean batch is read only once. A second query finds the
+    rejected rows, unless `in_one_pass` has gathered them. If the frame `is_costly`, that query reads only part of the
+    input. Code that reads the clock may judge a row differently the second time, so both queries take a digest of the
+    rows that they reject. If the digests differ, use `checkpointed`.
     """
 
     def __init__(
@@ -129,11 +130,11 @@ class Screened:
         self._gathers, self._first, self._second = False, Observation(), Observation()
 
     def in_one_pass(self) -> "Screened":
-        """The same, for a tiny batch: the query that writes `accepted` also gathers the rejected rows, if few."""
+        """Returns a copy for a tiny batch: the query for `accepted` also gathers the rejected rows, if they are few."""
         return self._copy(self._frame, gathers=True)
 
     def checkpointed(self) -> "Screened":
-        """The same, with each row judged once and kept by Spark for both queries."""
+        """Returns a copy that judges each row once, and keeps the result in a Spark checkpoint for both queries."""
         return self._copy(self._frame.localCheckpoint(), gathers=False)
 
     @cached_property
@@ -151,7 +152,7 @@ class Screened:
 
     @property
     def counts(self) -> Mapping[str, int]:
-        """Rows, rejected rows, late rows and each rule's violations. Ask only after writing `accepted`."""
+        """The numbers of rows, rejected rows, late rows and violations by rule. Ask only after writing `accepted`."""
         values = _result(self._first).items()
         return {name: n for name, n in values if name not in (_MARKS, _DIGEST, _GATHERED)} or self.count_now()
 
@@ -168,7 +169,7 @@ class Screened:
 
     @property
     def rejected(self) -> DataFrame:
-        """As quarantine rows. Ask only after writing `accepted`."""
+        """The rejected rows, in the quarantine's columns. Ask only after writing `accepted`."""
         rows = self._parsed(gathered) if (gathered := self._gathered) else self._found_again()
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
@@ -177,11 +178,11 @@ class Screened:
         return rows.select(*(value.alias(name) for name, value in columns.items()))
 
     def has_agreed(self, counts: Mapping[str, int]) -> bool:
-        """Whether the queries have parted the rows alike. Ask only after writing `rejected`, if there were any."""
+        """Whether both queries rejected the same rows. Ask only after writing `rejected`, if there were any."""
         if self._gathered:
             return True
         first, second = _result(self._first), _result(self._second) if counts[REJECTED] else {}
-        if not first:  # no row was accepted
+        if not first:  # The first query observed nothing, which means that no row was accepted.
             return bool(second.get(ROWS, 0) == counts[ROWS])
         return (first[REJECTED], first[_DIGEST]) == (second.get(ROWS, 0), second.get(_DIGEST))
 
@@ -209,7 +210,7 @@ class Screened:
     def _found_again(self) -> DataFrame:
         rows = self._frame
         if 0 < len(marks := _result(self._first).get(_MARKS, ())) <= _MAX_MARKS:
-            # Spark moves this filter down to the scan. It is text, since each literal would be a call to Java.
+            # Spark pushes this filter down to the scan. It is SQL text, since each literal would take a call to Java.
             rows = rows.where(f"{self._mark} IN ({', '.join(map(str, marks))})")
         return rows.where(~self._judge.passes).observe(self._second, F.count("*").alias(ROWS), self._judge.digest)
 

@@ -46,10 +46,10 @@ class Table:
     lookups: Mapping[str, "Table"] = field(default_factory=dict)
 
     has_asset: bool = False
-    """Whether `asset_key` was given as an asset that already exists, so that none is to be made."""
+    """Whether `asset_key` names an asset that already exists, so that lakehouse must not define another."""
 
     takes_turns: bool = False
-    """Whether its code names temporary views, which all steps on a Spark session share."""
+    """Whether its code makes temporary views. A Spark session shares those, so such tables run one at a time."""
 
     ancestors: frozenset["Table"] = field(init=False)
     """All the tables that it reads, directly or through others."""
@@ -78,7 +78,7 @@ class Table:
 
     @property
     def reads(self) -> Mapping[str, "Table"]:
-        """Inputs and lookups, by the names of their frames."""
+        """Its inputs and lookups, keyed by the names under which its code gets their frames."""
         return {alias: input_.table for alias, input_ in self.inputs.items()} | dict(self.lookups)
 
     @property
@@ -92,41 +92,41 @@ class Table:
         return all(source.is_ours for source in self.sources)
 
     def batch(self, frames: "Frames", watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> "Output":
-        """The definition of a table that reads others: every row that these watermarks have decided.
+        """Computes the batch query of a table that reads others: every row that these watermarks have decided.
 
-        `frames` are keyed like `inputs` and `lookups`, and suffice for `ranges`. `watermarks` are keyed by table.
+        `frames` are keyed like `reads`, and hold all that `ranges` needs. `watermarks` are keyed by table name.
         """
         raise NotImplementedError
 
     def pieces(self, frames: "Frames", watermarks: Watermarks) -> list[DataFrame]:
-        """`batch`, computed in parts as a pipeline may. Only kinds that run a user's code need give any."""
+        """Computes `batch` in parts, as a pipeline might, to check a user's code. Kinds without such code give none."""
         return []
 
     @property
     def contract(self) -> str:
-        """What a user's code must keep to, for the pieces to equal the whole."""
+        """The rule that a user's code must follow for `pieces` to add up to `batch`, as text for an error message."""
         return ""
 
     def take(self, rows: DataFrame, *, are_lines: bool) -> "Output":
-        """For a source: what it would store if `rows` had landed in one file."""
+        """Returns what a source would store if `rows` had landed in one file."""
         raise NotImplementedError
 
     def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
-        """For a source: its quarantined records as far as they can be read and parsed, each with its `_record`."""
+        """Reads and parses a source's quarantined records again, as far as possible. Each row keeps its `_record`."""
         raise NotImplementedError
 
     def figures(self, rows: DataFrame, group: Column) -> DataFrame:
-        """If it `has_figures`: numbers that sum up each `group` of its stored rows, for people to watch."""
+        """Sums up each `group` of stored rows in numbers for people to watch. Only a kind that `has_figures` can."""
         raise NotImplementedError
 
     @cached_property
     def shape(self) -> str:
-        """Stored rows can be continued only under the same shape."""
+        """A digest of the settings that give stored rows their meaning. If it changes, the table must be rebuilt."""
         settings = (*self._shape(), str(self.since)) if self.since else self._shape()
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
     def _shape(self) -> tuple[object, ...]:
-        """Plain values only, whose `repr` never changes: the digest is stored."""
+        """Lists the settings for `shape`. Their digest is stored, so use only plain values whose `repr` is stable."""
         return (self.kind,)
 
     def __repr__(self) -> str:
@@ -143,11 +143,11 @@ Frames = Mapping[str, DataFrame]
 
 @dataclass(frozen=True)
 class Output:
-    """What to write."""
+    """The rows that a batch is to write, and how to write them."""
 
     given: DataFrame | Screened
     finish: Callable[[DataFrame], DataFrame] = lambda rows: rows
-    """Makes the rows to write from those that are given, or accepted."""
+    """Turns the given rows, or the accepted ones if they are screened, into the rows to write."""
 
     replaces: bool = False
     """Whether `rows` replace the partitions in which they fall, rather than being appended."""
@@ -172,11 +172,11 @@ class Delta:
     """The rows appended to a table's inputs. Frames hold only the event times that those can affect."""
 
     ranges: Ranges
-    """The output to compute."""
+    """The event times of the output to compute."""
 
     old: Frames
     new: Frames
-    """Leaves out the inputs that have no new rows."""
+    """The appended rows of each input. An input that has none is left out."""
 
     lookups: Frames
     late: Set[str]
@@ -195,14 +195,14 @@ class Delta:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Keyed(Table, ABC):
-    """Its rows for a key depend only on the input rows with that key."""
+    """A table whose rows for a key depend only on the input rows with that key."""
 
     key: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Timed(Table, ABC):
-    """Its rows for a time depend only on the input rows within reach of that time."""
+    """A table whose rows for a time depend only on the input rows within reach of that time."""
 
     event_time: str
     grain: Grain
@@ -211,10 +211,10 @@ class Timed(Table, ABC):
 
     @abstractmethod
     def on_append(self, delta: Delta) -> Output:
-        """What to write so that the table equals `batch` again."""
+        """Returns what to write after rows were appended to the inputs, so that the table equals `batch` again."""
 
     def released(self, before: Watermarks, after: Watermarks) -> Ranges:
-        """Where rows may become decided by the watermarks' move alone."""
+        """Returns the event times at which rows may become decided just because the watermarks have moved."""
         return NOTHING
 
     @property
@@ -224,9 +224,9 @@ class Timed(Table, ABC):
 
     @property
     def deciding(self) -> Sequence[str]:
-        """The inputs whose watermarks they wait for."""
+        """The inputs whose watermarks the rows of `held_back` wait for."""
         return list(self.inputs)
 
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
-        """Leaves out of the fast path what this kind knows that it need not or cannot compute."""
+        """Removes from the plan's fast path the ranges that this kind need not or cannot compute there."""
         return plan

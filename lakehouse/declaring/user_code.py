@@ -26,7 +26,7 @@ ROWS = "rows"
 
 @dataclass(frozen=True)
 class Query:
-    """SQL that is called like a function. Its frames are known by name to it alone."""
+    """SQL that is called like a function. The names of its frames are visible only inside this query."""
 
     sql: str
     names: Sequence[str]
@@ -41,7 +41,7 @@ class Query:
 
 
 def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:
-    """Checks that it can be called with the `named` frames, after the rows if it `takes_rows`."""
+    """Returns `logic` as a function, and checks that it takes the `named` frames, after the rows if it `takes_rows`."""
     names = [ROWS] * takes_rows + list(named)
     if isinstance(logic, str) and logic.strip():
         return Query(logic, names, users_line())
@@ -55,7 +55,7 @@ def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False)
 
 
 def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[str] = ()) -> dict[str, Table]:
-    """The tables that a function takes by keyword."""
+    """Checks and returns the tables that a function takes by keyword."""
     if not isinstance(tables, Mapping | None):
         raise DeclarationError(f'{what} is {tables!r}. Give each table a name: {{"orders": orders}}.')
     for alias in tables or {}:
@@ -65,7 +65,7 @@ def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[
 
 
 def with_function(fields: Mapping[str, Any], function: Function) -> dict[str, Any]:
-    """A table's `fields`, with those that its code decides."""
+    """Adds the fields that come from a table's code to its other `fields`."""
     description = fields["description"] or _description_of(function)
     return {**fields, "description": description, "takes_turns": names_views(function)}
 
@@ -75,17 +75,17 @@ def _description_of(function: Function) -> str | None:
 
 
 def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:
-    """Without what sources add, which would clash in a join."""
+    """Returns the frames without the bookkeeping columns that sources add, which would clash in a join."""
     return {alias: frames[alias].drop(*BOOKKEEPING) for alias in aliases}
 
 
 def call(function: Function, /, *rows: DataFrame, **named: DataFrame) -> DataFrame:
-    """A fault names the user's file and line."""
+    """Calls a user's function. If it fails, the error names the user's file and line."""
     code, place = getattr(function, "__code__", None), place_of(function)
     try:
         result: object = function(*rows, **named)
         if isinstance(result, DataFrame):
-            _ = result.schema  # Spark Connect finds a wrong column only now
+            _ = result.schema  # Spark Connect reports a wrong column only when the schema is read.
             return result
     except Exception as error:
         for frame in traceback.extract_tb(error.__traceback__):
@@ -97,7 +97,7 @@ def call(function: Function, /, *rows: DataFrame, **named: DataFrame) -> DataFra
 
 @contextmanager
 def blaming(table: Table) -> Iterator[None]:
-    """Adds the user's line to a complaint about a table's columns."""
+    """Adds the file and line of the table's declaration to any `LakehouseError` that is raised inside."""
     try:
         yield
     except LakehouseError as error:
@@ -112,7 +112,7 @@ def place_of(function: Function) -> str:
 
 
 def result_of(function: Function) -> str:
-    """For messages about its columns."""
+    """Names a function's result, for error messages about its columns."""
     return f"what the code at {place_of(function)} returns"
 
 
@@ -125,7 +125,7 @@ def require_columns(schema: StructType, wanted: Iterable[str], what: str, where:
 
 
 def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str) -> None:
-    """For columns by which rows are compared or sorted."""
+    """Checks that the `wanted` columns exist, and that rows can be compared and sorted by them."""
     require_columns(schema, wanted, what, where)
     for name in wanted:
         if "map<" in schema[name].dataType.simpleString():

@@ -79,7 +79,7 @@ def _windows(window: Duration, zone: str | None) -> Tumbling:
 
 
 def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
-    """Spark's ANSI mode, which keeps a bad cast from passing as null, would raise here too."""
+    """Checks a `derive` expression, and makes division by zero give null, where Spark's ANSI mode would raise."""
     try:
         tree = sqlglot.parse_one(sql, dialect="spark")
     except (sqlglot.errors.SqlglotError, TypeError):
@@ -117,7 +117,7 @@ class Aggregate(Timed):
         return self._widened(lambda _, metric: (metric.column, "bigint") in frames[metric.table.name].dtypes)
 
     def _widened(self, is_wide: Callable[[str, Metric], bool]) -> "Aggregate":
-        """Only the types of the columns tell which means need room for a large sum."""
+        """Returns a copy in which the means that need a wide sum are marked. Only the columns' types tell that."""
         means = {n: replace(m, is_wide=is_wide(n, m)) for n, m in self.metrics.items() if m.function == "mean"}
         return replace(self, metrics={**self.metrics, **means})
 
@@ -126,10 +126,10 @@ class Aggregate(Timed):
         return Output(self._finish(self._contributions(frames).groupBy(*self._group).agg(*totals)))
 
     def _on_append(self, delta: Delta) -> Output:
-        """Writes again each partition in which a value changes, and no other."""
+        """Merges the new rows into the stored totals, and rewrites only the partitions in which a value changes."""
         parts, is_stored = self._parts, F.col("_stored")
         types = {part.name: delta.schema[part.name].dataType for part in parts if part.name in delta.schema.names}
-        # A table may be older than the column for a large sum.
+        # A table that was created by an earlier release may lack the column for a large sum.
         known = (col(p.name) if p.name in types else F.lit(None).cast(WIDE).alias(p.name) for p in parts)
         stored = delta.stored().select(*self._group, *known, F.lit(True).alias("_stored"))
         combined = {part.name: part.combine(col(part.name)) for part in parts}
@@ -150,7 +150,7 @@ class Aggregate(Timed):
         return Output(self._finish(changed), replaces=True)
 
     def _figures(self, rows: DataFrame, group: Column) -> DataFrame:
-        """The metrics over all keys, and what derives from them alone."""
+        """Totals the metrics over all keys, and adds the derived columns that use no key."""
         totals = rows.groupBy(group).agg(*(part.combine(col(part.name)).alias(part.name) for part in self._parts))
         totals = totals.withColumns({name: metric.result(name) for name, metric in self.metrics.items()})
         known = {name.lower() for name in self.metrics}
@@ -161,7 +161,7 @@ class Aggregate(Timed):
         return totals.drop(*(part.name for part in self._parts if part.name not in self.metrics))
 
     def _contributions(self, frames: Frames) -> DataFrame:
-        """One row for each input row. Grouping their union is the outer join of the metrics."""
+        """Gives one row of partial metrics for each input row. Grouping these rows outer-joins the metrics' tables."""
         selected = []
         for name, (table, _) in self.inputs.items():
             if name in frames and table.event_time:
@@ -181,7 +181,7 @@ class Aggregate(Timed):
         return rows.select(*self._group, *map(col, [*self.metrics, *self.derive]), *hidden)
 
     def _window_start(self, time: Column) -> Column:
-        """The same rule as `Tumbling.start_of`."""
+        """Computes the start of each time's window, by the same rule as `Tumbling.start_of`."""
         length, zone = self.windows.after, self.windows.zone
         if zone is None:
             return F.timestamp_micros(F.unix_micros(time) - F.pmod(F.unix_micros(time), F.lit(micros(length))))

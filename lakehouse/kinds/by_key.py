@@ -38,7 +38,7 @@ def by_key(
     """Declares a table whose rows for a key depend only on the input rows with that key. It has no event time.
 
     Args:
-        inputs: Any tables, which the function takes by keyword. Their rows may change and go.
+        inputs: Any tables, which the function takes by keyword. Their rows may be updated or deleted.
         key: Columns that every input and the output have. A key may have any number of output rows.
         lookups: Tables that the function takes by keyword, whole and as they are now.
     """

@@ -94,18 +94,18 @@ class ByRow(Timed):
         new = delta.new[ROWS]
         if not self.dedupe_by:
             return self.batch({**delta.lookups, ROWS: new}, delta.watermarks)
-        # Copies share their event time, so the input's own recent rows are all the state there is.
+        # Duplicates share their event time, so the input's old rows at those times are the only state that is needed.
         both = union([new.withColumn(_NEW, F.lit(True)), delta.old[ROWS].withColumn(_NEW, F.lit(False))])
         winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
         winners = winners.where(f"_first AND {_NEW}")
         screened = self._transform(winners.where("NOT _seen").drop("_first", "_seen", _NEW), new, delta.lookups)
-        # In order of ingestion a newcomer never wins. By value it may, and displaces a written row.
+        # In ingestion order a new duplicate never ranks first. Ranked by value it may, which outdates a written row.
         is_ordered = SEQUENCE in new.columns and self.is_in_ingestion_order
         displacing = None if is_ordered else winners.where("_seen").select(col(self.event_time))
         return Output(screened, outdated=displacing)
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
-        """Each piece keeps only the partitions of its input, as a rebuild would."""
+        """Computes groups of rows apart. Like a rebuild, each keeps only the output in the partitions of its input."""
         rows, pieces = frames[ROWS], []
         for group in split_keys(rows, [self.event_time, *(self.dedupe_by or rows.columns)]):
             output = self.batch({**frames, ROWS: group}, watermarks).rows.localCheckpoint()
@@ -123,7 +123,7 @@ class ByRow(Timed):
     @property
     @built_once
     def _copies(self) -> WindowSpec:
-        """The time comes first, since rows are nearly in its order already."""
+        """The window of a row's duplicates. Event time comes first, since rows are nearly sorted by it already."""
         return Window.partitionBy(*map(col, dict.fromkeys([self.event_time, *self.dedupe_by])))
 
     def _ranked(self, rows: DataFrame, like: DataFrame | None = None) -> DataFrame:
@@ -133,13 +133,13 @@ class ByRow(Timed):
         order += [sortable(field) for field in schema if field.name not in BOOKKEEPING]
         order += [] if like is None else [F.col(_NEW)]
         keyed = rows.where(self._null_key.isNull())
-        # For a rank of 1, Spark would sort before the shuffle too, which pays only where most rows are copies.
+        # With a filter on rank 1, Spark would also sort before the shuffle, which helps only if most rows are copies.
         return keyed.withColumn("_first", F.lag(F.lit(True)).over(self._copies.orderBy(*order)).isNull())
 
     @property
     @built_once
     def _null_key(self) -> Column:
-        """Rows without a key cannot be told from copies of each other, so they are quarantined."""
+        """The reason to quarantine a row whose key is null, since its duplicates cannot be identified."""
         return F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.dedupe_by))
 
     def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened | DataFrame:
@@ -160,7 +160,7 @@ class ByRow(Timed):
         return rows.withColumns({REASON: reason, **_labels(*rows.columns)})
 
     def _trace(self, rejected: DataFrame, rows: DataFrame, kept: Sequence[str]) -> DataFrame:
-        """If the function dropped `_source_file`, finds the files of the input rows at the same time."""
+        """Fills in rejected rows' origins. If the function dropped `_source_file`, it is looked up by event time."""
         fallback = F.lit(self.inputs[ROWS].table.name)
         if SOURCE_FILE in rows.columns and SOURCE_FILE not in kept:
             files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))

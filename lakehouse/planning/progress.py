@@ -11,9 +11,9 @@ from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 
 Operation = Literal["create", "advance", "request", "rebuild", "retry", "retain"]
-"""A "retain" deletes all below `expired`."""
+"""What a commit did. A "retain" deletes all rows before `expired`."""
 
-# Why a range is pending. The slices of one cause are kept in step, and each backfill is a cause of its own.
+# These causes say why a range is pending. The slices of one cause are kept in step, and each backfill is its own cause.
 FIRST_BUILD = "first build"
 NEW_VERSION = "new version"
 BACKLOG = "backlog"
@@ -22,71 +22,71 @@ LATE_UPSTREAM = "late rows upstream"
 CHANGE = "changed rows"
 BACKFILL = "backfill "
 
-# These keep the record small. Beyond the first, the nearest pending ranges are merged.
+# These limits keep the record small. When there are too many pending ranges, the nearest ones are merged.
 MAX_PENDING_RANGES = 48
 _MAX_FINISHED_REQUESTS = 2
 
 
 def is_history(cause: str) -> bool:
-    """The other causes are repairs, which are mostly small and urgent."""
+    """Whether the cause rebuilds history. The other causes are repairs, which are mostly small and urgent."""
     return cause in (FIRST_BUILD, NEW_VERSION, BACKLOG) or cause.startswith(BACKFILL)
 
 
 @dataclass(frozen=True)
 class Position:
-    """An input as it stood when it was last consumed."""
+    """The state of an input when it was last consumed."""
 
     uuid: str
     snapshot: int | None
     watermark: datetime | None = None
     pending: Ranges = NOTHING
     schema: int | None = None
-    """Kept where a change of its columns would not show among its changed rows."""
+    """The id of its schema. It is kept where a change of columns would not show as changed rows."""
 
     expired: datetime | None = None
-    """Retention has deleted its rows below this."""
+    """Retention has deleted the input's rows before this time."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """A backfill, as one table knows it."""
+    """What one table records about a backfill."""
 
     at: datetime
     code: str
-    """A digest of the project's code in the run that asked."""
+    """A digest of the project's code in the run that asked for the backfill."""
 
     key: str
-    """Equal for requests of the same tables and ranges by the same code."""
+    """A value that is equal for requests of the same tables and ranges by the same code."""
 
     ranges: Ranges = NOTHING
-    """All that it has made pending in this table."""
+    """All the ranges that the backfill has made pending in this table."""
 
     launch: str = ""
     """Names what asked for it, such as a Dagster backfill."""
 
     is_inherited: bool = False
-    """Whether this table only follows one that was asked for."""
+    """Whether this table is rebuilt only because it is downstream of one that was asked for."""
 
     is_cancelled: bool = False
 
     def supersedes(self, code: str, loaded_at: datetime) -> bool:
-        """Backfills follow a fix, and a run that still holds the fault must not do their work."""
+        """Whether other code asked for this after a run loaded `code`. That run may lack the fix, so must not do it."""
         return self.code != code and self.at > loaded_at
 
 
 class PartitionProgress(NamedTuple):
-    """Of one partition of a topic."""
+    """How far a source has come in one partition of a topic."""
 
     latest: datetime
     """Its greatest accepted event time."""
 
     arrived: datetime
-    """By the clock, when it last gave a row."""
+    """The wall-clock time at which it last gave a row."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Outside `pending`, the table equals its batch query over `inputs`."""
+    """A table's progress record. Outside `pending`, the table equals its batch query over `inputs`."""
 
     version: int
     shape: str
@@ -95,60 +95,60 @@ class Progress:
     inputs: Mapping[str, Position] = field(default_factory=dict)
     lookups: Mapping[str, int | None] = field(default_factory=dict)
     cursor: Mapping[str, Any] = field(default_factory=dict)
-    """Where a source's reader stands. Only the reader looks inside."""
+    """The position of a source's reader. Only the reader interprets it."""
 
     backlog_end: int | None = None
-    """Set while a source works through a backlog, in its reader's order of arrival."""
+    """Where the backlog that a source is reading ends, in its reader's order of arrival. None if it has no backlog."""
 
     arrived: datetime | None = None
-    """By the clock, when a source last took in a row, or else was created."""
+    """The wall-clock time at which a source last took in a row, or else was created."""
 
     partitions: Mapping[str, PartitionProgress] = field(default_factory=dict)
-    """For a source whose partitions each have their own pace, those that have given a row."""
+    """The progress of each partition that has given a row, for a source whose partitions move independently."""
 
     sides: Mapping[str, str] = field(default_factory=dict)
-    """For the quarantine and the ledger, the last batch that belongs in each."""
+    """For the quarantine and the ledger, the id of the last batch that belongs in each."""
 
     watermark: datetime | None = None
     latest: datetime | None = None
     """The greatest event time ever written."""
 
     floor: datetime | None = None
-    """Where the table starts, by its declaration."""
+    """The event time at which the table starts, as declared by `since`."""
 
     expired: datetime | None = None
-    """Its own retention has deleted the rows below this."""
+    """The table's own retention has deleted its rows before this time."""
 
     frozen: datetime | None = None
-    """An input's retention has deleted what the rows below this came from."""
+    """Rows before this time are frozen, because retention has deleted their input."""
 
     pending: Ranges = NOTHING
     unbuilt: Ranges = NOTHING
-    """The part of `pending` that is still to be built for the first time. It holds the watermark."""
+    """The part of `pending` that is still to be built for the first time. It holds back the watermark."""
 
     droppable: Ranges = NOTHING
-    """The part of `pending` whose stored rows still follow the inputs, so that a cancel may leave them as they are."""
+    """The part of `pending` whose stored rows still match the inputs, so that a cancel may leave them as they are."""
 
     mixed: Ranges = NOTHING
-    """Where a cancelled backfill has left the rows as they were."""
+    """The ranges that a cancelled backfill has left with their old rows."""
 
     causes: Mapping[str, Ranges] = field(default_factory=dict)
-    """Parts of `pending`, which may overlap, by why they are. The rest is pending for `CHANGE`."""
+    """The parts of `pending` by their cause. They may overlap, and whatever they leave out has the cause `CHANGE`."""
 
     requests: Mapping[str, Request] = field(default_factory=dict)
     """The backfills among the causes, and the last few that have finished."""
 
     stale: Ranges = NOTHING
-    """Written while a lookup was at another snapshot."""
+    """The ranges that were written while a lookup was at another snapshot."""
 
     late_rows: int = 0
 
-    # The rest describes this one commit.
+    # The remaining fields describe only the commit that carries this record.
     batch: str = ""
     operation: Operation = "create"
     changed: Ranges = NOTHING
     marked: Ranges = NOTHING
-    """Made pending by this commit, even if pending before: a rebuild under way may not clear it."""
+    """The ranges that this commit made pending, even if they already were. A running rebuild must not clear them."""
 
     replaced_in: Mapping[str, Ranges] = field(default_factory=dict)
     """The event times that this commit replaces in each side table. To the others it appends, if anything."""
@@ -165,7 +165,7 @@ class Progress:
 
     @property
     def history(self) -> Ranges:
-        """The part of `pending` that is more than a repair."""
+        """The part of `pending` whose cause is history, and not a repair."""
         return Ranges.union(ranges for cause, ranges in self.causes.items() if is_history(cause))
 
     def next(self, operation: Operation) -> Progress:
@@ -174,7 +174,7 @@ class Progress:
     def mark(
         self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False, droppable: bool = False
     ) -> Progress:
-        """Makes the partitions of `ranges` pending. They are `droppable` if no change of the inputs is left undone."""
+        """Makes the partitions of `ranges` pending. Pass `droppable` if their stored rows still match the inputs."""
         if not (marks := grain.cover(ranges & self.kept)):
             return self
         pending = (self.pending | marks).at_most(MAX_PENDING_RANGES)

@@ -1,4 +1,4 @@
-"""One batch of landed files. Those of one form are read together, and one that is unreadable stops no other."""
+"""Reads one batch of landed files. Files of one form are read together, and an unreadable file stops no other."""
 
 import json
 from collections import defaultdict
@@ -29,14 +29,14 @@ from lakehouse.spark.failures import explain, is_about_files
 _BLOCK_BITS = 20
 _MAX_FORMS = 32
 _GUESSED = "Not Unicode, and so taken for Windows-1252: {}. If that is wrong, pass the option encoding."
-# A path is no pattern, and no setting of a cluster may skip a file.
+# These options stop Spark from taking a path for a glob, and from skipping a file because of a cluster's settings.
 _EXACTLY = dict.fromkeys(["__globPaths__", "ignoreCorruptFiles", "ignoreMissingFiles"], False)
 # Hadoop's default local file system cannot name the checksum file of a file with a colon.
 _NO_CHECKSUMS = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
 
 
 class _TooManyForms(Exception):
-    """Each header or schema is a branch of the query, and Spark is slow to plan hundreds."""
+    """The files have too many headers or schemas. Each adds a branch to the query, and hundreds are slow to plan."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class FileSpan(Span):
     note_changing: Callable[[Iterable[str]], None]
     files: Sequence[Landed] = ()
     by_python: bool = False
-    """Set once Spark's own readers have failed. Python reads more forms, and tells damage from a failure to read."""
+    """Set once Spark's readers have failed. Python reads more forms, and can tell a damaged file from a failed read."""
 
     def taking(self, files: Sequence[Landed], backlog_end: int | None) -> "FileSpan":
         before, entries = with_folder(self.source.progress.cursor, self.folder.uri), self.source.ledger.entries
@@ -62,7 +62,7 @@ class FileSpan(Span):
     def read(self, spark: SparkSession, request: Request) -> Reading:
         request = request.for_files(file.name for file in self.files)
         jobs = self._examined(spark, [self._job(file, request) for file in self.files if file.size], request)
-        # A file was read in the given encoding, or else in UTF-8. Where it proves to have another, it is read again.
+        # Each file was examined in the given encoding, or else UTF-8. If it proves to have another, that is redone.
         found = {job.name: encoding_of(job.layout.sample, request.options.encoding) for job in jobs}
         again = [j._replace(hints=j.hints._replace(encoding=found[j.name])) for j in jobs]
         again = [job for job, tried in zip(again, jobs, strict=True) if job.hints != tried.hints]
@@ -106,7 +106,7 @@ class FileSpan(Span):
         return Job(self.folder.file(file), hints, file.name, self._first_blocks[file.name])
 
     def _examined(self, spark: SparkSession, jobs: Sequence[Job], request: Request) -> list[Job]:
-        """Each with its layout. What takes more than a glance is left to executors."""
+        """Returns the jobs with their files' layouts. Executors examine the files that the driver cannot do cheaply."""
         layouts = dict(self._at_a_glance(jobs, request))
         if rest := [
             job for job in jobs if job.name not in layouts or (self.by_python and not layouts[job.name].refusal)
@@ -144,11 +144,12 @@ class FileSpan(Span):
         return parse_json(records, request)
 
     def _by_spark(self, spark: SparkSession, jobs: Sequence[Job], format_: str) -> DataFrame:
-        """With each row's file, and its place in the order of ingestion."""
+        """Reads files with Spark's own reader, adding each row's file name and its place in ingestion order."""
         options = _EXACTLY | (_NO_CHECKSUMS if any(":" in job.name for job in jobs) else {})
         paths = [f"{self.folder.uri}/{job.name}" for job in jobs]
-        rows = spark.read.options(**options, recursiveFileLookup=True).load(paths, format_)  # folders give no columns
-        if len(jobs) == 1:  # the rule for large files, and a constant spares each row the look-up
+        # With recursiveFileLookup, Spark does not turn folder names into columns.
+        rows = spark.read.options(**options, recursiveFileLookup=True).load(paths, format_)
+        if len(jobs) == 1:  # This is usual for large files, and constants save a look-up for each row.
             name, first = F.lit(jobs[0].name), F.lit(jobs[0].first_block)
         else:
             path = F.url_decode(F.replace(F.input_file_name(), F.lit("+"), F.lit("%2B")))

@@ -1,4 +1,4 @@
-"""JSON: one object a record."""
+"""Parses records that each hold one JSON object."""
 
 from functools import reduce
 
@@ -10,20 +10,21 @@ from lakehouse.readers.values import JSON, Request, converter, rescue
 from lakehouse.spark.columns import REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
 
-_MAX_DEPTH = 900  # Spark's parser gives up at about 1,000
-# Python and others write these without quotes, which is not JSON. Each match runs on from the last, past whole strings.
+_MAX_DEPTH = 900  # Spark's parser gives up at a depth of about 1,000.
+# This finds NaN and Infinity without quotes, which Python and others write although that is not JSON.
+# Each match starts where the last one ended and skips whole strings, so text in quotes is left alone.
 _NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity)'
 
 
 def parse_json(records: DataFrame, request: Request) -> DataFrame:
-    """`records` has the text in `value`, any `_reason` known so far, and the `request`'s place columns."""
+    """Parses the JSON in the column `value`. `records` must also have `_reason` and the columns of `request.place`."""
     return _parser(request)(records)
 
 
 @built_once
 def _parser(request: Request) -> Transform:
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
-    # In brackets, since from_json would take the first of two objects on a line and ignore the rest.
+    # The line is parsed as an array, since from_json would take the first of two objects on it and ignore the rest.
     quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))
     opened = {
         "bracketed": F.concat(F.lit("["), F.coalesce(quoted, line), F.lit("]")),
@@ -31,7 +32,7 @@ def _parser(request: Request) -> Transform:
         "found": F.when(F.size("objects") == 1, F.get("objects", 0)),
         "matched": F.size(F.array_intersect(F.lit(names), F.map_keys("found"))),
     }
-    # Most records have the declared fields and no others, and are spared the rest.
+    # Most records have only declared fields, so they skip renaming, rescuing and the check for repeated fields.
     has_others = F.col("matched") < F.size("found")
     renamed = F.when(has_others & (F.col("matched") < len(names)), with_declared_names(F.col("found"), names))
     opened["fields"] = F.coalesce(renamed, F.col("found"))

@@ -1,4 +1,4 @@
-"""Opens one level of JSON. What is inside stays text, to be read by its declared type."""
+"""Parses one level of JSON. Nested values stay text, to be read later by their declared types."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from lakehouse.readers.text.names import PUNCTUATION, loose
 
 OBJECT = "map<string,string>"
 
-# from_json passes a fraction through a double, which would round these or give them an exponent.
+# This finds the fractions that from_json, which passes them through a double, would round or give an exponent.
 _LONG_FRACTION = r"[:,\[]\s*+-?(?:\d{8,}+\.|\d++\.\d{8}|0\.000)"
 
 
@@ -20,7 +20,7 @@ def parse(text: Column, type_: str) -> Column:
 
 
 def with_declared_names(fields: Column, names: Sequence[str]) -> Column:
-    """A map's key gets a declared name if it alone is like it."""
+    """Renames each key that matches a declared name but for case and punctuation, unless another key matches too."""
 
     def loosely(key: Column) -> Column:
         return F.regexp_replace(F.lower(key), PUNCTUATION, "")

@@ -1,4 +1,4 @@
-"""Reads numbers from text. A comma means nothing until the option `decimal` says what."""
+"""Reads numbers from text. A number with a comma is unreadable unless the option `decimal` says what that means."""
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -11,15 +11,16 @@ def read(text: Column, type_: T.NumericType, decimal: str | None, has_numbers: b
     if decimal:
         group = "[" + ",.".replace(decimal, "") + _SPACES + "]"
         is_local = text.rlike(rf"^[+-]?(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{decimal}]\d+(?:[Ee][+-]?\d+)?)?$")
-        if has_numbers:  # where 1.234 is never a thousand
+        if has_numbers:  # In a format such as JSON, the point in 1.234 never separates thousands.
             is_local &= ~text.rlike(r"^[+-]?\d+\.\d+$")
         text = F.when(is_local, F.translate(F.regexp_replace(text, group, ""), ",", ".")).otherwise(text)
-    if isinstance(type_, T.FloatType | T.DoubleType):  # Java would take 1d and 0x1p3, and 1e300 for a float's infinity
+    # Java would accept 1d and 0x1p3, and would read 1e300 as a float's infinity. These are all refused.
+    if isinstance(type_, T.FloatType | T.DoubleType):
         is_finite = F.abs(value := text.try_cast(type_)) < float("inf")
         return F.when(F.when(is_finite, ~text.rlike("[xXdDfF]")).otherwise(text.rlike("(?i)inf|nan")), value)
     if not isinstance(type_, T.IntegralType):
         return text.try_cast(type_)
-    # Tools that have no nullable integers write 3 as 3.0. But 3.000 may be three thousand, and 3E+15 rounded.
+    # Tools without nullable integers write 3 as 3.0. But 3.000 may mean three thousand, and 3E+15 may be rounded.
     is_doubtful = text.rlike(r"[Ee]\+" if decimal or has_numbers else r"[Ee]\+|^[+-]?[1-9]\d{0,2}\.000$")
     number = F.when(~is_doubtful, text.try_cast("decimal(38,18)"))
     return F.coalesce(text.try_cast(type_), F.when(number % 1 == 0, number.try_cast(type_)))

@@ -1,4 +1,4 @@
-"""What a quarantine row keeps so that it can be read again, and the reading of it."""
+"""Notes what is needed to read a quarantined record again, and reads it again on a retry."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,13 +16,13 @@ _BYTES = "_bytes"
 
 
 def note(request: Request) -> Column:
-    """For the column `retry`: null if the record is not whole."""
+    """Builds the JSON for the quarantine's column `retry`. It is null if the record was not kept whole."""
     raw = F.when(~F.is_valid_utf8(RECORD), F.col(RECORD).cast("binary"))
     return F.when(F.col(FORM).isNotNull(), F.to_json(F.struct(FORM, *request.place, raw.alias(_BYTES))))
 
 
 def records_in(quarantine: DataFrame, request: Request) -> DataFrame:
-    """As `parse_json` takes them, with their `_form`."""
+    """Returns the quarantined records that can be retried, in the columns that `parse_json` takes, with `_form`."""
     columns = {FORM: "string", **request.place, _BYTES: "binary"}
     noted = F.from_json(RETRY_COLUMN, ", ".join(f"{name} {type_}" for name, type_ in columns.items()))
     rows = quarantine.where(F.col(RETRY_COLUMN).isNotNull()).select("record", F.inline(F.array(noted)))
@@ -31,13 +31,13 @@ def records_in(quarantine: DataFrame, request: Request) -> DataFrame:
 
 
 def renumbered(records: DataFrame, block: int) -> DataFrame:
-    """As if they came now, in the order that they had."""
+    """Gives the records new `_sequence` values in `block`, as if they had just arrived in their original order."""
     rank = F.row_number().over(Window.partitionBy(F.lit(0)).orderBy(SEQUENCE, "value"))
     return records.withColumn(SEQUENCE, sequence_in(F.lit(block), rank))
 
 
 def read_again(records: DataFrame, forms: Sequence[str], request: Request) -> Iterator[DataFrame]:
-    """The records of these forms that are as they landed."""
+    """Parses the records that were quarantined as raw JSON or CSV, and yields a frame for each of those `forms`."""
     for form in forms:
         alike = records.where(F.col(FORM) == form)
         if form == JSON:
@@ -48,7 +48,7 @@ def read_again(records: DataFrame, forms: Sequence[str], request: Request) -> It
 
 
 def _decoded(raw: Column, encoding: str | None) -> Column:
-    """In Python, since Spark's `decode` fails the whole job on one bad byte."""
+    """Decodes bytes, or gives null. It uses Python, since Spark's `decode` fails the whole job on one bad byte."""
 
     def decode(value: bytes | None) -> str | None:
         try:

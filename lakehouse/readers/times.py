@@ -1,4 +1,4 @@
-"""Reads times from text. What could mean two instants gives none, and advice."""
+"""Reads times from text. Ambiguous text is read as null, with advice on the option that would settle it."""
 
 import re
 from decimal import Decimal
@@ -10,19 +10,19 @@ from pyspark.sql import types as T
 from lakehouse.readers.options import ReadOptions
 
 MICROS_IN = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
-# Spark alone would read "2026" as a New Year, "12:30" as a time today, and "CST" as Chicago.
+# Text must match these patterns, or Spark would read "2026" as January 1, "12:30" as today, and "CST" as Chicago.
 _LOCAL = r"\d{4}-\d\d?-\d\d?(?:[ T]\d[\d:.]*+)?"
 _ISO = rf"^{_LOCAL}\s*+(?:Z|(?:UTC|GMT)?(?:[+-][\d:]++)?|\w+/[\w/+-]+)$"
 _YEAR_FIRST = r"^(\d{4})[/.](\d\d?)[/.]"
-_NO_SECONDS = r"(?<=\d)([ T]\d\d?:\d\d)(?![\d:])"  # after which Spark takes no zone
-_HUGE_YEAR = r"(?<!\d)[+-]\d{6}"  # on which even try_to_timestamp fails the task
+_NO_SECONDS = r"(?<=\d)([ T]\d\d?:\d\d)(?![\d:])"  # Spark accepts a zone only after the seconds.
+_HUGE_YEAR = r"(?<!\d)[+-]\d{6}"  # Such a year fails the task, even in try_to_timestamp.
 
-_NUMBER = r"^-?\d+(?:\.\d+)?(?:E\d+)?$"  # not 1.77E+12, as which a spreadsheet has rounded it
+_NUMBER = r"^-?\d+(?:\.\d+)?(?:E\d+)?$"  # This excludes 1.77E+12, which a spreadsheet has rounded.
 _COMPACT_HOUR = r"^(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])$"
 
 
 def read(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
-    """By the declared pattern, or as ISO 8601, or as an epoch number."""
+    """Reads a time by the declared pattern, or else as ISO 8601, or else as an epoch number."""
     is_date = isinstance(type_, T.DateType)
     zone = options.time_zone if isinstance(type_, T.TimestampType) else None
 
@@ -63,7 +63,7 @@ def _in_zone(value: Column, zone: str | None) -> Column:
 
 
 def _epoch(text: Column, unit: str | None) -> Column:
-    """Between 2001 and 2286, each unit gives its own number of digits."""
+    """Reads an epoch number. If no `unit` is given, its digits tell the unit, for times between 2001 and 2286."""
     size = text.cast("double")
     if unit:
         factor = F.when((size * float(MICROS_IN[unit])).between(-6e16, 25e16), MICROS_IN[unit])

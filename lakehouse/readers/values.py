@@ -1,4 +1,4 @@
-"""Gives the fields of a record their declared types, or says why it cannot. All formats end here."""
+"""Converts the fields of a record to their declared types, or says why it cannot. Every format uses this."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from lakehouse.readers.text.names import loose
 from lakehouse.spark.columns import FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
 from lakehouse.spark.evaluation import Transform, let, select_any, select_once
 
-# The forms of a record, by which a retry reads it again. That of CSV goes on with the separator and the header.
+# A record's form tells a retry how to read it again. For CSV, the separator and the header follow the word.
 JSON, CSV, PARSED = "json", "csv", "parsed"
 
 _TIMES = (T.TimestampType, T.TimestampNTZType, T.DateType)
@@ -30,7 +30,7 @@ class Request:
     """The reader's own columns, with their types."""
 
     in_folders: Mapping[str, str] = field(default_factory=dict)
-    """For each declared column that folders such as `day=2026-03-01` name, a pattern of its spellings."""
+    """For each declared column that is named in folders such as `day=2026-03-01`, a regex of its spellings there."""
 
     not_utf8 = "the line is not UTF-8; if it is in another encoding, pass the option encoding"
 
@@ -59,9 +59,9 @@ def converter(
 ) -> Transform:
     """Selects the declared columns, the `labels` (`_rescued`, any `_reason`, `_record` and `_form`) and the `place`.
 
-    A declared column comes from `exact` as it is, or is read from `texts` or from a folder's name, or is null.
+    A declared column is taken from `exact` unchanged, or else read from `texts` or a folder's name, or else is null.
     """
-    # In steps, so that no expression is repeated: planning a small batch would take longer than running it.
+    # Several selects avoid repeating any expression, which would make a small batch slower to plan than to run.
     options, exact, carried = request.options, exact or {}, [RESCUED, REASON, RECORD, FORM, *request.place]
     read = (texts.keys() | request.in_folders) - exact.keys()
     given, values, columns, faults = [], [], [], [F.col(REASON)]
@@ -87,7 +87,7 @@ def converter(
 
 
 def _in_folder(file: Column, spellings: str) -> Column:
-    """As Hive and Spark escape it."""
+    """Extracts a column's value from a `name=value` folder in the file's path, undoing Hive's and Spark's escaping."""
     escaped = F.nullif(F.regexp_extract(file, f"^(?:.*/)?(?:{spellings})=([^/]*)/", 1), F.lit(""))
     value = F.coalesce(F.try_url_decode(F.replace(escaped, F.lit("+"), F.lit("%2B"))), escaped)
     return F.nullif(value, F.lit("__HIVE_DEFAULT_PARTITION__"))
@@ -99,14 +99,14 @@ def no_rows(spark: SparkSession, request: Request) -> DataFrame:
 
 
 def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
-    """Null where the text stands for no value."""
+    """Returns the text, or null where it stands for a missing value."""
     if not isinstance(type_, T.StringType):
         text = F.nullif(F.trim(text), F.lit(""))
     return text if options.null_value is None else F.nullif(text, F.lit(options.null_value))
 
 
 def read_value(text: Column, type_: T.DataType, name: str, options: ReadOptions, has_numbers: bool = True) -> Column:
-    """What `value_and_fault` takes. A format that `has_numbers` writes them alike in every country."""
+    """Reads text as `type_`, for `value_and_fault`. `has_numbers` says that the format has a number type, like JSON."""
 
     def part(text: Column, type_: T.DataType, path: str) -> Column:
         def judged(given: Column, read: Column) -> Column:
@@ -130,7 +130,7 @@ def read_value(text: Column, type_: T.DataType, name: str, options: ReadOptions,
 def value_and_fault(
     text: Column, read: Column, type_: T.DataType, name: str, options: ReadOptions
 ) -> tuple[Column, Column]:
-    """The value is null if `text` cannot be read, and the fault then says why."""
+    """Returns the value and the fault. If `text` cannot be read, the value is null and the fault says why."""
     if isinstance(type_, nested.Nested):
         return read["value"], read["fault"]
     advice = F.lit("; write it in Base64" if isinstance(type_, T.BinaryType) else "")
@@ -143,13 +143,13 @@ def value_and_fault(
 
 
 def as_text(column: T.StructField) -> Column:
-    """What `read_value` takes."""
+    """Turns a typed column into the text that `read_value` takes."""
     value = col(column.name)
-    if isinstance(column.dataType, T.TimestampType):  # with its offset, so that no timeZone is applied to it
+    if isinstance(column.dataType, T.TimestampType):  # The text has an offset, so that timeZone is not applied.
         return F.date_format(value, "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX")
     return to_json(value) if isinstance(column.dataType, nested.Nested) else value.cast("string")
 
 
 def rescue(fields: Column) -> Column:
-    """A map of undeclared fields as JSON, or null if it is empty."""
+    """Turns a map of undeclared fields into JSON, or into null if it is empty."""
     return F.when(F.size(fields) > 0, F.to_json(fields))

@@ -1,4 +1,4 @@
-"""What a run works with."""
+"""Holds what the steps of a run share: the catalog, the Spark session, the limits and the clock."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -26,14 +26,14 @@ from lakehouse.storage.catalog import Store
 
 @dataclass
 class Context:
-    """Spark is started only when there are rows to process. Leaving restores the session's settings."""
+    """A run's resources. Spark starts on first use, and leaving the `with` restores the session's settings."""
 
     store: Store
     start_spark: Callable[[], SparkSession] | None
-    """None where only metadata may be read, as in a sensor."""
+    """Starts Spark. It is None where only metadata may be read, as in a sensor."""
 
     tables: Sequence[Table] = ()
-    """All that the project declares, whichever of them this run moves."""
+    """All the tables that the project declares, including those that this run does not update."""
 
     max_drift: timedelta | None = None
     limits: Limits = field(default_factory=Limits)
@@ -43,10 +43,10 @@ class Context:
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
     code: Code = field(default_factory=Code)
     assumed_watermarks: dict[str, datetime] = field(default_factory=dict)
-    """For external tables, which cannot store them."""
+    """The watermarks assumed for external tables, which have no progress record to store them in."""
 
     should_end: Event = field(default_factory=Event)
-    """Set from outside. A run that follows then starts no further step."""
+    """Set from outside to end the run. A run that follows its inputs then starts no further step."""
 
     _spark: Tables | None = field(default=None, init=False)
     _tuning: Tuning | None = field(default=None, init=False)
@@ -73,7 +73,7 @@ class Context:
         return self._spark
 
     def release(self, task: Task) -> None:
-        """For a task that has ended or is given up."""
+        """Stops a task that has ended or was given up from affecting the session's tuning."""
         if self._tuning:
             self._tuning.end(task.tag)
 
@@ -81,7 +81,7 @@ class Context:
         task.stop()
 
         def interrupt() -> None:
-            with logged("Interrupting a step in Spark", logging.INFO):  # Spark may be what hangs, or has failed
+            with logged("Interrupting a step in Spark", logging.INFO):  # Spark itself may be hung or dead.
                 if self._spark and task.uses_spark:
                     self._spark.session.interruptTag(task.tag)
 
@@ -93,7 +93,7 @@ class Context:
                 self._tuning.restore()
 
     def require_spark_alive(self, error: Exception) -> None:
-        """After a failure, which is no table's fault if Spark has gone."""
+        """Raises `SparkLost` if Spark has died, in which case `error` is not a table's fault."""
         if self._spark and not is_alive(self._spark.session):
             raise SparkLost(f"Spark has stopped or was started again: {explain(error)}") from error
 

@@ -19,7 +19,7 @@ SECRET_NAMES = (
 )
 
 _SQLITE = "sqlite:///"
-# Only PyIceberg knows these. Java would refuse the first, and takes the rest for its own.
+# These properties are PyIceberg's alone. Java would refuse the first, and would mistake the rest for its own.
 _PYTHON_ONLY = ("py-catalog-impl", "py-io-impl", "pool_pre_ping", "echo", "init_catalog_tables")
 _LIBPQ_NAMES = {"connect_timeout": "connectTimeout", "application_name": "ApplicationName"}
 _S3A_NAMES = {
@@ -33,10 +33,10 @@ _S3A_NAMES = {
 
 
 def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
-    """They may hold credentials, so they belong on a session, and in nothing that is shown or stored."""
+    """Returns Spark's settings for the catalog. They may hold credentials, so never show or store them."""
     settings = {key: value for key, value in properties.items() if key not in _PYTHON_ONLY}
     settings |= _of_catalog(properties) | (_of_s3(properties) if _uses_s3(properties) else {})
-    settings["cache-enabled"] = "false"  # PyIceberg commits behind Spark's back
+    settings["cache-enabled"] = "false"  # Spark's cache would not see PyIceberg's commits.
     prefix = f"spark.sql.catalog.{name}"
     landing = {f"fs.s3a.{theirs}": settings[ours] for ours, theirs in _S3A_NAMES.items() if ours in settings}
     return (
@@ -55,7 +55,10 @@ def has_secrets(properties: Properties) -> bool:
 
 
 def blanked_secrets(name: str, properties: Properties) -> dict[str, str]:
-    """Spark's event log hides a session's setting only if the application was started with one of that name."""
+    """Returns each secret's name with an empty value, to start Spark with.
+
+    Spark's event log hides a session's setting only if the application was started with one of that name.
+    """
     settings = catalog_settings(name, properties)
     return {key: "" for key in settings if key.startswith("spark.") and re.search(SECRET_NAMES, key)}
 
@@ -73,7 +76,7 @@ def _of_catalog(properties: Properties) -> dict[str, str]:
     if uri.startswith("postgresql"):
         url = make_url(uri)
         host = f"[{url.host}]" if ":" in (url.host or "") else url.host or "localhost"
-        # Java puts the URI in its error messages, so it gets no credentials.
+        # Java puts the URI in its error messages, so the credentials are passed as separate settings.
         given = {"user": url.username, "password": url.password, **url.query}
         login = {f"jdbc.{_LIBPQ_NAMES.get(key, key)}": str(value) for key, value in given.items() if value}
         return sql | login | {"uri": f"jdbc:postgresql://{host}:{url.port or 5432}/{quote(url.database or '')}"}
@@ -83,14 +86,14 @@ def _of_catalog(properties: Properties) -> dict[str, str]:
 
 
 def _uses_s3(properties: Properties) -> bool:
-    """A catalog service may name the storage only when it is asked."""
+    """Whether S3 may be needed. A catalog service always counts, since it may name its storage only when asked."""
     places = (properties.get("warehouse", ""), landing_uri())
     is_named = any(place.startswith("s3") for place in places) or any(name.startswith("s3.") for name in properties)
     return is_named or not properties.get("uri", "").startswith(("sqlite", "postgresql"))
 
 
 def _of_s3(properties: Properties) -> dict[str, str]:
-    """Where Java's names or defaults differ from PyIceberg's."""
+    """Returns the S3 settings whose names or defaults in Java differ from PyIceberg's."""
     settings = {"io-impl": properties.get("io-impl", "org.apache.iceberg.io.ResolvingFileIO")}
     for name in ("access-key-id", "secret-access-key", "session-token"):
         if value := properties.get(f"s3.{name}") or properties.get(f"client.{name}"):

@@ -1,4 +1,4 @@
-"""Column expressions in which users' names and values stay text."""
+"""Names lakehouse's own columns, and builds expressions in which users' names and values are never parsed as SQL."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -10,17 +10,17 @@ from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import to_micros
 from lakehouse.spark.evaluation import built_once
 
-# What a source stores beside the declared columns.
+# A source stores these columns beside the declared ones.
 RESCUED = "_rescued"
 SOURCE_FILE = "_source_file"
 SEQUENCE = "_sequence"
 KAFKA = "_kafka"
 BOOKKEEPING = (RESCUED, SOURCE_FILE, SEQUENCE, KAFKA)
 
-# Starts the name of a source's column while its values are converted to a new type.
+# This prefixes the name of a source's column while its values are converted to a new type.
 FORMER = "_former_"
 
-# Carried by rows on their way to a table or its quarantine, and never stored in the table.
+# Rows carry these columns on their way to a table or its quarantine. They are never stored in the table.
 REASON = "_reason"
 RECORD = "_record"
 ORIGIN = "_origin"
@@ -36,23 +36,23 @@ def quote(name: str) -> str:
 
 @built_once
 def col(name: str) -> Column:
-    """Exactly this column, even if its name holds a dot or a backtick."""
+    """Refers to the column of exactly this name, even if the name holds a dot or a backtick."""
     return F.col(quote(name))
 
 
 def sequence_in(block: Column, row: Column | None = None) -> Column:
-    """A value of `_sequence`. A source numbers blocks as it reads, and by default a task numbers its rows."""
+    """Builds a `_sequence` value from a block number and a row number, by default the row's position in its task."""
     row = F.monotonically_increasing_id() % 2**_ROW_BITS if row is None else row
     return F.shiftleft(block.cast("bigint"), _ROW_BITS) + row
 
 
 def instant(value: datetime) -> Column:
-    """Unlike a `datetime` literal, this does not depend on the machine's time zone."""
+    """Builds a timestamp literal which, unlike a `datetime` literal, does not depend on the machine's time zone."""
     return F.expr(f"timestamp_micros({to_micros(value)})")
 
 
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
-    """A filter that Iceberg can prune files with. A `zoneless` column is taken to be in UTC."""
+    """Tests that a column is in `ranges`, so that Iceberg can prune files. A `zoneless` column is taken as UTC."""
     return F.expr(within_sql(name, ranges, zoneless=zoneless))
 
 
@@ -70,16 +70,16 @@ def as_json(*names: str) -> Column:
 
 
 def to_json(value: Column) -> Column:
-    """With its nulls, and its times to the microsecond."""
+    """Writes a value as JSON, keeping its nulls and the microseconds of its times."""
     time = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
     options = {"timestampFormat": f"{time}XXX", "timestampNTZFormat": time, "ignoreNullFields": "false"}
     return F.to_json(value, options)
 
 
 def union(frames: Iterable[DataFrame]) -> DataFrame:
-    """By name. A column that a frame lacks is null."""
+    """Unions the frames by column name. A column that a frame lacks is null."""
     parts = list(frames)
     if len(parts) == 1:
         return parts[0]
-    half = len(parts) // 2  # a chain of hundreds would be too deep for Spark Connect
+    half = len(parts) // 2  # A chain of hundreds of unions would nest too deeply for Spark Connect.
     return union(parts[:half]).unionByName(union(parts[half:]), allowMissingColumns=True)

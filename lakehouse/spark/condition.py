@@ -1,4 +1,4 @@
-"""A user's SQL condition, and what can be told of it from a record that could not be read."""
+"""Applies a user's SQL condition to rows, and to the text of records that could not be read."""
 
 import json
 import re
@@ -39,23 +39,23 @@ class Condition:
 
     @property
     def holds(self) -> Column:
-        """Never null."""
+        """True where the condition holds, and false where it is false or null."""
         return F.expr(self.sql).eqNullSafe(True)
 
     @property
     def can_be_told(self) -> Column:
-        """Whether a row that was read in part has a value in each column that matters."""
+        """True where a partly read row has a value in every column that the condition uses."""
         return F.least(F.lit(True), *(col(name).isNotNull() for name in self.columns))
 
     def may_hold_in(self, text: Column) -> Column:
-        """Takes `column = value` to hold if the text has that value as a whole word. Null where that cannot tell."""
+        """Tests raw text: `column = value` holds if the value is in it as a whole word. Other tests give null."""
         return _in_text(self.tree, text)
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, as JSON and CSV escape it, and as it shows if it came in an encoding other than UTF-8."""
+    """Lists how a value may appear in raw text: as it is, escaped by JSON or CSV, or garbled by a wrong encoding."""
     in_json = (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
-    # With no letter left, it would match every such record.
+    # A garbled value without any ASCII letter would match unrelated garbled records, so it is not used.
     garbled = re.sub(r"[^\0-\x7f]", "\ufffd", value) if re.search("[A-Za-z]", value) else value
     return {value, *in_json, value.replace('"', '""'), garbled}
 

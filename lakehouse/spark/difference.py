@@ -12,9 +12,9 @@ _SAMPLES = 5
 
 
 def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
-    """Each differing row, with `_surplus`: how many more copies of it are stored than expected.
+    """Returns each differing row with `_surplus`, which is how many more copies of it are stored than expected.
 
-    A sum of floats depends on the order of its terms, so floats are equal within their rounding.
+    A sum of floats depends on the order of its terms, so floats that differ only by rounding count as equal.
     """
     both = union([stored.withColumn(SURPLUS, F.lit(1)), expected.withColumn(SURPLUS, F.lit(-1))])
     fields = [field for field in both.schema if field.name != SURPLUS]

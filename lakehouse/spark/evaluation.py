@@ -20,17 +20,17 @@ Transform = Callable[[DataFrame], DataFrame]
 
 
 def once(value: Column) -> Column:
-    """A generator, so that Spark cannot copy a costly expression into each one that uses it, or into a filter."""
+    """Wraps a costly value in a generator, so that Spark cannot copy it into each expression or filter that uses it."""
     return F.explode(F.array(value))
 
 
 def select_once(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
-    """`once` for several columns."""
+    """Selects several columns through one generator, so that each is computed only once, as with `once`."""
     return frame.select(F.struct(*columns).alias("_columns")).select(F.inline(F.array("_columns")))
 
 
 def select_any(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
-    """A plain `select` under a filter takes time in the square of its columns to plan, which a few do not notice."""
+    """Selects any number of columns. Under a filter, a plain `select` of many takes quadratic time to plan."""
     return frame.select(*columns) if len(columns) <= _FEW_COLUMNS else select_once(frame, columns)
 
 
@@ -40,7 +40,7 @@ def let(value: Column, use: Callable[[Column], Column]) -> Column:
 
 
 def observed(observation: Observation) -> Mapping[str, Any]:
-    """Waits for the values. There are none if Spark has optimized the observed stage away."""
+    """Waits for the observed values and returns them. There are none if Spark has optimized the observed stage away."""
     with logged("Observing a batch", logging.DEBUG):
         return observation.get
     return {}

@@ -15,7 +15,7 @@ _TRAILER = re.compile(r"\s*SQLSTATE: \w+|\n\s*JVM stacktrace:|\n\tat |\nDriver s
 def explain(error: BaseException) -> str:
     if isinstance(error, LakehouseError):
         return str(error)
-    java_error = getattr(error, "java_exception", None)  # what Py4J raises on a classic session
+    java_error = getattr(error, "java_exception", None)  # Py4J's errors have this, on a classic session.
     text = _TRAILER.split(str(java_error or error).strip(), maxsplit=1)[0]
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     # A Python worker's traceback ends with the cause. Everything else starts with it.
@@ -31,6 +31,6 @@ def is_about_files(error: BaseException) -> bool:
 
 
 def root_cause(error: BaseException) -> str:
-    """What is at the bottom of a Java exception's chain, which `explain` leaves out. Empty if there is none."""
+    """Returns the last cause in a Java exception's chain, which `explain` leaves out, or "" if there is none."""
     causes = re.findall(r"^Caused by: (.*)", str(error), re.MULTILINE)
     return _JAVA_CLASS.sub("", causes[-1]) if causes else ""

@@ -74,7 +74,7 @@ CORE = (
 POSTGRES = (
     Jar("org.postgresql", "postgresql", "42.7.15", "9776fca62dfc84f312d5c1aff9791f6f3cf56d518a8eca4a3a8dca7a95ef8881"),
 )
-# Hadoop reads landed files. It would bring a 640 MB copy of the AWS SDK, but needs only two parts that Iceberg's lacks.
+# Hadoop reads landed files from S3. Instead of its 640 MB AWS SDK, it gets the two parts that Iceberg's bundle lacks.
 S3 = (
     Jar(
         "org.apache.iceberg",
@@ -109,7 +109,7 @@ def spark_home() -> Path:
 
 
 def require_java() -> str:
-    """The Java that Spark will use."""
+    """Returns the path of the Java that Spark will use. Raises if it is missing or of an unsupported version."""
     java_home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(java_home, "bin")) if java_home else None)
     advice = "Install Java 17 or 21, and put it on PATH or set JAVA_HOME."
@@ -131,7 +131,7 @@ def require_jars(jars: Iterable[Jar] = CORE) -> None:
 
 
 def resolve(coordinates: Iterable[str], into: Path, *, transitive: bool = False) -> str:
-    """Fetches each "group:artifact:version[:classifier]" with Ivy, Spark's own resolver. Gives the fault, if any."""
+    """Fetches each "group:artifact:version[:classifier]" with Spark's Ivy. Returns why that failed, or else ""."""
     ivy, settings = next((spark_home() / "jars").glob("ivy-*.jar")), ivy_settings()
     command = [require_java(), "-jar", str(ivy), "-cache", "cache", "-ivy", "ivy.xml", "-types", "jar", "bundle"]
     command += ["-retrieve", f"{into}/[artifact]-[revision](-[classifier]).[ext]"]
@@ -150,12 +150,12 @@ def resolve(coordinates: Iterable[str], into: Path, *, transitive: bool = False)
 
 
 def ivy_settings() -> str | None:
-    """The file that names the user's mirror, if there is one."""
+    """Returns the path of the Ivy settings file that names the user's mirror, if one is set."""
     return str(Path(named).resolve()) if (named := os.environ.get(SETTINGS_VARIABLE)) else None
 
 
 def _dependency(transitive: bool, group: str, name: str, version: str, classifier: str = "") -> str:
-    plain = f'<artifact name="{name}" type="jar"/>'  # Ivy leaves it out once any other is named
+    plain = f'<artifact name="{name}" type="jar"/>'  # Ivy omits the main jar once any other artifact is named.
     artifact = f'{plain}<artifact name="{name}" type="jar" m:classifier="{classifier}"/>' if classifier else ""
     scope = 'conf="default->default"' if transitive else 'conf="default->master" transitive="false"'
     return f'<dependency org="{group}" name="{name}" rev="{version}" {scope}>{artifact}</dependency>'

@@ -1,4 +1,4 @@
-"""Iceberg's own maintenance procedures. Each gives the number of files that it replaced or deleted."""
+"""Calls Iceberg's maintenance procedures. All but `expire` return how many files they replaced or deleted."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lakehouse.spark.tables import Tables
 
 
 def _met_deleted_file(error: BaseException) -> bool:
-    """A procedure reads every snapshot that it found, and a live run may have published or expired one since."""
+    """Whether a file was missing, as when a live run publishes or expires a snapshot that the procedure is reading."""
     return bool(re.search(r"NotFoundException|NoSuchKeyException|Location does not exist", str(error)))
 
 
@@ -27,7 +27,7 @@ class Procedures:
         return self._rewrite(f"'min-file-size-bytes', '{smaller_than}', 'min-input-files', '2'", where)
 
     def apply_deletes(self) -> int:
-        """Writes again each file that holds a row which a delete file hides."""
+        """Rewrites each data file that has rows hidden by a delete file."""
         return self._rewrite("'min-file-size-bytes', '0', 'delete-file-threshold', '1'", "true")
 
     def rewrite_manifests(self) -> int:
@@ -37,7 +37,7 @@ class Procedures:
         self._call("expire_snapshots", f"older_than => timestamp_millis({older_than_ms})", "retain_last => 1")
 
     def remove_orphans(self, older_than: datetime) -> int:
-        # Hadoop lists a local folder. A bucket is listed with the catalog's credentials.
+        # Hadoop lists a local or HDFS folder. A bucket is listed by prefix, which uses the catalog's credentials.
         by_prefix = f"prefix_listing => {not self.table.location().startswith(('file:', '/', 'hdfs:'))}"
         return len(
             self._call("remove_orphan_files", f"older_than => timestamp_micros({to_micros(older_than)})", by_prefix)
@@ -46,7 +46,8 @@ class Procedures:
     def _rewrite(self, options: str, where: str) -> int:
         (result,) = self._call("rewrite_data_files", f"options => map({options})", "where => :rows", rows=where)
         head = self.table.current_snapshot()
-        if head and head.summary and int(head.summary["total-delete-files"] or 0):  # drops those that were just applied
+        # Rewriting the delete files drops the deletes that were just applied.
+        if head and head.summary and int(head.summary["total-delete-files"] or 0):
             self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
         return int(result["rewritten_data_files_count"])
 

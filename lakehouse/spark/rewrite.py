@@ -9,19 +9,19 @@ from lakehouse.spark.keys import HAS_KEY, KeySet
 
 
 class Rewrite:
-    """`rows` are the `stored` ones, with `wanted` in place of those that have these `keys`, or of all."""
+    """Its `rows` are the `stored` rows, with `wanted` replacing those that have these `keys` (all, if that is None)."""
 
     def __init__(self, stored: DataFrame, wanted: DataFrame, keys: KeySet | None) -> None:
         self._observation = Observation()
         flagged = keys.flag(stored) if keys else stored.withColumn(HAS_KEY, F.lit(True))
-        # The sign is 1 for a row that comes, -1 for one that goes, and 0 for one that stays.
+        # The sign is 1 for a row that is added, -1 for one that is removed, and 0 for one that stays.
         old = flagged.selectExpr(f"* EXCEPT ({HAS_KEY})", f"-int({HAS_KEY}) AS _sign")
         both = union([old, wanted.selectExpr("*", "1 AS _sign")])
         self.rows = both.observe(self._observation, _balance(*wanted.columns)).where("_sign >= 0").drop("_sign")
 
     @property
     def changes_rows(self) -> bool:
-        """Whether the digests of the rows that came and went differ. Ask only after writing `rows`."""
+        """Whether the added and the removed rows differ, by their digests. Ask only after writing `rows`."""
         return bool(observed(self._observation).get("balance") != 0)
 
 

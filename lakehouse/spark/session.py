@@ -1,4 +1,4 @@
-"""Readies whatever session a run is given, and tells when it has died."""
+"""Prepares the Spark session that a run is given, and detects when it has died."""
 
 import logging
 import sys
@@ -12,14 +12,14 @@ from lakehouse.logs import logged
 
 
 def ship_by_value(modules: Iterable[str]) -> None:
-    """A UDF then carries the helpers that it calls, so executors need no copy of the project, and hold no old one."""
+    """Makes UDFs carry the code that they use from these modules, so executors need no current copy of the project."""
     for name in modules:
         if module := sys.modules.get(name):
             cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
 
 
 def retry_briskly(session: SparkSession) -> None:
-    """By default a Connect client waits ten minutes for its server, and up to one between tries."""
+    """Shortens a Connect client's retries. By default it waits ten minutes in all, and up to one between tries."""
     if is_connect(session):
         from pyspark.sql.connect.client.retries import DefaultPolicy
 
@@ -43,7 +43,7 @@ def is_connect(session: SparkSession) -> bool:
 
 
 def is_alive(session: SparkSession) -> bool:
-    """A server that was started again does not know the session, and a driver that lost its master stays stopped."""
+    """Whether the session can run a query. It cannot after its server restarts, or its driver loses its master."""
     with logged("A trial query", logging.INFO):
         return len(session.range(0, 1, numPartitions=1).collect()) == 1
     return False

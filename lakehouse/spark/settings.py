@@ -11,20 +11,21 @@ from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, ivy_settings, requir
 
 REMOTE_VARIABLE = "SPARK_REMOTE"
 
-# Part of `lh.spark_config`, and so of a user's own sessions too.
+# These are part of `lh.spark_config`, so they apply to a user's own sessions too.
 SESSION = {
     "spark.sql.session.timeZone": "UTC",
-    "spark.sql.legacy.parquet.nanosAsLong": "true",  # without it Spark refuses the files that pandas writes
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # Without it, Spark refuses the files that pandas writes.
 }
-# Set on whatever session a run is given, for as long as the run lasts. Spark would replace ${...} even within quotes.
+# A run sets these on its session while it lasts. Substitution is off because Spark would replace ${...} even in quotes.
 REQUIRED = SESSION | {"spark.sql.variable.substitute": "false"}
 
 _PACKAGES = "spark.jars.packages"
-# The heap's parts have fixed sizes, and freed native memory goes back, so that a server's size settles in minutes.
+# These fix the heap's layout and return freed native memory to the system, so a server's size settles in minutes.
 _MEMORY_OPTIONS = (
     "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:-UseAdaptiveSizePolicy -XX:TrimNativeHeapInterval=30000"
 )
-# Left alone, Java spends half of the first minutes' CPU on optimizing Spark's planner. Loops over rows still qualify.
+# These raise the JIT's thresholds, or Java spends half of the first minutes' CPU on optimizing Spark's planner.
+# Loops over rows still reach them.
 _COMPILER_OPTIONS = (
     "-XX:Tier4InvocationThreshold=60000 -XX:Tier4MinInvocationThreshold=6000 "
     "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=200000"
@@ -32,12 +33,12 @@ _COMPILER_OPTIONS = (
 
 
 def remote_environment(address: str) -> dict[str, str]:
-    """Without the second, a UDF that is declared at import would be a classic one, which Connect cannot run."""
+    """Returns the variables that select Spark Connect. Without the second, a UDF made at import cannot run on it."""
     return {REMOTE_VARIABLE: address, "SPARK_CONNECT_MODE_ENABLED": "1"}
 
 
 def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
-    """For a Spark on this machine: quiet, on loopback only, and sized for its cores."""
+    """Returns the settings of a Spark on this machine: quiet, on loopback only, and sized for its cores."""
     log_config = Path(__file__).with_name("log4j2.properties").as_uri()
     java_options = f"-Dlog4j2.configurationFile={log_config} {_MEMORY_OPTIONS} {_COMPILER_OPTIONS}"
     extensions = {"spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"}
@@ -47,8 +48,8 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "4g",
         "spark.driver.defaultJavaOptions": java_options,
-        "spark.buffer.pageSize": "2m",  # by default each sort and broadcast takes 64 MiB, however few its rows
-        "spark.cleaner.periodicGC.interval": "1min",  # only a full collection frees the broadcasts of past batches
+        "spark.buffer.pageSize": "2m",  # By default each sort and broadcast takes 64 MiB, however few its rows.
+        "spark.cleaner.periodicGC.interval": "1min",  # Only a full collection frees past batches' broadcasts.
         # Live batches must not queue behind the slices of a backfill.
         "spark.scheduler.mode": "FAIR",
         "spark.scheduler.allocation.file": Path(__file__).with_name("fair-pool.xml").as_uri(),
@@ -58,21 +59,22 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.sql.warehouse.dir": str(home() / "spark-warehouse"),
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
         "spark.sql.codegen.cache.maxEntries": "500",  # one pass over a few tables uses more than the default 100
-        # A join whose parts prove small is hashed, which takes half as long as sorting them.
+        # A join whose partitions turn out small uses a hash join, which takes half as long as sorting them.
         "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",
         # A server that runs for days would otherwise keep the plans of its last thousand queries.
         "spark.sql.ui.retainedExecutions": "10",
         "spark.ui.retainedJobs": "10",
         "spark.ui.retainedStages": "10",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",  # walks the stack for every column
-        "spark.sql.dataFrameQueryContext.enabled": "false",  # and so does this, in Java
-        "spark.broadcast.blockSize": "256k",  # each scan and write broadcasts a few kilobytes in a block of this size
+        # These two would walk the stack for every column, the first in Python and the second in Java.
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.sql.dataFrameQueryContext.enabled": "false",
+        "spark.broadcast.blockSize": "256k",  # Each scan and write takes a whole block to broadcast a few kilobytes.
     }
 
 
 def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
-    """For a driver on this machine, whose executors come with a backlog and go with it."""
+    """Returns the settings of a driver on this machine, which adds executors for a backlog and then releases them."""
     return (
         local_settings(jars)
         | _jar_settings(jars, ships=True)
@@ -80,19 +82,19 @@ def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
             "spark.master": master,
             "spark.dynamicAllocation.enabled": "true",
             "spark.dynamicAllocation.minExecutors": "1",
-            # Shuffle files and checkpoints would each keep an executor for ever.
+            # Without these timeouts, shuffle files and checkpoints would keep an executor alive for ever.
             "spark.dynamicAllocation.shuffleTracking.enabled": "true",
             "spark.dynamicAllocation.shuffleTracking.timeout": "60s",
             "spark.dynamicAllocation.cachedExecutorIdleTimeout": "10min",
-            "spark.sql.shuffle.partitions": "200",  # adaptive execution merges the small ones
-            "spark.shuffle.sort.bypassMergeThreshold": "16",  # else each small batch would open 200 files
+            "spark.sql.shuffle.partitions": "200",  # Adaptive execution merges the small ones.
+            "spark.shuffle.sort.bypassMergeThreshold": "16",  # Otherwise each small batch would open 200 files.
             "spark.broadcast.blockSize": "4m",
         }
     )
 
 
 def prepare_local_spark(config: dict[str, str]) -> None:
-    """Checks Java and fetches the jars before a local Spark starts, which would only print a stack trace."""
+    """Checks Java and fetches the jars before a local Spark starts, since Spark would fail with only a stack trace."""
     if "lakehouse" in config.get("spark.driver.defaultJavaOptions", "") and "spark.remote" not in config:
         packages = config.get(_PACKAGES, "").split(",")
         require_jars(jars := [BY_COORDINATES[name] for name in packages if name in BY_COORDINATES])

@@ -18,7 +18,7 @@ from pyiceberg.table import Table
 
 from lakehouse.errors import LakehouseError
 
-# Each takes the same partition transforms as the type that it stands for.
+# Each stand-in type accepts the same partition transforms as the type that it replaces.
 _STAND_INS = {"time": "long", "timestamp_ns": "timestamp", "timestamptz_ns": "timestamptz"}
 _TYPE = re.compile(rf'("(?:type|element|key|value)"\s*:\s*)"({"|".join(_STAND_INS)})"')
 _SECONDS_REUSED, _SECONDS_KEPT = 600, 86_400
@@ -31,7 +31,7 @@ def needs_stand_in(table: Table) -> bool:
 
 @cached(TTLCache(256, _SECONDS_REUSED), key=lambda table: table.metadata_location, lock=Lock())
 def stand_in(table: Table) -> str:
-    """The path of the copy. It is kept in the warehouse, since the table's own folder is never written."""
+    """Writes the copy and returns its path. It goes in the warehouse, since the table's own folder is never written."""
     warehouse = table.catalog.properties.get("warehouse", "").rstrip("/")
     if "/" not in warehouse:
         raise LakehouseError(
@@ -39,7 +39,8 @@ def stand_in(table: Table) -> str:
             "To read its other columns, the lake's warehouse must be a path, where a copy of its metadata can be kept."
         )
     io, folder = PyArrowFileIO(table.io.properties), f"{warehouse}/_stand_ins"
-    with table.io.new_input(table.metadata_location).open() as stored:  # PyIceberg cannot write format 3
+    # The JSON is edited as text, because PyIceberg cannot write metadata of format 3.
+    with table.io.new_input(table.metadata_location).open() as stored:
         text = Compressor.get_compressor(table.metadata_location).stream_decompressor(stored).read().decode()
     path = f"{folder}/{uuid.uuid4()}.metadata.json"
     with io.new_output(path).create() as file:
@@ -48,6 +49,6 @@ def stand_in(table: Table) -> str:
     system = io.fs_by_scheme(scheme, netloc)
     for info in system.get_file_info(fs.FileSelector(root)):
         if info.mtime_ns / 1e9 < time.time() - _SECONDS_KEPT:
-            with suppress(FileNotFoundError):  # another run was first
+            with suppress(FileNotFoundError):  # Another run has deleted it first.
                 system.delete_file(info.path)
     return path

@@ -25,10 +25,10 @@ class Writers(Enum):
     ONE = auto()
     AS_COMPUTED = auto()
     FEW = auto()
-    """As computed, by no more tasks than a shuffle has."""
+    """The tasks that computed the rows write them, coalesced to at most the number of tasks in a shuffle."""
 
     BY_PARTITION = auto()
-    """Takes a shuffle, without which every task might write a file in every partition."""
+    """The rows are shuffled by partition first. Otherwise every task might write a file in every partition."""
 
 
 @dataclass(frozen=True)
@@ -39,26 +39,26 @@ class Tables:
     @cached_property
     def shuffle_tasks(self) -> int:
         setting = self.session.conf.get("spark.sql.shuffle.partitions") or ""
-        return int(setting) if setting.isdigit() else _DEFAULT_SHUFFLE_TASKS  # some vendors take "auto"
+        return int(setting) if setting.isdigit() else _DEFAULT_SHUFFLE_TASKS  # Some vendors allow "auto".
 
     def empty(self, table: Table) -> DataFrame:
         columns = [F.lit(None).cast(field.dataType).alias(field.name) for field in to_spark(table.schema())]
         return self.session.range(0).select(*columns).limit(0)
 
     def at(self, table: Table, snapshot_id: int | None) -> DataFrame:
-        """The rows of one snapshot, in the table's current columns."""
+        """Reads the rows of one snapshot, in the table's current columns."""
         if snapshot_id is None:
             return self.empty(table)
         rows, snapshot = self._read(table, {"versionAsOf": snapshot_id}), table.snapshot_by_id(snapshot_id)
         if snapshot is None or snapshot.schema_id in (None, table.metadata.current_schema_id):
             return rows
-        # Spark reads an old snapshot in its old columns.
+        # Spark reads an old snapshot with the schema that it had then, so its columns are converted.
         return rows.select(
             *converted_fields(col, table.schemas()[snapshot.schema_id].fields, readable_columns(table.schema()))
         )
 
     def appended(self, table: Table, from_exclusive: int | None, to_inclusive: int | None) -> DataFrame:
-        """The rows that appends added. Iceberg passes over every other kind of snapshot in the range."""
+        """Reads the rows that were appended between two snapshots. Iceberg skips every other kind of snapshot."""
         bounds = {"start-snapshot-id": from_exclusive, "end-snapshot-id": to_inclusive}
         return self._read(table, bounds)
 
@@ -76,14 +76,14 @@ class Tables:
         rows.writeTo(self._branch(table, branch)).options(**options).append()
 
     def merge(self, rows: DataFrame, table: Table, branch: str, keys: KeySet | None) -> None:
-        """Makes a branch hold `rows` for these `keys`, or for all. Rows that it already has are not written."""
+        """Replaces a branch's rows for these `keys`, or all its rows, with `rows`. Unchanged rows are not written."""
         target, view = self._branch(table, branch), f"lakehouse_{uuid.uuid4().hex}"
         stored = self.session.table(target).select("*", F.col("_file").alias(FILE), F.col("_pos").alias(POSITION))
         edits(keys.select(stored) if keys else stored, self.conformed(rows, table)).createTempView(view)
         columns = [quote(field.name) for field in table.schema().fields]
         try:
             self.session.sql(
-                # A short alias could be the name of a column, and `t._file` then a field of that.
+                # A short alias such as `t` could also name a column, and `t._file` would then mean a field of it.
                 f"MERGE INTO {target} _target USING {view} ON _target._file = {FILE} AND _target._pos = {POSITION} "
                 "WHEN MATCHED THEN DELETE "
                 f"WHEN NOT MATCHED THEN INSERT ({', '.join(columns)}) "
@@ -100,12 +100,12 @@ class Tables:
         return rows.drop(*unread) if unread else rows
 
     def conformed(self, rows: DataFrame, table: Table) -> DataFrame:
-        """`rows` in the table's columns."""
+        """Orders and casts `rows` to match the table's columns. A column that `rows` lacks is null."""
         columns, present = to_spark(table.schema()), {f.name.lower(): f.dataType.simpleString() for f in rows.schema}
         if [(f.name, f.dataType) for f in rows.schema] == [(f.name, f.dataType) for f in columns]:
             return rows
         stored = {field.name.lower(): field.dataType.simpleString() for field in columns}
-        # A cast would pair the fields of a struct by position.
+        # A cast would pair the fields of a struct by position, so they are matched by name first.
         if any("struct<" in type_ and type_ != stored.get(name) for name, type_ in present.items()):
             rows = rows.to(StructType([field for field in columns if field.name.lower() in present]))
         values = ((col(f.name) if f.name.lower() in present else F.lit(None), f) for f in columns)

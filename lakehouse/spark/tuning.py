@@ -5,7 +5,7 @@ from threading import Lock
 
 from pyspark.sql import SparkSession
 
-# None changes a result, so a query that is under way may see either value.
+# None of these changes a result, so it is safe to switch them while a query runs.
 _FOR_TINY_STEPS = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
@@ -15,7 +15,7 @@ _FOR_TINY_STEPS = {
 
 
 class Tuning:
-    """All steps share the session's settings, so one step that is not tiny brings the usual ones back."""
+    """Switches the settings, which all steps on a session share. Any step that is not tiny restores the usual ones."""
 
     def __init__(self, session: SparkSession) -> None:
         self._session, self._lock = session, Lock()

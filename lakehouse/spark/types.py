@@ -36,7 +36,7 @@ _TO_SPARK = {type(theirs): ours for ours, theirs in _SAME} | {
 
 
 def to_iceberg(schema: spark.StructType) -> Schema:
-    """Every column is optional, so that a column can be added or left out later."""
+    """Converts a schema, making every column optional so that a column can be added or left out later."""
     names = Counter(name.lower() for name in schema.names)
     if repeated := [name for name, times in names.items() if times > 1]:
         raise LakehouseError(f"The column {repeated[0]} appears twice. Drop or rename one of them.")
@@ -48,7 +48,7 @@ def to_spark(schema: Schema | iceberg.StructType) -> spark.StructType:
 
 
 def readable_columns(schema: Schema | iceberg.StructType) -> list[iceberg.NestedField]:
-    """Another engine's table may have columns that ours could not store, such as `variant`. They are left out."""
+    """Lists the columns whose types lakehouse supports. Another engine's table may have others, such as `variant`."""
 
     def is_known(type_: iceberg.IcebergType) -> bool:
         return not type_.is_primitive or type(type_) in (*_TO_SPARK, iceberg.DecimalType)
@@ -65,7 +65,7 @@ def unreadable_columns(schema: Schema) -> list[str]:
 
 
 def converted(value: Column, then: iceberg.IcebergType, now: iceberg.IcebergType) -> Column:
-    """A value of an earlier schema in today's type. A cast would pair nested fields by position, and not by id."""
+    """Converts a value from an earlier type to the current one. Unlike a cast, it pairs nested fields by their ids."""
     if isinstance(then, iceberg.StructType) and isinstance(now, iceberg.StructType):
         fields = converted_fields(value.getField, then.fields, now.fields)
         return F.when(value.isNotNull(), F.struct(*fields))
@@ -80,7 +80,7 @@ def converted(value: Column, then: iceberg.IcebergType, now: iceberg.IcebergType
 def converted_fields(
     value_of: Callable[[str], Column], then: Iterable[iceberg.NestedField], now: Iterable[iceberg.NestedField]
 ) -> Iterator[Column]:
-    """A field that was added since is null."""
+    """Converts the fields of an earlier schema to the current ones, by id. A field that was added since is null."""
     by_id = {field.field_id: field for field in then}
     for field in now:
         old, nothing = by_id.get(field.field_id), F.lit(None).cast(_spark_type(field.field_type))
@@ -88,7 +88,7 @@ def converted_fields(
 
 
 def sortable(field: spark.StructField) -> Column:
-    """A value to sort or compare a column by. Spark can do neither with maps."""
+    """Returns a value by which to sort or compare a column. Spark can do neither with maps, so those become JSON."""
     return F.to_json(col(field.name)) if "map<" in field.dataType.simpleString() else col(field.name)
 
 

@@ -31,7 +31,8 @@ teach_pyiceberg()
 _TABLE_DEFAULTS = {
     "format-version": str(ICEBERG_FORMAT),
     FORMAT_PROPERTY: str(TABLE_FORMAT),
-    "write.parquet.compression-codec": "zstd",  # PyIceberg sets none, and Spark would then take twice as long with gzip
+    # PyIceberg sets no codec, and Spark would then use gzip, which takes twice as long.
+    "write.parquet.compression-codec": "zstd",
     # A live table commits every few seconds, and each commit writes all of its metadata again.
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "30",
@@ -52,7 +53,7 @@ class Store:
         self.catalog = _open_sqlite(name, properties) if is_sqlite else _connect(name, tuple(properties.items()))
 
     def load(self, name: str) -> TableState | None:
-        """A table that lakehouse manages, or None if it does not exist yet."""
+        """Loads a table that lakehouse manages, or returns None if it does not exist yet."""
         try:
             table = self.catalog.load_table(name)
         except NoSuchTableError:
@@ -66,11 +67,11 @@ class Store:
         return TableState(name, table)
 
     def locations(self) -> Mapping[str, str] | None:
-        """Each table's current metadata file, if the catalog can tell that without loading the tables."""
+        """Returns each table's current metadata file, or None if the catalog cannot tell without loading the tables."""
         return self.catalog.metadata_locations() if isinstance(self.catalog, CachingSqlCatalog) else None
 
     def create_namespace(self, namespace: str) -> None:
-        with suppress(NamespaceAlreadyExistsError, IntegrityError):  # the second if two runs race
+        with suppress(NamespaceAlreadyExistsError, IntegrityError):  # Two racing runs can get IntegrityError.
             self.catalog.create_namespace(namespace)
 
     def load_foreign(self, name: str) -> Table:
@@ -83,7 +84,7 @@ class Store:
             ) from None
 
     def reload(self, name: str) -> TableState:
-        """A table that existed a moment ago."""
+        """Loads a table that is known to exist, and raises if it has been dropped."""
         if (state := self.load(name)) is None:
             raise LakehouseError(f"{name} was dropped while it was in use. Run again to build it anew.")
         return state
@@ -106,12 +107,12 @@ class Store:
         return self.reload(name)
 
 
-@lru_cache(maxsize=8)  # a sensor asks every few seconds, and a server has only so many connections
+@lru_cache(maxsize=8)  # A sensor opens the catalog every few seconds, and a server's connections are limited.
 def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
     properties = dict(items)
     open_: Callable[..., Catalog] = load_catalog
     if (uri := properties.get("uri", "")).startswith("postgresql"):
-        # The driver that dagster-postgres uses. The ping replaces the connections that an outage has broken.
+        # This uses the same driver as dagster-postgres. The ping replaces connections that an outage has broken.
         properties = {
             "pool_pre_ping": "true",
             **properties,
@@ -119,7 +120,7 @@ def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
         }
         open_ = CachingSqlCatalog
     try:
-        with suppress(IntegrityError, ProgrammingError):  # another process is creating the catalog's own tables
+        with suppress(IntegrityError, ProgrammingError):  # Another process is creating the catalog's own tables.
             return open_(name, **properties)
         return open_(name, **properties)
     except Exception as error:
@@ -131,10 +132,10 @@ def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
 
 
 def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:
-    """Spark and several runs share the file: readers must not block, and writers must wait their turn."""
+    """Opens a file that Spark and several runs share, so that readers never block and writers wait for each other."""
     path = Path(properties["uri"].removeprefix(SQLITE).partition("?")[0])
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Neither the change of journal nor PyIceberg's creation of its tables survives a race.
+    # Changing the journal mode and creating PyIceberg's tables can both fail if two processes do so at once.
     with FileLock(f"{path}.lock"):
         with closing(sqlite3.connect(path, timeout=60)) as connection:
             require_at_origin(connection, path)

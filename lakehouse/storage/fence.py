@@ -37,7 +37,7 @@ from lakehouse.storage.state import TableState
 
 BRANCH_PREFIX = "lakehouse_batch_"
 
-# Commits to other branches of the table collide with ours without moving main.
+# A commit to another branch of the table can make ours fail although main has not moved, so ours is retried.
 retry_collisions = retry(
     retry=retry_if_exception_type(CommitFailedException),
     wait=wait_random_exponential(0.02, max=2),
@@ -47,7 +47,7 @@ retry_collisions = retry(
 
 
 def new_batch_id() -> str:
-    """It starts with the time, by which abandoned branches are found."""
+    """Makes a batch id that starts with the current time, so that abandoned branches can be found by their age."""
     return f"{int(time.time())}_{uuid.uuid4().hex[:12]}"
 
 
@@ -63,7 +63,7 @@ class Staged:
     snapshot: Snapshot | None
     files: Sequence[DataFile]
     merged: Snapshot | None = None
-    """A merge has delete files, which PyIceberg cannot commit. So main takes Spark's snapshot as it is."""
+    """Spark's snapshot of a merge. It goes to main as it is, because PyIceberg cannot commit its delete files."""
 
     @property
     def rows(self) -> int:
@@ -73,7 +73,7 @@ class Staged:
 
 
 def open_branch(store: Store, state: TableState, batch: str) -> str:
-    """Cuts the batch's branch from the head that its plan read."""
+    """Creates the batch's branch at the head that its plan read."""
     assert state.head_id is not None, "every table starts with an empty snapshot"
     retry_collisions(commit)(store, state, [], [_set_ref(branch_of(batch), state.head_id)])
     return branch_of(batch)
@@ -95,7 +95,7 @@ def open_batches(state: TableState, begun_before: datetime) -> list[str]:
 
 
 def staged(state: TableState, batch: str) -> Staged | None:
-    """None if the batch has no branch in this table."""
+    """Returns what the batch has written to its branch, or None if it has no branch in this table."""
     tip = state.iceberg.snapshot_by_name(branch_of(batch))
     if tip is None:
         return None
@@ -105,7 +105,7 @@ def staged(state: TableState, batch: str) -> Staged | None:
 
 
 def staged_merge(state: TableState, batch: str, base: TableState) -> Staged | None:
-    """A merge that changed nothing may still leave a snapshot, which would wake the tables downstream."""
+    """Like `staged`, for a merge. A snapshot that changed no file stays off main, so that it wakes no readers."""
     tip = state.iceberg.snapshot_by_name(branch_of(batch))
     if tip is None or tip.snapshot_id == base.head_id:
         return None if tip is None else Staged(branch_of(batch), None, [])
@@ -115,7 +115,7 @@ def staged_merge(state: TableState, batch: str, base: TableState) -> Staged | No
 
 
 def staging_summary(batch: str) -> dict[str, str]:
-    """Whoever writes to a branch sets this, to tell its snapshot from the one it was cut from."""
+    """Returns the summary that marks a snapshot as this batch's, to tell it from the one where the branch started."""
     return {"lakehouse.staged": batch}
 
 
@@ -140,7 +140,7 @@ def publish(
         if (state.uuid, state.head_id) != (base.uuid, base.head_id):
             raise LostRace
         if stage and stage.branch not in state.iceberg.metadata.refs:
-            raise LostRace("its branch was removed")  # taken for abandoned, so its files may be gone
+            raise LostRace("its branch was removed")  # It was taken for abandoned, so its files may be gone.
         if edit.schema and state.iceberg.metadata.schemas != base.iceberg.metadata.schemas:
             raise LostRace("another writer changed the columns")
         parent = TableState(state.name, state.iceberg, stage.merged.snapshot_id) if stage and stage.merged else state
@@ -184,7 +184,7 @@ def discard(store: Store, name: str, batch: str) -> None:
         return
     paths = [file.file_path for file in stage.files]
     paths += metadata_files(state, stage.snapshot) if stage.snapshot else []
-    # A publish removes the branch, so while the branch stands these files are not in main.
+    # Publishing removes the branch, so as long as the branch exists, these files are not in main.
     tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
     commit(store, state, [AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip)], _removal(stage))
     delete_files(state, paths)
@@ -193,7 +193,7 @@ def discard(store: Store, name: str, batch: str) -> None:
 def commit(
     store: Store, state: TableState, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
 ) -> TableState:
-    """One catalog commit with exactly these requirements, which PyIceberg's transactions would merge."""
+    """Makes one catalog commit with exactly these requirements. PyIceberg's transactions would merge them."""
     state.require_writable()
     table = state.iceberg
     same_table = AssertTableUUID(uuid=table.metadata.table_uuid)
@@ -227,7 +227,7 @@ def _add_snapshot(
                 f"The catalog did not say whether it took a commit to {state.name}: {error}. "
                 "Either way no row is lost or doubled, and the next try goes on from there."
             ) from error
-        # Another commit came between, which PyIceberg reports in several ways.
+        # Another commit came first. PyIceberg reports that with several kinds of error.
         if is_refusal:
             delete_files(state, metadata_files(state, snapshot))
         raise CommitFailedException(str(error)) from error
@@ -235,10 +235,10 @@ def _add_snapshot(
 
 def delete_files(state: TableState, paths: Iterable[str]) -> None:
     for path in paths:
-        # Nothing refers to it, so the worst outcome is an orphan. Another run may have deleted it first.
+        # Nothing refers to the file, so a failure only leaves an orphan. Another run may have deleted it first.
         with logged(f"Deleting {path}"), suppress(FileNotFoundError):
             state.iceberg.io.delete(path)
-            if path.startswith(("file:", "/")):  # Spark's hidden checksum, which no clean-up of orphans would find
+            if path.startswith(("file:", "/")):  # Spark leaves a hidden checksum file, which orphan clean-up misses.
                 folder, _, name = path.rpartition("/")
                 state.iceberg.io.delete(f"{folder}/.{name}.crc")
 

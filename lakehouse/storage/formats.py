@@ -35,7 +35,7 @@ def record_format() -> int:
 
 
 def migrated(record: Stored, table: str) -> Stored:
-    """A stored progress record of any released format, in today's."""
+    """Converts a stored progress record of any released format to the current format."""
     require_known_format(format_ := record.pop("format"), record_format(), table)
     for migrate in RECORD_MIGRATIONS[format_ - 1 :]:
         record = migrate(record)

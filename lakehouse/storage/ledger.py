@@ -26,7 +26,7 @@ SCHEMA = Schema(
     NestedField(6, "refused_under", StringType(), doc="If set, no row was read, under these settings."),
 )
 
-# For each ledger, the data files read so far and their entries, so a poll reads only what is new.
+# This caches each ledger's entries and the data files that they came from, so that a poll reads only new files.
 _read: LRUCache[str, tuple[frozenset[str], Ledger]] = LRUCache(256)
 _lock = Lock()
 

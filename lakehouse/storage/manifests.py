@@ -1,4 +1,4 @@
-"""Reads manifests."""
+"""Reads and caches manifests, and compares the files of snapshots."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ def manifests_of(snapshot: Snapshot, io: FileIO) -> Sequence[ManifestFile]:
     return snapshot.manifests(io)
 
 
-# Those that are in use stay. Those that were merged or published go soon, so a long run does not gather them.
+# Each use renews an entry. Manifests that were merged or published expire, so a long run does not accumulate them.
 _entries: TTLCache[str, Sequence[ManifestEntry]] = TTLCache(200_000, ttl=60, getsizeof=len)
 _lock = Lock()
 
@@ -26,7 +26,7 @@ def entries_of(manifest: ManifestFile, io: FileIO) -> Sequence[ManifestEntry]:
     with _lock:
         known = _entries.get(manifest.manifest_path)
     entries = manifest.fetch_manifest_entry(io, discard_deleted=False) if known is None else known
-    with _lock, suppress(ValueError):  # one may be larger than the cache
+    with _lock, suppress(ValueError):  # A manifest may be too large for the cache.
         _entries[manifest.manifest_path] = entries
     return entries
 
@@ -36,7 +36,7 @@ def live_entries(manifest: ManifestFile, io: FileIO) -> list[ManifestEntry]:
 
 
 def touched_entries(snapshot: Snapshot, io: FileIO) -> Iterator[ManifestEntry]:
-    """The files that this snapshot itself added or removed."""
+    """Yields the entries of the files that this snapshot itself added or removed."""
     for manifest in manifests_of(snapshot, io):
         if manifest.added_snapshot_id == snapshot.snapshot_id:
             for entry in entries_of(manifest, io):
@@ -45,7 +45,7 @@ def touched_entries(snapshot: Snapshot, io: FileIO) -> Iterator[ManifestEntry]:
 
 
 def differing_files(one: Snapshot | None, other: Snapshot | None, io: FileIO) -> list[tuple[DataFile, Snapshot]]:
-    """The data and delete files that only one of two snapshots has, each with that snapshot."""
+    """Lists the data and delete files that only one of two snapshots has, each with that snapshot."""
     manifests = [set(manifests_of(snapshot, io) if snapshot else ()) for snapshot in (one, other)]
     first, second = (
         {_identity(e.data_file): e.data_file for m in own - set.intersection(*manifests) for e in live_entries(m, io)}
@@ -56,5 +56,5 @@ def differing_files(one: Snapshot | None, other: Snapshot | None, io: FileIO) ->
 
 
 def _identity(file: DataFile) -> tuple[str, Record | None]:
-    """A `DataFile` compares by its path, but one Puffin file holds the deletion vectors of many partitions."""
+    """Identifies a file by its path, and a delete file by its partition too, since one Puffin file serves many."""
     return file.file_path, None if file.content == DataFileContent.DATA else file.partition

@@ -1,4 +1,4 @@
-"""A quarantine's columns, and what is in one. No Spark is needed to look."""
+"""Defines a quarantine's columns, and summarizes its rows without Spark."""
 
 import heapq
 from collections.abc import Iterator
@@ -42,11 +42,11 @@ class Reason:
     reason: str
     rows: int = 0
     samples: list[dict[str, Any]] = field(default_factory=list)
-    """Each has an `origin` and a `record`."""
+    """A few of the rows, each with an `origin` and a `record`."""
 
 
 def by_reason(quarantine: TableState, samples: int) -> list[Reason]:
-    """The most frequent first."""
+    """Counts the quarantined rows by reason, with the most frequent reason first."""
     found: dict[str, Reason] = {}
     for row in _rows(quarantine):
         text = row.pop("reason").partition(VALUE_FOLLOWS)[0]
@@ -58,7 +58,7 @@ def by_reason(quarantine: TableState, samples: int) -> list[Reason]:
 
 
 def most_recent(quarantine: TableState, count: int) -> list[Recent]:
-    """Newest first. It reads a bounded part of at most `count` files, however large the quarantine is."""
+    """Returns the newest rows first. It reads part of at most `count` files, however large the quarantine is."""
     files = heapq.nlargest(count, quarantine.timeline.files(quarantine.head), key=_last_quarantined)
     rows = (row for file in files for row in _newest_in(quarantine, file, count))
     return heapq.nlargest(count, rows, key=lambda row: row.at)
@@ -75,7 +75,7 @@ def _last_quarantined(file: DataFile) -> int:
     return int.from_bytes(bound, "little", signed=True)
 
 
-@cached(LRUCache(1024), key=lambda _, file, count: (file.file_path, count), lock=Lock())  # a file never changes
+@cached(LRUCache(1024), key=lambda _, file, count: (file.file_path, count), lock=Lock())  # Files never change.
 def _newest_in(quarantine: TableState, file: DataFile, count: int) -> list[Recent]:
     with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
         parquet = pq.ParquetFile(stream)

@@ -1,7 +1,7 @@
 """Side tables: a table's quarantine and its ledger of files.
 
-A batch stages their rows on branches, and its record names the batch. So the owner's fenced commit
-decides for all three tables, and whoever comes next can finish the job.
+A batch stages their rows on branches, and the owner's progress record names the batch. So the owner's fenced commit
+decides for all three tables, and if a run dies after it, any later run can publish the side tables.
 """
 
 from datetime import datetime
@@ -30,7 +30,7 @@ def create_side(
 ) -> None:
     state = store.load(name) or store.create(name, schema, event_time, grain)
     if state.head is None:
-        publish(store, state, Edit())  # branches need a snapshot to start from
+        publish(store, state, Edit())  # A branch needs a snapshot to start from.
 
 
 def is_settled(owner: TableState, side: str, state: TableState) -> bool:
@@ -49,12 +49,12 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
     for side in owner.progress.sides:
         state = load_side(store, owner, side)
         if not is_settled(owner, side, state):
-            # Read after the side table, so a side that is ahead of an unmoved owner means a rollback.
+            # The owner is reloaded after the side table. If it has not moved, a side that is ahead means a rollback.
             if store.reload(owner.name).head_id != owner.head_id:
                 raise LostRace
             try:
                 state = _settle(store, owner, state, owner.progress.sides[side], owner.progress.replaced_in.get(side))
-            except FileNotFoundError:  # publishing a branch deletes its manifests
+            except FileNotFoundError:  # Publishing a branch deletes its manifests, so another run may have done it.
                 if store.reload(state.name).head_id == state.head_id:
                     raise
                 raise LostRace from None
@@ -63,12 +63,13 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
 
 
 def abandon(store: Store, owner: TableState, begun_before: datetime) -> None:
-    """Drops the branches of batches that may have died. One that has not will lose, and plan again."""
+    """Drops the branches of old batches, whose runs may have died. One that still runs loses, and plans again."""
     sides = [load_side(store, owner, side) for side in owner.progress.sides]
     stale = {state.name: open_batches(state, begun_before) for state in (owner, *sides)}
     if not any(stale.values()):
         return
-    # A batch opens its owner's branch first, and cannot be published without. If it has been, its sides are due.
+    # A batch opens its owner's branch first, and cannot be published once that is gone. If it was published already,
+    # `settle` publishes its side tables before their branches are dropped.
     for batch in set().union(*stale.values()):
         discard(store, owner.name, batch)
     settle(store, store.reload(owner.name))
@@ -105,7 +106,7 @@ def _why_missing(store: Store, owner: TableState, side: str) -> str:
 
 def _settle(store: Store, owner: TableState, side: TableState, batch: str, replaced: Ranges | None) -> TableState:
     label = {_BATCH: batch}
-    if not batch:  # the owner was created again, or rolled back to before its first batch
+    if not batch:  # The owner was created again, or rolled back to before its first batch.
         return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
     if stage := staged(side, batch):
         edit = Edit(stage.files, summary=label)

@@ -39,14 +39,14 @@ class Edit:
     overwrites: bool = False
     summary: dict[str, str] = field(default_factory=dict)
     forgets: bool = False
-    """Whether to drop the entries of files that were removed earlier, whose statistics hold values."""
+    """Whether to drop the manifest entries of files removed earlier, whose statistics still hold row values."""
 
     schema: Schema | None = None
     """New columns for the table, which take effect in the same commit."""
 
 
 def write_snapshot(state: TableState, edit: Edit) -> Snapshot:
-    """A child of the table's head, which no metadata refers to yet."""
+    """Writes the manifests for a child of the table's head, and returns that snapshot without committing it."""
     state.require_writable()
     table, metadata = state.iceberg, state.iceberg.metadata
     snapshot_id, sequence = metadata.new_snapshot_id(), metadata.next_sequence_number()
@@ -85,7 +85,7 @@ def write_snapshot(state: TableState, edit: Edit) -> Snapshot:
 
 
 def metadata_files(state: TableState, snapshot: Snapshot) -> list[str]:
-    """The manifests that this snapshot wrote, and its list of them."""
+    """Returns the paths of the manifests that this snapshot wrote, and of its manifest list."""
     manifests = manifests_of(snapshot, state.iceberg.io)
     own = [m.manifest_path for m in manifests if m.added_snapshot_id == snapshot.snapshot_id]
     return [*own, snapshot.manifest_list]
@@ -94,7 +94,7 @@ def metadata_files(state: TableState, snapshot: Snapshot) -> list[str]:
 def _sort_manifests(
     state: TableState, removed: set[DataFile], forgets: bool
 ) -> tuple[list[ManifestFile], list[list[ManifestFile]]]:
-    """The head's manifests: those to keep as they are, and groups to write again as one."""
+    """Splits the head's manifests into those to keep as they are, and groups that are each rewritten as one."""
     io, spec_id = state.iceberg.io, state.iceberg.metadata.default_spec_id
     kept, small, rewritten = [], [], []
     for manifest in manifests_of(state.head, io) if state.head else ():
@@ -102,7 +102,7 @@ def _sort_manifests(
         if not files:
             continue
         if manifest.content != ManifestContent.DATA:
-            # Another writer's delete files. They apply only to older data, so they are harmless to keep.
+            # This lists delete files. They apply only to older data, so they are harmless to keep.
             kept.append(manifest)
         elif (forgets and manifest.deleted_files_count) or (
             removed and any(entry.data_file in removed for entry in live_entries(manifest, io))

@@ -1,4 +1,4 @@
-"""PyIceberg's SQL catalog, which here parses each metadata file at most once and can tell which tables have moved."""
+"""Extends PyIceberg's SQL catalog to cache parsed metadata files, and to tell cheaply which tables have changed."""
 
 from threading import Lock
 
@@ -10,7 +10,7 @@ from pyiceberg.table.update import TableRequirement, TableUpdate
 from pyiceberg.typedef import Identifier
 from sqlalchemy import bindparam, select
 
-# By catalog, namespace and table. A sensor opens its catalog anew for each tick.
+# The key is the catalog, namespace and table. The cache is global, since a sensor opens its catalog anew at each tick.
 _last_read: LRUCache[tuple[str, str, str], Table] = LRUCache(16_384)
 _lock = Lock()
 
@@ -22,17 +22,17 @@ _LOCATION = select(IcebergTables.metadata_location).where(
 
 
 class CachingSqlCatalog(SqlCatalog):
-    """Every load still asks the database which file is current. That file never changes, and is slow to parse."""
+    """Asks the database at every load which metadata file is current, but parses that file only if it is a new one."""
 
     def metadata_locations(self) -> dict[str, str]:
-        """Each table's current metadata file, in one query."""
+        """Returns each table's current metadata file, in one query."""
         columns = (IcebergTables.table_namespace, IcebergTables.table_name, IcebergTables.metadata_location)
         with self.engine.connect() as connection:
             rows = connection.execute(select(*columns).where(IcebergTables.catalog_name == self.name)).all()
         return {f"{namespace}.{name}": location for namespace, name, location in rows}
 
     def namespace_keys(self, prefix: str) -> list[tuple[str, str]]:
-        """Each namespace property whose name starts with `prefix`, with its namespace, in one query."""
+        """Returns the namespace and name of each namespace property that starts with `prefix`, in one query."""
         stored = IcebergNamespaceProperties
         wanted = stored.catalog_name == self.name, stored.property_key.startswith(prefix)
         with self.engine.connect() as connection:
@@ -40,7 +40,7 @@ class CachingSqlCatalog(SqlCatalog):
             return [(namespace, key) for namespace, key in rows]
 
     def load_table(self, identifier: str | Identifier) -> Table:
-        """Asks by a prepared query first, which takes a fifth of the time of PyIceberg's."""
+        """Checks the cached table with a prepared query, which takes a fifth of the time of PyIceberg's own."""
         namespace, name = ".".join(Catalog.namespace_from(identifier)), Catalog.table_name_from(identifier)
         with self.engine.connect() as connection:
             location = connection.scalar(_LOCATION, {"catalog": self.name, "namespace": namespace, "name": name})
@@ -51,7 +51,8 @@ class CachingSqlCatalog(SqlCatalog):
             known = super().load_table(identifier)
             with _lock:
                 _last_read[key] = known
-        return Table(known.name(), known.metadata, known.metadata_location, known.io, self)  # a commit changes a Table
+        # The caller gets a copy, because a commit changes a `Table` in place.
+        return Table(known.name(), known.metadata, known.metadata_location, known.io, self)
 
     def commit_table(
         self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]

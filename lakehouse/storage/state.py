@@ -1,4 +1,4 @@
-"""One table as it stood when it was loaded: its head, its progress record and its history."""
+"""Describes one table as it was when it was loaded: its head, its progress record and its history."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -25,7 +25,7 @@ class TableState:
     _max_snapshots_behind = 50
 
     def __init__(self, name: str, iceberg: Table, head_id: int | None = None) -> None:
-        """`head_id` gives a view of a branch."""
+        """Pass `head_id` to see the table from a snapshot other than main's head, such as the tip of a branch."""
         self.name = name
         self.iceberg = iceberg
         self._snapshots = {snapshot.snapshot_id: snapshot for snapshot in iceberg.metadata.snapshots}
@@ -44,12 +44,12 @@ class TableState:
 
     @property
     def rows_without_time(self) -> int:
-        """Only another writer can store a row whose event time is null."""
+        """The number of rows whose event time is null. Only another writer can store such a row."""
         return 0
 
     @property
     def size(self) -> int:
-        """Of its files, in bytes."""
+        """The total size of its files, in bytes."""
         return size_of(self.head)
 
     @property
@@ -69,11 +69,11 @@ class TableState:
 
     @cached_property
     def recorded(self) -> Snapshot | None:
-        """The newest snapshot with a record. It comes from main's ancestry, so a rollback restores it."""
+        """The newest snapshot with a progress record. It is sought in main's ancestry, so a rollback restores it."""
         for snapshot in self.ancestry():
             if snapshot.summary and snapshot.summary[SUMMARY_KEY]:
                 return snapshot
-        # Someone's compaction and expiry have cut the ancestry.
+        # Another tool's compaction and expiry have removed every record from the ancestry, but the tag keeps the last.
         return self.iceberg.snapshot_by_name(PROGRESS_TAG)
 
     @cached_property
@@ -94,14 +94,14 @@ class TableState:
         return None if snapshot_id is None else self._snapshots.get(snapshot_id)
 
     def ancestry(self, of: Snapshot | None = None) -> Iterable[Snapshot]:
-        """From the head backwards, as far as history is kept."""
+        """Yields snapshots from `of`, or else the head, back through their parents as far as history is kept."""
         snapshot = of or self.head
         while snapshot:
             yield snapshot
             snapshot = self.snapshot(snapshot.parent_snapshot_id)
 
     def snapshots_since(self, snapshot_id_exclusive: int | None) -> list[Snapshot] | None:
-        """Oldest first. None if that snapshot is no ancestor: it was rolled back, or history is gone."""
+        """Lists the later snapshots, oldest first, or returns None if that one was rolled back or history is gone."""
         since: list[Snapshot] = []
         for snapshot in self.ancestry():
             if snapshot.snapshot_id == snapshot_id_exclusive:
@@ -121,7 +121,7 @@ class TableState:
         return [part for file in files for part in self.timeline.parts(file) if within.overlaps(part.range)]
 
     def changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
-        """Iceberg's range reads skip all but appends, so every other change must show up here."""
+        """Finds what changed after a snapshot. Iceberg's range reads see only appends, so the rest must show here."""
         if snapshot_id_exclusive == self.head_id:
             return Changes()
         snapshots, consumed = self.snapshots_since(snapshot_id_exclusive), self.snapshot(snapshot_id_exclusive)
@@ -142,11 +142,11 @@ class TableState:
                 appended += (part for file in files for part in self.timeline.parts(file))
             else:
                 rewritten.append(self.touched_by(snapshot))
-                at_risk |= not rewritten[-1]  # as after an erasure, whose earlier snapshots are to go
+                at_risk |= not rewritten[-1]  # No row changed, as after an erasure, which expires older snapshots.
         return Changes(tuple(appended), Ranges.union(rewritten), at_risk)
 
     def is_compaction(self, snapshot: Snapshot) -> bool:
-        """Whether it holds the same rows in other files. It must say so, and the counts of its files must agree."""
+        """Whether the snapshot only moved rows to other files. It must be a `replace` whose row counts agree."""
         if operation_of(snapshot) != Operation.REPLACE:
             return False
         added, removed = self._added_and_removed(snapshot)
@@ -164,7 +164,7 @@ class TableState:
         return snapshots is not None and all(map(self.is_compaction, snapshots))
 
     def only_appends(self, snapshot: Snapshot) -> bool:
-        """Whether Iceberg's range read gives all that the snapshot did. Its label alone does not tell."""
+        """Whether Iceberg's range read returns all that the snapshot changed. The label `append` does not prove it."""
         if operation_of(snapshot) != Operation.APPEND:
             return False
         added, removed = self._added_and_removed(snapshot)
@@ -180,7 +180,10 @@ class TableState:
             )
 
     def touched_by(self, snapshot: Snapshot) -> Ranges:
-        """By comparing with its parent. Without one, only an append is known to have removed nothing."""
+        """Returns the event times that a snapshot changed.
+
+        If its parent is gone, it is taken to have changed all times, unless it is an append.
+        """
         if parent := self.snapshot(snapshot.parent_snapshot_id):
             return self._difference(parent, snapshot)
         if operation_of(snapshot) != Operation.APPEND:
@@ -189,15 +192,15 @@ class TableState:
 
     @cached_property
     def changed_by_others(self) -> Ranges:
-        """Where other writers have changed rows since the last record."""
+        """The event times at which other writers have changed rows since the last progress record."""
         return self.changes_since(self.recorded.snapshot_id).extent if self.recorded else NOTHING
 
     def _is_streamable(self, snapshot: Snapshot) -> bool:
-        """Another writer's rows have no place in the order of ingestion, on which deduplication relies."""
+        """Whether it is an append by lakehouse. Others' rows lack the ingestion order that deduplication relies on."""
         return operation_of(snapshot) == Operation.APPEND and bool(snapshot.summary and snapshot.summary[SUMMARY_KEY])
 
     def _changes_after_expired(self, snapshot_id: int | None) -> Changes:
-        """If the snapshot's child is still there, nothing that came after it is lost."""
+        """Finds what changed after an expired snapshot. Unless its child is still there, anything may have changed."""
         history = list(self.ancestry())
         touched = ALL_TIME
         if history and history[-1].parent_snapshot_id == snapshot_id:
@@ -205,7 +208,7 @@ class TableState:
         return Changes(rewritten=touched, at_risk=True, lost_consumed=True, lost_history=touched == ALL_TIME)
 
     def _added_and_removed(self, snapshot: Snapshot) -> tuple[list[DataFile], list[DataFile]]:
-        """By comparing with its parent, or else by its own manifests."""
+        """Lists the files that a snapshot added and removed, by comparison with its parent if that still exists."""
         if parent := self.snapshot(snapshot.parent_snapshot_id):
             files = [(file, owner is snapshot) for file, owner in differing_files(parent, snapshot, self.iceberg.io)]
         else:

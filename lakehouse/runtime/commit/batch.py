@@ -38,7 +38,7 @@ from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, TableState
 
-# Below this much input, more than one task costs more than it saves.
+# With less input than this, using more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20
 # A keyed table of up to this many rows is written again whole, rather than merged into.
 _FEW_ROWS = 1000
@@ -53,7 +53,7 @@ class Commit:
     written: int
     quarantined: int
     counts: Mapping[str, int]
-    """Among them the violations of each expectation, if the batch screened rows."""
+    """The batch's row counts, including the violations of each expectation if it screened rows."""
 
     seconds: float
     warnings: Sequence[str] = ()
@@ -65,7 +65,7 @@ class Commit:
 
 
 class Batch:
-    """Use it in a `with`: a batch that is not published leaves nothing behind."""
+    """One write to a table. Use it in a `with`, so that a batch that is not published leaves nothing behind."""
 
     def __init__(self, context: Context, table: Table, base: TableState) -> None:
         self.id = fence.new_batch_id()
@@ -100,7 +100,7 @@ class Batch:
 
     @property
     def quarantine(self) -> DataFrame:
-        """As it was when the batch began."""
+        """The rows of the quarantine as they were when the batch began."""
         side = self._sides[QUARANTINE]
         return self._context.spark.at(side.iceberg, side.head_id)
 
@@ -118,7 +118,10 @@ class Batch:
         kept: DataFrame | None = None,
         large_by: Writers = Writers.BY_PARTITION,
     ) -> None:
-        """`refused` gives the reason for each origin that gave no rows. `kept` is what a retry leaves in quarantine."""
+        """Stages the output's rows, and the rejected ones for the quarantine.
+
+        `refused` gives the reason for each origin that was unreadable. `kept` is what a retry leaves in quarantine.
+        """
         if output.screened and input_bytes < self._context.limits.tiny_bytes:
             output = replace(output, given=output.screened.in_one_pass())
         state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
@@ -151,7 +154,7 @@ class Batch:
 
     def merge(self, rows: DataFrame, keys: KeySet | None, input_bytes: int) -> list[DataFile] | None:
         """Stages `rows` in place of the stored ones of these `keys`, or of all. Returns the files to replace."""
-        # With copy-on-write, the merge would write the rest of each file that it touches again.
+        # With copy-on-write, the merge would also rewrite the unchanged rows of each file that it touches.
         state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
         if state.rows <= _FEW_ROWS and state.size < self._context.limits.tiny_bytes and not state.has_delete_files:
             return self._rewrite(state, rows, keys, Writers.ONE if input_bytes < SMALL_BYTES else Writers.BY_PARTITION)
@@ -180,7 +183,7 @@ class Batch:
         stage_entries(self._store, self._sides[LEDGER], self.id, entries)
 
     def replace_quarantine(self, slice_: Ranges) -> None:
-        """A rebuild screens its rows again, so their earlier quarantine goes even if none takes its place."""
+        """Replaces the slice's quarantined rows, even with none, because a rebuild screens its rows again."""
         side = self._sides.get(QUARANTINE)
         if side and QUARANTINE not in self._sides_used and side.files(slice_):
             self._stage_nothing()
@@ -197,7 +200,7 @@ class Batch:
         self._stage(self._sides[QUARANTINE], rows, Writers.BY_PARTITION)
 
     def with_written(self, progress: Progress) -> Progress:
-        """Adds what the staged files tell to the record."""
+        """Updates the record's `latest` and `changed` from the staged files."""
         if self._table.grain is None:
             return progress
         latest = greatest([progress.latest, *(file.range.end - TICK for file in self.stats)])
@@ -207,7 +210,10 @@ class Batch:
     def publish(
         self, progress: Progress, replacing: Collection[DataFile] | None = None, schema: Schema | None = None
     ) -> Commit:
-        """With `replacing`, even of nothing, readers do not take it for an append. An append outlasts a compaction."""
+        """Commits the batch. An append is tried again on the new head if only compactions came first.
+
+        With `replacing`, even an empty one, the commit is an overwrite, so that readers do not take it for an append.
+        """
         edit, head = Edit(self.files, replacing or (), replacing is not None, schema=schema), self.base
         stage = self._staged.get(self.base.name)
         while True:
@@ -221,16 +227,19 @@ class Batch:
                     raise
 
     def publish_forgetting(self) -> Commit:
-        """Changes no row. Consumers move on to it, and its manifests say nothing of files that were removed."""
+        """Commits a snapshot that changes no row, and whose manifests no longer mention files that were removed."""
         return self._publish(self.base.progress.next("advance"), Edit(overwrites=True, forgets=True), self.base)
 
     def publish_over(self, record: Callable[[Sequence[Interim]], Progress | None], partitions: Ranges) -> Commit:
-        """Replaces `partitions`, or else appends, on top of whatever commits `record` can make a record after."""
+        """Commits on top of any newer commits, replacing `partitions` or else appending.
+
+        `record` makes the progress record from the commits since the base, or returns None if the batch has lost.
+        """
         head, timeline = self.base, self.base.timeline
         while progress := record(interim_commits(self.base, head)):
             progress, edit = self.with_written(progress), Edit(self.files)
             if replaced := partitions & progress.changed:
-                # Only the base's files go, so rows that others have appended since then stay.
+                # Only the base's files are removed, so rows that others have appended since then stay.
                 added = [file for file in self.files if replaced.overlaps(timeline.range_of(file))]
                 edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
             in_sides = {side: ranges & progress.changed for side, ranges in self._replaced_in.items()}
@@ -242,13 +251,13 @@ class Batch:
 
     def _next_head(self, tried: TableState, error: LostRace) -> TableState:
         while (head := self._store.reload(self.base.name)).head_id != tried.head_id:
-            with suppress(LostRace):  # it has moved yet again
+            with suppress(LostRace):  # The head has moved again, so the loop reloads it.
                 settle(self._store, head)
                 return head
         raise error
 
     def _publish(self, progress: Progress, edit: Edit, head: TableState) -> Commit:
-        """The one commit point."""
+        """Commits the batch and its record, and then publishes its side tables. This is the only commit point."""
         require_not_stopped()
         sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}
         record = records.encode(replace(progress, batch=self.id, sides=sides))
@@ -258,7 +267,7 @@ class Batch:
         state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
-            with suppress(LostRace):  # another run has published these side tables, or the next batch will
+            with suppress(LostRace):  # Another run has published these side tables, or the next batch will.
                 settle(self._store, state)
         written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
         seconds = time.monotonic() - self._started
@@ -273,12 +282,12 @@ class Batch:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._opened and kind is not UnknownOutcome:
-            # If cleaning up fails too, the branches are left as a killed run's would be.
+            # If cleaning up fails too, the branches stay until they are dropped as abandoned.
             with logged(f"Cleaning up a batch of {self._table.name}"):
                 self._discard()
 
     def _discard(self) -> None:
-        """The table's own branch goes first: a commit that is still on its way to the catalog then cannot land."""
+        """Drops the batch's branches. The table's own goes first, so that a commit still on its way cannot land."""
         fence.discard(self._store, self.base.name, self.id)
         if not self._store.reload(self.base.name).has_batch(self.id):
             for name in set(self._opened) - {self.base.name}:
@@ -301,7 +310,7 @@ class Batch:
         return fence.open_branch(self._store, state, self.id)
 
     def _stage_nothing(self) -> None:
-        """Whoever abandons a batch does so by its branch in the table itself."""
+        """Opens an empty branch in the table itself, because `abandon` stops a batch by removing that branch."""
         if self.base.name not in self._staged:
             self._staged[self.base.name] = fence.Staged(self._open(self.base), None, [])
 
@@ -312,7 +321,7 @@ class Batch:
         self._require_uncut(state)
 
     def _require_uncut(self, state: TableState) -> None:
-        """Someone may have removed the branch, and its files. Spark then starts it again, from the newer head."""
+        """Raises `LostRace` if someone removed the branch, even if Spark has created it again from a newer head."""
         stage = self._staged[state.name]
         if stage is None or ((tip := stage.snapshot or stage.merged) and tip.parent_snapshot_id != state.head_id):
             raise LostRace("its branch was removed")

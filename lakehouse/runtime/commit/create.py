@@ -24,7 +24,7 @@ CREATE = "create"
 
 
 def floor_of(context: Context, table: Table, recorded: datetime | None = None) -> datetime | None:
-    """Once recorded, "now" stays what it was."""
+    """Returns the time at which the table starts. `since="now"` keeps the time that was first recorded."""
     return (recorded or context.clock()) if table.since == "now" else table.since
 
 
@@ -35,7 +35,7 @@ def first_record(context: Context, table: Table) -> Progress:
 
 
 def create(context: Context, table: Table, schema: StructType) -> Commit:
-    """Each step can be repeated, so a run that dies here is finished by the next."""
+    """Creates the table and its side tables. Each step can be repeated, so if a run dies here the next finishes it."""
     store, record = context.store, first_record(context, table)
     with blaming(table):
         columns = to_iceberg(schema)

@@ -14,7 +14,7 @@ from lakehouse.storage.state import TableState
 
 def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:
     """Does `work` on the table's head, while live runs wait."""
-    _ = context.spark  # they need not wait for it to start
+    _ = context.spark  # Spark starts before the claim is taken, so that live runs do not wait for that.
 
     def attempt() -> Commit | None:
         require_current(table, state := context.store.reload(table.name))

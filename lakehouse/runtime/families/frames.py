@@ -1,4 +1,4 @@
-"""The frames that a computed table's code is given: pinned, and cut down to the times that it needs."""
+"""Builds the frames for a computed table's code, pinned to snapshots and filtered to the times that it needs."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
@@ -40,12 +40,12 @@ class OnDemand(Mapping[str, DataFrame]):
 
 
 def gathered(rows: DataFrame, size: int) -> DataFrame:
-    """Gives few bytes of rows to one task, which then needs no shuffle. Spark plans and runs each shuffle apart."""
+    """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
     return rows.coalesce(1) if size < SMALL_BYTES else rows
 
 
 def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
-    """The `rows` of a table that lie in `ranges`. Without event time, all do."""
+    """Keeps the `rows` whose event time is in `ranges`, or all of them if the table has no event time."""
     if (name := state.event_time) is None:
         return rows
     if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
@@ -54,7 +54,7 @@ def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
 
 
 def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
-    """Those in which the column `time`, or else the first, has values."""
+    """Returns the partitions in which the column `time`, or else the first column, has values."""
     start = F.unix_micros(F.date_trunc(str(grain), col(time) if time else rows[0]))
     starts = (from_micros(row[0]) for row in rows.select(start).dropna().distinct().collect())
     return Ranges((start, start + grain.length) for start in starts)
@@ -75,7 +75,7 @@ def lookups_now(context: Context, reads: Reads[Any]) -> Frames:
 
 
 def batch_query(context: Context, reads: Reads[Any], ranges: Ranges) -> Output:
-    """What the table should hold in `ranges`, by its record. Rebuilds and `verify` share it."""
+    """Computes what the table should hold in `ranges`, from its recorded inputs. Rebuilds and `verify` share it."""
     frames = {**inputs_as_recorded(context, reads, ranges), **lookups_now(context, reads)}
     table: Table = reads.table
     return table.batch(frames, watermarks_of(reads.state.progress), ranges)
@@ -89,7 +89,7 @@ def output_schema(context: Context, table: Table, upstream: Mapping[str, TableSt
 
 
 def require_inside(written: list[FileStats], ranges: Ranges, table: Timed) -> None:
-    """Rows outside the planned partitions would be neither replaced nor repaired later."""
+    """Raises if rows were written outside the planned partitions, where nothing would replace or repair them."""
     if strays := extent(written) - table.grain.cover(ranges):
         raise LakehouseError(
             f"The code at {table.declared_at} moved rows to other times or made {table.event_time} null "

@@ -76,7 +76,7 @@ def _size(reads: Reads[Keyed]) -> int:
 
 
 def _needs_every_key(reads: Reads[Keyed]) -> bool:
-    """It is new or was asked for, or there is no telling which keys have changed."""
+    """Whether all keys must be computed: the table is new or being rebuilt, or its changed keys cannot be found."""
     if reads.must_restart or reads.state.progress.pending:
         return True
     reads.require_continuity()
@@ -142,7 +142,7 @@ def _write_every_key(context: Context, table: Keyed, reads: Reads[Keyed]) -> Ite
     columns, record = to_iceberg(rows.schema), state.progress
     loses_columns = reads.must_restart or (record.pending and dropped_columns(state, columns))
     if loses_columns and record.inputs and not record.pending - record.droppable:
-        # Columns may go next. The record must say so even if the merge then fails, or the backfill is cancelled.
+        # Columns may be dropped next, so the rebuild is recorded first, in case the merge fails or is cancelled.
         pending = state.progress.next("request").mark(ALL_TIME, Grain.DAY, NEW_VERSION)
         yield (commit := Batch(context, table, state).publish(pending))
         state = commit.state

@@ -1,4 +1,4 @@
-"""`retention`: deletes a table's old partitions, as far as its consumers have done with them."""
+"""Applies `retention`: deletes a table's old partitions, once the tables that read it no longer need them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from lakehouse.runtime.view import View
 
 
 def retain(context: Context, table: Table) -> Iterator[Commit]:
-    """Nothing unless a file is to go. It needs no Spark."""
+    """Deletes the expired files, without Spark. Yields no commit if there are none."""
     if not (table.retention and table.grain and (state := load(context, table))):
         return
     require_current(table, state)
@@ -32,7 +32,7 @@ def retain(context: Context, table: Table) -> Iterator[Commit]:
     if files := list(state.timeline.files(state.head, Ranges.between(None, floor))):
         record = replace(progress.next("retain"), expired=max(floor, progress.expired or floor))
         with Batch(context, table, state) as batch:
-            if table.upstream:  # no rebuild will come to these rows again
+            if table.upstream:  # No rebuild will ever replace these quarantined rows, so they are deleted now.
                 batch.replace_quarantine(Ranges.between(None, floor))
             commit = batch.publish(record, files)
         yield commit

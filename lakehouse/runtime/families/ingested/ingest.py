@@ -32,7 +32,7 @@ def source_state(context: Context, table: Ingested, state: TableState | None, le
 
 
 def end_backlog(context: Context, table: Ingested, state: TableState) -> Commit:
-    """For a backlog whose remaining input was taken away."""
+    """Ends a backlog whose remaining input has been removed, so that the watermark can move again."""
     progress = replace(state.progress.next("advance"), backlog_end=None)
     return Batch(context, table, state).publish(_with_watermark(table, progress, context.clock()))
 
@@ -58,12 +58,12 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
         rows, refused, warnings = span.read(context.spark.session, table.request)
         output = table.ingest(rows, intake_of(context, state))
         kept = None
-        if span.once_refused:  # their quarantine rows go, now that they are read again
+        if span.once_refused:  # These files are read again, so the quarantine rows for their refusal are removed.
             was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
         batch.write(output, span.size, refused, kept)
         if not span.is_unchanged():
-            raise LostRace(_CHANGED)  # so what was read is not what the ledger would say
+            raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
         if entries := span.ledger_entries(refused):
             batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
@@ -89,7 +89,7 @@ def intake_of(context: Context, state: TableState) -> Intake:
 def publish_rows(
     context: Context, table: Ingested, batch: Batch, output: Output, progress: Progress, partitions: list[str]
 ) -> Commit:
-    """Moves the watermark by what `batch` has staged."""
+    """Publishes what `batch` has staged, and moves the source's watermark by those rows."""
     state, now = batch.base, context.clock()
     progress = replace(
         batch.with_written(progress),

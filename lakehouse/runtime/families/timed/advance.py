@@ -33,7 +33,7 @@ def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
 
 
 def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) -> Commit:
-    """Starts over from the inputs as they are, with all history pending and in the columns that the code now gives."""
+    """Starts over from the inputs' heads. All history becomes pending, and the table takes the code's columns."""
     table, progress = reads.table, reads.state.progress
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
     columns = None
@@ -47,7 +47,7 @@ def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) 
             )
         columns = schema_for_rebuild(reads.state, schema)
     commit = Batch(context, table, reads.state).publish(record, schema=columns)
-    # Whoever asks for a backfill has been told, by the error that names it. A new version may come unawares.
+    # Only a new version needs the warnings. A user who asked for a backfill was told by the error that suggested it.
     return replace(commit, warnings=reads.warnings_of_restart if cause == NEW_VERSION else ())
 
 
@@ -74,7 +74,7 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
 
 
 def _require_same_columns(context: Context, reads: Reads[Timed]) -> None:
-    """An external input's column can go or be renamed without a snapshot, which would part old rows from new."""
+    """Raises if an external input has dropped or renamed a column that the table stores, which no snapshot shows."""
     table = reads.table
     for name, position in reads.state.progress.inputs.items():
         if position.schema is not None and (lost := lost_columns(reads.upstream[name], position.schema)):
@@ -146,7 +146,7 @@ def _appended(context: Context, reads: Reads[Timed], input_: InputView, ranges: 
 
 
 def _count_late(context: Context, reads: Reads[Timed], input_: InputView) -> int:
-    """Statistics settle it, unless a file has rows on both sides of the watermark."""
+    """Counts an input's new late rows, from file statistics unless a file has rows on both sides of the watermark."""
     watermark = reads.state.progress.inputs[input_.table].watermark or EARLIEST
     files = [file for file in input_.changes.appended if file.range.start < watermark]
     if all(file.range.end <= watermark for file in files):
