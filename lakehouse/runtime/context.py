@@ -26,7 +26,7 @@ from lakehouse.storage.catalog import Store
 
 @dataclass
 class Context:
-    """A run's resources. Spark starts on first use, and leaving the `with` restores the session's settings."""
+    """A run's resources. Spark starts on first use, and a `with` that ends without error restores its settings."""
 
     store: Store
     start_spark: Callable[[], SparkSession] | None
