@@ -161,7 +161,7 @@ def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expec
         raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
     rules = expectations(expect)
     own = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
-    return own | {"has_quarantine": True, "takes_turns": names_views(parse)}
+    return own | {"has_quarantine": True, "makes_temporary_views": names_views(parse)}
 
 
 def declared_types(schema: str | StructType) -> dict[str, str]:

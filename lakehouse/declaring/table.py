@@ -48,7 +48,7 @@ class Table:
     has_asset: bool = False
     """Whether `asset_key` names an asset that already exists, so that lakehouse must not define another."""
 
-    takes_turns: bool = False
+    makes_temporary_views: bool = False
     """Whether its code makes temporary views. A Spark session shares those, so such tables run one at a time."""
 
     ancestors: frozenset["Table"] = field(init=False)

@@ -67,7 +67,7 @@ def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[
 def with_function(fields: Mapping[str, Any], function: Function) -> dict[str, Any]:
     """Adds the fields that come from a table's code to its other `fields`."""
     description = fields["description"] or _description_of(function)
-    return {**fields, "description": description, "takes_turns": names_views(function)}
+    return {**fields, "description": description, "makes_temporary_views": names_views(function)}
 
 
 def _description_of(function: Function) -> str | None:

@@ -163,7 +163,7 @@ def test_functions_that_name_the_same_temporary_view_take_turns(lake):
             lake.land(name, [row(name, at(number))])
         lake.run(*tables)
     assert [lake.rows(table, "id") for table in tables] == [{"a": 2}, {"b": 2}]
-    assert not copies(1)[0].takes_turns
+    assert not copies(1)[0].makes_temporary_views
 
 
 def test_spark_generates_code_for_all_but_tiny_steps_and_the_session_gets_its_settings_back(lake, spark):

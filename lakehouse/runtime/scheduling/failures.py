@@ -46,7 +46,7 @@ class Failures:
     def add(self, table: Table, error: Exception, cause: str | None = None, ranges: Ranges = NOTHING) -> None:
         before = self._failures.get((table, cause))
         known = before.ranges if before else NOTHING
-        if before and self.is_paused(table, cause):
+        if before and self.is_backing_off(table, cause):
             count = before.new_failures + bool(ranges - known)
             self._failures[table, cause] = replace(before, ranges=known | ranges, new_failures=count)
             return
@@ -59,8 +59,8 @@ class Failures:
         failure = self._failures.get((table, cause))
         return failure.ranges if failure else NOTHING
 
-    def paused_ranges(self, table: Table, cause: str) -> Ranges:
-        if not self.is_paused(table, cause):
+    def ranges_backing_off(self, table: Table, cause: str) -> Ranges:
+        if not self.is_backing_off(table, cause):
             return NOTHING
         failure = self._failures[table, cause]
         return failure.ranges if failure.new_failures < _MAX_NEW_FAILURES else ALL_TIME
@@ -76,7 +76,7 @@ class Failures:
         own = {cause: failure for (failed, cause), failure in self._failures.items() if failed is table and cause}
         self._forget(table, [cause for cause, failure in own.items() if not failure.ranges & pending])
 
-    def is_paused(self, table: Table, cause: str | None = None) -> bool:
+    def is_backing_off(self, table: Table, cause: str | None = None) -> bool:
         failure = self._failures.get((table, cause))
         return failure is not None and not (self.retry and time.monotonic() >= failure.retry_at)
 
@@ -88,7 +88,7 @@ class Failures:
         return any(cause is None and failed in table.ancestors for failed, cause in self._failures)
 
     def due_for_retry(self) -> list[Table]:
-        return [table for table, cause in self._failures if cause is None and not self.is_paused(table)]
+        return [table for table, cause in self._failures if cause is None and not self.is_backing_off(table)]
 
     def raise_any(self, tables: Collection[Table] | None = None) -> None:
         found = {table: f.error for (table, _), f in self._failures.items() if tables is None or table in tables}

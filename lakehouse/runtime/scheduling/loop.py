@@ -140,7 +140,7 @@ class Loop:
                 if self._must_wait(table):
                     continue
                 self.agenda.begin(table)
-                is_stopped = self._failures.is_paused(table) or self._failures.stops_upstream(table)
+                is_stopped = self._failures.is_backing_off(table) or self._failures.stops_upstream(table)
                 if is_stopped or not self._scope.looks_at(self.view, table):
                     self._claimed_by_others.discard(table)
                     self._end_turn(table)
@@ -158,7 +158,9 @@ class Loop:
         return is_compacted or self._awaits_views(table)
 
     def _awaits_views(self, table: Table) -> bool:
-        return table.takes_turns and any(j.table.takes_turns and j.purpose is not Purpose.UPKEEP for j in self._jobs)
+        return table.makes_temporary_views and any(
+            j.table.makes_temporary_views and j.purpose is not Purpose.UPKEEP for j in self._jobs
+        )
 
     @staticmethod
     def _plan(job: Job) -> Sequence[Commit]:

@@ -67,7 +67,7 @@ class Slices:
         if work is None:
             return None
         left_alone = forbidden | work.awaits_lookups
-        allowed = {c: ranges - left_alone - self._failures.paused_ranges(table, c) for c, ranges in wanted.items()}
+        allowed = {c: ranges - left_alone - self._failures.ranges_backing_off(table, c) for c, ranges in wanted.items()}
         if allowed.get(LATE_ROWS) and self.gathers_repairs and time.monotonic() < self._repair_at[table.name]:
             self.has_gathered = True
             del allowed[LATE_ROWS]
