@@ -32,7 +32,7 @@ def erase(table, where, code=0):
     return lakehouse("erase", table, "--where", where, "--module", __name__, cwd=ROOT, code=code)
 
 
-def test_no_file_of_the_warehouse_keeps_a_trace_of_an_erased_profile(lake):
+def test_no_file_of_the_warehouse_keeps_a_trace_of_an_erased_profile(lake, is_tiny):
     lake.land("people", [{"key": "k", "email": "k@example.org"}])
     broken = [f'{{"id": "cut", "key": "{GONE}", "t', f'{{"id": "cut", "key": "{GONE}2", "t'.replace(GONE, "zz-other")]
     lake.land(
