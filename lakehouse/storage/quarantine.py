@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
+from statistics import mode
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -64,10 +65,11 @@ def most_recent(quarantine: TableState, count: int) -> list[Recent]:
     return heapq.nlargest(count, rows, key=lambda row: row.at)
 
 
-def first_fault(quarantine: TableState, file: DataFile) -> str:
+def common_fault(quarantine: TableState, file: DataFile) -> str:
+    """Returns the most common origin and reason among the file's first rows."""
     with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
-        (row,) = next(pq.ParquetFile(stream).iter_batches(1, columns=["origin", "reason"])).to_pylist()
-    return f"{row['origin']}: {row['reason']}"
+        rows = next(pq.ParquetFile(stream).iter_batches(100, columns=["origin", "reason"])).to_pylist()
+    return mode(f"{row['origin']}: {row['reason']}" for row in rows)
 
 
 def _last_quarantined(file: DataFile) -> int:

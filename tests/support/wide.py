@@ -1,4 +1,4 @@
-"""Builds hundreds of empty tables without Spark, by giving each the columns that Spark would find."""
+"""Builds hundreds of empty tables without Spark."""
 
 from dataclasses import replace
 
@@ -11,14 +11,19 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import step_now
 from tests.support.chains import chain
 
-_TYPES = {"placed_at": T.TimestampType(), "window_start": T.TimestampType(), "t": T.TimestampType()}
+# By namespace. An aggregate reads its own stored columns, so it cannot wait for its first batch to add them.
+_OTHER_COLUMNS = {
+    "hourly": {"shop": T.StringType(), "orders": T.LongType(), "cents": T.LongType()},
+    "totals": {"shop": T.StringType()},
+}
 
 
 def build_empty(context, tables):
-    """`tables` are in dependency order. Each gets only its event time, and its first batch adds the other columns."""
+    """`tables` are in dependency order. Most get only their event time, and a first batch adds the rest."""
     for table in tables:
-        name = table.event_time or "shop"
-        state = create(context, table, T.StructType([T.StructField(name, _TYPES.get(name, T.StringType()))])).state
+        columns = {table.event_time: T.TimestampType()} if table.event_time else {}
+        columns |= _OTHER_COLUMNS.get(table.name.partition(".")[0], {})
+        state = create(context, table, T.StructType([T.StructField(*column) for column in columns.items()])).state
         if table.upstream and table.event_time:
             list(step_now(View.of(context, [table]), table))
         elif table.upstream:

@@ -32,7 +32,7 @@ from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
-from lakehouse.storage.quarantine import first_fault
+from lakehouse.storage.quarantine import common_fault
 from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
@@ -263,7 +263,7 @@ class Batch:
         record = records.encode(replace(progress, batch=self.id, sides=sides))
         edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
         stage = self._staged.get(self.base.name)
-        fault = self._first_fault()
+        fault = self._common_fault()
         state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
@@ -273,9 +273,9 @@ class Batch:
         seconds = time.monotonic() - self._started
         return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
 
-    def _first_fault(self) -> str:
+    def _common_fault(self) -> str:
         stage = self._staged.get(self._sides[QUARANTINE].name) if self._newly_quarantined else None
-        return first_fault(self._sides[QUARANTINE], stage.files[0]) if stage and stage.files else ""
+        return common_fault(self._sides[QUARANTINE], stage.files[0]) if stage and stage.files else ""
 
     def __enter__(self) -> Self:
         return self

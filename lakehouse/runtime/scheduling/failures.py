@@ -11,7 +11,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.listener import Listener
 from lakehouse.spark.failures import explain
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 5.0, 300.0
 # After this many more slices have failed during one backoff, the fault is likely in the code and not in the rows.
 _MAX_NEW_FAILURES = 3
 
@@ -51,7 +51,7 @@ class Failures:
             self._failures[table, cause] = replace(before, ranges=known | ranges, new_failures=count)
             return
         tries = before.tries + 1 if before else 1
-        retry_at = time.monotonic() + backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE)
+        retry_at = time.monotonic() + backoff(tries, _FIRST_BACKOFF, _LONGEST_BACKOFF)
         self._failures[table, cause] = Failure(error, tries, retry_at, known | ranges)
         self._listener.failed(table, error)
 
