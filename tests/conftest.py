@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from pyspark.sql import SparkSession
+from pyspark.sql.connect.session import SparkSession as ConnectSession
 
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
@@ -19,6 +20,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 # No Spark lives long enough here for Java's optimizing compiler to repay its time.
 os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+
+# Collecting an old session shuts down a thread pool that all share. That deadlocks if it interrupts a use of the pool.
+del ConnectSession.__del__
 
 _SPARK = pytest.StashKey()
 

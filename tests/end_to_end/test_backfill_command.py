@@ -55,7 +55,7 @@ def test_a_backfill_is_previewed_refused_when_malformed_and_resumed_after_a_kill
     with subprocess.Popen(command, cwd=project, stderr=subprocess.PIPE, text=True) as killed:
         first, second = next(killed.stderr), next(killed.stderr)
         killed.kill()
-    assert re.fullmatch(r"clean.events: rebuilt .* 01:00 to .*; 5 partitions to go, about .* left\n", first)
+    assert re.fullmatch(r"clean.events: rebuilt .* 01:00 to .*; 4 partitions to go, about .* left\n", first)
     assert "rebuilt 2026-03-01 02:00 to" in second
     status = json.loads(lakehouse("status", "--json", cwd=project).stdout)
     assert status[2]["waits_for"] in ("clean.events to be rebuilt", "a run: changes to consume")

@@ -58,8 +58,8 @@ def open_ledger(context: Context, table: Table, state: TableState) -> Commit:
     return Batch(context, table, state).publish(replace(progress, sides={**progress.sides, LEDGER: ""}))
 
 
-def creation(table: Table) -> Due:
-    return Due(Step(table.name, CREATE, "the table to create", size=0, role="preparation"))
+def creation(table: Table, cause: str = "the table to create") -> Due:
+    return Due(Step(table.name, CREATE, cause, size=0, role="preparation"))
 
 
 def require_current(table: Table, state: TableState) -> None:

@@ -1,5 +1,6 @@
 """Sources and references: a step takes the next files or messages in."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,10 +8,11 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.ingested import Ingested
 from lakehouse.errors import LakehouseError
+from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.watermarks import slowest_partition
-from lakehouse.readers.reader import SourceState, Unread
+from lakehouse.readers.reader import SourceState, Span, Unread
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.commit.create import CREATE, create, creation, open_ledger, require_current
 from lakehouse.runtime.context import Context
@@ -30,14 +32,16 @@ from lakehouse.storage.sides import LEDGER
 class IngestedFamily(Family[Ingested], serves=Ingested):
     def due(self, view: View, table: Ingested) -> Due:
         if (state := view.state(table)) is None:
+            with logged(f"Looking at the input of {table.name}", logging.DEBUG):  # its first ingest reports this
+                if (span := table.reader.poll(_source(view, table), view.context.limits)) and span.left:
+                    return creation(table, _news(table, span))
             return creation(table)
         require_current(table, state)
         if table.has_ledger and LEDGER not in state.progress.sides:  # it was created to read a topic, without one
             return Due(Step(table.name, "open ledger", "its ledger to create", role="preparation"))
         span, step = table.reader.poll(_source(view, table), view.context.limits), None
         if span:
-            new = f"{span.left:,} new {table.reader.unit}{'s' * (span.left > 1)}" if span.left else "offsets to record"
-            step = Step(table.name, "ingest", new, span.cursor, size=span.size, plan=span)
+            step = Step(table.name, "ingest", _news(table, span), span.cursor, size=span.size, plan=span)
         if state.progress.backlog_end is not None:
             step = replace(step or Step(table.name, "end backlog", "a backlog to finish"), role="history")
         # A retry or a backfill claims the whole source, since live batches would always overtake it.
@@ -92,6 +96,10 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
 
     def unread(self, view: View, table: Ingested) -> Unread:
         return table.reader.unread(_source(view, table))
+
+
+def _news(table: Ingested, span: Span) -> str:
+    return f"{span.left:,} new {table.reader.unit}{'s' * (span.left > 1)}" if span.left else "offsets to record"
 
 
 def _source(view: View, table: Ingested) -> SourceState:
