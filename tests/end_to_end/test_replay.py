@@ -3,7 +3,6 @@
 import json
 import time
 from datetime import datetime, timedelta
-from threading import current_thread, main_thread
 
 import pytest
 from pyspark.sql import functions as F
@@ -32,7 +31,7 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
         return not claims_on(before) and lake.iceberg(light).metadata_location == before.iceberg.metadata_location
 
     def slower_on_any_machine(rows):
-        if current_thread() is not main_thread():  # in a slice
+        if (state := lake.store.load(heavy.name)) and claims_on(state):  # in a slice
             eventually(light_stands_still, pause=0)
         return rows
 
@@ -50,8 +49,8 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
     def record_the_lead(table, requirements, updates):
         """A slice starts with the commit of its claim."""
         response = commit_table(table, requirements, updates)
-        claims = (json.loads(text) for key, text in response.metadata.properties.items() if ".claim." in key)
-        if ".".join(table.name()) == light.name:
+        claims = [json.loads(text) for key, text in response.metadata.properties.items() if ".claim." in key]
+        if claims and ".".join(table.name()) == light.name:
             pending = json.loads(lake.iceberg(heavy).current_snapshot().summary["lakehouse.progress"]).get("pending")
             for start in (datetime.fromisoformat(claim["ranges"][0][0]) for claim in claims):
                 leads.setdefault(start, start - datetime.fromisoformat(pending[0][0]) if pending else timedelta(0))
