@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 import lakehouse as lh
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
+from lakehouse.runtime.control import pause, resume
 from lakehouse.spark.procedures import Procedures
 from tests.services.servers import S3_SECRET, RestCatalog
 from tests.support.demo import eventually
@@ -58,6 +59,9 @@ def test_tables_are_built_backfilled_maintained_and_erased_through_a_rest_catalo
     land("2 +ü.csv.gz", gzip.compress(f"id;key;t\nd;k;{at(3).isoformat()}\n".encode("utf-16")))
     lake.run(totals)
     land("sub/3.parquet", parquet(id=["e", "f"], key=["k", "k"], t=[at(3), at(4)]))
+    pause(lake.context, [clean])
+    assert {commit.table for commit in lake.run(totals).all} == {raw}
+    assert resume(lake.context, [raw, clean]) == [clean.name]
     lake.run(totals)
     assert lake.rows(totals, "key", "n") == {("k", 4): 1, ("zz-erased", 1): 1}
     assert lake.quarantine(raw, "origin", "record") == {("1.jsonl", "broken"): 1}
