@@ -22,7 +22,7 @@ from lakehouse.declaring.user_code import Function, function_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
 from lakehouse.readers import quarantined
-from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values import PARSED, Request, no_rows
@@ -101,7 +101,8 @@ class Ingested(Table, ABC):
         rows = self._parse(union([no_rows(spark, request), *quarantined.read_again(records, forms, request)]))
         if PARSED in forms:
             columns = StructType([f for f in self.output_schema(spark) if f.name not in BOOKKEEPING])
-            as_parsed = parse_json(records.where(F.col(FORM) == PARSED), Request(columns, ReadOptions(), request.added))
+            parse = json_parser(Request(columns, ReadOptions(), request.added))
+            as_parsed = parse(records.where(F.col(FORM) == PARSED))
             rescued = F.get_json_object(RECORD, f"$.{RESCUED}")
             rows = union([rows, as_parsed.withColumns({RESCUED: rescued, FORM: F.lit(PARSED)})])
         return rows
@@ -112,7 +113,7 @@ class Ingested(Table, ABC):
         place = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
         place |= {name: F.from_json("value", f"{name} {type_}")[name] for name, type_ in self.reader.columns.items()}
         records = lines.coalesce(1).withColumns({REASON: F.lit(None).cast("string"), **place})
-        return self.ingest(parse_json(records, self.request), self._first_intake)
+        return self.ingest(json_parser(self.request)(records), self._first_intake)
 
     @property
     def _first_intake(self) -> Intake:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.readers.text.content import MAX_FIELDS
@@ -15,13 +14,9 @@ from lakehouse.spark.evaluation import Transform, built_once, once
 _CORRUPT = "_corrupt_record"
 
 
-def parse_csv(records: DataFrame, separator: str, header: str, request: Request) -> DataFrame:
-    """Parses CSV `records`, given as for `parse_json`. Without a `header`, fields are in the schema's order."""
-    return _parser(separator, header, request)(records)
-
-
 @built_once
-def _parser(separator: str, header: str, request: Request) -> Transform:
+def csv_parser(separator: str, header: str, request: Request) -> Transform:
+    """Parses CSV records, given as for `json_parser`. Without a `header`, fields are in the schema's order."""
     line, dialect = F.col("value"), request.options.dialect.fitted_to(separator, header)
     names = dialect.cells(header) if header else request.schema.names
     settings = {"sep": separator.replace("\\", "\\\\"), "quote": dialect.quote, "escape": dialect.escape}

@@ -46,7 +46,7 @@ def examine_all(spark: SparkSession, jobs: Sequence[Job], *, in_full: bool) -> l
 
 
 def records_of_all(spark: SparkSession, jobs: Sequence[Job]) -> DataFrame:
-    """Reads the files' records in executors, as the rows that `parse_json` and `parse_csv` take."""
+    """Reads the files' records in executors, as the rows that `json_parser` and `csv_parser` take."""
 
     def records_of_one(file: File, hints: Hints, layout: Layout) -> Iterator[pa.RecordBatch]:
         values, too_long, size = [], [], 0

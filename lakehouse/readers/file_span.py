@@ -12,11 +12,11 @@ from pyspark.sql import functions as F
 from lakehouse.logs import log
 from lakehouse.planning.arrivals import Landed, LedgerEntry, differs, with_folder
 from lakehouse.readers import executors, parquet
-from lakehouse.readers.delimited import parse_csv
+from lakehouse.readers.delimited import csv_parser
 from lakehouse.readers.encodings import LEGACY, encoding_of
 from lakehouse.readers.executors import FILE, ORDER, Job
 from lakehouse.readers.folder import Folder
-from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.reader import Reading, SourceState, Span
 from lakehouse.readers.text.content import Refused
 from lakehouse.readers.text.layout import Hints, Layout, glance
@@ -108,9 +108,8 @@ class FileSpan(Span):
     def _examined(self, spark: SparkSession, jobs: Sequence[Job], request: Request) -> list[Job]:
         """Returns the jobs with their files' layouts. Executors examine the files that the driver cannot do cheaply."""
         layouts = dict(self._at_a_glance(jobs, request))
-        if rest := [
-            job for job in jobs if job.name not in layouts or (self.by_python and not layouts[job.name].refusal)
-        ]:
+        settled = {name for name, layout in layouts.items() if layout.refusal or not self.by_python}
+        if rest := [job for job in jobs if job.name not in settled]:
             for job, layout in zip(rest, executors.examine_all(spark, rest, in_full=self.by_python), strict=True):
                 columns = layouts.get(job.name, layout).columns
                 layouts[job.name] = layout._replace(is_plain=layout.is_plain and not self.by_python, columns=columns)
@@ -139,9 +138,8 @@ class FileSpan(Span):
             records = records.where(F.col("value").rlike(r"\S") & (F.col("value") != layout.header))
         else:
             records = executors.records_of_all(spark, jobs)
-        if layout.separator:
-            return parse_csv(records, layout.separator, layout.header, request)
-        return parse_json(records, request)
+        parse = csv_parser(layout.separator, layout.header, request) if layout.separator else json_parser(request)
+        return parse(records)
 
     def _by_spark(self, spark: SparkSession, jobs: Sequence[Job], format_: str) -> DataFrame:
         """Reads files with Spark's own reader, adding each row's file name and its place in ingestion order."""

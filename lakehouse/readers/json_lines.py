@@ -2,7 +2,6 @@
 
 from functools import reduce
 
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
@@ -16,13 +15,9 @@ _MAX_DEPTH = 900  # Spark's parser gives up at a depth of about 1,000.
 _NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity)'
 
 
-def parse_json(records: DataFrame, request: Request) -> DataFrame:
-    """Parses the JSON in the column `value`. `records` must also have `_reason` and the columns of `request.place`."""
-    return _parser(request)(records)
-
-
 @built_once
-def _parser(request: Request) -> Transform:
+def json_parser(request: Request) -> Transform:
+    """Parses the JSON in the column `value`. The frame must also have `_reason` and the columns of `request.place`."""
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # The line is parsed as an array, since from_json would take the first of two objects on it and ignore the rest.
     quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))

@@ -23,7 +23,7 @@ from lakehouse.planning.offsets import (
     possible_copies,
     unread_gaps,
 )
-from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.kafka_settings import Settings
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader, Reading, SourceState, Span
@@ -89,9 +89,8 @@ class Kafka(Reader):
         said = "".join(traceback.format_exception(error))
         if "org.apache.kafka." not in said and self._settings.redact(said) == said:
             return None
-        return self._settings.redact(
-            f"Spark could not read {self.topic}: {explain(error)}. {root_cause(error)}".strip()
-        )
+        message = f"Spark could not read {self.topic}: {explain(error)}. {root_cause(error)}"
+        return self._settings.redact(message.strip())
 
     def poll(self, source: SourceState, limits: Limits) -> "KafkaSpan | None":
         cursor, log = source.progress.cursor, self._topic.log()
@@ -142,7 +141,7 @@ class KafkaSpan(Span):
     settings: Settings
 
     def read(self, spark: SparkSession, request: Request) -> Reading:
-        rows = parse_json(self._messages(spark), request) if self.ranges else no_rows(spark, request)
+        rows = json_parser(request)(self._messages(spark)) if self.ranges else no_rows(spark, request)
         return Reading(rows, self.skipped)
 
     def _messages(self, spark: SparkSession) -> DataFrame:

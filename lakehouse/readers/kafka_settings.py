@@ -68,9 +68,8 @@ class Settings:
             if given.get("ssl.keystore.type", "").upper() == "PEM":
                 settings |= {"ssl.key.location": store, "ssl.certificate.location": store}
             elif not any(name.startswith("ssl.key") for name in self._polling):  # PKCS #12
-                settings |= {
-                    name: given[name] for name in ("ssl.keystore.location", "ssl.keystore.password") if name in given
-                }
+                names = "ssl.keystore.location", "ssl.keystore.password"
+                settings |= {name: given[name] for name in names if name in given}
         return settings | {"bootstrap.servers": self.servers, "enable.metrics.push": "false"} | _resolved(self._polling)
 
     def redact(self, text: str) -> str:

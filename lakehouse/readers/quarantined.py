@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.readers.delimited import parse_csv
-from lakehouse.readers.json_lines import parse_json
+from lakehouse.readers.delimited import csv_parser
+from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.values import CSV, JSON, Request
 from lakehouse.spark.columns import FORM, REASON, RECORD, SEQUENCE, sequence_in
 
@@ -22,7 +22,7 @@ def note(request: Request) -> Column:
 
 
 def records_in(quarantine: DataFrame, request: Request) -> DataFrame:
-    """Returns the quarantined records that can be retried, in the columns that `parse_json` takes, with `_form`."""
+    """Returns the quarantined records that can be retried, in the columns that `json_parser` takes, with `_form`."""
     columns = {FORM: "string", **request.place, _BYTES: "binary"}
     noted = F.from_json(RETRY_COLUMN, ", ".join(f"{name} {type_}" for name, type_ in columns.items()))
     rows = quarantine.where(F.col(RETRY_COLUMN).isNotNull()).select("record", F.inline(F.array(noted)))
@@ -41,10 +41,10 @@ def read_again(records: DataFrame, forms: Sequence[str], request: Request) -> It
     for form in forms:
         alike = records.where(F.col(FORM) == form)
         if form == JSON:
-            yield parse_json(alike, request)
+            yield json_parser(request)(alike)
         elif form.startswith(CSV):
             separator, header = form[len(CSV)], form[len(CSV) + 1 :]
-            yield parse_csv(alike, request.options.sep or separator, header, request)
+            yield csv_parser(request.options.sep or separator, header, request)(alike)
 
 
 def _decoded(raw: Column, encoding: str | None) -> Column:

@@ -114,15 +114,8 @@ def require_modest_expansion(stored: int, expanded: int) -> None:
 
 def require_text(start: bytes) -> None:
     kind = "parquet" if start.startswith(b"PAR1\x15") else filetype.guess_extension(start)
-    if b"\0" in start and kind in (
-        *OPENERS,
-        "parquet",
-        "tar",
-        "7z",
-        "rar",
-        "xls",
-        "xlsx",
-    ):  # "mustard" can pass for tar
+    # Text has no zero byte, though it may look like one of these: "mustard" can pass for tar.
+    if b"\0" in start and kind in (*OPENERS, "parquet", "tar", "7z", "rar", "xls", "xlsx"):
         raise Refused(f"the file holds {kind} data, and not text; land it as text, plain or compressed once")
 
 

@@ -92,9 +92,8 @@ def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
         is_document = bool(json_records.is_document("\n".join(head[:2]) + "\n"))
         layout = Layout(is_plain and not is_document, is_document)
     elif not hints.has_header:
-        layout = Layout(
-            is_plain, False, *csv_records.without_header(head, hints.declared, hints.in_folders, hints.dialect)
-        )
+        separator, header = csv_records.without_header(head, hints.declared, hints.in_folders, hints.dialect)
+        layout = Layout(is_plain, False, separator, header)
     elif not any(re.search(r"[^\s,;|]", line) for line in head):  # nothing but empty rows
         layout = Layout(is_plain, separator=hints.dialect.separator or head[0].strip()[0])
     else:

@@ -23,7 +23,5 @@ def match_columns(found: Sequence[str], declared: Sequence[str]) -> dict[str, in
     """For each declared column that a file has, its position there. An exact name comes first."""
     first = {name: index for index, name in reversed(list(enumerate(found)))}
     exact = {name: first[name] for name in declared if name in first}
-    others = {
-        loose(name): index for name, index in sorted(first.items(), key=lambda item: -item[1]) if name not in exact
-    }
+    others = {loose(name): index for index, name in reversed(list(enumerate(found))) if name not in exact}
     return {name: others[loose(name)] for name in declared if loose(name) in others} | exact
