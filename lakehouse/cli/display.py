@@ -42,11 +42,11 @@ class Display(Listener):
         if commit.written or commit.quarantined or is_slice:
             what = f"rebuilt {progress.changed.at_most(1)}: " if is_slice else ""
             quarantined = f", {commit.quarantined:,} quarantined" if commit.quarantined else ""
-            rows = f"{commit.written:,} row{'s' * (commit.written != 1)}"
+            rows = f"wrote {commit.written:,} row{'s' * (commit.written != 1)}"
             outlook = f"; {self._pace}" if is_slice and self._pace.left else ""
             talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
         if commit.fault:
-            talk.print(f"  {printable(commit.fault)}", style="yellow")
+            talk.print(f"  such as {printable(commit.fault)}", style="yellow")
         self._show_backlog(commit)
 
     def failed(self, table: Table, error: Exception) -> None:

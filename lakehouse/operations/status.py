@@ -19,7 +19,7 @@ from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
 from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import due, pending_work, ready_to_rebuild
+from lakehouse.runtime.work import REBUILD, due, pending_work, ready_to_rebuild
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
 
@@ -81,7 +81,12 @@ def statuses(context: Context) -> list[Status]:
         startable = plan_slices(work, context.limits, context.max_drift, room=len(work))
         held_back = {name for name, each in work.items() if each.ready} - {slice_.table for slice_ in startable}
     rebuilds = _Rebuilds(work, global_watermarks(work), held_back)
-    return [_status(view, table, rebuilds) for table in context.tables]
+    found_for = {table: _status(view, table, rebuilds) for table in context.tables}
+    moving = [table for table, status in found_for.items() if status.step and status.step.action != REBUILD]
+    for table in moving:  # A run lets what is upstream go first, however long that takes.
+        if first := next((other for other in moving if other in table.ancestors), None):
+            found_for[table] = replace(found_for[table], waits_for=f"{found_for[table].waits_for}, after {first.name}")
+    return list(found_for.values())
 
 
 def _status(view: View, table: Table, rebuilds: _Rebuilds) -> Status:

@@ -1,6 +1,7 @@
 """Runs tasks on threads, and stops those that must end."""
 
 import ctypes
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -30,6 +31,7 @@ class Task:
     started: float = field(default_factory=time.monotonic)
     stopped: Event = field(default_factory=Event)
     ended: Event = field(default_factory=Event)
+    _stopped_at: float = math.inf
     _thread_id: int | None = None
     _lock: Lock = field(default_factory=Lock)
 
@@ -37,9 +39,15 @@ class Task:
     def age(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def ignores_stop(self) -> bool:
+        """Whether it has had time to end since it was stopped. A blocked call cannot be interrupted."""
+        return time.monotonic() - self._stopped_at > 2 * _SECONDS_TO_NOTICE_A_STOP
+
     def stop(self) -> None:
         """Stops the task from committing. If its Python code goes on, `Stopped` is soon raised in its thread."""
         self.stopped.set()
+        self._stopped_at = min(self._stopped_at, time.monotonic())
         timer = Timer(_SECONDS_TO_NOTICE_A_STOP, self._interrupt)
         timer.daemon = True
         timer.start()

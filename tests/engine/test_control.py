@@ -1,7 +1,7 @@
 """Pausing tables and cancelling backfills."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 
 import pytest
@@ -73,6 +73,17 @@ def test_a_live_run_obeys_a_pause_and_catches_up_after_the_resume(lake, built):
         eventually(lambda: keys(lake, hourly) == "kkkkK", pause=0.1)
 
 
+def test_status_names_the_input_whose_step_goes_first(lake, built):
+    clean, _ = built
+    lake.land("events", [row("new", at(3, 40))])
+    lake.run(clean)
+    assert statuses(lake.context)[2].waits_for == "a run: changes to consume"
+    lake.land("events", [row("newer", at(3, 50))])
+    assert statuses(lake.context)[2].waits_for == "a run: changes to consume, after raw.events"
+    lake.run(raw)
+    assert statuses(lake.context)[2].waits_for == "a run: changes to consume, after clean.events"
+
+
 def test_a_pause_of_everything_holds_even_tables_that_do_not_exist_yet(lake):
     lake.land("events", [row("a", at(0))])
     command("pause")
@@ -141,12 +152,13 @@ def test_a_backfill_that_changes_a_columns_type_cannot_be_left_half_done(lake, b
     assert lake.rows(clean, "id") == dict.fromkeys(range(4), 1)
 
 
-def test_a_cancel_ends_the_backfills_own_run_and_the_slice_under_way_commits_nothing(lake, built):
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_cancel_ends_the_backfills_own_run_and_the_slice_under_way_commits_nothing(lake, built, hangs):
     began, was_cancelled = Event(), Event()
 
     def slow(rows):
         began.set()
-        assert was_cancelled.wait(60)
+        assert was_cancelled.wait(120)
         return fixed(rows)
 
     clean, hourly = pipeline(slow)
@@ -155,7 +167,9 @@ def test_a_cancel_ends_the_backfills_own_run_and_the_slice_under_way_commits_not
         run = pool.submit(lake.backfill, clean, hours(0, 4))
         assert began.wait(60)
         assert [commit.table for commit in cancel(lake, hourly)] == [clean, hourly]
+        has_ended = not hangs or wait([run], 40).done
         was_cancelled.set()
+    assert has_ended
     with pytest.raises(Cancelled, match=r"The backfill of clean.events was cancelled"):
         run.result()
     assert lake.run(hourly).rebuilt(hourly) == []

@@ -7,7 +7,7 @@ from datetime import timedelta
 from enum import Enum, auto
 
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.errors import LakehouseError, LostRace, Stopped
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import show_duration
 from lakehouse.runtime.commit.batch import Commit
@@ -69,7 +69,7 @@ class Jobs:
         self._workers.start(job.task)
 
     def wait(self, seconds: float) -> list[Job]:
-        """Waits up to `seconds`, and returns the jobs that have ended or were stopped for passing their limit."""
+        """Waits up to `seconds`, and returns the jobs that have ended, passed their limit or ignored a stop."""
         ended = [self._jobs[task] for task in self._workers.wait(seconds) if task in self._jobs]
         for job in ended:
             job.error = job.task.error
@@ -77,7 +77,10 @@ class Jobs:
                 self.hangs.pop(job.table, None)
         for job in self:
             limit = self._context.limits.step_timeout * 2 ** self.hangs[job.table]
-            if job not in ended and job.task.age > limit.total_seconds():
+            if job not in ended and job.task.ignores_stop:
+                job.error = Stopped()
+                ended.append(job)
+            elif job not in ended and job.task.age > limit.total_seconds():
                 self._give_up(job, limit)
                 ended.append(job)
         for job in ended:
