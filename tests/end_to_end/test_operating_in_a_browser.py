@@ -117,7 +117,8 @@ def test_an_operator_finds_a_broken_row_cancels_a_backfill_sees_a_failure_and_st
         eventually(dev.all_materialized)
         page.goto(f"{dev.url}/assets/features/take_rate")
         expect(entry(page, "watermark explained")).to_contain_text("features.attributions waits 6h")
-        expect(entry(page, "take_rate")).to_contain_text(re.compile(r"0\.\d{1,5}$"))
+        # The list of columns has a row of that name too.
+        expect(page.get_by_role("row").filter(has_text=re.compile(r"^take_rate.*0\.\d{1,5}$"))).to_be_visible()
         shoot("take_rate")
         for act in (find_a_broken_row, cancel_a_backfill, break_a_table, turn_the_sensors_off):
             act(dev, page, home, shoot)
