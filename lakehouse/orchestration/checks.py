@@ -1,5 +1,6 @@
 """A table's checks: their names, their meanings and how each is evaluated."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ NONE_QUARANTINED = "no_rows_quarantined"
 FILES_UNCHANGED = "read_files_unchanged"
 MAX_LAG = "max_lag"
 
+# An underscore inside a word, as in a column's name, means nothing to Markdown.
+_MARKUP = re.compile(r"(?m)[\\`*\[~|]|[<&](?=\S)|(?<!\w)_+|^[#>=+-]")
+
 
 class Outcome(NamedTuple):
     passed: bool
@@ -32,7 +36,7 @@ def checks_of(table: Table) -> dict[str, str]:
         checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
     if table.has_ledger:
         checks[FILES_UNCHANGED] = "No landed file has changed since it was read."
-    return checks | {rule.name: f"{rule.condition} (else {rule.action})" for rule in table.expectations}
+    return checks | {rule.name: _literal(f"{rule.condition} (else {rule.action})") for rule in table.expectations}
 
 
 def check_names(table: Table) -> list[str]:
@@ -40,14 +44,14 @@ def check_names(table: Table) -> list[str]:
 
 
 def failure_outcome(message: str) -> Outcome:
-    return Outcome(False, message, dg.AssetCheckSeverity.ERROR)
+    return Outcome(False, _literal(message), dg.AssetCheckSeverity.ERROR)
 
 
 def upstream_outcome(failed_upstream: Collection[str]) -> Outcome:
     """Returns the outcome for failures upstream. It is only a warning, so that one fault raises one error."""
     if not failed_upstream:
         return Outcome(True)
-    return Outcome(False, f"It waits for a fix of {', '.join(failed_upstream)}, which failed upstream.")
+    return Outcome(False, _literal(f"It waits for a fix of {', '.join(failed_upstream)}, which failed upstream."))
 
 
 def screening_outcomes(table: Table, screening: Screening) -> dict[str, Outcome]:
@@ -64,7 +68,7 @@ def screening_outcomes(table: Table, screening: Screening) -> dict[str, Outcome]
 def files_outcome(view: View, table: Table) -> Outcome:
     altered = family_of(table).unread(view, table).altered
     message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
-    return Outcome(False, message) if altered else Outcome(True)
+    return Outcome(False, _literal(message)) if altered else Outcome(True)
 
 
 def lag_outcome(view: View, table: Table) -> Outcome:
@@ -72,8 +76,13 @@ def lag_outcome(view: View, table: Table) -> Outcome:
         warning = lag_warning(view, table)
     except Exception as error:  # a table that cannot be read is not fresh either
         warning = describe_failure(table, error)
-    return Outcome(warning is None, warning)
+    return Outcome(False, _literal(warning)) if warning else Outcome(True)
 
 
 def _no_rows(rows: int, what: str) -> Outcome:
-    return Outcome(False, f"{rows:,} row{'s' * (rows > 1)} {what}.") if rows else Outcome(True)
+    return Outcome(False, _literal(f"{rows:,} row{'s' * (rows > 1)} {what}.")) if rows else Outcome(True)
+
+
+def _literal(text: str) -> str:
+    """Escapes Markdown, as which Dagster shows a description. It may hold a file's name, a value or SQL."""
+    return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), text)
