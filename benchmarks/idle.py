@@ -9,8 +9,6 @@ import sys
 import tempfile
 import time
 
-import psutil
-
 import lakehouse as lh
 from benchmarks.sides.running import Running
 from lakehouse.home import VARIABLE
@@ -36,10 +34,10 @@ def measure_run(seconds: int) -> dict[str, float]:
         time.sleep(_SECONDS_TO_SETTLE)
         before = run.cpu_seconds()
         time.sleep(seconds)
-        used, first = run.cpu_seconds() - before, psutil.Process(run.process.pid)
+        used = run.cpu_seconds() - before
         if run.process.poll() is not None:
             raise SystemExit(f"The run has stopped.\n{run.log.read_text()[-6000:]}")
-        resident = sum(process.memory_info().rss for process in (first, *first.children(recursive=True)))
+        resident = sum(process.memory_info().rss for process in run.processes())
     return {"percent_of_a_core": round(100 * used / seconds, 1), "resident_mb": round(resident / 1e6)}
 
 

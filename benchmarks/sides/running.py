@@ -18,10 +18,14 @@ class Running(Child):
     def __init__(self, name: str, command: Sequence[str], **variables: str) -> None:
         super().__init__(name, command, home() / "logs" / f"side-{name}.log", os.environ | variables)
 
+    def processes(self) -> list[psutil.Process]:
+        first = psutil.Process(self.process.pid)
+        return [first, *first.children(recursive=True)]
+
     def cpu_seconds(self) -> float:
         """Of all its processes, those that have ended too."""
-        total, first = 0.0, psutil.Process(self.process.pid)
-        for process in (first, *first.children(recursive=True)):
+        total = 0.0
+        for process in self.processes():
             with suppress(psutil.NoSuchProcess):
                 times = process.cpu_times()
                 total += times.user + times.system + times.children_user + times.children_system
