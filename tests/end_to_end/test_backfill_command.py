@@ -58,7 +58,8 @@ def test_a_backfill_is_previewed_refused_when_malformed_and_resumed_after_a_kill
     assert re.fullmatch(r"clean.events: rebuilt .* 01:00 to .*; 4 partitions to go, about .* left\n", first)
     assert "rebuilt 2026-03-01 02:00 to" in second
     status = json.loads(lakehouse("status", "--json", cwd=project).stdout)
-    assert status[2]["waits_for"].startswith(("clean.events to be rebuilt", "a run: changes to consume"))
+    due = "a run: changes to consume"
+    assert status[2]["waits_for"] in ("clean.events to be rebuilt", due, f"{due}, after clean.events")
 
     resumed = lakehouse(*command[1:], cwd=project, program=LAKEHOUSE).stderr
     assert re.findall(r"clean.events: rebuilt \S+ (\d\d)", resumed) == ["03", "04", "05"]
