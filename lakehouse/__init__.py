@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from lakehouse.kinds.by_row import by_row as by_row
     from lakehouse.kinds.by_time import by_time as by_time
     from lakehouse.kinds.external import external as external
+    from lakehouse.kinds.history import history as history
     from lakehouse.kinds.interval_join import interval_join as interval_join
+    from lakehouse.kinds.latest import latest as latest
     from lakehouse.kinds.metrics import count as count
     from lakehouse.kinds.metrics import max as max
     from lakehouse.kinds.metrics import mean as mean
     from lakehouse.kinds.metrics import min as min
     from lakehouse.kinds.metrics import sum as sum
     from lakehouse.kinds.reference import reference as reference
+    from lakehouse.kinds.sink import sink as sink
     from lakehouse.kinds.source import source as source
     from lakehouse.operations.pinned import Pinned as Pinned
     from lakehouse.orchestration.assets import build_assets as build_assets
@@ -47,7 +50,10 @@ else:
         "kinds.by_row": ["by_row"],
         "kinds.by_time": ["by_time"],
         "kinds.external": ["external"],
+        "kinds.history": ["history"],
         "kinds.interval_join": ["interval_join"],
+        "kinds.latest": ["latest"],
+        "kinds.sink": ["sink"],
         "kinds.metrics": ["count", "max", "mean", "min", "sum"],
         "kinds.reference": ["reference"],
         "declaring.screening": ["fail", "warn"],

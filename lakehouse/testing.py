@@ -16,7 +16,7 @@ from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.spark.columns import BOOKKEEPING, col, union
+from lakehouse.spark.columns import ADDED_COLUMNS, col, union
 from lakehouse.spark.difference import difference, samples
 from lakehouse.spark.jars import require_java
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, local_settings
@@ -40,7 +40,7 @@ def evaluate(table: Table, inputs: Inputs, spark: SparkSession | None = None) ->
         spark: By default the active session, or else a new local one.
     """
     with _session(inputs, spark) as session:
-        return _Evaluation(table, inputs, session).rows(table).drop(*BOOKKEEPING)
+        return _Evaluation(table, inputs, session).rows(table).drop(*ADDED_COLUMNS)
 
 
 def check(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> None:

@@ -125,7 +125,7 @@ def _rebuildable(project: Project, name: str, ranges: Ranges) -> Table:
         raise LakehouseError(
             f"{name} is written by another engine, so it has nothing to rebuild. Backfill a table that reads it."
         )
-    if not table.event_time and ranges != ALL_TIME:
+    if not table.grain and ranges != ALL_TIME:
         raise LakehouseError(f"{name} has no event time, so it has no ranges. Backfill it with --all.")
     return table
 

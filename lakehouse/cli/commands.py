@@ -55,6 +55,17 @@ def _time_range(command: Command) -> Command:
     return click.option("--from", "start", metavar="TIME", help="The start, such as 2026-01-31T09:00 (UTC).")(command)
 
 
+def _output(command: Command) -> Command:
+    help_, formats = "For CSV: put a ' before text that a spreadsheet would compute.", ["table", "csv", "json"]
+    command = click.option("--escape-formulas", is_flag=True, help=help_)(command)
+    return click.option("--format", "format_", type=click.Choice(formats), default="table", show_default=True)(command)
+
+
+def _require_csv(format_: str, escape_formulas: bool) -> None:
+    if escape_formulas and format_ != "csv":
+        raise click.UsageError("--escape-formulas goes with --format csv.")
+
+
 _port = click.option("--port", "-p", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of the UI.")
 
 
@@ -202,16 +213,31 @@ def verify(module: str | None, table: str | None, start: str | None, end: str | 
 @main.command()
 @_module
 @click.argument("query")
-@click.option("--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
-@click.option("--escape-formulas", is_flag=True, help="For CSV: put a ' before text that a spreadsheet would compute.")
+@_output
 def sql(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
     """Run Spark SQL on the lake. Only the result goes to standard output."""
-    if escape_formulas and format_ != "csv":
-        raise click.UsageError("--escape-formulas goes with --format csv.")
+    _require_csv(format_, escape_formulas)
 
     from lakehouse.cli.sql import run_query
 
     run_query(module, query, format_, escape_formulas)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@click.option("--after", type=int, metavar="ID", help="A snapshot, as `status --json` gives.  [default: the start]")
+@click.option("--until", type=int, metavar="ID", help="A later snapshot.  [default: the newest]")
+@_output
+def changes(
+    module: str | None, table: str, after: int | None, until: int | None, format_: str, escape_formulas: bool
+) -> None:
+    """Show the rows that came and went in TABLE after a snapshot. An update is a delete and an insert."""
+    _require_csv(format_, escape_formulas)
+
+    from lakehouse.cli.sql import show_changes
+
+    show_changes(module, table, after, until, format_, escape_formulas)
 
 
 @main.command()

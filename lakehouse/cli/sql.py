@@ -1,10 +1,11 @@
-"""`lakehouse sql`. Spark turns the values into text, so the machine's time zone plays no part."""
+"""`lakehouse sql` and `changes`. Spark turns the values into text, so the machine's time zone plays no part."""
 
 import csv
 import json
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -16,7 +17,10 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
+from lakehouse.declaring.options import a_table
 from lakehouse.errors import LakehouseError
+from lakehouse.operations.changes import changes_between
+from lakehouse.runtime.family import load
 from lakehouse.spark.columns import as_json
 from lakehouse.spark.failures import explain
 
@@ -25,18 +29,36 @@ _FORMULA = re.compile(r"^(?=\s*[=+@-]|[\t\r\n])")
 
 
 def run_query(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
-    with open_project(module) as (_, context):
-        try:
-            with talk.status("Running the query"):
-                session = context.spark.session
-                session.catalog.setCurrentCatalog(context.store.name)
-                result = session.sql(query)
-            if result.columns:
-                _print(result, format_, escape_formulas)
-        except BrokenPipeError:
-            raise
-        except Exception as error:
-            raise LakehouseError(explain(error)) from error
+    with open_project(module) as (_, context), _explained():
+        with talk.status("Running the query"):
+            session = context.spark.session
+            session.catalog.setCurrentCatalog(context.store.name)
+            result = session.sql(query)
+        if result.columns:
+            _print(result, format_, escape_formulas)
+
+
+def show_changes(
+    module: str | None, name: str, after: int | None, until: int | None, format_: str, escape_formulas: bool
+) -> None:
+    with open_project(module) as (project, context), _explained():
+        table = a_table(project.table(name), "TABLE")
+        with talk.status("Reading the changes"):
+            state = load(context, table)
+            until = until or (state.head_id if state else None)
+            rows = changes_between(context.store, context.spark, table.name, after, until)
+        _print(rows, format_, escape_formulas)
+        talk.print(f"For the next ones: lakehouse changes {name} --after {until}", soft_wrap=True)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        raise LakehouseError(explain(error)) from error
 
 
 def _print(result: DataFrame, format_: str, escape_formulas: bool) -> None:

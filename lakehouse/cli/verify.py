@@ -45,7 +45,12 @@ def _show(table: Table, verdict: Verdict) -> None:
     rebuild = f"lakehouse backfill {table.name} --all"
     text, style = {
         "right": (f"ok, {verdict.rows:,} rows" + ("" if table.upstream else ", none twice"), "green"),
-        "external": ("written by another engine, so there is nothing to check", "default"),
+        "external": (
+            "its rows are kept elsewhere"
+            if table.is_ours
+            else "written by another engine, so there is nothing to check",
+            "default",
+        ),
         "unbuilt": ("not built yet", "yellow"),
         "stale": (
             f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",

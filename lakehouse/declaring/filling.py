@@ -37,7 +37,11 @@ def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
     """Fills the `wanted` columns. `_is_filled` marks changed rows, and `_unfit` says why a value stays rescued."""
     former = {field.name.removeprefix(FORMER): field for field in stored.schema if field.name.startswith(FORMER)}
     # What `parse` would have made of a rescued field is unknown, so with one only stored values are converted.
-    columns = [f for f in wanted if f.name not in BOOKKEEPING and (f.name in former or table.parse is None)]
+    columns = [
+        f
+        for f in wanted
+        if f.name not in (*BOOKKEEPING, *table.request.added) and (f.name in former or table.parse is None)
+    ]
     if not columns:
         return stored.withColumns({IS_FILLED: F.lit(False), UNFIT: F.lit(None).cast("string")})
     fillings = {field.name: _filling(table, field, former.get(field.name)) for field in columns}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, ClassVar, cast
@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 from sqlglot import exp
 
+from lakehouse.declaring.folding import Fold
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.parsing import INPUT, parse_rows
 from lakehouse.declaring.screening import Expect, Screened, expectations
@@ -25,9 +26,10 @@ from lakehouse.readers import quarantined
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader
-from lakehouse.readers.values import PARSED, Request, no_rows
+from lakehouse.readers.values import AVRO, PARSED, Request, no_rows
 from lakehouse.spark.columns import (
     BOOKKEEPING,
+    DELETED,
     FORM,
     KAFKA,
     ORIGIN,
@@ -51,7 +53,6 @@ class Intake:
 
     progress: Progress
     now: datetime
-    stored: Callable[[], DataFrame] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -60,6 +61,7 @@ class Ingested(Table, ABC):
     schema: str | StructType
     parse: Function | None
     watermark_delay: timedelta = timedelta(0)
+    envelope: str | None = None
 
     retries_in_place: ClassVar[bool] = False
     """Whether a retried row keeps its `_sequence`. If not it comes last, since consumers rely on that rising."""
@@ -78,7 +80,11 @@ class Ingested(Table, ABC):
     def request(self) -> Request:
         """What to ask of the reader. It is made on first use, because only a running Spark can parse DDL."""
         schema = cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
-        return Request(schema, self.reader.options, self.reader.columns)
+        return self._request(Request(schema, self.reader.options, self.reader.columns))
+
+    def as_changes(self, accepted: DataFrame) -> tuple[Fold, DataFrame]:
+        """For a table with a `row_key`, how a batch's rows replace stored ones, and those rows as that takes them."""
+        raise NotImplementedError
 
     def ingest(self, rows: DataFrame, intake: Intake) -> Output:
         """Parses and screens the `rows` from its reader, and returns what to write."""
@@ -98,9 +104,11 @@ class Ingested(Table, ABC):
         found = records.select(FORM, folder).distinct().collect()
         forms, request = sorted({row[0] for row in found}), request.for_files(row[1] for row in found)
         records = records if self.retries_in_place else quarantined.renumbered(records, block)
-        rows = self._parse(union([no_rows(spark, request), *quarantined.read_again(records, forms, request)]))
+        parts = [no_rows(spark, request), *quarantined.read_again(records, forms, request)]
+        parts += [self.reader.read_again(records.where(F.col(FORM) == AVRO), request)] if AVRO in forms else []
+        rows = self._parse(union(parts))
         if PARSED in forms:
-            columns = StructType([f for f in self.output_schema(spark) if f.name not in BOOKKEEPING])
+            columns = StructType([f for f in self.output_schema(spark) if f.name not in (*BOOKKEEPING, *request.added)])
             parse = json_parser(Request(columns, ReadOptions(), request.added))
             as_parsed = parse(records.where(F.col(FORM) == PARSED))
             rescued = F.get_json_object(RECORD, f"$.{RESCUED}")
@@ -112,12 +120,16 @@ class Ingested(Table, ABC):
         lines = rows if are_lines else rows.select(as_json(*rows.columns).alias("value"))
         place = {SOURCE_FILE: F.lit("inputs"), SEQUENCE: F.monotonically_increasing_id()}
         place |= {name: F.from_json("value", f"{name} {type_}")[name] for name, type_ in self.reader.columns.items()}
+        place |= {DELETED: F.lit(False)} if self.request.tombstone_key else {}
         records = lines.coalesce(1).withColumns({REASON: F.lit(None).cast("string"), **place})
         return self.ingest(json_parser(self.request)(records), self._first_intake)
 
     @property
     def _first_intake(self) -> Intake:
         return Intake(Progress(self.version, self.shape), datetime.now(UTC))
+
+    def _request(self, plain: Request) -> Request:
+        return plain
 
     def _parse(self, rows: DataFrame) -> DataFrame:
         if self.parse is None:
@@ -129,7 +141,8 @@ class Ingested(Table, ABC):
     def _screen(self, rows: DataFrame, intake: Intake) -> Output:
         labels = {REASON: F.coalesce(REASON, *self._faults(intake)), **_labels(self.request)}
         rows, late = rows.withColumns(labels).drop(FORM), self._is_late(intake)
-        screened = Screened(rows, self.expectations, event_time=self.event_time, late=late, can_retry=True)
+        rules = [replace(rule, spares_deletes=DELETED in self.request.added) for rule in self.expectations]
+        screened = Screened(rows, rules, event_time=self.event_time, late=late, can_retry=True)
         return self._output(screened, intake)
 
     @abstractmethod
@@ -158,8 +171,7 @@ def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expec
     if not isinstance(reader, Reader):
         raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders"), or a topic in lh.Kafka.')
     parse = None if parse is None else function_of(parse, (), takes_rows=True)
-    for name in declared_types(schema).keys() & {*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT}:
-        raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
+    require_undeclared(schema, [*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT])
     rules = expectations(expect)
     own = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
     return own | {"has_quarantine": True, "makes_temporary_views": names_views(parse)}
@@ -179,6 +191,11 @@ def declared_types(schema: str | StructType) -> dict[str, str]:
     if len({column.name.lower() for column in columns}) < len(columns):
         raise DeclarationError(f"The schema {schema!r} names a column twice.")
     return {column.name: column.kind.sql("spark").lower() for column in columns}
+
+
+def require_undeclared(schema: str | StructType, added: Sequence[str]) -> None:
+    for name in declared_types(schema).keys() & set(added):
+        raise DeclarationError(f"The schema declares {name}, which lakehouse adds by itself. Leave it out.")
 
 
 def require_declared(schema: str | StructType, wanted: Sequence[str], what: str) -> None:

@@ -15,7 +15,7 @@ from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 
 _NAME = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
-_SIDE_TABLES = ("__quarantine", "__files")
+_SIDE_TABLES = ("__quarantine", "__files", "__memory")
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -101,6 +101,12 @@ def optional_duration(value: Duration | None, what: str) -> timedelta | None:
     return None if value is None else parse_duration(value, what)
 
 
+def optional_column(value: object, what: str) -> str | None:
+    if value is None or (isinstance(value, str) and value):
+        return value
+    raise DeclarationError(f"{what} is {value!r}. Give the name of a timestamp column.")
+
+
 def names(value: str | Sequence[str], what: str, *, required: bool = False) -> tuple[str, ...]:
     listed = (value,) if isinstance(value, str) else value
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) and name for name in listed):
@@ -118,20 +124,23 @@ def choice(value: Choice, what: str, *allowed: Choice) -> Choice:
     return value
 
 
-def a_table(value: object, what: str) -> Table:
+def a_table(value: object, what: str, *, is_read: bool = True) -> Table:
     if not isinstance(value, Table):
         raise DeclarationError(f"{what} is {value!r}. Pass the table itself, as lh.source or another kind returned it.")
+    if is_read and not value.can_be_read:
+        raise DeclarationError(f"{what} is {value.name}, a {value.kind}, which has no rows. Read its table instead.")
     return value
 
 
 def a_stream(value: object, what: str) -> tuple[Table, str, Grain]:
     """Checks that `value` is a table with event time. Returns it with its event-time column and partitioning."""
     table = a_table(value, what)
-    if table.event_time is None or table.grain is None:
+    if table.event_time is None:
         raise DeclarationError(
-            f"{what} is {table.name}, which has no event time. Use it in lookups=, or in an lh.by_key."
+            f"{what} is {table.name}, which has no event time. Declare it with event_time= if its kind has that, "
+            "or else use it in lookups=, or in an lh.by_key."
         )
-    return table, table.event_time, table.grain
+    return table, table.event_time, table.grain or Grain.DAY
 
 
 def micros(duration: timedelta) -> int:

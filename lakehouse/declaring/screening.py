@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, col, quote, to_json
+from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, col, quote, to_json
 from lakehouse.spark.evaluation import Transform, built_once, observed
 
 ROWS = "_rows"
@@ -36,11 +36,14 @@ class Expectation:
     condition: str
     action: Literal["quarantine", "warn", "fail"] = "quarantine"
     name: str = ""
+    spares_deletes: bool = False
+    """A delete may have only its key, and must not be lost for that."""
 
     @property
     def violated(self) -> Column:
         """True where the condition is false or null."""
-        return ~F.expr(self.condition).eqNullSafe(True)
+        is_violated = ~F.expr(self.condition).eqNullSafe(True)
+        return is_violated & ~F.col(DELETED) if self.spares_deletes else is_violated
 
 
 def warn(condition: str) -> Expectation:
@@ -128,6 +131,7 @@ class Screened:
         lateness = [] if late is None else [F.count_if(self._judge.passes & late).alias(LATE)]
         self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *lateness]
         self._gathers, self._first, self._second = False, Observation(), Observation()
+        self._settled_counts: Mapping[str, int] = {}
 
     def in_one_pass(self) -> "Screened":
         """Returns a copy for a tiny batch: the query for `accepted` also gathers the rejected rows, if they are few."""
@@ -136,6 +140,12 @@ class Screened:
     def checkpointed(self) -> "Screened":
         """Returns a copy that judges each row once, and keeps the result in a Spark checkpoint for both queries."""
         return self._copy(self._frame.localCheckpoint(), gathers=False)
+
+    def settled(self) -> "Screened":
+        """Returns a copy that has judged and counted its rows, so that its frames may be read in any order."""
+        other = self.checkpointed()
+        other._settled_counts = other.count_now()
+        return other
 
     @cached_property
     def accepted(self) -> DataFrame:
@@ -147,12 +157,14 @@ class Screened:
             labels = ", ".join(self._labels)
             frame = frame.selectExpr("*", f"if({_IS_GATHERED}, struct({labels}, {time} AS _time), NULL) AS {_GATHERED}")
             metrics.append(F.expr(f"to_json(slice(collect_list({_GATHERED}), 1, {_MAX_GATHERED})) AS {_GATHERED}"))
-        rows = frame.observe(self._first, *metrics).where(self._judge.passes)
+        rows = (frame if self._settled_counts else frame.observe(self._first, *metrics)).where(self._judge.passes)
         return rows.drop(REASON, RECORD, ORIGIN, RETRY, _DIGEST, _GATHERED, *self._judge.flags)
 
     @property
     def counts(self) -> Mapping[str, int]:
         """The numbers of rows, rejected rows, late rows and violations by rule. Ask only after writing `accepted`."""
+        if self._settled_counts:
+            return self._settled_counts
         values = _result(self._first).items()
         return {name: n for name, n in values if name not in (_MARKS, _DIGEST, _GATHERED)} or self.count_now()
 
@@ -170,7 +182,10 @@ class Screened:
     @property
     def rejected(self) -> DataFrame:
         """The rejected rows, in the quarantine's columns. Ask only after writing `accepted`."""
-        rows = self._parsed(gathered) if (gathered := self._gathered) else self._found_again()
+        if self._settled_counts:
+            rows = self._frame.where(~self._judge.passes)
+        else:
+            rows = self._parsed(gathered) if (gathered := self._gathered) else self._found_again()
         rows = self._trace(rows) if self._trace else rows
         time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
         columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
@@ -179,7 +194,7 @@ class Screened:
 
     def has_agreed(self, counts: Mapping[str, int]) -> bool:
         """Whether both queries rejected the same rows. Ask only after writing `rejected`, if there were any."""
-        if self._gathered:
+        if self._settled_counts or self._gathered:
             return True
         first, second = _result(self._first), _result(self._second) if counts[REJECTED] else {}
         if not first:  # The first query observed nothing, which means that no row was accepted.

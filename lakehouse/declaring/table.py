@@ -61,6 +61,7 @@ class Table:
     """Whether lakehouse writes it."""
 
     has_figures: ClassVar[bool] = False
+    can_be_read: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         ancestors = frozenset(self.upstream).union(*(read.ancestors for read in self.upstream))
@@ -71,6 +72,16 @@ class Table:
     @property
     def has_ledger(self) -> bool:
         return False
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it has a side table for changes that its rows do not show, such as deletes."""
+        return False
+
+    @property
+    def row_key(self) -> Sequence[str]:
+        """The columns by which its rows are replaced, if they are."""
+        return ()
 
     @cached_property
     def upstream(self) -> Sequence["Table"]:
@@ -193,11 +204,40 @@ class Delta:
     """About how many old rows an input has in these ranges, by its files' statistics."""
 
 
+class KeyedRows(NamedTuple):
+    """What a keyed table, its memory and its quarantine should have for some keys."""
+
+    rows: DataFrame
+    remembered: DataFrame | None = None
+    rejected: DataFrame | None = None
+    counts: Mapping[str, int] = {}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Keyed(Table, ABC):
     """A table whose rows for a key depend only on the input rows with that key."""
 
     key: Sequence[str]
+
+    passes_added_columns: ClassVar[bool] = False
+    """Whether its code sees the columns that lakehouse adds to its inputs, such as `_source_file`."""
+
+    @property
+    def row_key(self) -> Sequence[str]:
+        return self.key
+
+    @property
+    def has_hashed_key(self) -> bool:
+        """Whether `with_key` hashes columns, so that its keys may all change when the input's columns do."""
+        return False
+
+    def with_key(self, rows: DataFrame) -> DataFrame:
+        """Gives an input's rows the `key` columns, if they lack them."""
+        return rows
+
+    def rows_for(self, frames: Frames) -> KeyedRows:
+        """Like `batch`, for frames that may hold only some keys, and with the rows of its side tables."""
+        return KeyedRows(self.batch(frames, {}).rows)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -14,7 +14,7 @@ from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.spark.columns import BOOKKEEPING, quote
+from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
 
 Function = Callable[..., DataFrame]
@@ -64,7 +64,7 @@ def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[
     return {alias: a_table(table, f"In {what}, {alias}") for alias, table in (tables or {}).items()}
 
 
-def with_function(fields: Mapping[str, Any], function: Function) -> dict[str, Any]:
+def with_function(fields: Mapping[str, Any], function: Callable[..., Any]) -> dict[str, Any]:
     """Adds the fields that come from a table's code to its other `fields`."""
     description = fields["description"] or _description_of(function)
     return {**fields, "description": description, "makes_temporary_views": names_views(function)}
@@ -76,23 +76,30 @@ def _description_of(function: Function) -> str | None:
 
 def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:
     """Returns the frames without the bookkeeping columns that sources add, which would clash in a join."""
-    return {alias: frames[alias].drop(*BOOKKEEPING) for alias in aliases}
+    return {alias: frames[alias].drop(*ADDED_COLUMNS) for alias in aliases}
 
 
 def call(function: Function, /, *rows: DataFrame, **named: DataFrame) -> DataFrame:
     """Calls a user's function. If it fails, the error names the user's file and line."""
-    code, place = getattr(function, "__code__", None), place_of(function)
-    try:
+    with located_errors(function):
         result: object = function(*rows, **named)
         if isinstance(result, DataFrame):
             _ = result.schema  # Spark Connect reports a wrong column only when the schema is read.
             return result
+    raise LakehouseError(f"{place_of(function)}: the function returned {type(result).__name__}. Return a DataFrame.")
+
+
+@contextmanager
+def located_errors(function: Callable[..., object]) -> Iterator[None]:
+    """Turns an error from a user's function into one that names the user's file and line."""
+    try:
+        yield
     except Exception as error:
+        code, place = getattr(function, "__code__", None), place_of(function)
         for frame in traceback.extract_tb(error.__traceback__):
             if code and frame.filename == code.co_filename:
                 place = f"{frame.filename}:{frame.lineno}"
         raise LakehouseError(f"{place}: {explain(error)}") from error
-    raise LakehouseError(f"{place}: the function returned {type(result).__name__}. Return a DataFrame.")
 
 
 @contextmanager
@@ -104,7 +111,7 @@ def blaming(table: Table) -> Iterator[None]:
         raise LakehouseError(f"{error} It is declared at {table.declared_at}.") from error
 
 
-def place_of(function: Function) -> str:
+def place_of(function: Callable[..., object]) -> str:
     if isinstance(function, Query):
         return function.place
     code = getattr(function, "__code__", None)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.options import Options, common, declaring, names
+from lakehouse.declaring.options import Options, common, declaring, names, optional_column
 from lakehouse.declaring.table import Frames, Input, Keyed, Output, Table
 from lakehouse.declaring.user_code import (
     Function,
@@ -16,6 +16,7 @@ from lakehouse.declaring.user_code import (
     named_tables,
     own_columns,
     require_columns,
+    require_event_time,
     require_key,
     result_of,
     with_function,
@@ -33,14 +34,16 @@ def by_key(
     inputs: Mapping[str, Table],
     key: str | Sequence[str],
     lookups: Mapping[str, Table] | None = None,
+    event_time: str | None = None,
     **options: Unpack[Options],
 ) -> Callable[[Logic], "ByKey"]:
-    """Declares a table whose rows for a key depend only on the input rows with that key. It has no event time.
+    """Declares a table whose rows for a key depend only on the input rows with that key.
 
     Args:
         inputs: Any tables, which the function takes by keyword. Their rows may be updated or deleted.
         key: Columns that every input and the output have. A key may have any number of output rows.
         lookups: Tables that the function takes by keyword, whole and as they are now.
+        event_time: A timestamp column of the output, by which tables with event time can read this one.
     """
     with declaring(name):
         if not (reads := {alias: Input(table) for alias, table in named_tables(inputs, "inputs").items()}):
@@ -49,16 +52,16 @@ def by_key(
             if table.retention:
                 raise DeclarationError(
                     f"It reads all history, and {table.name} has a retention. "
-                    "Read an lh.aggregate of that table instead, which keeps its rows."
+                    "Read an lh.aggregate or an lh.latest of that table instead, which keeps its rows."
                 )
         fields, tables = common(name, "by_key", options, None), named_tables(lookups, "lookups", inputs)
-        columns = names(key, "key", required=True)
+        columns, time = names(key, "key", required=True), optional_column(event_time, "event_time")
 
     def declare(logic: Logic) -> ByKey:
         with declaring(name):
             function = function_of(logic, [*reads, *tables])
         own = with_function(fields, function)
-        return ByKey(**own, event_time=None, inputs=reads, lookups=tables, function=function, key=columns)
+        return ByKey(**own, event_time=time, inputs=reads, lookups=tables, function=function, key=columns)
 
     return declare
 
@@ -75,6 +78,8 @@ class ByKey(Keyed):
             require_key(frames[alias].schema, self.key, "key", input_.table.name)
         rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
         require_columns(rows.schema, self.key, "key", result_of(self.function))
+        if self.event_time:
+            require_event_time(rows.schema, self.event_time, result_of(self.function))
         return Output(rows)
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
@@ -94,4 +99,4 @@ class ByKey(Keyed):
         )
 
     def _shape(self) -> tuple[object, ...]:
-        return (self.kind, sorted(self.key))
+        return (self.kind, sorted(self.key), *filter(None, [self.event_time]))

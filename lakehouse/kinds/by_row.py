@@ -8,7 +8,7 @@ from typing import Unpack
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.options import Options, a_stream, common, declaring, names
+from lakehouse.declaring.options import Options, a_table, common, declaring, names
 from lakehouse.declaring.screening import Expect, Screened, expectations
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
 from lakehouse.declaring.user_code import (
@@ -24,9 +24,22 @@ from lakehouse.declaring.user_code import (
     result_of,
     with_function,
 )
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.by_changed_row import ByChangedRow
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.spark.columns import BOOKKEEPING, ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE, as_json, col, union
+from lakehouse.spark.columns import (
+    BOOKKEEPING,
+    ORIGIN,
+    REASON,
+    RECORD,
+    ROW_KEY,
+    SEQUENCE,
+    SOURCE_FILE,
+    as_json,
+    col,
+    union,
+)
 from lakehouse.spark.evaluation import built_once
 from lakehouse.spark.keys import split_keys, with_keys
 from lakehouse.spark.types import sortable
@@ -42,37 +55,35 @@ def by_row(
     dedupe_by: str | Sequence[str] = (),
     expect: Expect | None = None,
     **options: Unpack[Options],
-) -> Callable[[Logic], "ByRow"]:
+) -> Callable[[Logic], "ByRow | ByChangedRow"]:
     """Declares a table from a function that treats each row alone and keeps its event time.
 
     Args:
         name: "namespace.table".
-        table: The input. Its rows are the function's first argument.
+        table: The input. Its rows are the function's first argument. If it is keyed, or has no event time, then so is
+            this table, which takes no `dedupe_by` and has no partitions.
         lookups: Tables that the function takes by keyword, whole and as they are now.
         dedupe_by: Input rows equal in these columns and in event time count once: the first ingested.
         expect: SQL conditions on the function's output, by name. A row for which one is false or null
             goes to quarantine, unless the condition is wrapped in `lh.warn` or `lh.fail`.
     """
     with declaring(name):
-        table, event_time, grain = a_stream(table, "The input")
-        fields = common(name, "by_row", options, grain)
+        table = a_table(table, "The input")
+        fields = common(name, "by_row", options, table.grain)
         tables = named_tables(lookups, "lookups", [ROWS])
         key, rules = names(dedupe_by, "dedupe_by"), expectations(expect)
+        if key and not table.grain:
+            raise DeclarationError(f"dedupe_by is for events, and the rows of {table.name} change. Use an lh.by_key.")
 
-    def declare(logic: Logic) -> ByRow:
+    def declare(logic: Logic) -> ByRow | ByChangedRow:
         with declaring(name):
             function = function_of(logic, tables, takes_rows=True)
         own = with_function(fields, function)
-        return ByRow(
-            **own,
-            event_time=event_time,
-            inputs={ROWS: Input(table)},
-            lookups=tables,
-            expectations=rules,
-            has_quarantine=True,
-            function=function,
-            dedupe_by=key,
-        )
+        own |= {"event_time": table.event_time, "inputs": {ROWS: Input(table)}}
+        own |= {"lookups": tables, "expectations": rules, "has_quarantine": True, "function": function}
+        if table.grain:
+            return ByRow(**own, dedupe_by=key)
+        return ByChangedRow(**own, key=[ROW_KEY], input_key=table.row_key)
 
     return declare
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Unpack
 
-from lakehouse.declaring.options import ReadOptions, declaring, described, optional_duration
+from lakehouse.declaring.options import ReadOptions, declaring, described, optional_column, optional_duration
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.ranges import Grain
@@ -33,8 +33,7 @@ def external(
     with declaring(name):
         if not isinstance(name, str) or not re.fullmatch(r"[^.]+(\.[^.]+)+", name):
             raise DeclarationError('Give the name with its namespace and without the catalog, such as "shop.orders".')
-        if not (event_time is None or (isinstance(event_time, str) and event_time)):
-            raise DeclarationError(f"event_time is {event_time!r}. Give the name of a timestamp column.")
+        optional_column(event_time, "event_time")
         return External(
             **described(name, "external", options, ReadOptions.__optional_keys__, Grain.DAY if event_time else None),
             event_time=event_time,

@@ -1,20 +1,23 @@
-"""`lh.reference`: a small table of facts by key, from files or Kafka, upserted."""
+"""`lh.reference`: a table of facts by key, from files or Kafka, upserted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Unpack
+from dataclasses import dataclass, replace
+from typing import Literal, Unpack
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.ingested import Ingested, Intake, Parse, reading, require_declared
-from lakehouse.declaring.options import Options, common, declaring, names
+from lakehouse.declaring.folding import IS_DELETE, Fold, LastChange
+from lakehouse.declaring.ingested import Ingested, Intake, Parse, reading, require_declared, require_undeclared
+from lakehouse.declaring.options import Options, choice, common, declaring, names
 from lakehouse.declaring.screening import Expect, Screened
 from lakehouse.declaring.table import Output, Table
 from lakehouse.declaring.user_code import require_columns, require_key
+from lakehouse.errors import DeclarationError
 from lakehouse.readers.reader import Reader
-from lakehouse.spark.columns import SEQUENCE, col, union
+from lakehouse.readers.values import Request
+from lakehouse.spark.columns import DELETED, SEQUENCE, col
 
 
 def reference(
@@ -25,25 +28,59 @@ def reference(
     key: str | Sequence[str],
     parse: Parse | None = None,
     expect: Expect | None = None,
+    tombstones: Literal["quarantine", "delete"] = "quarantine",
     **options: Unpack[Options],
 ) -> Table:
     """A table with one row for each `key`: the last one ingested. Use it in `lookups=`.
 
-    It has no event time, and is written whole for each batch. A row with a null key goes to quarantine.
+    It has no event time. A row with a null key goes to quarantine.
+
+    Args:
+        tombstones: With "delete", a Kafka message without a value deletes the row of the message's key. That key is
+            an object with the `key` columns, or else the value of the only one.
     """
     with declaring(name):
         fields = common(name, "reference", options, None) | reading(reader, schema, parse, expect)
-        key = names(key, "key", required=True)
+        key, deletes = (
+            names(key, "key", required=True),
+            choice(tombstones, "tombstones", "quarantine", "delete") == "delete",
+        )
         if parse is None:
             require_declared(schema, key, "key")
-        return Reference(**fields, event_time=None, key=key)
+        if deletes and reader.keeps_ledger:
+            raise DeclarationError("Only Kafka has tombstones. For a log of changes in files, use an lh.latest.")
+        if deletes:
+            require_undeclared(schema, [DELETED])
+        return Reference(**fields, event_time=None, key=key, deletes=deletes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Reference(Ingested):
     key: Sequence[str]
+    deletes: bool
 
     retries_in_place = True  # a retried row must not displace one that landed after it
+
+    @property
+    def row_key(self) -> Sequence[str]:
+        return self.key
+
+    @property
+    def has_memory(self) -> bool:
+        return self.deletes  # or else a retried row would bring back a key that was deleted after it
+
+    def as_changes(self, accepted: DataFrame) -> tuple[Fold, DataFrame]:
+        require_key(accepted.schema, self.key, "key", self.name)
+        return LastChange(self.key, [SEQUENCE]), accepted.withColumnRenamed(
+            DELETED, IS_DELETE
+        ) if self.deletes else accepted
+
+    def _request(self, plain: Request) -> Request:
+        return (
+            replace(plain, added={**plain.added, DELETED: "boolean"}, tombstone_key=tuple(self.key))
+            if self.deletes
+            else plain
+        )
 
     def _check_parsed(self, schema: StructType, where: str) -> None:
         require_columns(schema, self.key, "key", where)
@@ -52,10 +89,8 @@ class Reference(Ingested):
         return [F.when(col(name).isNull(), f"{name} is null") for name in self.key]
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
-        def latest(accepted: DataFrame) -> DataFrame:
-            require_key(accepted.schema, self.key, "key", self.name)
-            rows = accepted if intake.stored is None else union([accepted, intake.stored()])
-            newest_first = Window.partitionBy(*map(col, self.key)).orderBy(F.col(SEQUENCE).desc())
-            return rows.withColumn("_rank", F.row_number().over(newest_first)).where("_rank = 1").drop("_rank")
+        def last(accepted: DataFrame) -> DataFrame:
+            fold, changes = self.as_changes(accepted)
+            return fold.apply(changes, changes.schema).rows
 
-        return Output(screened, latest, replaces=True)
+        return Output(screened, last)

@@ -1,23 +1,33 @@
 """`lh.source`: events from files or Kafka, appended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Unpack
+from typing import Literal, Unpack
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.ingested import Ingested, Intake, Parse, declared_types, reading, require_declared
-from lakehouse.declaring.options import Options, common, declaring, optional_duration
+from lakehouse.declaring.ingested import (
+    Ingested,
+    Intake,
+    Parse,
+    declared_types,
+    reading,
+    require_declared,
+    require_undeclared,
+)
+from lakehouse.declaring.options import Options, choice, common, declaring, optional_duration
 from lakehouse.declaring.screening import Expect, Screened
 from lakehouse.declaring.table import Output, Table
 from lakehouse.declaring.user_code import require_event_time
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration
+from lakehouse.readers import debezium
 from lakehouse.readers.reader import Reader
-from lakehouse.spark.columns import col, instant
+from lakehouse.readers.values import Request
+from lakehouse.spark.columns import CHANGED_AT, col, instant
 
 
 def source(
@@ -25,12 +35,14 @@ def source(
     reader: Reader,
     *,
     schema: str | StructType,
-    event_time: str,
+    event_time: str | None = None,
     watermark_delay: Duration = "0s",
     idle_after: Duration | None = None,
     parse: Parse | None = None,
     expect: Expect | None = None,
     max_future: Duration = "1d",
+    envelope: Literal["debezium"] | None = None,
+    truncates: Literal["stop", "quarantine"] = "stop",
     **options: Unpack[Options],
 ) -> Table:
     """A table of events. Each file or message is read once; a row that cannot be read goes to quarantine.
@@ -39,17 +51,25 @@ def source(
         name: "namespace.table".
         reader: `lh.Files` or `lh.Kafka`.
         schema: The input's columns, as Spark DDL. Other fields are kept in `_rescued`.
-        event_time: The timestamp column that says when a row happened.
+        event_time: The timestamp column that says when a row happened. With an envelope, by default `_changed_at`.
         watermark_delay: How far behind the greatest event time a row may come without being late.
         idle_after: After this long without a new row, it no longer holds back the tables that it is joined to,
             and a partition of its topic no longer holds back the others.
         parse: Reshapes the readable rows, one at a time, before `event_time` is read.
         expect: SQL conditions by name. A row for which one is false or null goes to quarantine.
         max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.
+        envelope: With "debezium", each record is a change of a database's row, which `schema` describes. The table
+            also has `_deleted`, `_position` and `_changed_at`, and is a log for `lh.latest` and `lh.history`.
+        truncates: Whether a truncate in that log stops the table, or goes to quarantine and removes no row.
     """
     with declaring(name):
         fields = common(name, "source", options, Grain.DAY) | reading(reader, schema, parse, expect)
-        if parse is None:
+        if envelope is not None:
+            choice(envelope, "envelope", "debezium")
+            require_undeclared(schema, list(debezium.COLUMNS))
+        if not (event_time := event_time or (envelope and CHANGED_AT)):
+            raise DeclarationError("It needs event_time=, the timestamp column that says when a row happened.")
+        if parse is None and not (envelope and event_time == CHANGED_AT):
             require_declared(schema, [event_time], "event_time")
             if (type_ := declared_types(schema)[event_time]) not in ("timestamp", "timestamp_ltz"):
                 raise DeclarationError(
@@ -58,6 +78,8 @@ def source(
         return Source(
             **fields,
             event_time=event_time,
+            envelope=envelope,
+            quarantines_truncates=choice(truncates, "truncates", "stop", "quarantine") == "quarantine",
             watermark_delay=parse_duration(watermark_delay, "watermark_delay"),
             idle_after=optional_duration(idle_after, "idle_after"),
             max_future=parse_duration(max_future, "max_future"),
@@ -68,9 +90,17 @@ def source(
 class Source(Ingested):
     event_time: str
     max_future: timedelta
+    quarantines_truncates: bool
+
+    def _request(self, plain: Request) -> Request:
+        if not self.envelope:
+            return plain
+        added = {**plain.added, **debezium.COLUMNS}
+        return replace(plain, added=added, has_envelope=True, quarantines_truncates=self.quarantines_truncates)
 
     def _check_parsed(self, schema: StructType, where: str) -> None:
-        require_event_time(schema, self.event_time, where)
+        if self.event_time not in self.request.added:
+            require_event_time(schema, self.event_time, where)
 
     def _faults(self, intake: Intake) -> list[Column]:
         name, time = self.event_time, col(self.event_time)

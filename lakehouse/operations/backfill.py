@@ -71,7 +71,9 @@ class Backfill:
         """Requests the backfill and rebuilds until no more can be done. Call `require_done` afterwards."""
         self.request()
         self._catch_up(with_upstream(self._moved), History(self._is_own, ingests=True))
-        self._catch_up([table for table in self._moved if not table.grain])  # last, so that each key is computed once
+        # Keyed tables and their readers come last, so that each key is computed once.
+        keyed = {table for table in self._moved if not table.grain}
+        self._catch_up([table for table in self._moved if table in keyed or keyed & table.ancestors])
 
     def request(self) -> None:
         require_not_paused(self._context, self._asked)

@@ -23,10 +23,11 @@ from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.families import frames
-from lakehouse.runtime.family import load
+from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.view import View
 from lakehouse.spark.columns import RECORD, SOURCE_FILE, within
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
@@ -76,7 +77,9 @@ class Erase:
             require_current(table, state)
             self._delete(state)
         result.tables = [other for other in reached if other.is_ours and load(context, other)]
-        self._rebuild([other for other in result.tables if other.upstream])
+        self._rebuild(derived := [other for other in result.tables if other.upstream])
+        if [other for other in derived if table in (other, *other.upstream) and self._erase_frozen_input(other)]:
+            self._rebuild(derived)
         result.held = purge(context, result.tables, self._listener)
         self._look_elsewhere()
         return result
@@ -89,7 +92,13 @@ class Erase:
             raise LakehouseError(f"--where does not fit {table.name}: {explain(error)} Nothing was changed.") from None
         if _is_source(table):
             return
-        if count := self._rows(state, ALL_TIME - _frozen(state)).where(self._condition.holds).count():
+        frozen = self._frozen_input(table)
+        if frozen is not None and self._condition.fits(frozen):
+            same = [*table.row_key, *filter(None, [table.upstream[0].event_time])]
+            rows = rows.join(frozen, list(dict.fromkeys(same)), "left_anti")
+        else:
+            rows = self._rows(state, ALL_TIME - _frozen(state))
+        if count := rows.where(self._condition.holds).count():
             sources = ", ".join(other.name for other in with_upstream([table]) if not other.upstream)
             advice = (
                 "Another engine writes it. Delete them there, and then run this again for the tables downstream."
@@ -100,7 +109,8 @@ class Erase:
 
     def _delete(self, state: TableState) -> None:
         context, table = self._context, self._table
-        ranges = ALL_TIME if _is_source(table) else _frozen(state)
+        if not (ranges := ALL_TIME if _is_source(table) else _frozen(state)):
+            return
         if commit := with_precedence(context, table, partial(self._delete_rows, ranges)):
             self._listener.committed(commit)
         if QUARANTINE in state.progress.sides:
@@ -157,6 +167,21 @@ class Erase:
         is_in_range = F.lit(True) if ranges == ALL_TIME else within("event_time", ranges)
         return joined.withColumn("_erased", F.coalesce(F.col("_told"), by_text) & is_in_range).drop("_text", "_told")
 
+    def _frozen_input(self, table: Table) -> DataFrame | None:
+        return family_of(table).frozen_input(View.of(self._context, [table]), table)
+
+    def _erase_frozen_input(self, table: Table) -> bool:
+        """Deletes the matching changes that a table keeps from an expired log. Returns whether there were any."""
+        if (frozen := self._frozen_input(table)) is None or not self._condition.fits(frozen):
+            return False
+        count, family, holds = frozen.where(self._condition.holds).count(), family_of(table), self._condition.holds
+        if commit := with_precedence(
+            self._context, table, lambda _: family.erase_frozen(View.of(self._context, [table]), table, holds)
+        ):
+            self._listener.committed(commit)
+            self._result.rows += count * (table is self._table)
+        return commit is not None
+
     def _rebuild(self, tables: Sequence[Table]) -> None:
         for table in tables:
             if any(lookup in self._result.tables or lookup is self._table for lookup in table.lookups.values()):
@@ -186,8 +211,7 @@ class Erase:
         return progress.lookups != heads or bool(progress.stale & progress.kept)
 
     def _look_elsewhere(self) -> None:
-        for table, state in self._others():
-            rows = self._rows(state, _frozen(state) if table.upstream else ALL_TIME)
+        for table, state, rows in self._others():
             count = self._count_matches(table, state, rows) if self._condition.fits(rows) else None
             if count:
                 self._result.elsewhere[table] = count
@@ -202,15 +226,19 @@ class Erase:
             if not (error.getCondition() or "").startswith(_TYPE_ERRORS):
                 raise
             return None
-        if table.upstream and table.has_quarantine and (side := load_side(self._context.store, state, QUARANTINE)).rows:
+        if _frozen(state) and table.has_quarantine and (side := load_side(self._context.store, state, QUARANTINE)).rows:
             count += self._judged(table, self._rows(side, ALL_TIME), _frozen(state)).where("_erased").count()
         return count
 
-    def _others(self) -> Iterator[tuple[Table, TableState]]:
+    def _others(self) -> Iterator[tuple[Table, TableState, DataFrame]]:
+        """Yields the other tables that have rows which no rebuild replaces, with those rows."""
         for table in self._context.tables:
-            state = load(self._context, table) if table is not self._table else None
-            if state and (not table.upstream or state.files(_frozen(state))):
-                yield table, state
+            if table is self._table or (state := load(self._context, table)) is None:
+                continue
+            if not table.upstream or state.files(_frozen(state)):
+                yield table, state, self._rows(state, _frozen(state) if table.upstream else ALL_TIME)
+            elif (frozen := self._frozen_input(table)) is not None:
+                yield table, state, frozen
 
     def _rows(self, state: TableState, ranges: Ranges) -> DataFrame:
         rows = self._context.spark.at(state.iceberg, state.head_id)

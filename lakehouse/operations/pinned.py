@@ -43,4 +43,6 @@ class Pinned:
         """The rows from `start`, included, to `end`. `spark` must have the jars, as by `lh.spark_config`."""
         attach(spark, self._store.name, self._store.properties)
         rows = Tables(spark, self._store.name).at(self._state.iceberg, self.snapshot_id)
+        if self._grain is None and start is end is None:  # A keyed table may have rows without event time.
+            return rows
         return cut(rows, self._state, Ranges.between(start, end))

@@ -11,12 +11,13 @@ from dagster_pyspark import LazyPySparkResource
 from pydantic import Field
 from pyiceberg.catalog import Catalog
 from pyiceberg.utils.config import Config
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
 from lakehouse.errors import SetupError
 from lakehouse.home import home
+from lakehouse.operations.changes import changes_between
 from lakehouse.operations.pinned import Pinned
 from lakehouse.orchestration.heartbeat import heartbeat, sensor_name
 from lakehouse.planning.inputs import Limits
@@ -26,6 +27,7 @@ from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
 from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
+from lakehouse.spark.tables import Tables
 from lakehouse.storage.catalog import SQLITE, Store
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
@@ -73,6 +75,20 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
             return Pinned(state.timeline.grain, state, store) if state and state.head else None
         state = load(Context(store, start_spark=None), a_table(table, "The table to pin"))
         return Pinned(table.grain, state, store) if state else None
+
+    def changes(
+        self, spark: SparkSession, table: Table | str, *, after: int | None, until: int | None = None
+    ) -> DataFrame:
+        """The rows that came and went, with the column `_change`: "insert" or "delete". An update is one of each.
+
+        Args:
+            after: A snapshot's id, such as `Pinned.snapshot_id`. With None, every row is an insert.
+            until: A later snapshot's id. By default the newest.
+        """
+        store = self._store()
+        attach(spark, self.name, store.properties)
+        name = table if isinstance(table, str) else a_table(table, "The table").name
+        return changes_between(store, Tables(spark, self.name), name, after, until)
 
     def _store(self) -> Store:
         return Store(self.name, self.catalog_properties())

@@ -20,6 +20,7 @@ BACKLOG = "backlog"
 LATE_ROWS = "late rows"
 LATE_UPSTREAM = "late rows upstream"
 CHANGE = "changed rows"
+UNKNOWN_CHANGE = "changes that cannot be told by key"
 BACKFILL = "backfill "
 
 # These limits keep the record small. When there are too many pending ranges, the nearest ones are merged.
@@ -84,6 +85,14 @@ class PartitionProgress(NamedTuple):
     """The wall-clock time at which it last gave a row."""
 
 
+class Delivery(NamedTuple):
+    """A batch that a sink has been given, or is about to be, and has not finished."""
+
+    number: int
+    snapshot: int
+    """The snapshot of its input at which the batch ends."""
+
+
 @dataclass(frozen=True)
 class Progress:
     """A table's progress record. Outside `pending`, the table equals its batch query over `inputs`."""
@@ -107,7 +116,7 @@ class Progress:
     """The progress of each partition that has given a row, for a source whose partitions move independently."""
 
     sides: Mapping[str, str] = field(default_factory=dict)
-    """For the quarantine and the ledger, the id of the last batch that belongs in each."""
+    """For each side table, the id of the last batch that belongs in it."""
 
     watermark: datetime | None = None
     latest: datetime | None = None
@@ -142,6 +151,14 @@ class Progress:
     """The ranges that were written while a lookup was at another snapshot."""
 
     late_rows: int = 0
+
+    buckets: int = 0
+    """How many of a pending keyed table's key buckets have been rebuilt."""
+
+    spans: Ranges = NOTHING
+    """The event times at which a keyed table has ever had rows. Its files are not laid out by time, and say less."""
+
+    delivery: Delivery | None = None
 
     # The remaining fields describe only the commit that carries this record.
     batch: str = ""
@@ -189,7 +206,9 @@ class Progress:
             pending=pending,
             droppable=still_valid.longest(MAX_PENDING_RANGES),
             marked=with_marks(self.marked),
-            unbuilt=with_marks(self.unbuilt) if unbuilt else self.unbuilt,
+            # A keyed table starts again from its first bucket, and then meets rows that it has written.
+            unbuilt=NOTHING if self.buckets else with_marks(self.unbuilt) if unbuilt else self.unbuilt,
+            buckets=0,
             causes={**self.causes, **caused},
         )
 

@@ -11,14 +11,20 @@ from lakehouse.planning.times import EARLIEST, greatest, shift
 
 
 def plan_retention(
-    progress: Progress, grain: Grain, retention: timedelta, now: datetime, consumers: Sequence[tuple[TableView, str]]
+    progress: Progress,
+    grain: Grain,
+    retention: timedelta,
+    now: datetime,
+    consumers: Sequence[tuple[TableView, str]],
+    needed_from: Sequence[datetime] = (),
 ) -> datetime:
     """Returns the partition boundary below which rows may be deleted. `consumers` name the table as they read it.
 
+    `needed_from` has the oldest time that each reader without partitions still needs.
     It counts back from the watermark too, so a replay keeps as much as a live table, and a stopped one loses nothing.
     """
     bounds = [shift(min(now, progress.watermark or EARLIEST), -retention), *(start for start, _ in progress.pending)]
-    bounds += (_needed_from(view, name) for view, name in consumers)
+    bounds += [*needed_from, *(_needed_from(view, name) for view, name in consumers)]
     # A consumer freezes whole partitions, and must not freeze one that can still get rows.
     coarsest = max([grain, *(view.grain for view, _ in consumers)], key=lambda each: each.length)
     return coarsest.floor(min(bounds))

@@ -100,7 +100,7 @@ class FileSpan(Span):
         return replace(self, by_python=True)
 
     def _job(self, file: Landed, request: Request) -> Job:
-        options, format_ = request.options, format_of(file.name, self.format)
+        options, format_ = request.options, format_of(file.name, "json" if request.has_envelope else self.format)
         names, encoding = (request.schema.names, list(request.in_folders)), encoding_of(b"", options.encoding)
         hints = Hints(format_, *names, encoding, options.dialect, options.header, options.multi_line)
         return Job(self.folder.file(file), hints, file.name, self._first_blocks[file.name])

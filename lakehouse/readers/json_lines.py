@@ -2,11 +2,13 @@
 
 from functools import reduce
 
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from lakehouse.readers.debezium import ENVELOPE, unwrapper
 from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
 from lakehouse.readers.values import JSON, Request, converter, rescue
-from lakehouse.spark.columns import REASON
+from lakehouse.spark.columns import FORM, REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
 
 _MAX_DEPTH = 900  # Spark's parser gives up at a depth of about 1,000.
@@ -16,8 +18,21 @@ _NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity
 
 
 @built_once
-def json_parser(request: Request) -> Transform:
-    """Parses the JSON in the column `value`. The frame must also have `_reason` and the columns of `request.place`."""
+def json_parser(request: Request, has_forms: bool = False) -> Transform:
+    """Parses the JSON in the column `value`. The frame must also have `_reason` and the columns of `request.place`.
+
+    If it `has_forms`, its column `_form` says how to retry a record that has a reason already.
+    """
+    form = F.when(F.col(REASON).isNull(), JSON)  # A record that came with a reason was not kept whole.
+    form = F.coalesce(F.col(FORM), form) if has_forms else form
+    if not request.has_envelope:
+        return _row_parser(request, F.col("value"), form)
+    unwrap, parse_row = unwrapper(request), _row_parser(request, F.col(ENVELOPE), F.col(FORM))
+    return lambda records: parse_row(unwrap(records.withColumn(FORM, form)))
+
+
+def _row_parser(request: Request, record: Column, form: Column) -> Transform:
+    """`record` is the text that arrived, which is what the quarantine keeps."""
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # The line is parsed as an array, since from_json would take the first of two objects on it and ignore the rest.
     quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))
@@ -36,9 +51,9 @@ def json_parser(request: Request) -> Transform:
     why_not = F.when(line.rlike(rf"^(?:[^\[{{]*+[\[{{]){{{_MAX_DEPTH}}}"), "the line is broken, or nested too deeply")
     broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object"))
     broken = broken.when(has_others & has_twins(fields), "a field appears twice")
-    broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(line), request.not_utf8), broken)
+    broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(record), request.not_utf8), broken)
     rescued = F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))))
     texts = {name: F.try_element_at(fields, F.lit(name)) for name in names}
-    typed = converter(request, texts, (rescued, broken, line, F.when(F.col(REASON).isNull(), JSON)))
+    typed = converter(request, texts, (rescued, broken, record, form))
     steps = [value.alias(name) for name, value in opened.items()]
     return lambda records: typed(reduce(lambda frame, step: frame.select("*", step), steps, records))

@@ -36,7 +36,7 @@ class Settings:
 
     @property
     def servers(self) -> str:
-        return _value(self._given["bootstrap.servers"])
+        return value_of(self._given["bootstrap.servers"])
 
     def for_spark(self) -> dict[str, str]:
         given = _resolved(self._given)
@@ -75,7 +75,7 @@ class Settings:
     def redact(self, text: str) -> str:
         secrets = set()
         for name, value in (*self._given.items(), *self._polling.items()):
-            if _SECRET.search(name) and (secret := _value(value, "")):
+            if _SECRET.search(name) and (secret := value_of(value, "")):
                 inner = [found for key, found in _jaas_values(secret).items() if name == _JAAS and key != "username"]
                 secrets |= {form for each in (secret, *inner) if each for form in (each, _quoted(each)[1:-1])}
         for secret in sorted(secrets, key=len, reverse=True):
@@ -84,10 +84,10 @@ class Settings:
 
 
 def _resolved(properties: Mapping[str, object]) -> dict[str, str]:
-    return {name: _value(value) for name, value in properties.items()}
+    return {name: value_of(value) for name, value in properties.items()}
 
 
-def _value(given: object, default: str | None = None) -> str:
+def value_of(given: object, default: str | None = None) -> str:
     if not hasattr(given, "env_var_name"):
         return str(given).lower() if isinstance(given, bool) else str(given)
     if (value := given.get_value(default)) is None:  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import field, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
@@ -24,6 +24,8 @@ class ReadOptions:
     decimal: Literal[".", ","] | None = None
     null_value: str | None = None
     encoding: Annotated[str, AfterValidator(lambda name: name and codecs.lookup(name) and name)] | None = None
+    # Debezium only. It is not in the `repr`, by which a ledger knows the settings that refused a file.
+    decimal_handling: Literal["precise", "string", "double"] | None = field(default=None, repr=False)
     # CSV only
     sep: Character | None = None
     quote: Character = '"'
@@ -33,13 +35,14 @@ class ReadOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, object], reader: str) -> "ReadOptions":
-        names = {field.name.replace("_", ""): field.name for field in fields(cls)} | {"delimiter": "sep"}
+        names = {each.name.replace("_", ""): each.name for each in fields(cls)} | {"delimiter": "sep"}
         values: dict[str, Any] = {}
         for key, value in options.items():
             if key.lower() not in names:
                 raise DeclarationError(
                     f"{reader} has no option {key!r}. It has timeZone, timestampFormat, dateFormat, epochUnit, "
-                    "decimal, nullValue and encoding, and for CSV sep, quote, escape, header and multiLine."
+                    "decimal, decimalHandling, nullValue and encoding, "
+                    "and for CSV sep, quote, escape, header and multiLine."
                 )
             values[names[key.lower()]] = str(value)
             try:

@@ -13,12 +13,13 @@ from lakehouse.spark.columns import FORM, REASON, RECORD, SEQUENCE, sequence_in
 RETRY_COLUMN = "retry"
 
 _BYTES = "_bytes"
+_EXACT_TIMES = {"timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX"}
 
 
 def note(request: Request) -> Column:
     """Builds the JSON for the quarantine's column `retry`. It is null if the record was not kept whole."""
     raw = F.when(~F.is_valid_utf8(RECORD), F.col(RECORD).cast("binary"))
-    return F.when(F.col(FORM).isNotNull(), F.to_json(F.struct(FORM, *request.place, raw.alias(_BYTES))))
+    return F.when(F.col(FORM).isNotNull(), F.to_json(F.struct(FORM, *request.place, raw.alias(_BYTES)), _EXACT_TIMES))
 
 
 def records_in(quarantine: DataFrame, request: Request) -> DataFrame:

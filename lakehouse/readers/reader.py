@@ -12,8 +12,10 @@ from pyspark.sql import functions as F
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import Progress
+from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.values import Request
+from lakehouse.spark.columns import REASON
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,11 @@ class Reader(ABC):
     def unread(self, source: SourceState) -> Unread:
         """Lists the input that is not being read. This is slower than `poll`, so call it seldom."""
         return Unread()
+
+    def read_again(self, records: DataFrame, request: Request) -> DataFrame:
+        """Parses quarantined records that were kept as Base64 of Avro."""
+        reason = F.lit("the message is Avro, and the reader has no schema_registry")
+        return json_parser(request, True)(records.withColumn(REASON, reason))
 
     def lacks_numbers(self, source_file: Column) -> Column:
         """Whether a stored row came in a format in which numbers are text."""

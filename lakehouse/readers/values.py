@@ -13,11 +13,11 @@ from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.readers import nested, numbers, times
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.text.names import loose
-from lakehouse.spark.columns import FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
+from lakehouse.spark.columns import DELETED, FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
 from lakehouse.spark.evaluation import Transform, let, select_any, select_once
 
 # A record's form tells a retry how to read it again. For CSV, the separator and the header follow the word.
-JSON, CSV, PARSED = "json", "csv", "parsed"
+JSON, CSV, AVRO, PARSED = "json", "csv", "avro", "parsed"
 
 _TIMES = (T.TimestampType, T.TimestampNTZType, T.DateType)
 
@@ -31,6 +31,11 @@ class Request:
 
     in_folders: Mapping[str, str] = field(default_factory=dict)
     """For each declared column that is named in folders such as `day=2026-03-01`, a regex of its spellings there."""
+
+    has_envelope: bool = False
+    quarantines_truncates: bool = False
+    tombstone_key: tuple[str, ...] = ()
+    """If a message without a value is a delete, the columns that its key gives."""
 
     not_utf8 = "the line is not UTF-8; if it is in another encoding, pass the option encoding"
 
@@ -78,7 +83,8 @@ def converter(
         else:
             given.append(exact.get(wanted.name, F.lit(None).cast(type_)).alias(f"_text{index}"))
             value = text
-        faults += [] if wanted.nullable else [F.when(value.isNull(), f"{wanted.name} is null")]
+        is_missing = value.isNull() & ~F.col(DELETED) if DELETED in request.added else value.isNull()
+        faults += [] if wanted.nullable else [F.when(is_missing, f"{wanted.name} is null")]
         columns.append(value.alias(wanted.name))
     given += [label.alias(name) for label, name in zip(labels, carried, strict=False)]
     first: list[Column | str] = [*given, *(place or request.place)]

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from pyspark.sql import Column, DataFrame
+
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.alignment import PendingWork
@@ -15,6 +17,7 @@ from lakehouse.planning.inputs import TableView
 from lakehouse.planning.progress import Request
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Due, Step
+from lakehouse.planning.times import EARLIEST
 from lakehouse.readers.reader import Unread
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
@@ -96,7 +99,21 @@ class Family(ABC, Generic[Kind]):
         return []
 
     def at_heads(self, view: View, table: Kind) -> TableView | None:
-        """Returns the planner's view, which limits its inputs' retention. None if it may need all their history."""
+        """Returns the planner's view, which limits its inputs' retention. If there is none, `needs_from` does."""
+        return None
+
+    def needs_from(self, view: View, table: Kind, read: Table) -> datetime:
+        """The oldest event time of an input that retention must not delete yet."""
+        return EARLIEST
+
+    # Erasing
+
+    def frozen_input(self, view: View, table: Kind) -> DataFrame | None:
+        """The rows of its input that the table keeps, although retention has deleted them there."""
+        return None
+
+    def erase_frozen(self, view: View, table: Kind, condition: Column) -> Commit | None:
+        """Deletes the matching rows of `frozen_input`, and what came from them."""
         return None
 
     # Repairing a source

@@ -57,7 +57,7 @@ class Pipeline:
         self.rebuilds = rebuilds
         self.start = parse_instant(start, "start")
         self.name = name
-        self.tables = with_upstream(a_table(table, "An item of the pipeline") for table in tables)
+        self.tables = with_upstream(a_table(table, "An item of the pipeline", is_read=False) for table in tables)
         self.code = code_of(self.tables)
         seen: dict[str, Table] = {}
         for table in self.tables:

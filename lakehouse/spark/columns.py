@@ -17,6 +17,18 @@ SEQUENCE = "_sequence"
 KAFKA = "_kafka"
 BOOKKEEPING = (RESCUED, SOURCE_FILE, SEQUENCE, KAFKA)
 
+# A `by_row` table over changing rows stores the key of the row that each came from.
+ROW_KEY = "_row_key"
+ADDED_COLUMNS = (*BOOKKEEPING, ROW_KEY)
+
+# Each of a table's changes says in this column whether the row came or went.
+CHANGE, INSERT, DELETE = "_change", "insert", "delete"
+
+# A source with an envelope stores these.
+DELETED, LOG_POSITION, CHANGED_AT = "_deleted", "_position", "_changed_at"
+# Spark refuses to read a column that is spelled like Iceberg's own `_deleted`. This one answers to that name too.
+STORED_DELETED = "_DELETED"
+
 # This prefixes the name of a source's column while its values are converted to a new type.
 FORMER = "_former_"
 

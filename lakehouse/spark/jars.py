@@ -62,6 +62,12 @@ CORE = (
         "b641257bf720279865206a9cd8d69691c8004bc18e653829c6e1aa1d748c6716",
     ),
     Jar(
+        "org.apache.spark",
+        "spark-avro_2.13",
+        "4.1.4",
+        "696c36bed6eee622e411b6889d7a849f12332761685c3d2947ec7bd4f756cf8f",
+    ),
+    Jar(
         "org.apache.kafka", "kafka-clients", "3.9.1", "7568b998572d256f0b7bc0afdc1b7a2588b8b08415c62ce314c864a6851ae9d9"
     ),
     Jar(

@@ -1,16 +1,19 @@
 """Picks rows by key, and finds the rows by which two frames differ. Null is a key like any other."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
+from typing import Any
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import IntegralType, StringType
+from pyspark.sql.types import DoubleType, FloatType, IntegralType, StringType, StructField, StructType
 
-from lakehouse.spark.columns import col, quote, union
+from lakehouse.spark.bounds import literal, within_any
+from lakehouse.spark.columns import col, quote
 from lakehouse.spark.evaluation import once
 from lakehouse.spark.types import sortable
 
@@ -18,8 +21,10 @@ from lakehouse.spark.types import sortable
 FILE, POSITION = "_stored_in", "_stored_at"
 HAS_KEY = "_has_key"
 
-# Iceberg prunes files with a list of up to this many values.
-_MAX_LISTED = 200
+# Iceberg skips files by a list of up to 200 values. A longer one is quicker than a join, but needs ranges beside it.
+_MAX_PRUNING, _MAX_LISTED = 200, 5000
+# One task deals with the rows of this many keys sooner than Spark plans a shuffle.
+_FEW_KEYS = 20_000
 _MAX_GROUPS = 4
 
 # With fewer rows, sorting them is quicker than collecting the keys. More keys would take too much driver memory.
@@ -52,17 +57,25 @@ def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
 class KeySet(ABC):
     """The keys that a step computes again."""
 
+    count: int
+
     @staticmethod
     def of(keys: DataFrame) -> "KeySet | None":
         """Gathers the distinct `keys`, or returns None if there are none."""
         keys = keys.distinct()
         (first, *others) = keys.schema.fields
-        if not others and isinstance(first.dataType, StringType | IntegralType):
-            values = [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
-            if len(values) <= _MAX_LISTED:
-                return _Listed(_is_among(first.name, values)) if values else None
+        can_list = isinstance(first.dataType, StringType | IntegralType)
+        if can_list and not others and len(values := _first_values(keys)) <= _MAX_LISTED:
+            return _Filtered(_is_among(first.name, values), len(values)) if values else None
         keys = keys.localCheckpoint()  # Every input is joined to the keys, so they are computed only once.
-        return None if keys.isEmpty() else _Joined(keys)
+        if not (count := keys.count()):
+            return None
+        near = _near(keys.select(col(first.name)).distinct()) if can_list else F.lit(True)
+        return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, near, count)
+
+    @property
+    def is_few(self) -> bool:
+        return self.count <= _FEW_KEYS
 
     @abstractmethod
     def select(self, rows: DataFrame) -> DataFrame:
@@ -78,10 +91,11 @@ class KeySet(ABC):
 
 
 @dataclass(frozen=True)
-class _Listed(KeySet):
-    """A few string or integer keys, held as a filter that prunes files and needs no join."""
+class _Filtered(KeySet):
+    """Keys that are held as a filter, which needs no join."""
 
     condition: Column
+    count: int
 
     def select(self, rows: DataFrame) -> DataFrame:
         return rows.where(self.condition)
@@ -93,9 +107,13 @@ class _Listed(KeySet):
 @dataclass(frozen=True)
 class _Joined(KeySet):
     keys: DataFrame
+    near: Column
+    """A filter that keeps all the keys' rows, and by which Iceberg can skip others."""
+
+    count: int
 
     def select(self, rows: DataFrame) -> DataFrame:
-        return with_keys(rows, self.keys)
+        return with_keys(rows.where(self.near), self.keys)
 
     def flag(self, rows: DataFrame) -> DataFrame:
         keys, same = _joining(self.keys)
@@ -103,32 +121,47 @@ class _Joined(KeySet):
         return joined.select(*map(col, rows.columns), F.col(HAS_KEY).isNotNull().alias(HAS_KEY))
 
 
-def _is_among(name: str, values: Sequence[str | int | None]) -> Column:
-    """Builds the test as SQL text, to save calls to Java. Strings are written in hex, which needs no escaping."""
-    literals = [
-        f"CAST(X'{v.encode().hex()}' AS STRING)" if isinstance(v, str) else str(v) for v in values if v is not None
-    ]
-    tests = [f"{quote(name)} IN ({', '.join(literals)})"] if literals else []
+def in_buckets(key: Sequence[StructField], buckets: range, of: int) -> KeySet:
+    """The keys that hash to these buckets. A key has one bucket, however wide its type is in each table."""
+
+    def plain(field: StructField) -> Column:
+        if isinstance(field.dataType, IntegralType | FloatType | DoubleType):
+            return col(field.name).try_cast("bigint")
+        return col(field.name).try_cast(field.dataType).cast("string")
+
+    return _Filtered(F.pmod(F.xxhash64(*map(plain, key)), of).between(buckets[0], buckets[-1]), sys.maxsize)
+
+
+def _first_values(keys: DataFrame) -> list[Any]:
+    return [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
+
+
+def _near(keys: DataFrame) -> Column:
+    (name,) = keys.columns
+    if len(values := _first_values(keys)) <= _MAX_LISTED:
+        return _is_among(name, values)
+    least, greatest, nulls = keys.agg(F.min(col(name)), F.max(col(name)), F.count_if(col(name).isNull())).collect()[0]
+    return F.expr(within_any(name, [(least, greatest)]) + f" OR {quote(name)} IS NULL" * nulls)
+
+
+def _is_among(name: str, values: Sequence[Any]) -> Column:
+    """Builds the test as SQL text, to save calls to Java."""
+    known = [value for value in values if value is not None]
+    tests = [f"{quote(name)} IN ({', '.join(map(literal, known))})"] if known else []
+    if len(known) > _MAX_PRUNING:
+        tests = [f"({within_any(name, [(value, value) for value in known])}) AND {tests[0]}"]
     return F.expr(" OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)))
 
 
-def changed_keys(old: DataFrame, new: DataFrame, key: Sequence[str]) -> DataFrame:
-    """Returns the keys of the rows that occur a different number of times in `old` and in `new`."""
-    both = union([old.withColumn("_sign", F.lit(-1)), new.withColumn("_sign", F.lit(1))])
-    others = [sortable(f).alias(f"_other{i}") for i, f in enumerate(new.schema) if f.name not in key]
-    balance = both.groupBy(*map(col, key), *others).agg(F.sum("_sign").alias("_sign"))
-    return balance.where("_sign != 0").select(*map(col, key))
-
-
-def edits(stored: DataFrame, wanted: DataFrame) -> DataFrame:
-    """Returns the stored rows to delete, which have a `FILE` and a `POSITION`, and the wanted rows to insert."""
-    copies = Window.partitionBy(*map(sortable, wanted.schema))
+def edits(both: DataFrame, columns: StructType) -> DataFrame:
+    """Of stored rows, which have a `FILE` and a `POSITION`, and wanted ones, keeps those to delete and to insert."""
+    copies = Window.partitionBy(*map(sortable, columns))
     is_stored = F.col(FILE).isNotNull()
     stored_copies, wanted_copies = F.count_if(is_stored).over(copies), F.count_if(~is_stored).over(copies)
     rank = F.row_number().over(copies.orderBy(F.col(FILE).asc_nulls_last(), POSITION))
     # Among equal rows the stored ones rank first. Copies beyond the number that the other side has are surplus.
     is_surplus = F.when(is_stored, rank > wanted_copies).otherwise(rank > 2 * stored_copies)
-    return union([stored, wanted]).withColumn("_surplus", is_surplus).where("_surplus").drop("_surplus")
+    return both.withColumn("_surplus", is_surplus).where("_surplus").drop("_surplus")
 
 
 def split_keys(rows: DataFrame, together: Sequence[str]) -> list[DataFrame]:

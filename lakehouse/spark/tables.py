@@ -1,7 +1,6 @@
 """Pinned reads and branch writes. Spark never reads or writes a table's `main` by name."""
 
-import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -11,8 +10,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.spark.columns import col, quote
-from lakehouse.spark.keys import FILE, POSITION, KeySet, edits
+from lakehouse.spark.columns import DELETED, STORED_DELETED, col, quote
+from lakehouse.spark.keys import FILE, POSITION
 from lakehouse.spark.stand_in import needs_stand_in, stand_in
 from lakehouse.spark.types import converted_fields, readable_columns, to_spark, unreadable_columns
 
@@ -45,22 +44,24 @@ class Tables:
         columns = [F.lit(None).cast(field.dataType).alias(field.name) for field in to_spark(table.schema())]
         return self.session.range(0).select(*columns).limit(0)
 
-    def at(self, table: Table, snapshot_id: int | None) -> DataFrame:
-        """Reads the rows of one snapshot, in the table's current columns."""
+    def at(self, table: Table, snapshot_id: int | None, *, located: bool = False) -> DataFrame:
+        """Reads the rows of one snapshot, in the table's current columns. `located` adds `FILE` and `POSITION`."""
         if snapshot_id is None:
             return self.empty(table)
         rows, snapshot = self._read(table, {"versionAsOf": snapshot_id}), table.snapshot_by_id(snapshot_id)
+        location = [F.col("_file").alias(FILE), F.col("_pos").alias(POSITION)] if located else []
         if snapshot is None or snapshot.schema_id in (None, table.metadata.current_schema_id):
-            return rows
+            return _as_declared(rows.select("*", *location) if located else rows, table)
         # Spark reads an old snapshot with the schema that it had then, so its columns are converted.
-        return rows.select(
-            *converted_fields(col, table.schemas()[snapshot.schema_id].fields, readable_columns(table.schema()))
+        then = table.schemas()[snapshot.schema_id].fields
+        return _as_declared(
+            rows.select(*converted_fields(col, then, readable_columns(table.schema())), *location), table
         )
 
     def appended(self, table: Table, from_exclusive: int | None, to_inclusive: int | None) -> DataFrame:
         """Reads the rows that were appended between two snapshots. Iceberg skips every other kind of snapshot."""
         bounds = {"start-snapshot-id": from_exclusive, "end-snapshot-id": to_inclusive}
-        return self._read(table, bounds)
+        return _as_declared(self._read(table, bounds), table)
 
     def write(self, rows: DataFrame, table: Table, branch: str, summary: Mapping[str, str], writers: Writers) -> None:
         """Appends to a branch. A stored column that `rows` lacks is null."""
@@ -75,23 +76,6 @@ class Tables:
         # The branch must be in the name: as an option it is ignored, and the rows go to main.
         rows.writeTo(self._branch(table, branch)).options(**options).append()
 
-    def merge(self, rows: DataFrame, table: Table, branch: str, keys: KeySet | None) -> None:
-        """Replaces a branch's rows for these `keys`, or all its rows, with `rows`. Unchanged rows are not written."""
-        target, view = self._branch(table, branch), f"lakehouse_{uuid.uuid4().hex}"
-        stored = self.session.table(target).select("*", F.col("_file").alias(FILE), F.col("_pos").alias(POSITION))
-        edits(keys.select(stored) if keys else stored, self.conformed(rows, table)).createTempView(view)
-        columns = [quote(field.name) for field in table.schema().fields]
-        try:
-            self.session.sql(
-                # A short alias such as `t` could also name a column, and `t._file` would then mean a field of it.
-                f"MERGE INTO {target} _target USING {view} ON _target._file = {FILE} AND _target._pos = {POSITION} "
-                "WHEN MATCHED THEN DELETE "
-                f"WHEN NOT MATCHED THEN INSERT ({', '.join(columns)}) "
-                f"VALUES ({', '.join(f'{view}.{column}' for column in columns)})"
-            )
-        finally:
-            self.session.catalog.dropTempView(view)
-
     def _read(self, table: Table, options: Mapping[str, int | None]) -> DataFrame:
         read, unread = self.session.read.options(**options), unreadable_columns(table.schema())
         if unread:  # Iceberg's vectorized reader fails on some of them even when they are left out
@@ -99,9 +83,10 @@ class Tables:
         rows = read.load(stand_in(table), "iceberg") if needs_stand_in(table) else read.table(self.identifier(table))
         return rows.drop(*unread) if unread else rows
 
-    def conformed(self, rows: DataFrame, table: Table) -> DataFrame:
-        """Orders and casts `rows` to match the table's columns. A column that `rows` lacks is null."""
-        columns, present = to_spark(table.schema()), {f.name.lower(): f.dataType.simpleString() for f in rows.schema}
+    def conformed(self, rows: DataFrame, table: Table, beside: Sequence[str] = ()) -> DataFrame:
+        """Orders and casts `rows` to match the table's columns, and those `beside`. One that `rows` lacks is null."""
+        columns = StructType([*to_spark(table.schema()), *(rows.schema[name] for name in beside)])
+        present = {f.name.lower(): f.dataType.simpleString() for f in rows.schema}
         if [(f.name, f.dataType) for f in rows.schema] == [(f.name, f.dataType) for f in columns]:
             return rows
         stored = {field.name.lower(): field.dataType.simpleString() for field in columns}
@@ -116,3 +101,8 @@ class Tables:
 
     def identifier(self, table: Table) -> str:
         return ".".join(map(quote, (self.catalog, *table.name())))
+
+
+def _as_declared(rows: DataFrame, table: Table) -> DataFrame:
+    is_renamed = any(field.name == STORED_DELETED for field in table.schema().fields)
+    return rows.withColumnRenamed(STORED_DELETED, DELETED) if is_renamed else rows

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as spark
 
 from lakehouse.errors import LakehouseError
-from lakehouse.spark.columns import col
+from lakehouse.spark.columns import DELETED, STORED_DELETED, col, to_json
 
 _SAME: list[tuple[spark.DataType, iceberg.IcebergType]] = [
     (spark.StringType(), iceberg.StringType()),
@@ -40,11 +40,14 @@ def to_iceberg(schema: spark.StructType) -> Schema:
     names = Counter(name.lower() for name in schema.names)
     if repeated := [name for name, times in names.items() if times > 1]:
         raise LakehouseError(f"The column {repeated[0]} appears twice. Drop or rename one of them.")
-    return Schema(*_fields(schema, count(1)))
+    fields = _fields(schema, count(1))
+    return Schema(*(f.model_copy(update={"name": STORED_DELETED}) if f.name == DELETED else f for f in fields))
 
 
 def to_spark(schema: Schema | iceberg.StructType) -> spark.StructType:
-    return spark.StructType([spark.StructField(f.name, _spark_type(f.field_type)) for f in readable_columns(schema)])
+    names = {STORED_DELETED: DELETED} if isinstance(schema, Schema) else {}
+    columns = ((names.get(f.name, f.name), _spark_type(f.field_type)) for f in readable_columns(schema))
+    return spark.StructType([spark.StructField(name, type_) for name, type_ in columns])
 
 
 def readable_columns(schema: Schema | iceberg.StructType) -> list[iceberg.NestedField]:
@@ -87,9 +90,10 @@ def converted_fields(
         yield (converted(value_of(old.name), old.field_type, field.field_type) if old else nothing).alias(field.name)
 
 
-def sortable(field: spark.StructField) -> Column:
+def sortable(field: spark.StructField, value: Column | None = None) -> Column:
     """Returns a value by which to sort or compare a column. Spark can do neither with maps, so those become JSON."""
-    return F.to_json(col(field.name)) if "map<" in field.dataType.simpleString() else col(field.name)
+    value = col(field.name) if value is None else value
+    return to_json(value) if "map<" in field.dataType.simpleString() else value
 
 
 def _fields(struct: spark.StructType, ids: Iterator[int]) -> list[iceberg.NestedField]:

@@ -98,13 +98,16 @@ class Store:
             transform = next(kind for kind, length in GRAINS.items() if length is grain)()
             source = schema.find_field(event_time).field_id
             fields.append(PartitionField(source, 1000, transform, f"_event_{grain}"))
-            properties[EVENT_TIME_PROPERTY] = event_time
-            # Planning reads this column's bounds, which wide tables do not keep by default.
-            properties[f"write.metadata.metrics.column.{event_time}"] = "full"
+            properties |= event_time_properties(event_time)
         self.create_namespace(name.rpartition(".")[0])
         with suppress(TableAlreadyExistsError):
             self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
         return self.reload(name)
+
+
+def event_time_properties(name: str) -> dict[str, str]:
+    # Planning reads this column's bounds, which wide tables do not keep by default.
+    return {EVENT_TIME_PROPERTY: name, f"write.metadata.metrics.column.{name}": "full"}
 
 
 @lru_cache(maxsize=8)  # A sensor opens the catalog every few seconds, and a server's connections are limited.

@@ -21,7 +21,7 @@ from pyiceberg.types import TimestampType, TimestamptzType
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import FileStats
 from lakehouse.planning.progress import Position, Progress
-from lakehouse.planning.ranges import NOTHING, Grain, Ranges, TimeRange
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges, TimeRange
 from lakehouse.planning.times import TICK, from_micros, greatest
 from lakehouse.planning.watermarks import watermark_at
 from lakehouse.storage.manifests import live_entries
@@ -102,6 +102,13 @@ class ExternalState(TableState):
     @cached_property
     def changed_by_others(self) -> Ranges:
         return NOTHING
+
+    @cached_property
+    def spans(self) -> Ranges:
+        return ALL_TIME
+
+    def _changed_by_key(self, snapshot: Snapshot) -> Ranges:
+        return ALL_TIME
 
     def _is_streamable(self, snapshot: Snapshot) -> bool:
         return self.only_appends(snapshot)

@@ -31,7 +31,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
-from lakehouse.storage.manifests import differing_files, touched_entries
+from lakehouse.storage.manifests import touched_entries
 from lakehouse.storage.snapshots import Edit, metadata_files, write_snapshot
 from lakehouse.storage.state import TableState
 
@@ -62,14 +62,6 @@ class Staged:
     branch: str
     snapshot: Snapshot | None
     files: Sequence[DataFile]
-    merged: Snapshot | None = None
-    """Spark's snapshot of a merge. It goes to main as it is, because PyIceberg cannot commit its delete files."""
-
-    @property
-    def rows(self) -> int:
-        if self.merged and self.merged.summary:
-            return int(self.merged.summary["added-records"] or 0)
-        return sum(file.record_count for file in self.files)
 
 
 def open_branch(store: Store, state: TableState, batch: str) -> str:
@@ -104,16 +96,6 @@ def staged(state: TableState, batch: str) -> Staged | None:
     return Staged(branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)])
 
 
-def staged_merge(state: TableState, batch: str, base: TableState) -> Staged | None:
-    """Like `staged`, for a merge. A snapshot that changed no file stays off main, so that it wakes no readers."""
-    tip = state.iceberg.snapshot_by_name(branch_of(batch))
-    if tip is None or tip.snapshot_id == base.head_id:
-        return None if tip is None else Staged(branch_of(batch), None, [])
-    if differing_files(base.head, tip, state.iceberg.io):
-        return Staged(branch_of(batch), None, [], merged=tip)
-    return Staged(branch_of(batch), tip, [])
-
-
 def staging_summary(batch: str) -> dict[str, str]:
     """Returns the summary that marks a snapshot as this batch's, to tell it from the one where the branch started."""
     return {"lakehouse.staged": batch}
@@ -125,13 +107,15 @@ def publish(
     edit: Edit,
     stage: Staged | None = None,
     *,
+    removal: Edit | None = None,
     tag: str | None = None,
     properties: Mapping[str, str] | None = None,
 ) -> TableState:
     """Applies `edit` to main and removes the branch, in one commit, if main is still at `base`.
 
     The staged files are committed anew, not fast-forwarded: the record in the summary describes what
-    was written, so it can only be made afterwards.
+    was written, so it can only be made afterwards. A `removal` gets a snapshot of its own, before that of
+    `edit`, so that a range read can give the rows that were added.
     """
 
     @retry_collisions
@@ -143,10 +127,11 @@ def publish(
             raise LostRace("its branch was removed")  # It was taken for abandoned, so its files may be gone.
         if edit.schema and state.iceberg.metadata.schemas != base.iceberg.metadata.schemas:
             raise LostRace("another writer changed the columns")
-        parent = TableState(state.name, state.iceberg, stage.merged.snapshot_id) if stage and stage.merged else state
-        snapshot = write_snapshot(parent, edit)
+        earlier = [write_snapshot(state, removal)] if removal else []
+        snapshot = write_snapshot(state, edit, *earlier)
         requirements: list[TableRequirement] = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
-        updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref("main", snapshot.snapshot_id)]
+        updates: list[TableUpdate] = [AddSnapshotUpdate(snapshot=each) for each in (*earlier, snapshot)]
+        updates.append(_set_ref("main", snapshot.snapshot_id))
         if edit.schema:
             requirements.append(AssertCurrentSchemaId(current_schema_id=state.iceberg.metadata.current_schema_id))
             updates += _schema_updates(state, edit.schema)

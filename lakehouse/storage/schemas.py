@@ -30,7 +30,7 @@ def require_layout(state: TableState, event_time: str | None, grain: Grain | Non
     """Raises if the declared partitioning differs from the stored one, since a rebuild replaces whole files."""
     grains = [GRAINS.get(type(field.transform)) for field in state.iceberg.spec().fields]
     stored = state.iceberg.properties.get(EVENT_TIME_PROPERTY)
-    if (stored, grains) != (event_time, [grain] if grain else []):
+    if (grain or grains) and (stored, grains) != (event_time, [grain]):
         was = f"by {'/'.join(map(str, grains))} of {stored}" if grains else "not at all"
         now = f"by {grain} of {event_time}" if grain else "not at all"
         raise LakehouseError(

@@ -1,7 +1,7 @@
-"""Side tables: a table's quarantine and its ledger of files.
+"""Side tables: a table's quarantine, its ledger of files, and its memory of changes that its rows do not show.
 
 A batch stages their rows on branches, and the owner's progress record names the batch. So the owner's fenced commit
-decides for all three tables, and if a run dies after it, any later run can publish the side tables.
+decides for them all, and if a run dies after it, any later run can publish the side tables.
 """
 
 from datetime import datetime
@@ -17,6 +17,7 @@ from lakehouse.storage.state import TableState
 
 QUARANTINE = "quarantine"
 LEDGER = "files"
+MEMORY = "memory"
 
 _BATCH = "lakehouse.batch"
 

@@ -1,7 +1,9 @@
 """Describes one table as it was when it was loaded: its head, its progress record and its history."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 
 from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntryStatus
 from pyiceberg.table import Table
@@ -19,6 +21,7 @@ from lakehouse.storage.timeline import Timeline
 FORMAT_PROPERTY = "lakehouse.format"
 EVENT_TIME_PROPERTY = "lakehouse.event-time"
 PROGRESS_TAG = "lakehouse_progress"
+REMOVED_ROWS = "lakehouse.removed-rows"
 
 
 class TableState:
@@ -38,9 +41,12 @@ class TableState:
 
     @property
     def rows(self) -> int:
-        if not (summary := self.head and self.head.summary):
-            return 0
-        return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
+        return _total(self.head, "records") - self.hidden_rows
+
+    @property
+    def hidden_rows(self) -> int:
+        """The number of rows that position delete files hide."""
+        return _total(self.head, "position-deletes")
 
     @property
     def rows_without_time(self) -> int:
@@ -50,7 +56,7 @@ class TableState:
     @property
     def size(self) -> int:
         """The total size of its files, in bytes."""
-        return size_of(self.head)
+        return _total(self.head, "files-size")
 
     @property
     def has_delete_files(self) -> bool:
@@ -61,7 +67,7 @@ class TableState:
 
     @property
     def event_time(self) -> str | None:
-        return self.iceberg.properties.get(EVENT_TIME_PROPERTY)
+        return self.iceberg.properties.get(EVENT_TIME_PROPERTY) or None
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -87,8 +93,16 @@ class TableState:
 
     @property
     def position(self) -> Position:
+        # A keyed table is rebuilt by key and writes only what differs, so its readers follow rather than wait.
         progress = self.progress
-        return Position(self.uuid, self.head_id, progress.watermark, progress.pending, expired=progress.expired)
+        pending = progress.pending if self.timeline.grain else NOTHING
+        return Position(self.uuid, self.head_id, progress.watermark, pending, expired=progress.expired)
+
+    @cached_property
+    def spans(self) -> Ranges:
+        """The event times outside which the table has never had a row."""
+        is_keyed = self.event_time and not self.timeline.grain
+        return self.progress.spans if is_keyed and not self.changed_by_others else ALL_TIME
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         return None if snapshot_id is None else self._snapshots.get(snapshot_id)
@@ -118,10 +132,14 @@ class TableState:
 
     def files_at(self, snapshot_id: int | None, within: Ranges) -> Sequence[FileStats]:
         files = self.timeline.files(self.snapshot(snapshot_id), within)
-        return [part for file in files for part in self.timeline.parts(file) if within.overlaps(part.range)]
+        return [part for part in self._parts(files, self.spans) if within.overlaps(part.range)]
 
     def changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
         """Finds what changed after a snapshot. Iceberg's range reads see only appends, so the rest must show here."""
+        changes = self._changes_since(snapshot_id_exclusive)
+        return replace(changes, rewritten=changes.rewritten & self.spans) if changes.rewritten else changes
+
+    def _changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
         if snapshot_id_exclusive == self.head_id:
             return Changes()
         snapshots, consumed = self.snapshots_since(snapshot_id_exclusive), self.snapshot(snapshot_id_exclusive)
@@ -134,12 +152,14 @@ class TableState:
         appended: list[FileStats] = []
         rewritten: list[Ranges] = []
         at_risk = len(snapshots) >= self._max_snapshots_behind
-        for snapshot in snapshots:
+        for snapshot, child in zip_longest(snapshots, snapshots[1:]):
             if self.is_compaction(snapshot):
                 at_risk = True
             elif self._is_streamable(snapshot):
                 files = (entry.data_file for entry in touched_entries(snapshot, self.iceberg.io))
-                appended += (part for file in files for part in self.timeline.parts(file))
+                appended += self._parts(files, self._changed_by_key(snapshot))
+            elif child and removed_rows_of(snapshot) and self._is_streamable(child):
+                rewritten.append(self._changed_by_key(child))
             else:
                 rewritten.append(self.touched_by(snapshot))
                 at_risk |= not rewritten[-1]  # No row changed, as after an erasure, which expires older snapshots.
@@ -193,7 +213,18 @@ class TableState:
     @cached_property
     def changed_by_others(self) -> Ranges:
         """The event times at which other writers have changed rows since the last progress record."""
-        return self.changes_since(self.recorded.snapshot_id).extent if self.recorded else NOTHING
+        return self._changes_since(self.recorded.snapshot_id).extent if self.recorded else NOTHING
+
+    def _changed_by_key(self, snapshot: Snapshot) -> Ranges:
+        """The event times at which a keyed table's batch changed rows, by its record. All time for any other table."""
+        record = record_of(snapshot, self.name) if self.event_time and not self.timeline.grain else None
+        return record.changed if record else ALL_TIME
+
+    def _parts(self, files: Iterable[DataFile], spans: Ranges) -> Iterator[FileStats]:
+        """Places files in event time, given that their rows lie in `spans`."""
+        for part in (part for file in files for part in self.timeline.parts(file)):
+            ranges = [part.range] if spans == ALL_TIME else Ranges([part.range]) & spans
+            yield from (FileStats(each, -(-part.rows // len(ranges)), part.size // len(ranges)) for each in ranges)
 
     def _is_streamable(self, snapshot: Snapshot) -> bool:
         """Whether it is an append by lakehouse. Others' rows lack the ingestion order that deduplication relies on."""
@@ -224,9 +255,15 @@ def _is_data(file: DataFile) -> bool:
     return file.content == DataFileContent.DATA
 
 
+def removed_rows_of(snapshot: Snapshot) -> int | None:
+    """The id of the snapshot, outside main, that holds the rows which this one removed. Only a keyed batch has one."""
+    text = snapshot.summary[REMOVED_ROWS] if snapshot.summary else None
+    return int(text) if text else None
+
+
 def operation_of(snapshot: Snapshot) -> Operation | None:
     return snapshot.summary.operation if snapshot.summary else None
 
 
-def size_of(snapshot: Snapshot | None) -> int:
-    return int(snapshot.summary["total-files-size"] or 0) if snapshot and snapshot.summary else 0
+def _total(snapshot: Snapshot | None, what: str) -> int:
+    return int(snapshot.summary[f"total-{what}"] or 0) if snapshot and snapshot.summary else 0

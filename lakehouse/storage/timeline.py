@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
@@ -16,7 +17,7 @@ from lakehouse.storage.manifests import live_entries, manifests_of
 ANYWHERE = TimeRange(EARLIEST, LATEST)
 GRAINS: dict[type, Grain] = {HourTransform: Grain.HOUR, DayTransform: Grain.DAY}
 
-_DELETED_FROM = 2147483546  # the field id of `file_path` in a position delete file
+DELETED_FROM = 2147483546  # the field id of `file_path` in a position delete file
 
 
 class Timeline:
@@ -71,7 +72,7 @@ class Timeline:
                 snapshots[snapshot.snapshot_id] = snapshot
         for snapshot_id, own in deletes.items():
             for file in self.files(snapshots[snapshot_id]):
-                if any(_may_apply(delete, file) for delete in own):
+                if any(may_apply(delete, file) for delete in own):
                     ranges += (part.range for part in self.parts(file))
         return Ranges(ranges)
 
@@ -95,12 +96,27 @@ class Timeline:
         return _partitions(grain, _number(summary.lower_bound), _number(summary.upper_bound))
 
 
-def _may_apply(delete: DataFile, data: DataFile) -> bool:
+def delete_files_of(snapshot: Snapshot | None, io: FileIO) -> list[DataFile]:
+    manifests = [m for m in manifests_of(snapshot, io) if m.content != ManifestContent.DATA] if snapshot else []
+    return [entry.data_file for manifest in manifests for entry in live_entries(manifest, io)]
+
+
+def may_apply(delete: DataFile, data: DataFile) -> bool:
     """A delete file applies within its partition, or everywhere if it has none, and may name its data files."""
     if len(delete.partition) and (delete.spec_id, delete.partition) != (data.spec_id, data.partition):
         return False
-    first, last = ((bounds or {}).get(_DELETED_FROM) for bounds in (delete.lower_bounds, delete.upper_bounds))
+    first, last = _targets(delete)
     return not (first and last) or first <= data.file_path.encode() <= last
+
+
+def sole_target(delete: DataFile) -> str | None:
+    """The path of the data file that a position delete file applies to, if there is only one."""
+    first, last = _targets(delete)
+    return first.decode() if first and first == last else None
+
+
+def _targets(delete: DataFile) -> tuple[bytes | None, bytes | None]:
+    return (delete.lower_bounds or {}).get(DELETED_FROM), (delete.upper_bounds or {}).get(DELETED_FROM)
 
 
 def _number(bound: bytes) -> int:

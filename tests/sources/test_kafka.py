@@ -24,16 +24,6 @@ from tests.support.lake import at, events, row
 pytestmark = pytest.mark.xdist_group("kafka")
 
 
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    broker = kafka.Broker(tmp_path_factory.mktemp("kafka"))
-    try:
-        broker.start()
-        yield broker
-    finally:
-        broker.kill()
-
-
 def messages(broker, topic, name="events", *, table=None, **settings):
     return events(name, reader=lh.Kafka(topic, broker.address, **settings), **table or {})
 

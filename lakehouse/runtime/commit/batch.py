@@ -11,6 +11,7 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import AtomicType
 
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import Output, Table
@@ -25,23 +26,28 @@ from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
-from lakehouse.spark.keys import KeySet
-from lakehouse.spark.rewrite import Rewrite
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
+from lakehouse.storage.catalog import event_time_properties
+from lakehouse.storage.deletes import Positions, deleting
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
 from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import PROGRESS_TAG, TableState
+from lakehouse.storage.state import EVENT_TIME_PROPERTY, PROGRESS_TAG, REMOVED_ROWS, TableState
 
 # With less input than this, using more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20
-# A keyed table of up to this many rows is written again whole, rather than merged into.
-_FEW_ROWS = 1000
+# Rows are sorted by key, so small row groups let a batch skip most of a file. Much smaller ones slow every scan.
+_KEYED_PROPERTIES = {"write.parquet.row-group-size-bytes": str(4 * 2**20)}
+
+
+def gathered(rows: DataFrame, size: int) -> DataFrame:
+    """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
+    return rows.coalesce(1) if size < SMALL_BYTES else rows
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,9 @@ class Batch:
         self._sides_used: set[str] = set()
         self._replaced_in: dict[str, Ranges] = {}
         self._newly_quarantined = 0
+        self._removal: Edit | None = None
+        self._tips: dict[str, int | None] = {}
+        """The snapshot at which each branch stands, until rows are staged on it."""
 
     @property
     def files(self) -> Sequence[DataFile]:
@@ -117,14 +126,18 @@ class Batch:
         refused: Mapping[str, str] | None = None,
         kept: DataFrame | None = None,
         large_by: Writers = Writers.BY_PARTITION,
+        upsert: Callable[[DataFrame], None] | None = None,
     ) -> None:
         """Stages the output's rows, and the rejected ones for the quarantine.
 
         `refused` gives the reason for each origin that was unreadable. `kept` is what a retry leaves in quarantine.
+        With `upsert`, that is given the accepted rows to stage.
         """
-        if output.screened and input_bytes < self._context.limits.tiny_bytes:
+        if output.screened and upsert:
+            output = replace(output, given=output.screened.settled())
+        elif output.screened and input_bytes < self._context.limits.tiny_bytes:
             output = replace(output, given=output.screened.in_one_pass())
-        state, is_small = self._conform(output.rows), input_bytes < SMALL_BYTES
+        state, is_small = self.conform(output.rows), input_bytes < SMALL_BYTES
         self.counts = {REJECTED: 0} if self._table.has_quarantine else {}
         others = []
         if kept is not None:
@@ -135,7 +148,11 @@ class Batch:
             others.append(self._stamped(self._context.spark.session.range(1).select(reasons.alias("origin", "reason"))))
 
         def stage(output: Output) -> None:
-            self._stage(state, output.rows, Writers.ONE if is_small else large_by)
+            if upsert and output.screened:
+                upsert(output.screened.accepted)
+                self._stage_nothing()
+            else:
+                self._stage(state, output.rows, Writers.ONE if is_small else large_by)
             if screened := output.screened:
                 self.counts = screened.counts
                 screened.require_no_failure(self.counts)
@@ -149,33 +166,45 @@ class Batch:
         stage(output)
         if output.screened and not output.screened.has_agreed(self.counts):
             log.info("%s screens its batch again in one query, since two gave other rows.", self._table.name)
-            self._discard()
+            self.discard()
             stage(replace(output, given=output.screened.checkpointed()))
 
-    def merge(self, rows: DataFrame, keys: KeySet | None, input_bytes: int) -> list[DataFile] | None:
-        """Stages `rows` in place of the stored ones of these `keys`, or of all. Returns the files to replace."""
-        # With copy-on-write, the merge would also rewrite the unchanged rows of each file that it touches.
-        state = self._conform(rows, {"write.merge.mode": "merge-on-read"})
-        if state.rows <= _FEW_ROWS and state.size < self._context.limits.tiny_bytes and not state.has_delete_files:
-            return self._rewrite(state, rows, keys, Writers.ONE if input_bytes < SMALL_BYTES else Writers.BY_PARTITION)
-        self._context.spark.merge(rows, state.iceberg, self._open(state), keys)
-        self._staged[state.name] = fence.staged_merge(self._store.reload(state.name), self.id, self.base)
-        self._require_uncut(state)
-        return None
+    def side(self, name: str) -> TableState | None:
+        """A side table as it was when the batch began, if the table has it."""
+        return self._sides.get(name)
 
-    def _rewrite(
-        self, state: TableState, rows: DataFrame, keys: KeySet | None, writers: Writers
-    ) -> list[DataFile] | None:
-        spark, files = self._context.spark, list(self.base.timeline.files(self.base.head))
-        if not files:
-            self._stage(state, rows, writers)
-            return None
-        rewrite = Rewrite(spark.at(state.iceberg, self.base.head_id), spark.conformed(rows, state.iceberg), keys)
-        self._stage(state, rewrite.rows, writers)
-        if rewrite.changes_rows:
-            return files
-        self._discard()
-        return None
+    def append(self, state: TableState, rows: DataFrame, writers: Writers) -> None:
+        """Stages rows. `state` is what `conform` gave."""
+        self._stage(state, rows, writers)
+
+    def remove(self, state: TableState, rows: DataFrame, positions: Positions, writers: Writers) -> None:
+        """Stages the removal of the stored `rows` at these `positions`. Call it before `append`.
+
+        The rows are written to the branch, in a snapshot that stays outside main. It is the table's change feed, and
+        expires with the snapshots around it.
+        """
+        self._context.spark.write(rows, state.iceberg, self._open(state), {}, writers)
+        tip = self._store.reload(state.name).iceberg.snapshot_by_name(fence.branch_of(self.id))
+        if tip is None or tip.parent_snapshot_id != state.head_id:
+            raise LostRace("its branch was removed")
+        self._staged[state.name] = fence.Staged(fence.branch_of(self.id), None, [])
+        summary = {**self._context.labels, REMOVED_ROWS: str(tip.snapshot_id)}
+        self._removal = replace(deleting(state, positions), overwrites=True, summary=summary)
+        self._tips[state.name] = tip.snapshot_id
+
+    def write_side(self, side: str, rows: DataFrame, count: int, kept: DataFrame | None, writers: Writers) -> None:
+        """Stages `count` new rows for a side table. With `kept`, they and those are all that it has afterwards."""
+        self._stage_nothing()
+        self._sides_used.add(side)
+        state = self._sides[side]
+        if side == QUARANTINE:
+            rows, self._newly_quarantined = self._stamped(rows), count
+        else:
+            state = conform_columns(self._store, state, to_iceberg(rows.schema))
+            conform_settings(self._store, state, _key_order(rows, self._table.row_key), _KEYED_PROPERTIES)
+        if kept is not None:
+            rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
+        self._stage(state, rows, writers)
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)
@@ -215,12 +244,11 @@ class Batch:
         With `replacing`, even an empty one, the commit is an overwrite, so that readers do not take it for an append.
         """
         edit, head = Edit(self.files, replacing or (), replacing is not None, schema=schema), self.base
-        stage = self._staged.get(self.base.name)
         while True:
             try:
                 return self._publish(replace(progress, replaced_in=self._replaced_in), edit, head)
             except LostRace as error:
-                if replacing is not None or (stage and stage.merged):
+                if replacing is not None or self._removal:
                     raise
                 head = self._next_head(head, error)
                 if not head.is_only_compacted_since(self.base):
@@ -264,12 +292,12 @@ class Batch:
         edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
         stage = self._staged.get(self.base.name)
         fault = self._common_fault()
-        state = fence.publish(self._store, head, edit, stage, tag=PROGRESS_TAG)
+        state = fence.publish(self._store, head, edit, stage, removal=self._removal, tag=PROGRESS_TAG)
         self._opened.clear()
         if self._sides_used:
             with suppress(LostRace):  # Another run has published these side tables, or the next batch will.
                 settle(self._store, state)
-        written = stage.rows if stage and stage.merged else sum(file.record_count for file in edit.added)
+        written = sum(file.record_count for file in edit.added)
         seconds = time.monotonic() - self._started
         return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
 
@@ -284,30 +312,38 @@ class Batch:
         if self._opened and kind is not UnknownOutcome:
             # If cleaning up fails too, the branches stay until they are dropped as abandoned.
             with logged(f"Cleaning up a batch of {self._table.name}"):
-                self._discard()
+                self.discard()
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
         """Drops the batch's branches. The table's own goes first, so that a commit still on its way cannot land."""
         fence.discard(self._store, self.base.name, self.id)
         if not self._store.reload(self.base.name).has_batch(self.id):
             for name in set(self._opened) - {self.base.name}:
                 fence.discard(self._store, name, self.id)
-        self._opened, self._staged, self._sides_used = [], {}, set()
+        self._opened, self._staged, self._sides_used, self._tips = [], {}, set(), {}
 
     def _stamped(self, rejected: DataFrame) -> DataFrame:
         return rejected.withColumns({"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)})
 
-    def _conform(self, rows: DataFrame, properties: Mapping[str, str] | None = None) -> TableState:
-        table = self._table
+    def conform(self, rows: DataFrame) -> TableState:
+        """Gives the table the columns of `rows` and its declared settings."""
+        table, properties = self._table, {}
         require_key(rows.schema, table.sort_by, "sort_by", table.name)
         with blaming(table):
             state = conform_columns(self._store, self.base, to_iceberg(rows.schema))
-        conform_settings(self._store, state, table.sort_by, {**(properties or {}), **table.table_properties})
+        if table.row_key:
+            properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
+            properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
+        order = table.sort_by or _key_order(rows, table.row_key)
+        conform_settings(self._store, state, order, {**properties, **table.table_properties})
         return state
 
     def _open(self, state: TableState) -> str:
-        self._opened.append(state.name)
-        return fence.open_branch(self._store, state, self.id)
+        if state.name not in self._tips:
+            self._opened.append(state.name)
+            fence.open_branch(self._store, state, self.id)
+            self._tips[state.name] = state.head_id
+        return fence.branch_of(self.id)
 
     def _stage_nothing(self) -> None:
         """Opens an empty branch in the table itself, because `abandon` stops a batch by removing that branch."""
@@ -323,5 +359,10 @@ class Batch:
     def _require_uncut(self, state: TableState) -> None:
         """Raises `LostRace` if someone removed the branch, even if Spark has created it again from a newer head."""
         stage = self._staged[state.name]
-        if stage is None or ((tip := stage.snapshot or stage.merged) and tip.parent_snapshot_id != state.head_id):
+        if stage is None or (stage.snapshot and stage.snapshot.parent_snapshot_id != self._tips[state.name]):
             raise LostRace("its branch was removed")
+
+
+def _key_order(rows: DataFrame, key: Sequence[str]) -> list[str]:
+    """The key's columns by which Iceberg can sort."""
+    return [name for name in key if isinstance(rows.schema[name].dataType, AtomicType) and "." not in name]

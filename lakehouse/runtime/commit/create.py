@@ -3,20 +3,20 @@
 from dataclasses import replace
 from datetime import datetime
 
+from pyiceberg.schema import Schema
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.table import Table
 from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import OutdatedCode
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.ranges import Grain
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, ledger, quarantine, records
 from lakehouse.storage.schemas import require_layout
-from lakehouse.storage.sides import LEDGER, QUARANTINE, create_side, side_name
+from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, create_side, side_name
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, TableState
 
@@ -30,8 +30,11 @@ def floor_of(context: Context, table: Table, recorded: datetime | None = None) -
 
 def first_record(context: Context, table: Table) -> Progress:
     floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
-    sides = [QUARANTINE] * table.has_quarantine + [LEDGER] * table.has_ledger
-    return Progress(table.version, table.shape, floor=floor, arrived=arrived, sides=dict.fromkeys(sides, ""))
+    return Progress(table.version, table.shape, floor=floor, arrived=arrived, sides=dict.fromkeys(sides_of(table), ""))
+
+
+def sides_of(table: Table) -> list[str]:
+    return [QUARANTINE] * table.has_quarantine + [LEDGER] * table.has_ledger + [MEMORY] * table.has_memory
 
 
 def create(context: Context, table: Table, schema: StructType) -> Commit:
@@ -40,22 +43,31 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
     with blaming(table):
         columns = to_iceberg(schema)
     state = store.load(table.name) or store.create(table.name, columns, table.event_time, table.grain)
-    if QUARANTINE in record.sides:
-        # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
-        grain: Grain | None = table.grain if table.upstream else None
-        create_side(store, side_name(table.name, QUARANTINE), quarantine.SCHEMA, "event_time", grain)
-    if LEDGER in record.sides:
-        create_side(store, side_name(table.name, LEDGER), ledger.SCHEMA)
+    _create_sides(context, table, columns)
     if state.head is None:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
         state = fence.publish(store, state, Edit(summary=summary), tag=PROGRESS_TAG)
     return Commit(table, state, written=0, quarantined=0, counts={}, seconds=0)
 
 
-def open_ledger(context: Context, table: Table, state: TableState) -> Commit:
-    create_side(context.store, side_name(table.name, LEDGER), ledger.SCHEMA)
+def open_sides(context: Context, table: Table, state: TableState) -> Commit:
+    """Creates the side tables that a changed declaration needs."""
+    _create_sides(context, table, state.iceberg.schema())
     progress = state.progress.next("advance")
-    return Batch(context, table, state).publish(replace(progress, sides={**progress.sides, LEDGER: ""}))
+    return Batch(context, table, state).publish(
+        replace(progress, sides=dict.fromkeys(sides_of(table), "") | dict(progress.sides))
+    )
+
+
+def _create_sides(context: Context, table: Table, columns: Schema) -> None:
+    # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
+    grain = table.grain if table.upstream else None
+    for side in sides_of(table):
+        name = side_name(table.name, side)
+        if side == QUARANTINE:
+            create_side(context.store, name, quarantine.SCHEMA, "event_time", grain)
+        else:  # A memory gets its other columns with its first rows.
+            create_side(context.store, name, ledger.SCHEMA if side == LEDGER else columns.select(*table.row_key))
 
 
 def creation(table: Table, cause: str = "the table to create") -> Due:

@@ -1,8 +1,9 @@
 """Verifies that a computed table equals its batch query outside its pending ranges."""
 
+from collections.abc import Callable
 from typing import Any
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
@@ -16,14 +17,17 @@ from lakehouse.runtime.view import View
 from lakehouse.spark.columns import col, within
 from lakehouse.spark.difference import SURPLUS, difference, samples
 
+Query = Callable[[Reads[Any]], DataFrame]
 
-def compare(view: View, table: Table, ranges: Ranges) -> Verdict:
+
+def compare(view: View, table: Table, ranges: Ranges, query: Query | None = None) -> Verdict:
+    """`query` gives the expected rows of a table without partitions."""
     if view.state(table) is None or unready_input(view, table) or (reads := Reads.of(view, table)).must_restart:
         return Verdict(table.name, "unbuilt")
-    return _compare(view.context, reads, ranges)
+    return _compare(view.context, reads, ranges, query)
 
 
-def _compare(context: Context, found: Reads[Any], ranges: Ranges) -> Verdict:
+def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query | None) -> Verdict:
     table, state, progress = found.table, found.state, found.state.progress
     found.require_continuity()
     for name, position in progress.inputs.items():
@@ -35,12 +39,12 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges) -> Verdict:
 
     def lies_in(ranges: Ranges) -> Column:
         """Whether a row's event time is in `ranges`. It is null for a row whose event time is null."""
-        return within(table.event_time, ranges) if table.event_time else F.lit(bool(ranges))
+        return within(table.event_time, ranges) if table.event_time and table.grain else F.lit(bool(ranges))
 
-    if not ranges and not table.event_time:
+    if not ranges and not table.grain:
         return Verdict(table.name, "unbuilt")
     stored = context.spark.at(state.iceberg, state.head_id).where(~lies_in(ranges).eqNullSafe(False))
-    expected = frames.batch_query(context, found, ranges & progress.kept).rows
+    expected = query(found) if query else frames.batch_query(context, found, ranges & progress.kept).rows
 
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others

@@ -12,11 +12,9 @@ from pyspark.sql.types import StructType
 from lakehouse.declaring.table import Frames, Output, Table, Timed
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import FileStats, extent
-from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import from_micros
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.commit.batch import SMALL_BYTES
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col, within
@@ -39,11 +37,6 @@ class OnDemand(Mapping[str, DataFrame]):
         return len(self._aliases)
 
 
-def gathered(rows: DataFrame, size: int) -> DataFrame:
-    """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
-    return rows.coalesce(1) if size < SMALL_BYTES else rows
-
-
 def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
     """Keeps the `rows` whose event time is in `ranges`, or all of them if the table has no event time."""
     if (name := state.event_time) is None:
@@ -60,10 +53,10 @@ def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
     return Ranges((start, start + grain.length) for start in starts)
 
 
-def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges, record: Progress | None = None) -> Frames:
+def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges) -> Frames:
     def frame(alias: str) -> DataFrame:
         table, reach = reads.table.inputs[alias]
-        state, snapshot = reads.upstream[table.name], (record or reads.state.progress).inputs[table.name].snapshot
+        state, snapshot = reads.upstream[table.name], reads.state.progress.inputs[table.name].snapshot
         return cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
 
     return OnDemand(reads.table.inputs, frame)

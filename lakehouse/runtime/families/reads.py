@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Generic
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity
+from lakehouse.planning.progress import Position
+from lakehouse.planning.retention import expired_by_owner
+from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
 from lakehouse.storage.state import TableState
@@ -16,8 +20,8 @@ def unready_input(view: View, table: Table) -> str | None:
     for read in table.upstream:
         state = view.state(read)
         # A lookup is read whole, so half of one would give wrong rows that nothing repairs.
-        # A table without event time would write each key again for every slice.
-        is_read_whole = table.event_time is None or read in table.lookups.values()
+        # A keyed table would write each key again for every slice of time, and a timed one each time for every bucket.
+        is_read_whole = not (table.grain and read.grain) or read in table.lookups.values()
         if state is None or (is_read_whole and _is_being_built(read, state)):
             return read.name
     return None
@@ -26,6 +30,15 @@ def unready_input(view: View, table: Table) -> str | None:
 def _is_being_built(table: Table, state: TableState) -> bool:
     progress = state.progress
     return bool((table.upstream and not progress.inputs) or progress.unbuilt) or progress.backlog_end is not None
+
+
+def expired_in(context: Context, read: Table, state: TableState, consumed: Position | None) -> datetime | None:
+    """The time before which retention has deleted an input's rows. Another engine's does not say, but shows."""
+    if read.is_ours or not consumed or consumed.uuid != state.uuid:
+        return state.progress.expired
+    if not read.retention:
+        return consumed.expired
+    return expired_by_owner(consumed, state.changes_since(consumed.snapshot), context.clock() - read.retention)
 
 
 def upstream_states(view: View, table: Table) -> dict[str, TableState]:

@@ -14,7 +14,7 @@ from lakehouse.runtime.races import insist
 
 
 def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:
-    states = {t.name: state for t in tables if not t.upstream and t.event_time and (state := load(context, t))}
+    states = {t.name: state for t in tables if _needs_latest(t) and (state := load(context, t))}
     horizons = _horizons(tables, {name: state.progress.latest for name, state in states.items()})
     for table in tables:
         state, horizon = states.get(table.name), horizons.get(table.name)
@@ -24,6 +24,11 @@ def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commi
             context.assumed_watermarks[table.name] = horizon  # its consumers record it
         else:
             yield insist(context.store, table.name, partial(_move_watermark, context, table, horizon))
+
+
+def _needs_latest(table: Table) -> bool:
+    """Whether its rows' times are its own, as a source's and a keyed table's are, rather than its inputs'."""
+    return bool(table.event_time and not (table.upstream and table.grain))
 
 
 def _move_watermark(context: Context, table: Table, horizon: datetime) -> Commit:
@@ -36,14 +41,15 @@ def _horizons(tables: Iterable[Table], latest: Mapping[str, datetime | None]) ->
     """Returns each source's target watermark: the latest event time of the sources it is joined to, plus the reach."""
     sources: dict[str, set[str]] = {}
     reach: dict[str, timedelta] = {}
+    ends: dict[str, datetime | None] = {}
     horizons: dict[str, datetime | None] = {}
     for table in (table for table in tables if table.event_time):
-        inputs = list(table.inputs.values())
-        sources[table.name] = set().union(*(sources[i.table.name] for i in inputs)) or {table.name}
+        inputs = [input_.table.name for input_ in table.inputs.values() if input_.table.event_time]
+        sources[table.name] = set().union(*(sources[name] for name in inputs)) or {table.name}
         # A table's watermark trails the least of its inputs' by its own greatest reach.
-        inherited = max((reach[i.table.name] for i in inputs), default=TICK)
-        reach[table.name] = inherited + table.horizon
-        if end := greatest(latest.get(source) for source in sources[table.name]):
+        reach[table.name] = max((reach[name] for name in inputs), default=TICK) + table.horizon
+        ends[table.name] = greatest([latest.get(table.name), *(ends[name] for name in inputs)])
+        if table.grain and (end := ends[table.name]):
             for source in sources[table.name]:
                 horizons[source] = greatest([horizons.get(source), shift(end, reach[table.name])])
     return horizons

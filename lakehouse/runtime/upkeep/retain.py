@@ -23,12 +23,13 @@ def retain(context: Context, table: Table) -> Iterator[Commit]:
     if not state.files(Ranges.between(None, at_most)) or (table.upstream and state.changed_by_others):
         return
     readers = [other for other in context.tables if any(input_.table is table for input_ in other.inputs.values())]
-    view, consumers = View.of(context, readers), []
+    view, consumers, needed = View.of(context, readers), [], []
     for reader in readers:
-        if (found := family_of(reader).at_heads(view, reader)) is None:
-            return
-        consumers.append((found, table.name))
-    floor = plan_retention(progress, table.grain, table.retention, now, consumers)
+        if found := family_of(reader).at_heads(view, reader):
+            consumers.append((found, table.name))
+        else:
+            needed.append(family_of(reader).needs_from(view, reader, table))
+    floor = plan_retention(progress, table.grain, table.retention, now, consumers, needed)
     if files := list(state.timeline.files(state.head, Ranges.between(None, floor))):
         record = replace(progress.next("retain"), expired=max(floor, progress.expired or floor))
         with Batch(context, table, state) as batch:

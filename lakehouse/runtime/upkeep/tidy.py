@@ -19,10 +19,14 @@ from lakehouse.storage.state import TableState
 
 _MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
 _DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's
+_FEW_HIDDEN_ROWS = 1000
 
 
 def compact(context: Context, state: TableState, owner: Progress, *, in_closed: int) -> int:
-    """Compacts the partitions with many small files. Once the watermark has passed one, `in_closed` are enough."""
+    """Compacts the partitions with many small files. Once the watermark has passed one, `in_closed` are enough.
+
+    A keyed table's files are also written again once delete files hide a fifth of their rows.
+    """
     limits, grain = context.limits, state.timeline.grain
     # A pending partition is about to be replaced, and compacting it would make its slice lose the race.
     files = state.timeline.files(state.head, ALL_TIME - owner.pending if grain else ALL_TIME)
@@ -35,11 +39,12 @@ def compact(context: Context, state: TableState, owner: Progress, *, in_closed: 
         where = within_sql(state.event_time, due) if due else None
     else:
         where = "true" if sum(1 for _ in small) >= limits.small_files else None
-    if where is None:
+    is_holey = not grain and state.hidden_rows > max(_FEW_HIDDEN_ROWS, state.rows // 4)
+    if where is None and not is_holey:
         return 0
     procedures = Procedures(context.spark, state.iceberg)
     with holding(context.store, state.name, NOTHING):
-        return procedures.compact(limits.small_file_bytes, where)
+        return procedures.compact(limits.small_file_bytes, where) if where else procedures.apply_deletes()
 
 
 def expire(context: Context, state: TableState, *, at_least: int) -> int:
@@ -75,6 +80,8 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
             position = record.inputs.get(state.name) if record else None
             if position and (consumed := state.snapshot(position.snapshot)):
                 yield consumed
+        if (delivery := consumer.progress.delivery) and (delivered := state.snapshot(delivery.snapshot)):
+            yield delivered
 
 
 def _bases(state: TableState) -> list[Snapshot]:

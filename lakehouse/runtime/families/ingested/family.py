@@ -14,7 +14,7 @@ from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.watermarks import slowest_partition
 from lakehouse.readers.reader import SourceState, Span, Unread
 from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import CREATE, create, creation, open_ledger, require_current
+from lakehouse.runtime.commit.create import CREATE, create, creation, open_sides, require_current, sides_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.ingested.fill import Fill
@@ -37,8 +37,8 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
                     return creation(table, _news(table, span))
             return creation(table)
         require_current(table, state)
-        if table.has_ledger and LEDGER not in state.progress.sides:  # it was created to read a topic, without one
-            return Due(Step(table.name, "open ledger", "its ledger to create", role="preparation"))
+        if set(sides_of(table)) - set(state.progress.sides):  # such as a ledger, if it was created to read a topic
+            return Due(Step(table.name, "open sides", "a side table to create", role="preparation"))
         span, step = table.reader.poll(_source(view, table), view.context.limits), None
         if span:
             step = Step(table.name, "ingest", _news(table, span), span.cursor, size=span.size, plan=span)
@@ -55,7 +55,7 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
         elif step.action == "ingest":
             yield take(context, table, view.built(table), step.plan)
         else:
-            yield (open_ledger if step.action == "open ledger" else end_backlog)(context, table, view.built(table))
+            yield (open_sides if step.action == "open sides" else end_backlog)(context, table, view.built(table))
 
     def verify(self, view: View, table: Ingested, ranges: Ranges) -> Verdict:
         """Checks that no record was ingested twice. A source has no query to compare with, and may lose rows."""

@@ -1,9 +1,11 @@
 """Takes new files or messages into a source."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
+from pyiceberg.manifest import DataFile
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.ingested import Ingested, Intake
@@ -15,9 +17,11 @@ from lakehouse.planning.progress import Progress
 from lakehouse.planning.times import TICK, from_micros, greatest
 from lakehouse.planning.watermarks import clock_warning, with_partitions, with_source_watermark
 from lakehouse.readers.reader import SourceState, Span
-from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
+from lakehouse.spark.keys import KeySet
 from lakehouse.storage.ledger import read_ledger
 from lakehouse.storage.state import TableState
 
@@ -61,14 +65,14 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
         if span.once_refused:  # These files are read again, so the quarantine rows for their refusal are removed.
             was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
-        batch.write(output, span.size, refused, kept)
+        replaced = write_rows(context, table, batch, output, span.size, refused, kept)
         if not span.is_unchanged():
             raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
         if entries := span.ledger_entries(refused):
             batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
         progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
-        commit = publish_rows(context, table, batch, output, progress, list(span.partitions))
+        commit = publish_rows(context, table, batch, replaced, progress, list(span.partitions))
     left = None if span.backlog_end is None else (span.left - span.count, f"{table.reader.unit}s")
     return replace(commit, warnings=[*commit.warnings, *(f"{table.name}: {text}" for text in warnings)], left=left)
 
@@ -83,14 +87,43 @@ def intake_of(context: Context, state: TableState) -> Intake:
             f"{state.name} takes no rows while {former[0].removeprefix(FORMER)} is converted to its new type. "
             f"If that was stopped, go on with: lakehouse backfill {state.name} --all"
         )
-    return Intake(state.progress, context.clock(), partial(context.spark.at, state.iceberg, state.head_id))
+    return Intake(state.progress, context.clock())
+
+
+def write_rows(
+    context: Context,
+    table: Ingested,
+    batch: Batch,
+    output: Output,
+    size: int,
+    refused: Mapping[str, str] | None = None,
+    kept: DataFrame | None = None,
+) -> list[DataFile] | None:
+    """Stages a batch's rows, which a reference upserts. Returns the files to replace, if it is written again whole."""
+    replaced = None
+
+    def upsert(accepted: DataFrame) -> None:
+        nonlocal replaced
+        fold, changes = table.as_changes(accepted)
+        if keys := KeySet.of(gathered(changes.select(*map(col, fold.key)), size)):
+            merge = Merge(context, table, batch, keys, size)
+            merge.fold(fold, changes)
+            replaced = merge.replaced
+
+    batch.write(output, size, refused, kept, upsert=upsert if table.row_key else None)
+    return replaced
 
 
 def publish_rows(
-    context: Context, table: Ingested, batch: Batch, output: Output, progress: Progress, partitions: list[str]
+    context: Context,
+    table: Ingested,
+    batch: Batch,
+    replaced: list[DataFile] | None,
+    progress: Progress,
+    partitions: list[str],
 ) -> Commit:
     """Publishes what `batch` has staged, and moves the source's watermark by those rows."""
-    state, now = batch.base, context.clock()
+    now = context.clock()
     progress = replace(
         batch.with_written(progress),
         version=table.version,
@@ -98,8 +131,7 @@ def publish_rows(
         late_rows=progress.late_rows + batch.counts.get(LATE, 0),
     )
     progress = with_partitions(progress, partitions, _latest_by_partition(table, batch, partitions), now)
-    replacing = list(state.timeline.files(state.head)) if output.replaces else None
-    commit = batch.publish(_with_watermark(table, progress, now), replacing)
+    commit = batch.publish(_with_watermark(table, progress, now), replaced)
     latest = greatest(file.range.end - TICK for file in batch.stats) if table.event_time else None
     return replace(commit, warnings=list(filter(None, [clock_warning(table.name, latest, now)])))
 

@@ -11,7 +11,7 @@ from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.families.ingested.ingest import intake_of, publish_rows, source_state, take
+from lakehouse.runtime.families.ingested.ingest import intake_of, publish_rows, source_state, take, write_rows
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.state import TableState
 
@@ -34,9 +34,9 @@ def _retry_rows(context: Context, table: Ingested, state: TableState) -> Commit 
     with Batch(context, table, state) as batch:
         output = table.retry(batch.quarantine, block, intake_of(context, state))
         unfit = batch.quarantine.where(F.col(RETRY_COLUMN).isNull())
-        batch.write(output, sum(file.size for file in files), kept=unfit)
+        replaced = write_rows(context, table, batch, output, sum(file.size for file in files), kept=unfit)
         progress = replace(before.next("retry"), cursor={**before.cursor, "block": block + 1})
-        return publish_rows(context, table, batch, output, progress, list(before.partitions))
+        return publish_rows(context, table, batch, replaced, progress, list(before.partitions))
 
 
 def _retry_files(context: Context, table: Ingested, state: TableState, before_ordinal: int) -> Commit | None:

@@ -13,7 +13,7 @@ from lakehouse.planning.progress import NEW_VERSION, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
@@ -137,7 +137,7 @@ def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance
 
 
 def _gathered(rows: DataFrame, files: Iterable[FileStats]) -> DataFrame:
-    return frames.gathered(rows, sum(file.size for file in files))
+    return gathered(rows, sum(file.size for file in files))
 
 
 def _appended(context: Context, reads: Reads[Timed], input_: InputView, ranges: Ranges) -> DataFrame:

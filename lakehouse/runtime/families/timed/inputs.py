@@ -5,10 +5,8 @@ from functools import partial
 
 from lakehouse.declaring.table import Table, Timed
 from lakehouse.planning.inputs import Changes, InputView, TableView
-from lakehouse.planning.retention import expired_by_owner
-from lakehouse.planning.times import EARLIEST
 from lakehouse.planning.watermarks import lift_idle
-from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.runtime.view import View
 
 
@@ -18,12 +16,9 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
     for table, reach in reads.table.inputs.values():
         state, consumed = reads.upstream[table.name], reads.state.progress.inputs.get(table.name)
         changes = state.changes_since(consumed.snapshot) if consumed and with_changes else Changes()
-        position, causes, requests = state.position, state.progress.causes, state.progress.requests
-        if not table.is_ours and consumed and consumed.uuid == state.uuid:
-            since = changes if with_changes or not table.retention else state.changes_since(consumed.snapshot)
-            horizon = view.context.clock() - table.retention if table.retention else EARLIEST
-            position = replace(position, expired=expired_by_owner(consumed, since, horizon))
-        inputs.append(InputView(table.name, reach, position, state.files, changes, causes, requests))
+        position = replace(state.position, expired=expired_in(view.context, table, state, consumed))
+        causes = state.progress.causes if position.pending else {}
+        inputs.append(InputView(table.name, reach, position, state.files, changes, causes, state.progress.requests))
     idle = {table.name for table in may_be_idle(reads.table) if _is_idle(view, table)}
     return _table_view(reads, list(lift_idle(inputs, idle)))
 

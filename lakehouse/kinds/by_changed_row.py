@@ -1,0 +1,74 @@
+"""`lh.by_row` over a table whose rows change. Each row keeps the key of the one that it came from, in `_row_key`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.carrying import carrying
+from lakehouse.declaring.screening import Screened
+from lakehouse.declaring.table import Frames, Keyed, KeyedRows, Output
+from lakehouse.declaring.user_code import ROWS, Function, own_columns, place_of, require_event_time, result_of
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col
+from lakehouse.spark.keys import split_keys
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ByChangedRow(Keyed):
+    function: Function
+    input_key: Sequence[str]
+    """The input's key. If it has none, all its columns serve."""
+
+    passes_added_columns = True
+
+    def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
+        return self.function(*args, **kwargs)
+
+    @property
+    def has_hashed_key(self) -> bool:
+        return len(self.input_key) != 1
+
+    def with_key(self, rows: DataFrame) -> DataFrame:
+        # A single column serves as it is, so that files can be skipped by it.
+        key = F.xxhash64(as_json(*self.input_key or rows.columns)) if self.has_hashed_key else col(self.input_key[0])
+        return rows.withColumn(ROW_KEY, key)
+
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        rows = frames[ROWS] if ROW_KEY in frames[ROWS].columns else self.with_key(frames[ROWS])
+        if (result := carrying(ROW_KEY, self.function, rows, **own_columns(frames, self.lookups))) is None:
+            raise LakehouseError(
+                f"The code at {place_of(self.function)} loses track of which row each of its rows came from. "
+                f"Keep the column {ROW_KEY} in each of its selects."
+            )
+        if self.event_time:
+            require_event_time(result.schema, self.event_time, result_of(self.function))
+        if not self.expectations:
+            return Output(result)
+        labels = {REASON: F.lit(None).cast("string"), ORIGIN: F.lit(self.inputs[ROWS].table.name)}
+        labels |= {RECORD: as_json(*result.drop(ROW_KEY).columns), RETRY: as_json(ROW_KEY)}
+        return Output(
+            Screened(result.withColumns(labels), self.expectations, event_time=self.event_time, can_retry=True)
+        )
+
+    def rows_for(self, frames: Frames) -> KeyedRows:
+        output = self.batch(frames, {})
+        if output.screened is None:
+            return KeyedRows(output.rows)
+        screened = output.screened.settled()
+        screened.require_no_failure(screened.counts)
+        return KeyedRows(screened.accepted, rejected=screened.rejected, counts=screened.counts)
+
+    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
+        groups = split_keys(frames[ROWS], frames[ROWS].columns)
+        return [self.batch({**frames, ROWS: group}, watermarks).rows for group in groups]
+
+    @property
+    def contract(self) -> str:
+        return "A by_row function must treat each row alone. For windows, ranks and aggregates use lh.by_key."
+
+    def _shape(self) -> tuple[object, ...]:
+        return (self.kind, list(self.input_key), self.event_time)

@@ -1,0 +1,60 @@
+"""`lh.history`: every version of each key, from a log of changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.folding import VALID_FROM, VALID_TO, Fold, Versions
+from lakehouse.declaring.logged import Logged, logged, require_in_log
+from lakehouse.declaring.options import Options, a_stream, common, declaring, names
+from lakehouse.declaring.table import Table
+from lakehouse.declaring.user_code import blaming, require_columns
+from lakehouse.errors import LakehouseError
+from lakehouse.spark.columns import CHANGED_AT, LOG_POSITION
+
+
+def history(
+    name: str,
+    log: Table,
+    *,
+    key: str | Sequence[str],
+    track: str | Sequence[str] | None = None,
+    order_by: str | Sequence[str] | None = None,
+    deleted_when: str | None = None,
+    **options: Unpack[Options],
+) -> Table:
+    """A table with a row for each version of a key, valid from `valid_from` until `valid_to`, or still if that is null.
+
+    Args:
+        log: A table of changes, each with the whole row. Its event time dates the versions.
+        track: A change to one of these columns opens a version. The others have their last values in it.
+            By default all declared columns.
+        order_by: By default Debezium's `_position`, or else the log's event time.
+        deleted_when: A SQL condition on a change. By default Debezium's `_deleted`.
+    """
+    with declaring(name):
+        a_stream(log, "The log")
+        fields = common(name, "history", options, None) | logged(log, key, order_by, deleted_when)
+        tracked = () if track is None else names(track, "track", required=True)
+        require_in_log(log, tracked, "track")
+        return History(**fields, event_time=VALID_FROM, track=tracked)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class History(Logged):
+    track: Sequence[str]
+    """Empty for all."""
+
+    def fold(self, changes: StructType) -> Fold:
+        with blaming(self):
+            require_columns(changes, self.track, "track", self.log.name)
+            if taken := {name.lower() for name in changes.names} & {VALID_FROM, VALID_TO}:
+                raise LakehouseError(f"{self.log.name} has a column {min(taken)}, as versions do. Rename it there.")
+        track = self.track or [name for name in changes.names if name not in (LOG_POSITION, CHANGED_AT)]
+        time, order = self.log.event_time or "", self._order(changes)
+        return Versions(self.key, order, self._comes_from_debezium, time=time, track=track)
+
+    def _shape(self) -> tuple[object, ...]:
+        return (*super()._shape(), sorted(self.track))

@@ -1,0 +1,193 @@
+"""Writes a keyed table: compares the wanted rows of some keys with the stored ones, and stages what differs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFile
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.folding import REMEMBERED, Fold
+from lakehouse.declaring.screening import REJECTED
+from lakehouse.declaring.table import KeyedRows, Table
+from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest
+from lakehouse.readers.quarantined import RETRY_COLUMN
+from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
+from lakehouse.runtime.context import Context
+from lakehouse.spark.columns import col, instant, union
+from lakehouse.spark.evaluation import observed
+from lakehouse.spark.keys import FILE, HAS_KEY, POSITION, KeySet, edits
+from lakehouse.spark.rewrite import Rewrite
+from lakehouse.spark.tables import Writers
+from lakehouse.spark.types import to_spark
+from lakehouse.storage.sides import MEMORY, QUARANTINE
+from lakehouse.storage.state import TableState
+
+# A table of up to this many rows is written again whole, rather than merged into.
+_FEW_ROWS = 1000
+_IS_NEW, _PART, _EDIT = "_is_new", "_part", "edit"
+
+
+def _is_tiny(context: Context, state: TableState) -> bool:
+    return state.rows <= _FEW_ROWS and state.size < context.limits.tiny_bytes and not state.has_delete_files
+
+
+class Merge:
+    """Replaces the rows of `keys`, or of all keys, within a batch. If `is_new`, the table has no rows for them yet."""
+
+    def __init__(
+        self,
+        context: Context,
+        table: Table,
+        batch: Batch,
+        keys: KeySet | None,
+        size: int,
+        *,
+        is_new: bool = False,
+    ) -> None:
+        """`size` is the bytes of input that the rows are computed from."""
+        self.replaced: list[DataFile] | None = None
+        """The files to replace when the batch is published, if the table was written again whole."""
+
+        self._context, self._table, self._batch, self._keys = context, table, batch, keys
+        self._is_small = size + batch.base.size < SMALL_BYTES
+        self._is_few = self._is_small or bool(keys and keys.is_few)
+        self._is_new, self._hours = is_new or not batch.base.size, NOTHING
+        self._stored: DataFrame | None = None
+
+    def fold(self, fold: Fold, changes: DataFrame, kept: Column | None = None) -> None:
+        """Applies a log's `changes` to those that the table and its memory hold, or only to those that are `kept`."""
+        held, memory = [], self._batch.side(MEMORY)
+        if not self._is_new:
+            held.append(self._read(self._batch.base, located=True))
+        if memory and memory.size:
+            held.append(self._read(memory).withColumn(REMEMBERED, F.lit(kept is None)))
+        known = union([changes.withColumn(_IS_NEW, F.lit(True)), *held])
+        if held:  # Finding these rows is most of the cost, and they are needed several times.
+            known = self._gathered(known.localCheckpoint())
+        if not self._is_new:
+            self._stored = known.where(F.col(FILE).isNotNull())
+        known = known if kept is None else known.where(F.col(_IS_NEW) | kept)
+        self.write(fold.apply(known, changes.schema), replaces_sides=kept is not None)
+
+    def write(self, wanted: KeyedRows, *, replaces_sides: bool = True) -> None:
+        """Stages the `wanted` rows. Those for the side tables are added, or else replace those of the same keys."""
+        batch, spark = self._batch, self._context.spark
+        state = batch.conform(wanted.rows)
+        rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
+        batch.counts = wanted.counts or batch.counts
+        if self._is_new and not sides:
+            self._write_timed(rows, lambda timed: batch.append(state, timed, self._direct_writers))
+            return
+        if not (sides or self._table.event_time) and _is_tiny(self._context, state):
+            self._rewrite(state, rows)
+            return
+        parts = [self._edits(state, rows).withColumn(_PART, F.lit(_EDIT))]
+        parts += [
+            frame.select(F.struct("*").alias(f"_{side}"), F.lit(side).alias(_PART)) for side, frame in sides.items()
+        ]
+        found = union(parts).localCheckpoint()
+        counts, positions = _summary(self._gathered(found))
+        columns = [col(name) for name in rows.columns]
+        if positions:
+            removed = found.where(F.col(FILE).isNotNull()).select(*columns)
+            self._write_timed(removed, lambda timed: batch.remove(state, timed, positions, self._writers))
+        if counts.get(_EDIT):
+            added = found.where((F.col(_PART) == _EDIT) & F.col(FILE).isNull()).select(*columns)
+            self._write_timed(added, lambda timed: batch.append(state, timed, self._writers))
+        if QUARANTINE in sides and not wanted.counts:
+            batch.counts = {REJECTED: counts.get(QUARANTINE, 0)}
+        for side in sides:
+            new = found.where(F.col(_PART) == side).select(f"_{side}.*")
+            self._write_side(side, new, counts.get(side, 0), replaces_sides)
+
+    def with_written(self, progress: Progress) -> Progress:
+        """Notes in the record the event times at which rows came and went."""
+        if not (changed := self._hours.at_most(MAX_PENDING_RANGES)):
+            return progress
+        ends = (min(file.range.end, changed.end) - TICK for file in self._batch.stats)
+        spans = (progress.spans | changed).at_most(MAX_PENDING_RANGES)
+        return replace(progress, changed=changed, spans=spans, latest=greatest([progress.latest, *ends]))
+
+    @property
+    def _writers(self) -> Writers:
+        return Writers.ONE if self._is_few else Writers.AS_COMPUTED
+
+    @property
+    def _direct_writers(self) -> Writers:
+        """For rows that are written as they are computed, where one writer would leave the scan to one task too."""
+        return Writers.ONE if self._is_small else Writers.AS_COMPUTED
+
+    def _gathered(self, rows: DataFrame) -> DataFrame:
+        return gathered(rows, 0) if self._is_few else rows
+
+    def _read(self, state: TableState, *, located: bool = False) -> DataFrame:
+        rows = self._context.spark.at(state.iceberg, state.head_id, located=located)
+        return self._keys.select(rows) if self._keys else rows
+
+    def _sides(self, wanted: KeyedRows) -> Mapping[str, DataFrame]:
+        sides = {MEMORY: wanted.remembered, QUARANTINE: wanted.rejected}
+        return {side: rows for side, rows in sides.items() if rows is not None and self._batch.side(side)}
+
+    def _edits(self, state: TableState, rows: DataFrame) -> DataFrame:
+        if self._is_new:
+            return rows.withColumns({FILE: F.lit(None).cast("string"), POSITION: F.lit(None).cast("bigint")})
+        if self._stored is None:
+            stored = self._read(state, located=True)
+        else:
+            stored = self._context.spark.conformed(self._stored, state.iceberg, beside=[FILE, POSITION])
+        # A large scan must keep all its tasks.
+        both = union([stored, rows])
+        return edits(self._gathered(both) if self._stored is not None or self._is_small else both, rows.schema)
+
+    def _rewrite(self, state: TableState, rows: DataFrame) -> None:
+        base = self._batch.base
+        rewrite = Rewrite(self._context.spark.at(state.iceberg, base.head_id), rows, self._keys)
+        self._batch.append(state, rewrite.rows, self._direct_writers)
+        if rewrite.changes_rows:
+            self.replaced = list(base.timeline.files(base.head))
+        else:
+            self._batch.discard()
+
+    def _write_timed(self, rows: DataFrame, write: Callable[[DataFrame], None]) -> None:
+        """Writes `rows`, and notes the hours in which their event times lie."""
+        if not (name := self._table.event_time):
+            write(rows)
+            return
+        time, observation = col(name), Observation()
+        hour = F.when(time.between(instant(EARLIEST), instant(LATEST - TICK)), F.date_trunc("hour", time))
+        write(rows.observe(observation, F.collect_set(F.unix_micros(hour)).alias("hours")))
+        starts = map(from_micros, observed(observation).get("hours", ()))
+        self._hours |= Ranges((start, start + Grain.HOUR.length) for start in starts) & ALL_TIME
+
+    def _write_side(self, side: str, new: DataFrame, count: int, replaces: bool) -> None:
+        state, kept = self._batch.side(side), None
+        if replaces and state and state.size:
+            old = self._context.spark.at(state.iceberg, state.head_id)
+            flagged = self._flagged(old, side)
+            kept = None if flagged.where(HAS_KEY).isEmpty() else flagged.where(~F.col(HAS_KEY)).drop(HAS_KEY)
+        if count or kept is not None:
+            self._batch.write_side(side, new, count, kept, self._writers)
+
+    def _flagged(self, rows: DataFrame, side: str) -> DataFrame:
+        """Adds `HAS_KEY` to the rows of a side table. A quarantined row has its key, as JSON, in the column `retry`."""
+        if self._keys is None:
+            return rows.withColumn(HAS_KEY, F.lit(True))
+        if side != QUARANTINE:
+            return self._keys.flag(rows)
+        columns = to_spark(self._batch.base.iceberg.schema())
+        key = F.from_json(RETRY_COLUMN, StructType([columns[name] for name in self._table.row_key]))
+        keyed = rows.select(F.struct("*").alias("_row"), F.inline(F.array(key)))
+        return self._keys.flag(keyed).select("_row.*", HAS_KEY)
+
+
+def _summary(found: DataFrame) -> tuple[Mapping[str, int], Mapping[str, pa.Array]]:
+    """Counts the rows to add to each table, and lists the positions of those to delete."""
+    groups = found.groupBy(_PART, FILE).agg(F.count("*"), F.collect_list(POSITION)).toArrow()
+    parts, files, counts = (groups[index].to_pylist() for index in range(3))
+    added = {part: count for part, file, count in zip(parts, files, counts, strict=True) if file is None}
+    return added, {file: groups[3][index].values for index, file in enumerate(files) if file}

@@ -1,0 +1,229 @@
+"""Keyed tables: a live step computes the changed keys again, and a rebuild goes in slices of key buckets."""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.table import Frames, Keyed
+from lakehouse.errors import LostRace, OutdatedCode
+from lakehouse.planning.buckets import ALL_BUCKETS, BUCKETS, after_buckets, next_buckets
+from lakehouse.planning.inputs import Changes
+from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, NEW_VERSION, UNKNOWN_CHANGE, Progress
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.steps import Due, Step
+from lakehouse.runtime.changes import SIGN, netted, signed
+from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
+from lakehouse.runtime.commit.merge import Merge
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.comparison import compare
+from lakehouse.runtime.families.keyed import inputs
+from lakehouse.runtime.families.keyed.inputs import Pins
+from lakehouse.runtime.families.reads import Reads, unready_input, upstream_states
+from lakehouse.runtime.family import Asked, Family, Verdict
+from lakehouse.runtime.view import View
+from lakehouse.spark.columns import ADDED_COLUMNS, col, union
+from lakehouse.spark.keys import KeySet, in_buckets
+from lakehouse.spark.types import to_iceberg, to_spark
+from lakehouse.storage.feed import Feed
+from lakehouse.storage.schemas import conform_columns, dropped_columns
+
+Kind = TypeVar("Kind", bound=Keyed)
+
+_REFRESH, _SLICE = "refresh", "slice"
+
+
+class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
+    def due(self, view: View, table: Kind) -> Due:
+        if missing := unready_input(view, table):
+            return Due(waits_for=f"{missing} to be built")
+        if (state := view.state(table)) is None:
+            return creation(table)
+        require_current(table, state)
+        reads, progress = Reads.of(view, table), state.progress
+        if not (reads.must_restart or (progress.pending and not progress.buckets)):
+            reads.require_continuity()
+        heads = {name: read.head_id for name, read in reads.upstream.items()}
+        size = state.size + sum(read.size for read in reads.upstream.values())
+        cause = (
+            f"keys to compute ({progress.buckets} of {BUCKETS} buckets done)" if progress.buckets else "keys to compute"
+        )
+        slice_ = Step(table.name, _SLICE, cause, heads, size=size, role="history")
+        # Slices and live batches take turns, so that neither starves the other.
+        if not inputs.can_go_on(reads) or (
+            progress.pending and not (progress.buckets and progress.operation == "rebuild")
+        ):
+            return Due(slice_)
+        if not ((feeds := inputs.feeds_of(reads)) or _has_moved(reads)):
+            return Due(slice_ if progress.pending else None)
+        refresh = replace(slice_, action=_REFRESH, cause="keys to compute", plan=feeds)
+        return Due(refresh if progress.pending else replace(refresh, role="live"))
+
+    def run(self, view: View, table: Kind, step: Step) -> Iterator[Commit]:
+        context = view.context
+        if step.action == CREATE:
+            yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
+            return
+        _require_newest_code(context, reads := Reads.of(view, table))
+        yield from self._rebuild(context, reads) if step.action == _SLICE else self._refresh(context, reads, step.plan)
+
+    def verify(self, view: View, table: Kind, ranges: Ranges) -> Verdict:
+        return compare(view, table, ALL_TIME, lambda reads: self._expected(view.context, reads))
+
+    def mark(self, view: View, table: Kind, asked: Asked) -> Iterator[Commit]:
+        if (state := view.state(table)) and asked.cause not in (before := state.progress).requests:
+            require_current(table, state)
+            record = before.next("request").mark(ALL_TIME, Grain.DAY, asked.cause, droppable=True)
+            if state.changed_by_others:  # This record hides the change, so the rebuild must not be dropped.
+                record = replace(record, droppable=NOTHING)
+            elif before.causes.keys() & set(asked.resumed) and before.lookups == Reads.of(view, table).lookups:
+                record = replace(record, buckets=before.buckets)
+            yield Batch(view.context, table, state).publish(record.remember(asked.cause, asked.request, ALL_TIME))
+
+    def waits_for(self, view: View, table: Kind) -> str:
+        progress = view.built(table).progress
+        is_rebuilt = progress.pending or not progress.inputs
+        return "its pending ranges to be rebuilt" if is_rebuilt else f"changes in {', '.join(progress.inputs)}"
+
+    # What differs for a table that folds a log
+
+    def _compute(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None, merge: Merge) -> None:
+        """Computes the rows of `keys` from the inputs at `pins`, and has them written."""
+        wanted = reads.table.rows_for(self._frames(context, reads, pins, keys))
+        fault = f"The code at {reads.table.declared_at} gave a row whose key is not among its input's. Keep the key."
+        merge.write(wanted._replace(rows=keys.require(wanted.rows, fault)) if keys else wanted)
+
+    def _follow(
+        self, context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed], keys: KeySet, merge: Merge
+    ) -> None:
+        """Like `_compute`, for the keys of the changes in `feeds`."""
+        self._compute(context, reads, pins, keys, merge)
+
+    def _is_cheaper_whole(self, reads: Reads[Kind], keys: KeySet) -> bool:
+        return not keys.is_few and keys.count > reads.state.rows // 4
+
+    def _expected(self, context: Context, reads: Reads[Kind]) -> DataFrame:
+        return reads.table.batch(self._frames(context, reads, reads.state.progress.inputs, None), {}).rows
+
+    def _require_rebuildable(self, context: Context, reads: Reads[Kind]) -> None:
+        """Raises if a rebuild would lose rows."""
+
+    # Steps
+
+    def _refresh(self, context: Context, reads: Reads[Kind], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
+        table, before, pins = reads.table, reads.state.progress, inputs.heads_of(context, reads)
+        record, keys = replace(before.next("advance"), inputs=pins), _changed_keys(context, reads, pins, feeds)
+        if keys and not before.pending and self._is_cheaper_whole(reads, keys):
+            if _next_buckets(context, reads, 0) == ALL_BUCKETS:
+                yield self._write_slice(context, reads, record, ALL_BUCKETS)
+                return
+            record, keys = record.mark(ALL_TIME, Grain.DAY, BACKLOG), None
+        with Batch(context, table, reads.state) as batch:
+            merge = Merge(context, table, batch, keys, inputs.input_bytes(reads))
+            if keys:
+                self._follow(context, reads, pins, feeds, keys, merge)
+                stale = before.stale if before.lookups == reads.lookups else ALL_TIME
+                record = replace(merge.with_written(record), lookups=reads.lookups, stale=stale)
+            commit = batch.publish(inputs.with_watermark(table, record, context.clock()), merge.replaced)
+        yield commit
+
+    def _rebuild(self, context: Context, reads: Reads[Kind]) -> Iterator[Commit]:
+        table, before, goes_on = reads.table, reads.state.progress, inputs.can_go_on(reads)
+        buckets = _next_buckets(context, reads, before.buckets if goes_on else 0)
+        if not buckets.start and before.inputs:
+            self._require_rebuildable(context, reads)
+            reads = yield from _with_declared_columns(context, reads)
+        record = reads.state.progress.next("rebuild")
+        if not goes_on:
+            cause = FIRST_BUILD if not before.inputs else NEW_VERSION if reads.must_restart else UNKNOWN_CHANGE
+            record = record.mark(ALL_TIME, Grain.DAY, cause, unbuilt=not before.inputs)
+            if reads.state.size and table.event_time and table.shape != before.shape:
+                record = replace(record, spans=ALL_TIME)  # Its event time may be another column now.
+        if not goes_on or buckets == ALL_BUCKETS:
+            record = replace(record, version=table.version, shape=table.shape, inputs=inputs.heads_of(context, reads))
+        yield replace(self._write_slice(context, reads, record, buckets), warnings=reads.warnings_of_restart)
+
+    def _write_slice(self, context: Context, reads: Reads[Kind], record: Progress, buckets: range) -> Commit:
+        table, before = reads.table, reads.state.progress
+        keys = None if buckets == ALL_BUCKETS else _bucket_keys(reads, buckets)
+        is_new = bool(buckets.start and record.unbuilt)
+        with Batch(context, table, reads.state) as batch:
+            merge = Merge(context, table, batch, keys, inputs.input_bytes(reads), is_new=is_new)
+            self._compute(context, reads, record.inputs, keys, merge)
+            # Until the last slice, a table whose lookups have moved has rows from both of their states.
+            is_mixed = buckets.start and (before.stale or before.lookups != reads.lookups)
+            record = replace(merge.with_written(record), lookups=reads.lookups, stale=ALL_TIME if is_mixed else NOTHING)
+            record = inputs.with_watermark(table, after_buckets(record, buckets), context.clock())
+            return batch.publish(record, merge.replaced)
+
+    def _frames(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None) -> Frames:
+        table, found = reads.table, dict(frames.lookups_now(context, reads))
+        size = reads.state.size + sum(read.size for read in reads.upstream.values())
+        for alias, (read, _) in table.inputs.items():
+            rows = table.with_key(inputs.rows_at(context, read, reads.upstream[read.name], pins[read.name].snapshot))
+            found[alias] = gathered(keys.select(rows) if keys else rows, size)
+        return found
+
+
+def _has_moved(reads: Reads[Kind]) -> bool:
+    """Whether to record the inputs' heads although no row has changed."""
+    for name, pin in reads.state.progress.inputs.items():
+        read = reads.upstream[name]
+        if read.changes_since(pin.snapshot) != Changes():
+            return True
+        if reads.table.event_time and read.progress.watermark != pin.watermark:
+            return True
+    return False
+
+
+def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed]) -> KeySet | None:
+    table, progress, parts = reads.table, reads.state.progress, []
+    for read in {input_.table for input_ in table.inputs.values() if input_.table.name in feeds}:
+        state, feed = reads.upstream[read.name], feeds[read.name]
+        rows = gathered(inputs.usable(read, state, signed(context.spark, state, feed)), feed.size)
+        if feed.rewritten:  # Most rows of a file that was written again are as they were.
+            rows = netted(rows if table.passes_added_columns else rows.drop(*ADDED_COLUMNS))
+        parts.append(table.with_key(rows.drop(SIGN)).select(*map(col, table.key)))
+    if not parts:
+        return None
+    keys = gathered(union(parts), sum(feed.size for feed in feeds.values()))
+    # Keys that are yet to be built are left to their slice, so that each row is written once.
+    return KeySet.of(_bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
+
+
+def _next_buckets(context: Context, reads: Reads[Kind], done: int) -> range:
+    return next_buckets(done, inputs.input_bytes(reads), context.limits.slice_bytes)
+
+
+def _bucket_keys(reads: Reads[Kind], buckets: range) -> KeySet:
+    columns = to_spark(reads.state.iceberg.schema())
+    return in_buckets([columns[name] for name in reads.table.key], buckets, BUCKETS)
+
+
+def _with_declared_columns(context: Context, reads: Reads[Kind]) -> Generator[Commit, None, Reads[Kind]]:
+    """Gives the table exactly the columns of its code, as every key is about to be computed."""
+    table, state = reads.table, reads.state
+    columns, record = to_iceberg(frames.output_schema(context, table, reads.upstream)), state.progress
+    if (reads.must_restart or dropped_columns(state, columns)) and (not record.pending or record.droppable):
+        # Columns may be dropped next, so the rebuild is recorded first, in case it fails or is cancelled.
+        yield (
+            commit := Batch(context, table, state).publish(
+                record.next("request").mark(ALL_TIME, Grain.DAY, NEW_VERSION)
+            )
+        )
+        state = commit.state
+    conformed = conform_columns(context.store, state, columns, anew=True)
+    if conformed.head_id != state.head_id:
+        raise LostRace
+    return replace(reads, state=conformed)
+
+
+def _require_newest_code(context: Context, reads: Reads[Kind]) -> None:
+    code = context.code
+    if any(request.supersedes(code.digest, code.loaded_at) for request in reads.state.progress.requests.values()):
+        raise OutdatedCode(
+            f"{reads.table.name} was backfilled by code that has changed since this run began. Start it again."
+        )

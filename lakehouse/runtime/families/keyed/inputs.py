@@ -1,0 +1,73 @@
+"""What a keyed table reads: where its inputs stand, what has changed in them, and their rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.table import Keyed, Table
+from lakehouse.planning.progress import Position, Progress
+from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.planning.times import EARLIEST, greatest
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.reads import Reads, expired_in
+from lakehouse.storage.feed import Feed, feed_since
+from lakehouse.storage.schemas import lost_columns
+from lakehouse.storage.state import TableState
+
+Pins = Mapping[str, Position]
+
+
+def input_bytes(reads: Reads[Any]) -> int:
+    return sum(reads.upstream[name].size for name in _inputs(reads.table))
+
+
+def can_go_on(reads: Reads[Any]) -> bool:
+    """Whether the changes since the recorded snapshots tell which keys to compute."""
+    if reads.must_restart or not (reads.is_continuous and reads.is_intact):
+        return False
+    schemas = [(reads.upstream[name], pin.schema) for name, pin in reads.state.progress.inputs.items()]
+    moved = [(state, id_) for state, id_ in schemas if id_ not in (None, state.iceberg.metadata.current_schema_id)]
+    return not any(reads.table.has_hashed_key or lost_columns(state, id_ or 0) for state, id_ in moved)
+
+
+def feeds_of(reads: Reads[Any]) -> dict[str, Feed]:
+    """The changes in each input that has any. Rows that retention has deleted are no change."""
+    pins = reads.state.progress.inputs.items()
+    feeds = {name: feed_since(reads.upstream[name], pin.snapshot, with_retention=False) for name, pin in pins}
+    return {name: feed for name, feed in feeds.items() if feed}
+
+
+def heads_of(context: Context, reads: Reads[Any]) -> Pins:
+    table, pins = reads.table, {}
+    for name, read in _inputs(table).items():
+        state, consumed = reads.upstream[name], reads.state.progress.inputs.get(name)
+        watermark = state.progress.watermark if table.event_time else None
+        expired, schema = expired_in(context, read, state, consumed), state.iceberg.metadata.current_schema_id
+        pins[name] = Position(state.uuid, state.head_id, watermark, schema=schema, expired=expired)
+    return pins
+
+
+def with_watermark(table: Keyed, progress: Progress, now: datetime) -> Progress:
+    """Moves the watermark to that of the slowest input with event time. If none has any, to the latest row."""
+    if not table.event_time or progress.pending:
+        return progress
+    times = [progress.inputs[name].watermark for name, read in _inputs(table).items() if read.event_time]
+    least = min(time or EARLIEST for time in times or [progress.latest and min(progress.latest, now)])
+    return progress if least == EARLIEST else replace(progress, watermark=greatest([progress.watermark, least]))
+
+
+def rows_at(context: Context, read: Table, state: TableState, snapshot: int | None) -> DataFrame:
+    return usable(read, state, context.spark.at(state.iceberg, snapshot))
+
+
+def usable(read: Table, state: TableState, rows: DataFrame) -> DataFrame:
+    """Leaves out an external table's rows without event time, and gives its times a zone."""
+    return rows if read.is_ours else frames.cut(rows, state, ALL_TIME)
+
+
+def _inputs(table: Table) -> dict[str, Table]:
+    return {input_.table.name: input_.table for input_ in table.inputs.values()}
