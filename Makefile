@@ -4,10 +4,13 @@ INSTALLED := .venv/.installed
 WHOLE_COMMANDS := tests/commands tests/compatibility/release_59f441c/program
 IN_TWO := --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-fast test-commands test-end-to-end test-services test-long chaos soak bench lint setup services pins
+.PHONY: demo shop test test-fast test-commands test-end-to-end test-services test-long chaos soak bench lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
+
+shop: setup  ## PostgreSQL and Debezium feed current rows, history and revenue. Needs a JDK.
+	@exec $(BIN)/python examples/shop/run.py $(ARGS)
 
 test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services $(WHOLE_COMMANDS:%=--ignore %) -m "not long" $(IN_TWO) $(ARGS)

@@ -14,6 +14,7 @@ from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.planning.inputs import Limits
 from lakehouse.spark.settings import local_settings
+from tests.support.broker import Broker
 from tests.support.lake import UNCOMPILED, Lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -101,3 +102,13 @@ def is_tiny(request, lake):
     if not request.param:
         lake.context.limits = Limits(tiny_bytes=0)
     return request.param
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    broker = Broker(tmp_path_factory.mktemp("kafka"))
+    try:
+        broker.start()
+        yield broker
+    finally:
+        broker.kill()

@@ -37,7 +37,9 @@ class Query:
         views = ", ".join(f"{quote(name)} AS (SELECT * FROM {{frame{i}}})" for i, name in enumerate(frames))
         text = self.sql.strip().rstrip(";").replace("{", "{{").replace("}", "}}")
         arguments: dict[str, Any] = {f"frame{i}": frame for i, frame in enumerate(frames.values())}
-        return next(iter(frames.values())).sparkSession.sql(f"WITH {views} SELECT * FROM ({text}\n)", **arguments)
+        result = next(iter(frames.values())).sparkSession.sql(f"WITH {views} SELECT * FROM ({text}\n)", **arguments)
+        # A classic session would look the frames' views up again to write the query itself, and they are gone by then.
+        return result.select("*")
 
 
 def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:

@@ -14,7 +14,7 @@ from lakehouse.spark.columns import quote
 
 Value = TypeVar("Value", int, str)
 
-_MAX_RANGES, _FIRST_COLUMNS = 24, 3
+_MAX_RANGES, _FIRST_COLUMNS = 12, 3
 _LITERALS: dict[type, str] = {
     types.IntegerType: "{}",
     types.LongType: "{}",
@@ -79,7 +79,9 @@ def _covering(ranges: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]
             low, high = apart[-1][0], max(high, apart.pop()[1])
         apart.append((low, high))
     gaps = [(_place(apart[index][0]) - _place(apart[index - 1][1]), index) for index in range(1, len(apart))]
-    cuts = [0, *sorted(index for _, index in nlargest(_MAX_RANGES - 1, gaps)), len(apart)]
+    # Each range is tested on every row, so a gap must be wide enough to hold a row group.
+    wide = (_place(apart[-1][1]) - _place(apart[0][0])) // (4 * _MAX_RANGES)
+    cuts = [0, *sorted(index for gap, index in nlargest(_MAX_RANGES - 1, gaps) if gap > wide), len(apart)]
     return [(apart[start][0], apart[end - 1][1]) for start, end in pairwise(cuts)]
 
 

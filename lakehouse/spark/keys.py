@@ -149,7 +149,7 @@ def _is_among(name: str, values: Sequence[Any]) -> Column:
     known = [value for value in values if value is not None]
     tests = [f"{quote(name)} IN ({', '.join(map(literal, known))})"] if known else []
     if len(known) > _MAX_PRUNING:
-        tests = [f"({within_any(name, [(value, value) for value in known])}) AND {tests[0]}"]
+        tests = [f"{tests[0]} AND ({within_any(name, [(value, value) for value in known])})"]
     return F.expr(" OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)))
 
 
