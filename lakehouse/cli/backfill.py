@@ -100,9 +100,7 @@ def show_forecast(module: str | None, name: str, ranges: Ranges) -> None:
         for slice_ in slices:
             out.print(f"  {slice_.ranges}  {decimal(slice_.size or 0):>9}")
     for keyed in plan.keyed:
-        out.print(
-            f"{keyed.name}: every key" if keyed.name == name else f"{keyed.name} follows: the changed keys"
-        )
+        out.print(f"{keyed.name}: every key" if keyed.name == name else f"{keyed.name} follows: the changed keys")
     if plan.slices:
         _show_bound(plan)
     talk.print("Nothing was changed.")

@@ -49,6 +49,12 @@ def test_a_project_is_run_queried_checked_and_repaired(lake, project):
     assert lakehouse("verify", cwd=project).stdout.count(": ok") == 10
 
     sql("UPDATE features.take_rate SET plays = 3")
+    after = ["--after", str(status["features.take_rate"]["snapshot"])]
+    done = lakehouse("changes", "features.take_rate", *after, "--format", "json", cwd=project)
+    changes = {row["_change"]: row["plays"] for row in map(json.loads, done.stdout.splitlines())}
+    assert changes == {"delete": 1, "insert": 3}
+    assert str(lake.iceberg("features.take_rate").current_snapshot().snapshot_id) in done.stderr
+    assert "has no snapshot 7" in lakehouse("changes", "features.take_rate", "--after", "7", cwd=project, code=1).stderr
     report = lakehouse("verify", "features.take_rate", cwd=project, code=1).stdout
     assert "WRONG, 1 missing and 1 unexpected" in report
     assert '"plays":3' in report

@@ -10,7 +10,10 @@ def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_
     env = {name: value for name, value in os.environ.items() if name != "LAKEHOUSE_HOME"} | {"TZ": "America/New_York"}
     (project / "definitions.py").write_text(
         "import lakehouse as lh\nfrom assets.features import take_rate\n"
-        "defs = lh.definitions([take_rate], start='2026-03-01')"
+        # As for a large table, the query's result is then written as it is.
+        "import lakehouse.runtime.commit.merge\nlakehouse.runtime.commit.merge.SMALL_BYTES = 0\n"
+        "copy = lh.by_key('features.copy', inputs={'rates': take_rate}, key='window_start')('SELECT * FROM rates')\n"
+        "defs = lh.definitions([copy], start='2026-03-01')"
     )
     folder = project / ".lakehouse/landing/impressions"
     folder.mkdir(parents=True)
@@ -25,7 +28,7 @@ def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_
             line.startswith(("raw.", "  ", "cleaned.", "features.", "Every")) for line in done.stderr.splitlines()
         )
     origin = "SELECT max(origin) FROM raw.impressions__quarantine"
-    query = f"SELECT window_start, impressions, ({origin}) FROM features.take_rate ORDER BY 1"
+    query = f"SELECT window_start, impressions, ({origin}) FROM features.copy ORDER BY 1"
     done = lakehouse("sql", query, "--format", "csv", cwd=project, env=env, program=LAKEHOUSE)
     expected = ["2026-03-08 02:00:00,2,2.jsonl", "2026-11-01 05:00:00,1,2.jsonl", "2026-11-01 06:00:00,1,2.jsonl"]
     assert (done.stdout.splitlines()[1:], done.stderr) == (expected, "")

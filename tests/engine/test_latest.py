@@ -111,6 +111,22 @@ def test_delete_files_stay_few_and_upkeep_applies_them(lake, monkeypatch):
     assert (state.has_delete_files, state.rows, lake.rows(prices, "price")) == (False, 2000, expected)
 
 
+def test_a_batch_of_recent_keys_opens_neither_the_files_of_older_ones_nor_the_old_log(lake):
+    raw = events("prices", SCHEMA)
+    prices = lh.latest("a.prices", raw, **BY_VERSION)
+    lake.land("prices", [price(f"sku {number:04}", 1) for number in range(1000, 2000)])
+    lake.run(prices)
+    old = list((lake.home / "warehouse").glob("*/prices/data/**/*.parquet"))
+    lake.land("prices", [price(f"sku {number:04}", 1) for number in (*range(10), *range(3000, 3500))])
+    lake.run(prices)
+    hidden = {path: path.rename(path.with_suffix(".hidden")) for path in old}
+    lake.land("prices", [price(f"sku {number:04}", 2, 7) for number in (5, *range(3200, 3600))])
+    lake.run(prices)
+    for path, moved in hidden.items():
+        moved.rename(path)
+    assert (len(old), lake.rows(prices, "price")) == (2, {0: 1209, 7: 401})
+
+
 def test_a_keyed_table_feeds_joins_and_windows_and_may_gain_its_event_time_later(lake):
     raw, clicks = events("prices", SCHEMA + ", since timestamp"), events("clicks", "sku string, t timestamp")
     lake.land("prices", [price("a", 1, 5) | {"since": at(1)}, price("b", 1, 6) | {"since": at(2)}])

@@ -1,6 +1,6 @@
 """Writes a keyed table: compares the wanted rows of some keys with the stored ones, and stages what differs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from lakehouse.declaring.folding import REMEMBERED, Fold
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
-from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
@@ -158,11 +158,10 @@ class Merge:
         if not (name := self._table.event_time):
             write(rows)
             return
-        time, observation = col(name), Observation()
-        hour = F.when(time.between(instant(EARLIEST), instant(LATEST - TICK)), F.date_trunc("hour", time))
-        write(rows.observe(observation, F.collect_set(F.unix_micros(hour)).alias("hours")))
-        starts = map(from_micros, observed(observation).get("hours", ()))
-        self._hours |= Ranges((start, start + Grain.HOUR.length) for start in starts) & ALL_TIME
+        write(rows.observe(observation := Observation(), _hours_of(name)))
+        # Spark observes nothing if it can tell beforehand that there are no rows.
+        hours = observed(observation).get("hours")
+        self._hours |= hours_in(rows, name) if hours is None else _as_ranges(hours)
 
     def _write_side(self, side: str, new: DataFrame, count: int, replaces: bool) -> None:
         state, kept = self._batch.side(side), None
@@ -183,6 +182,20 @@ class Merge:
         key = F.from_json(RETRY_COLUMN, StructType([columns[name] for name in self._table.row_key]))
         keyed = rows.select(F.struct("*").alias("_row"), F.inline(F.array(key)))
         return self._keys.flag(keyed).select("_row.*", HAS_KEY)
+
+
+def hours_in(rows: DataFrame, time: str) -> Ranges:
+    """The hours in which the column `time` has values."""
+    return _as_ranges(rows.agg(_hours_of(time)).collect()[0][0])
+
+
+def _hours_of(time: str) -> Column:
+    hour = F.when(col(time).between(instant(EARLIEST), instant(LATEST - TICK)), F.date_trunc("hour", col(time)))
+    return F.collect_set(F.unix_micros(hour)).alias("hours")
+
+
+def _as_ranges(hours: Iterable[int]) -> Ranges:
+    return Ranges((start, start + Grain.HOUR.length) for start in map(from_micros, hours))
 
 
 def _summary(found: DataFrame) -> tuple[Mapping[str, int], Mapping[str, pa.Array]]:

@@ -51,9 +51,8 @@ class SinkFamily(Family[Sink], serves=Sink):
             if consumed is None or read.changes_since(consumed) == Changes():
                 return Due()
         step = Step(table.name, "publish", "changes to publish", {read.name: read.head_id}, size=feed.size)
-        return Due(
-            replace(step, role="history") if reads.must_restart else step, is_claimed=bool(claims.claims_on(state))
-        )
+        step = replace(step, role="history") if reads.must_restart else step
+        return Due(step, is_claimed=bool(claims.claims_on(state)))
 
     def run(self, view: View, table: Sink, step: Step) -> Iterator[Commit]:
         if step.action == CREATE:
@@ -91,24 +90,18 @@ def _restart(context: Context, reads: Reads[Sink]) -> Commit:
 
 
 def _publish(context: Context, table: Sink, state: TableState, read: TableState) -> Commit:
-    delivery, written = state.progress.delivery, 0
-    until = TableState(read.name, read.iceberg, delivery.snapshot) if delivery else read
-    if feed := feed_since(until if delivery else read, state.progress.inputs[read.name].snapshot):
-        with claims.holding(context.store, table.name, ALL_TIME):
-            if delivery is None:
-                assert read.head_id is not None
-                number = max(to_micros(context.clock()), state.progress.cursor.get("batch", 0) + 1)
-                delivery = Delivery(number, read.head_id)
-                state = (
-                    Batch(context, table, state)
-                    .publish(replace(state.progress.next("advance"), delivery=delivery))
-                    .state
-                )
-            elif context.store.reload(table.name).head_id != state.head_id:
-                raise LostRace
-            written = _call(context, table, until, feed, delivery)
-            return _published(context, table, state, until, written)
-    return _published(context, table, state, until, written)
+    before = state.progress
+    read = TableState(read.name, read.iceberg, before.delivery.snapshot) if before.delivery else read
+    if not (feed := feed_since(read, before.inputs[read.name].snapshot)):
+        return _published(context, table, state, read, 0)
+    with claims.holding(context.store, table.name, ALL_TIME):
+        if (delivery := before.delivery) is None:
+            assert read.head_id is not None
+            delivery = Delivery(max(to_micros(context.clock()), before.cursor.get("batch", 0) + 1), read.head_id)
+            state = Batch(context, table, state).publish(replace(before.next("advance"), delivery=delivery)).state
+        elif context.store.reload(table.name).head_id != state.head_id:
+            raise LostRace  # Another run has finished this batch.
+        return _published(context, table, state, read, _call(context, table, read, feed, delivery))
 
 
 def _call(context: Context, table: Sink, read: TableState, feed: Feed, delivery: Delivery) -> int:

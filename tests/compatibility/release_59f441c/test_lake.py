@@ -3,6 +3,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
+from lakehouse.storage.records import record_of
 from tests.compatibility.archives import at_home, unpack
 from tests.compatibility.release_59f441c import FOLDER, HOME, LAKE
 from tests.compatibility.release_59f441c.reading import by_table, column
@@ -81,6 +82,7 @@ def test_the_lake_opens_whole(lake):
 
 
 def test_the_lake_goes_on_where_it_stopped(lake, broker):
+    released_head = lake.store.load("features.totals").head_id
     command("quarantine", "raw.shown", "--retry")
     assert lake.rows("raw.shown__quarantine", "origin", "record") == {("1.jsonl", "broken"): 1, ("3.parquet", None): 1}
     command("quarantine", "clean.shown", "--retry")
@@ -123,4 +125,7 @@ def test_the_lake_goes_on_where_it_stopped(lake, broker):
     )
     assert lake.rows("features.earlier", "id", "n") == Counter([("r0", 1), ("r1", 2), ("r2", 1), ("r3", 2)])
     assert lake.rows("features.totals", "key", "shown", "plays") == Counter([("k", 8, 4), ("j", 3, 1)])
+    totals = lake.store.load("features.totals")
+    records = [record_of(snapshot, totals.name) for snapshot in totals.snapshots_since(released_head)]
+    assert {record.operation for record in records if record} == {"advance"}
     command("verify")

@@ -41,7 +41,8 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
             return Due(Step(table.name, "open sides", "a side table to create", role="preparation"))
         span, step = table.reader.poll(_source(view, table), view.context.limits), None
         if span:
-            step = Step(table.name, "ingest", _news(table, span), span.cursor, size=span.size, plan=span)
+            size = span.size + (state.size if table.row_key else 0)
+            step = Step(table.name, "ingest", _news(table, span), span.cursor, size=size, plan=span)
         if state.progress.backlog_end is not None:
             step = replace(step or Step(table.name, "end backlog", "a backlog to finish"), role="history")
         # A retry or a backfill claims the whole source, since live batches would always overtake it.

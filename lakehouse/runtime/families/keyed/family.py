@@ -10,13 +10,13 @@ from lakehouse.declaring.table import Frames, Keyed
 from lakehouse.errors import LostRace, OutdatedCode
 from lakehouse.planning.buckets import ALL_BUCKETS, BUCKETS, after_buckets, next_buckets
 from lakehouse.planning.inputs import Changes
-from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, NEW_VERSION, UNKNOWN_CHANGE, Progress
+from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, MAX_PENDING_RANGES, NEW_VERSION, UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.changes import SIGN, netted, signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
-from lakehouse.runtime.commit.merge import Merge
+from lakehouse.runtime.commit.merge import Merge, hours_in
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
@@ -140,8 +140,9 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         if not goes_on:
             cause = FIRST_BUILD if not before.inputs else NEW_VERSION if reads.must_restart else UNKNOWN_CHANGE
             record = record.mark(ALL_TIME, Grain.DAY, cause, unbuilt=not before.inputs)
-            if reads.state.size and table.event_time and table.shape != before.shape:
-                record = replace(record, spans=ALL_TIME)  # Its event time may be another column now.
+            if reads.state.size and table.event_time:  # That may be another column now, or have other writers' values.
+                stored = hours_in(context.spark.at(reads.state.iceberg, reads.state.head_id), table.event_time)
+                record = replace(record, spans=(record.spans | stored).at_most(MAX_PENDING_RANGES))
         if not goes_on or buckets == ALL_BUCKETS:
             record = replace(record, version=table.version, shape=table.shape, inputs=inputs.heads_of(context, reads))
         yield replace(self._write_slice(context, reads, record, buckets), warnings=reads.warnings_of_restart)
