@@ -78,9 +78,11 @@ def _covering(ranges: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]
         if apart and low <= apart[-1][1]:
             low, high = apart[-1][0], max(high, apart.pop()[1])
         apart.append((low, high))
-    gaps = [(_place(apart[index][0]) - _place(apart[index - 1][1]), index) for index in range(1, len(apart))]
+    gaps: list[tuple[int, int]] = [
+        (_place(apart[index][0]) - _place(apart[index - 1][1]), index) for index in range(1, len(apart))
+    ]
     # Each range is tested on every row, so a gap must be wide enough to hold a row group.
-    wide = (_place(apart[-1][1]) - _place(apart[0][0])) // (4 * _MAX_RANGES)
+    wide: int = (_place(apart[-1][1]) - _place(apart[0][0])) // (4 * _MAX_RANGES)
     cuts = [0, *sorted(index for gap, index in nlargest(_MAX_RANGES - 1, gaps) if gap > wide), len(apart)]
     return [(apart[start][0], apart[end - 1][1]) for start, end in pairwise(cuts)]
 

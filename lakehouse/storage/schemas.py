@@ -62,6 +62,9 @@ def schema_for_rebuild(state: TableState, wanted: Schema) -> Schema | None:
 def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
     dropped, widened, added = _column_changes(state, wanted, anew)
     transaction = state.iceberg.transaction()
+    # Spark cannot open a table that is sorted by a column which it lacks. The next write sets the order again.
+    if {field.source_id for field in state.iceberg.sort_order().fields} & {field.field_id for field in dropped}:
+        transaction.update_sort_order().commit()
     with transaction.update_schema() as update:
         for field in dropped:
             update.delete_column((field.name,))

@@ -147,6 +147,22 @@ def test_a_keyed_table_feeds_joins_and_windows_and_may_gain_its_event_time_later
     assert lake.rows(counted, "sku", "n") == {("b", 1): 1}
 
 
+def test_a_new_version_may_retype_the_key_and_then_take_another(lake):
+    def declare(version, sku, key="sku"):
+        log = lh.by_row("a.log", raw, version=version)(f"SELECT {sku} AS sku, version, op, price, t FROM rows")
+        return lh.latest("a.prices", log, version=version, **BY_VERSION | {"key": key})
+
+    raw = events("prices", SCHEMA)
+    lake.land("prices", [price("1", 1, 5), price("1", 2, 6), price("2", 1, op="D"), price("3", 3, 6)])
+    lake.run(declare(1, "sku"))
+    lake.run(prices := declare(2, "int(sku)"))
+    lake.land("prices", [price("2", 0, 7)])
+    lake.run(prices)
+    assert lake.rows(prices, "sku", "price") == Counter([(1, 6), (3, 6)])
+    lake.run(declare(3, "int(sku)", key="price"))
+    assert lake.rows(prices, "sku", "price") == Counter([(1, 5), (3, 6), (2, 7)])
+
+
 def test_by_row_follows_a_reference_and_an_external_table_without_their_keys(lake):
     labels = lh.reference("raw.labels", lh.Files("labels"), schema="a int, b int, label string", key=["a", "b"])
     lake.sql("CREATE NAMESPACE lake.shop")

@@ -11,11 +11,9 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType
 
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import Output, Table
-from lakehouse.declaring.user_code import blaming, require_key
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.logs import log, logged
 from lakehouse.planning.arrivals import LedgerEntry
@@ -23,26 +21,22 @@ from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
+from lakehouse.runtime.commit.layout import conform_memory, conform_table
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.tables import Writers
-from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
-from lakehouse.storage.catalog import event_time_properties
 from lakehouse.storage.deletes import Positions, deleting
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
-from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import EVENT_TIME_PROPERTY, PROGRESS_TAG, REMOVED_ROWS, TableState
+from lakehouse.storage.state import PROGRESS_TAG, REMOVED_ROWS, TableState
 
 # With less input than this, using more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20
-# Rows are sorted by key, so small row groups let a batch skip most of a file. Much smaller ones slow every scan.
-_KEYED_PROPERTIES = {"write.parquet.row-group-size-bytes": str(4 * 2**20)}
 
 
 def gathered(rows: DataFrame, size: int) -> DataFrame:
@@ -200,8 +194,7 @@ class Batch:
         if side == QUARANTINE:
             rows, self._newly_quarantined = self._stamped(rows), count
         else:
-            state = conform_columns(self._store, state, to_iceberg(rows.schema))
-            conform_settings(self._store, state, _key_order(rows, self._table.row_key), _KEYED_PROPERTIES)
+            state = conform_memory(self._store, self._table, state, rows.schema)
         if kept is not None:
             rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
         self._stage(state, rows, writers)
@@ -326,17 +319,7 @@ class Batch:
         return rejected.withColumns({"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)})
 
     def conform(self, rows: DataFrame) -> TableState:
-        """Gives the table the columns of `rows` and its declared settings."""
-        table, properties = self._table, {}
-        require_key(rows.schema, table.sort_by, "sort_by", table.name)
-        with blaming(table):
-            state = conform_columns(self._store, self.base, to_iceberg(rows.schema))
-        if table.row_key:
-            properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
-            properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
-        order = table.sort_by or _key_order(rows, table.row_key)
-        conform_settings(self._store, state, order, {**properties, **table.table_properties})
-        return state
+        return conform_table(self._store, self._table, self.base, rows.schema)
 
     def _open(self, state: TableState) -> str:
         if state.name not in self._tips:
@@ -361,8 +344,3 @@ class Batch:
         stage = self._staged[state.name]
         if stage is None or (stage.snapshot and stage.snapshot.parent_snapshot_id != self._tips[state.name]):
             raise LostRace("its branch was removed")
-
-
-def _key_order(rows: DataFrame, key: Sequence[str]) -> list[str]:
-    """The key's columns by which Iceberg can sort."""
-    return [name for name in key if isinstance(rows.schema[name].dataType, AtomicType) and "." not in name]

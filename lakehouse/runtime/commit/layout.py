@@ -1,0 +1,43 @@
+"""Gives a stored table the columns, the sort order and the properties for the rows that are about to be written."""
+
+from collections.abc import Sequence
+
+from pyspark.sql.types import AtomicType, StructType
+
+from lakehouse.declaring.table import Table
+from lakehouse.declaring.user_code import blaming, require_key
+from lakehouse.spark.types import to_iceberg
+from lakehouse.storage.catalog import Store, event_time_properties
+from lakehouse.storage.schemas import conform_columns, conform_settings, retyped_columns
+from lakehouse.storage.state import EVENT_TIME_PROPERTY, TableState
+
+# Rows are sorted by key, so small row groups let a batch skip most of a file. Much smaller ones slow every scan.
+_KEYED_PROPERTIES = {"write.parquet.row-group-size-bytes": str(4 * 2**20)}
+
+
+def conform_table(store: Store, table: Table, state: TableState, columns: StructType) -> TableState:
+    require_key(columns, table.sort_by, "sort_by", table.name)
+    with blaming(table):
+        state = conform_columns(store, state, to_iceberg(columns))
+    properties = {}
+    if table.row_key:
+        properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
+        properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
+    conform_settings(
+        store, state, table.sort_by or _key_order(table, columns), {**properties, **table.table_properties}
+    )
+    return state
+
+
+def conform_memory(store: Store, owner: Table, state: TableState, columns: StructType) -> TableState:
+    """A column whose type has changed is made anew, since the owner is then rebuilt from its whole log."""
+    if retyped_columns(state, wanted := to_iceberg(columns)):
+        state = conform_columns(store, state, wanted, anew=True)
+    state = conform_columns(store, state, wanted)
+    conform_settings(store, state, _key_order(owner, columns), _KEYED_PROPERTIES)
+    return state
+
+
+def _key_order(table: Table, columns: StructType) -> Sequence[str]:
+    """The key's columns by which Iceberg can sort."""
+    return [name for name in table.row_key if isinstance(columns[name].dataType, AtomicType) and "." not in name]
