@@ -90,10 +90,13 @@ def show_forecast(module: str | None, name: str, ranges: Ranges) -> None:
         if not (table := _rebuildable(project, name, ranges)).upstream:
             raise LakehouseError(f"Only the rows of {name} tell what a backfill would fill, so it has no --dry-run.")
         plan = forecast(context, table, ranges)
-    if plan.slices and not any(plan.slices.values()):
+    if table.grain and not any(plan.slices.values()):
         out.print(_nothing_to_do(name, ranges))
         return
     for table, slices in plan.slices.items():
+        if not slices and table.name != name:
+            out.print(f"{table.name} follows: the partitions in which rows change")
+            continue
         whole, size = Ranges.union(s.ranges for s in slices), decimal(sum(s.size or 0 for s in slices))
         role = "" if table.name == name else " follows"
         out.print(f"{table.name}{role}: {whole}, in {len(slices):,} slice{'s' * (len(slices) != 1)}, reading {size}")
@@ -101,7 +104,7 @@ def show_forecast(module: str | None, name: str, ranges: Ranges) -> None:
             out.print(f"  {slice_.ranges}  {decimal(slice_.size or 0):>9}")
     for keyed in plan.keyed:
         out.print(f"{keyed.name}: every key" if keyed.name == name else f"{keyed.name} follows: the changed keys")
-    if plan.slices:
+    if any(plan.slices.values()):
         _show_bound(plan)
     talk.print("Nothing was changed.")
 
@@ -124,7 +127,7 @@ def _rebuildable(project: Project, name: str, ranges: Ranges) -> Table:
             f"{name} is written by another engine, so it has nothing to rebuild. Backfill a table that reads it."
         )
     if not table.grain and ranges != ALL_TIME:
-        raise LakehouseError(f"{name} has no event time, so it has no ranges. Backfill it with --all.")
+        raise LakehouseError(f"{name} has no partitions, so it has no ranges. Backfill it with --all.")
     return table
 
 

@@ -232,7 +232,7 @@ def sql(module: str | None, query: str, format_: str, escape_formulas: bool) -> 
 def changes(
     module: str | None, table: str, after: int | None, until: int | None, format_: str, escape_formulas: bool
 ) -> None:
-    """Show the rows that came and went in TABLE after a snapshot. An update is a delete and an insert."""
+    """Show the rows that came and went in TABLE after a snapshot. Deletes come first, and an update is one of each."""
     _require_csv(format_, escape_formulas)
 
     from lakehouse.cli.sql import show_changes

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
 from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
-from lakehouse.operations.pace import Pace
+from lakehouse.operations.pace import Pace, rebuilt
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduling.failures import describe_failure
@@ -40,10 +40,10 @@ class Display(Listener):
         self._pace.note(commit.table, progress, commit.seconds)
         is_slice = progress.operation == "rebuild"
         if commit.written or commit.quarantined or is_slice:
-            what = f"rebuilt {progress.changed.at_most(1)}: " if is_slice else ""
+            what = f"{rebuilt(commit.table, progress)}: " if is_slice else ""
             quarantined = f", {commit.quarantined:,} quarantined" if commit.quarantined else ""
             rows = f"wrote {commit.written:,} row{'s' * (commit.written != 1)}"
-            outlook = f"; {self._pace}" if is_slice and self._pace.left else ""
+            outlook = f"; {self._pace}" if is_slice and commit.table.grain and self._pace.left else ""
             talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
         if commit.fault:
             talk.print(f"  such as {printable(commit.fault)}", style="yellow")

@@ -28,6 +28,8 @@ def erase_rows(module: str | None, name: str, where: str) -> None:
             raise LakehouseError(f"{cause} The erasure is not finished. The same command goes on.") from error
     purged = ", ".join(other.name for other in done.tables) or "nothing"
     out.print(f"Erased {done.rows:,} of the rows of {name}, and {done.quarantined:,} in its quarantine.")
+    for other, count in done.older_changes.items():
+        out.print(f"Erased {count:,} of the changes that {other.name} kept beyond its log's retention.")
     out.print(f"Brought up to date, and purged of old snapshots: {purged}.")
     out.print("Not reached:", style="bold")
     for line in _not_reached(table, where, done):
@@ -49,4 +51,6 @@ def _not_reached(table: Table, where: str, done: Erasure) -> Iterator[str]:
         yield f"The old snapshots of {table.name}, which its owner must expire."
     for origin in done.origins:
         yield f"The input, which is only ever read: {printable(origin)}"
+    if done.older_changes:
+        yield "The files or messages from which those older changes came. Their names went with the log's rows."
     yield "Backups, logs, versions of objects in a bucket, and tables or models that this project does not declare."

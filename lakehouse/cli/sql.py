@@ -21,7 +21,7 @@ from lakehouse.declaring.options import a_table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.changes import changes_between
 from lakehouse.runtime.family import load
-from lakehouse.spark.columns import as_json
+from lakehouse.spark.columns import CHANGE, as_json
 from lakehouse.spark.failures import explain
 
 _MAX_TABLE_ROWS = 1000
@@ -47,7 +47,7 @@ def show_changes(
             state = load(context, table)
             until = until or (state.head_id if state else None)
             rows = changes_between(context.store, context.spark, table.name, after, until)
-        _print(rows, format_, escape_formulas)
+        _print(rows.orderBy(CHANGE), format_, escape_formulas)
         talk.print(f"For the next ones: lakehouse changes {name} --after {until}", soft_wrap=True)
 
 

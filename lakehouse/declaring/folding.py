@@ -17,7 +17,7 @@ from lakehouse.declaring.table import KeyedRows
 from lakehouse.readers.debezium import placeholder_test
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import ORIGIN, REASON, as_json, col
-from lakehouse.spark.types import sortable
+from lakehouse.spark.types import canonical, sortable
 
 IS_DELETE = "_is_delete"
 REMEMBERED = "_remembered"
@@ -116,7 +116,7 @@ class Versions(Fold):
         self, ranked: DataFrame, fields: Sequence[StructField], gaps: dict[str, Column]
     ) -> tuple[DataFrame, Sequence[str]]:
         in_order = self._of_key.orderBy(_RANK)
-        tracked = (sortable(f, _filled(f.name, gaps)).alias(f.name) for f in fields if f.name in self.track)
+        tracked = (canonical(_filled(f.name, gaps), f.dataType).alias(f.name) for f in fields if f.name in self.track)
         state = F.when(~F.col(IS_DELETE), F.struct(F.lit(True), *tracked))
         # A time that goes back counts as the one before it, so that no version ends before it begins.
         timed = ranked.withColumns({"_state": state, "_time": F.max(col(self.time)).over(in_order)})

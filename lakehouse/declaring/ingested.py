@@ -134,7 +134,7 @@ class Ingested(Table, ABC):
     def _parse(self, rows: DataFrame) -> DataFrame:
         if self.parse is None:
             return rows
-        rows, schema = parse_rows(self.parse, rows, list(self.request.place))
+        rows, schema = parse_rows(self.parse, rows, self.request)
         self._check_parsed(schema, result_of(self.parse))
         return rows
 

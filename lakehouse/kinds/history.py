@@ -7,6 +7,7 @@ from typing import Unpack
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.folding import VALID_FROM, VALID_TO, Fold, Versions
+from lakehouse.declaring.ingested import Ingested, require_undeclared
 from lakehouse.declaring.logged import Logged, logged, require_in_log
 from lakehouse.declaring.options import Options, a_stream, common, declaring, names
 from lakehouse.declaring.table import Table
@@ -39,11 +40,13 @@ def history(
         fields = common(name, "history", options, None) | logged(log, key, order_by, deleted_when)
         tracked = () if track is None else names(track, "track", required=True)
         require_in_log(log, tracked, "track")
-        return History(**fields, event_time=VALID_FROM, track=tracked)
+        if isinstance(log, Ingested) and log.parse is None:
+            require_undeclared(log.schema, [VALID_FROM, VALID_TO])
+        return VersionHistory(**fields, event_time=VALID_FROM, track=tracked)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class History(Logged):
+class VersionHistory(Logged):
     track: Sequence[str]
     """Empty for all."""
 

@@ -42,6 +42,9 @@ _TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUN
 class Erasure:
     rows: int = 0
     quarantined: int = 0
+    older_changes: dict[Table, int] = field(default_factory=dict)
+    """How many changes were erased in the tables that had kept them beyond their log's retention."""
+
     tables: Sequence[Table] = ()
     """The tables whose old snapshots and files were purged."""
 
@@ -179,7 +182,7 @@ class Erase:
             self._context, table, lambda _: family.erase_frozen(View.of(self._context, [table]), table, holds)
         ):
             self._listener.committed(commit)
-            self._result.rows += count * (table is self._table)
+            self._result.older_changes[table] = count
         return commit is not None
 
     def _rebuild(self, tables: Sequence[Table]) -> None:

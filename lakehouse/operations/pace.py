@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from lakehouse.declaring.table import Table
+from lakehouse.planning.buckets import BUCKETS
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import show_duration
@@ -19,6 +20,13 @@ class _Rebuild:
     ranges: Ranges = NOTHING
     left: int = 0
     done: int = 0
+
+
+def rebuilt(table: Table, progress: Progress) -> str:
+    """Says what the slice with this record has rebuilt."""
+    if table.grain:
+        return f"rebuilt {progress.changed.at_most(1)}"
+    return f"computed {progress.buckets} of {BUCKETS} buckets of keys" if progress.pending else "computed every key"
 
 
 class Pace:

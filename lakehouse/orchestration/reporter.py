@@ -9,7 +9,7 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
-from lakehouse.operations.pace import Pace
+from lakehouse.operations.pace import Pace, rebuilt
 from lakehouse.orchestration.changes import Changes
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.runtime.commit.batch import Commit
@@ -40,13 +40,13 @@ class Reporter(Listener):
         table, record = commit.table, commit.state.progress
         self._pace.note(table, record, commit.seconds)
         is_slice = record.operation == "rebuild"
-        outlook = str(self._pace) if is_slice and self._pace.left else ""
+        outlook = str(self._pace) if is_slice and table.grain and self._pace.left else ""
         with self._lock:
             self._changes[table].add(commit)
             if is_slice:
                 self._changes[table].progress = outlook
         if is_slice:
-            self.noted(f"{table.name}: rebuilt {record.changed.at_most(1)}{f'; {outlook}' * bool(outlook)}.")
+            self.noted(f"{table.name}: {rebuilt(table, record)}{f'; {outlook}' * bool(outlook)}.")
         if rows := commit.quarantined:
             self.warned(f"{table.name}: {rows:,} row{'s' * (rows > 1)} quarantined, such as {commit.fault}")
 

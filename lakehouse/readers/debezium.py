@@ -41,7 +41,7 @@ def unwrapper(request: Request) -> Transform:
         .when(op == "t", _truncated(request, position))
         .when(~op.isin("c", "u", "d", "r"), "the envelope's op is not c, u, d or r")
         .when(row.isNull(), F.concat(F.lit("the envelope has no row in "), image))
-        .when(position.isNull(), "the change has no position: its source has neither lsn, nor file and pos")
+        .when(position.isNull(), "the change has no position: no readable lsn, or file and pos, is in its source")
         .otherwise(fault_in(row))
     )
     columns = {
@@ -97,8 +97,8 @@ def _position(source: Column, op: Column) -> Column:
     sequence = F.from_json(source["sequence"], "array<string>")
     lsn = F.coalesce(number(source["lsn"]), number(F.get(sequence, 1)))
     in_postgres = F.when(lsn.isNotNull(), F.greatest(number(F.get(sequence, 0)), lsn))
-    file = number(F.regexp_extract(source["file"], r"\.0*(\d{1,6})$", 1))
-    in_mysql = (file * F.lit(10**12).cast("decimal(13,0)") + number(source["pos"])).try_cast("decimal(18,0)")
+    file = number(F.regexp_extract(source["file"], r"\.0*(\d{1,7})$", 1))
+    in_mysql = (file * F.lit(10**11).cast("decimal(12,0)") + number(source["pos"])).try_cast("decimal(18,0)")
     # A snapshot shows the rows before the change at its place. A change of key is a delete and then a create.
     within = F.when(op == "r", 0).otherwise(F.coalesce(lsn, number(source["row"]), F.lit(0))).cast("string")
     tie = F.when(op == "r", "0").when(op == "d", "1").otherwise("2")

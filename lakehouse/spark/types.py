@@ -90,10 +90,22 @@ def converted_fields(
         yield (converted(value_of(old.name), old.field_type, field.field_type) if old else nothing).alias(field.name)
 
 
-def sortable(field: spark.StructField, value: Column | None = None) -> Column:
+def sortable(field: spark.StructField) -> Column:
     """Returns a value by which to sort or compare a column. Spark can do neither with maps, so those become JSON."""
-    value = col(field.name) if value is None else value
-    return to_json(value) if "map<" in field.dataType.simpleString() else value
+    return to_json(col(field.name)) if "map<" in field.dataType.simpleString() else col(field.name)
+
+
+def canonical(value: Column, type_: spark.DataType) -> Column:
+    """A value that is equal for equal values: each map in it becomes a list of its entries, sorted by key."""
+    if "map<" not in type_.simpleString():
+        return value
+    if isinstance(type_, spark.MapType):
+        values = F.transform_values(value, lambda _, each: canonical(each, type_.valueType))
+        return F.array_sort(F.map_entries(values))
+    if isinstance(type_, spark.ArrayType):
+        return F.transform(value, lambda each: canonical(each, type_.elementType))
+    assert isinstance(type_, spark.StructType)
+    return F.when(value.isNotNull(), F.struct(*(canonical(value[f.name], f.dataType).alias(f.name) for f in type_)))
 
 
 def _fields(struct: spark.StructType, ids: Iterator[int]) -> list[iceberg.NestedField]:

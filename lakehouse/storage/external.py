@@ -135,7 +135,7 @@ class ExternalTimeline(Timeline):
         if self._nulls(file) == file.record_count:
             return []
         start, end = self.range_of(file)
-        if self._can_read and (end - start > _IMPLAUSIBLE_SPAN or (self._bounds(file) and end > self._reading.cutoff)):
+        if self._can_read and (end - start > _IMPLAUSIBLE_SPAN or (self.bounds(file) and end > self._reading.cutoff)):
             return self._read(file)
         return super().parts(file)
 
@@ -157,7 +157,7 @@ class ExternalTimeline(Timeline):
         time_summary = TimeSummary(
             greatest(end - TICK for end in ends if end <= self._reading.cutoff),
             sum(map(self._rows_without_time, files)),
-            sum(not self._bounds(file) and self._nulls(file) != file.record_count for file in files),
+            sum(not self.bounds(file) and self._nulls(file) != file.record_count for file in files),
         )
         if all(end <= self._reading.cutoff for end in ends):  # else it changes with the clock
             with _lock:
@@ -171,7 +171,7 @@ class ExternalTimeline(Timeline):
         return [file for file in files if passed is None or self.range_of(file).end > passed]
 
     def _exact_ends(self, file: DataFile) -> list[datetime]:
-        if self._bounds(file):
+        if self.bounds(file):
             return [part.range.end for part in self.parts(file)]
         return [part.range.end for part in self._read(file)] if self._can_read else []
 

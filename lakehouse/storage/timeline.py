@@ -40,7 +40,7 @@ class Timeline:
 
     def range_of(self, file: DataFile) -> TimeRange:
         """Returns a file's time range from its statistics, else from its partition, else all time."""
-        if bounds := self._bounds(file):
+        if bounds := self.bounds(file):
             return bounds
         if file.spec_id in self._grains:
             index, grain = self._grains[file.spec_id]
@@ -65,7 +65,7 @@ class Timeline:
         for file, snapshot in files:
             if file.content == DataFileContent.DATA:
                 ranges += (part.range for part in self.parts(file))
-            elif self._field in (file.equality_ids or ()) and (bounds := self._bounds(file)):
+            elif self._field in (file.equality_ids or ()) and (bounds := self.bounds(file)):
                 ranges.append(bounds)
             else:
                 deletes[snapshot.snapshot_id].append(file)
@@ -76,7 +76,7 @@ class Timeline:
                     ranges += (part.range for part in self.parts(file))
         return Ranges(ranges)
 
-    def _bounds(self, file: DataFile) -> TimeRange | None:
+    def bounds(self, file: DataFile) -> TimeRange | None:
         if self._field is None:
             return None
         lower, upper = ((bounds or {}).get(self._field) for bounds in (file.lower_bounds, file.upper_bounds))

@@ -38,8 +38,7 @@ def test_table_properties_apply_from_the_first_file(lake):
 
 
 def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
-    for module in ("families.frames", "commit.batch"):
-        monkeypatch.setattr(f"lakehouse.runtime.{module}.SMALL_BYTES", 0)
+    monkeypatch.setattr("lakehouse.runtime.commit.batch.SMALL_BYTES", 0)
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"has_key": "key IS NOT NULL"})(same)
     for hours in ([0], [1, 1], [2, 30, 60]):
         lake.land("events", [*(row("a", at(hour)) for hour in hours), row("b", at(hours[0]), key=None)])

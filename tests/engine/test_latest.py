@@ -163,6 +163,16 @@ def test_a_new_version_may_retype_the_key_and_then_take_another(lake):
     assert lake.rows(prices, "sku", "price") == Counter([(1, 5), (3, 6), (2, 7)])
 
 
+def test_a_map_in_another_order_opens_no_version_and_a_sentinel_time_is_warned_of(lake):
+    raw = events("prices", "sku string, tags array<map<string,int>>, ends timestamp, t timestamp")
+    maps = [{"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 2, "b": 2}]
+    lake.land("prices", [{"sku": "a", "tags": [m], "ends": "9999-12-31", "t": at(n)} for n, m in enumerate(maps)])
+    lake.run(versions := lh.history("a.versions", raw, key="sku", track="tags"))
+    assert lake.rows(versions, "valid_from", "valid_to") == Counter([(at(0), at(2)), (at(2), None)])
+    (warning,) = lake.run(lh.latest("a.prices", raw, key="sku", event_time="ends"), warns=True).warnings
+    assert "outside the years 1000 to 8999" in warning
+
+
 def test_by_row_follows_a_reference_and_an_external_table_without_their_keys(lake):
     labels = lh.reference("raw.labels", lh.Files("labels"), schema="a int, b int, label string", key=["a", "b"])
     lake.sql("CREATE NAMESPACE lake.shop")

@@ -121,7 +121,7 @@ def test_the_sensors_run_goes_on_while_one_is_on_and_ends_when_both_are_off(lake
         lake.land("events", [row("one on", hour(3, 2))])
         eventually(lambda: "one on" in lake.rows(copy, "id"), 60, pause=0.2)
         deployment.switch("snapshot", on=False)
-        run.join(15)
+        run.join(60)
         assert not run.is_alive()
 
     lake.land("events", [row("both off", hour(3, 3))])

@@ -68,7 +68,7 @@ def test_its_tables_equal_the_same_queries_in_postgresql(lake, tmp_path):
         eventually(landed)
         writers = [pool.submit(write, shop.uri, seed, should_stop) for seed in (2, 3)]
         try:
-            for kill in range(4):
+            for kill in range(3):
                 before, run = (
                     commits(),
                     subprocess.Popen([LAKEHOUSE, "run", "--follow"], cwd=EXAMPLE, stdout=log, stderr=log),

@@ -6,7 +6,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.runtime.family import family_of
-from tests.support.debezium import change, embedding, log, since_1970, unscaled
+from tests.support.debezium import UNAVAILABLE, change, embedding, log, since_1970, unscaled
 from tests.support.lake import at
 
 TIME, DECIMAL = "io.debezium.time.", "org.apache.kafka.connect.data.Decimal"
@@ -71,7 +71,7 @@ def test_positions_follow_the_log_and_what_is_no_change_is_dropped_or_quarantine
         change("c", {"id": 1, "n": 5}, 2**50, at(3)),
         change("r", {"id": 1, "n": 6}, None, at(4), sequence=f'["{2**51}","{2**51}"]'),
     ]
-    places = [("000009", 4000, 0), ("000009", 4000, 10), ("000009", 2**33, 0), ("000010", 4, 0)]
+    places = [("000009", 4000, 0), ("000009", 4000, 10), ("000009", 2**33, 0), ("1000000", 4, 0)]
     mysql = [
         change("u", {"id": 2, "n": n}, None, file=f"bin.{f}", pos=p, row=r) for n, (f, p, r) in enumerate(places, 1)
     ]
@@ -94,6 +94,18 @@ def test_positions_follow_the_log_and_what_is_no_change_is_dropped_or_quarantine
     assert [row[2] for row in rows if row[0] == 2] == [1, 2, 3, 4]
     reasons = lake.quarantine(raw, "reason").elements()
     assert Counter(next(start for start in bad if reason.startswith(start)) for reason in reasons) == Counter(list(bad))
+
+
+def test_parse_neither_drops_a_change_silently_nor_turns_a_placeholder_into_a_value(lake):
+    raw = log("rows", "id int, name string", parse="SELECT id, upper(name) AS name FROM rows WHERE name != 'test'")
+    changes = [("c", 1, "big"), ("u", 1, UNAVAILABLE), ("c", 2, "b"), ("d", 2, None), ("u", 3, "test")]
+    lake.land("rows", [change(op, {"id": id_, "name": name}, lsn) for lsn, (op, id_, name) in enumerate(changes)])
+    lake.run(rows := lh.latest("a.rows", raw, key="id"))
+    assert [reason[:25] for reason in lake.quarantine(raw, "reason").elements()] == ["parse dropped this change"] * 2
+    mended = log("rows", raw.schema, parse="SELECT id, upper(name) AS name FROM rows")
+    list(family_of(mended).retry(lake.context, mended))
+    lake.run(rows)
+    assert lake.rows(rows, "id", "name") == Counter([(1, "BIG"), (3, "TEST")])
 
 
 def test_a_truncate_stops_the_source_and_the_message_leads_on(lake):

@@ -202,13 +202,16 @@ def test_the_take_rate_pipeline_reads_kafka_exactly_once_through_kills_and_a_bro
     producer, published = broker.producer(), set()
     send(0)
     lakehouse("run", cwd=project)
-    for round_, commit in enumerate((3, 4, 7), 1):
+    for round_, commit in enumerate((2, 4, 7), 1):
         send(round_)
         if round_ == 2:
             broker.kill()
             broker.start()
         assert killed_in_commit(commit, "run", cwd=project)
         published.add(f"i{round_}0" in lake.rows("raw.impressions", "impression_id"))
+    while True not in published:  # The two sources commit in any order, so it may take a later kill.
+        assert killed_in_commit(commit := commit + 1, "run", cwd=project)
+        published.add("i30" in lake.rows("raw.impressions", "impression_id"))
     assert published == {False, True}
     lakehouse("run", "--assume-complete", cwd=project)
 

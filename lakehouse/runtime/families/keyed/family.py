@@ -13,6 +13,7 @@ from lakehouse.planning.inputs import Changes
 from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, MAX_PENDING_RANGES, NEW_VERSION, UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
+from lakehouse.planning.times import EARLIEST, LATEST
 from lakehouse.runtime.changes import SIGN, netted, signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
@@ -87,6 +88,17 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         progress = view.built(table).progress
         is_rebuilt = progress.pending or not progress.inputs
         return "its pending ranges to be rebuilt" if is_rebuilt else f"changes in {', '.join(progress.inputs)}"
+
+    def warnings(self, view: View, table: Kind) -> Mapping[str, str]:
+        if not (table.event_time and (state := view.state(table))):
+            return {}
+        times = filter(None, map(state.timeline.bounds, state.timeline.files(state.head)))
+        if not any(start == EARLIEST or end == LATEST for start, end in times):
+            return {}
+        return {
+            "times": f"{table.name} has files with a {table.event_time} outside the years {EARLIEST.year} to "
+            f"{LATEST.year - 1}. Such a row stays in it, but reaches no table that reads it by time."
+        }
 
     # What differs for a table that folds a log
 
