@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 import lakehouse as lh
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
+from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.control import pause, resume
 from lakehouse.spark.procedures import Procedures
 from tests.services.servers import S3_SECRET, RestCatalog
@@ -40,7 +41,7 @@ def lake(configured, home, monkeypatch):
         monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
         session = SparkSession.builder.remote(server.address).create()
         lake = Lake(home, session, configured)
-        lake.address = server.address
+        lake.address, lake.context.limits = server.address, Limits(tiny_bytes=0)
         yield lake
         session.stop()
     finally:
@@ -64,6 +65,7 @@ def test_tables_are_built_backfilled_maintained_and_erased_through_a_rest_catalo
     assert resume(lake.context, [raw, clean]) == [clean.name]
     lake.run(totals)
     assert lake.rows(totals, "key", "n") == {("k", 4): 1, ("zz-erased", 1): 1}
+    assert lake.store.load(totals.name).has_delete_files
     assert lake.quarantine(raw, "origin", "record") == {("1.jsonl", "broken"): 1}
 
     lake.maintain()
@@ -83,3 +85,4 @@ def test_tables_are_built_backfilled_maintained_and_erased_through_a_rest_catalo
 
     own = SparkSession.builder.remote(lake.address).create()
     assert configured.attach(own).sql("SELECT n FROM features.totals").collect()[0].n == 4
+    own.stop()  # or else Python, as it exits, tries for ten minutes to reach the server
