@@ -9,6 +9,8 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity
 from lakehouse.planning.progress import Position
 from lakehouse.planning.retention import expired_by_owner
+from lakehouse.planning.steps import Due
+from lakehouse.runtime.commit.create import creation, require_current
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
@@ -24,6 +26,16 @@ def unready_input(view: View, table: Table) -> str | None:
         is_read_whole = not (table.grain and read.grain) or read in table.lookups.values()
         if state is None or (is_read_whole and _is_being_built(read, state)):
             return read.name
+    return None
+
+
+def due_first(view: View, table: Table) -> Due | None:
+    """What comes before a table's own steps: its inputs' builds, then its creation. Raises if the code does not fit."""
+    if missing := unready_input(view, table):
+        return Due(waits_for=f"{missing} to be built")
+    if (state := view.state(table)) is None:
+        return creation(table)
+    require_current(table, state)
     return None
 
 

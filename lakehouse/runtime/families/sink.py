@@ -17,9 +17,9 @@ from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import LATEST, to_micros
 from lakehouse.runtime.changes import changes
 from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
+from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.families.reads import Reads, unready_input
+from lakehouse.runtime.families.reads import Reads, due_first, unready_input
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.storage import claims
@@ -29,11 +29,9 @@ from lakehouse.storage.state import TableState
 
 class SinkFamily(Family[Sink], serves=Sink):
     def due(self, view: View, table: Sink) -> Due:
-        if missing := unready_input(view, table):
-            return Due(waits_for=f"{missing} to be built")
-        if (state := view.state(table)) is None:
-            return creation(table)
-        require_current(table, state)
+        if first := due_first(view, table):
+            return first
+        state = view.built(table)
         reads, read = Reads.of(view, table), view.built(table.upstream[0])
         if _is_lost(reads) and state.progress.version == table.version:
             raise Discontinuity(

@@ -16,14 +16,14 @@ from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
 from lakehouse.runtime.changes import SIGN, netted, signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
-from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
+from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.inputs import Pins
-from lakehouse.runtime.families.reads import Reads, unready_input, upstream_states
+from lakehouse.runtime.families.reads import Reads, due_first, upstream_states
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import ADDED_COLUMNS, col, union
@@ -39,20 +39,17 @@ _REFRESH, _SLICE = "refresh", "slice"
 
 class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
     def due(self, view: View, table: Kind) -> Due:
-        if missing := unready_input(view, table):
-            return Due(waits_for=f"{missing} to be built")
-        if (state := view.state(table)) is None:
-            return creation(table)
-        require_current(table, state)
+        if first := due_first(view, table):
+            return first
+        state = view.built(table)
         reads, progress = Reads.of(view, table), state.progress
         if not (reads.must_restart or (progress.pending and not progress.buckets)):
             reads.require_continuity()
         heads = {name: read.head_id for name, read in reads.upstream.items()}
-        size = state.size + sum(read.size for read in reads.upstream.values())
         cause = (
             f"keys to compute ({progress.buckets} of {BUCKETS} buckets done)" if progress.buckets else "keys to compute"
         )
-        slice_ = Step(table.name, _SLICE, cause, heads, size=size, role="history")
+        slice_ = Step(table.name, _SLICE, cause, heads, size=_size(reads), role="history")
         # Slices and live batches take turns, so that neither starves the other.
         if not inputs.can_go_on(reads) or (
             progress.pending and not (progress.buckets and progress.operation == "rebuild")
@@ -174,11 +171,15 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _frames(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None) -> Frames:
         table, found = reads.table, dict(frames.lookups_now(context, reads))
-        size = reads.state.size + sum(read.size for read in reads.upstream.values())
+        size = _size(reads)
         for alias, (read, _) in table.inputs.items():
             rows = table.with_key(inputs.rows_at(context, read, reads.upstream[read.name], pins[read.name].snapshot))
             found[alias] = gathered(keys.select(rows) if keys else rows, size)
         return found
+
+
+def _size(reads: Reads[Kind]) -> int:
+    return reads.state.size + sum(read.size for read in reads.upstream.values())
 
 
 def _has_moved(reads: Reads[Kind]) -> bool:

@@ -12,10 +12,10 @@ from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST, show_instant
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import CREATE, create, creation, require_current
+from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
-from lakehouse.runtime.families.reads import Reads, unready_input, upstream_states
+from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
 from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
@@ -29,11 +29,9 @@ from lakehouse.storage.claims import claims_on
 
 class TimedFamily(Family[Timed], serves=Timed):
     def due(self, view: View, table: Timed) -> Due:
-        if missing := unready_input(view, table):
-            return Due(waits_for=f"{missing} to be built")
-        if (state := view.state(table)) is None:
-            return creation(table)
-        require_current(table, state)
+        if first := due_first(view, table):
+            return first
+        state = view.built(table)
         reads = Reads.of(view, table)
         heads = {name: read.head_id for name, read in reads.upstream.items()}
         if reads.must_restart:
