@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from lakehouse.kinds.metrics import mean as mean
     from lakehouse.kinds.metrics import min as min
     from lakehouse.kinds.metrics import sum as sum
+    from lakehouse.kinds.queries import queries as queries
+    from lakehouse.kinds.query import query as query
     from lakehouse.kinds.reference import reference as reference
     from lakehouse.kinds.sink import sink as sink
     from lakehouse.kinds.source import source as source
@@ -55,6 +57,8 @@ else:
         "kinds.latest": ["latest"],
         "kinds.sink": ["sink"],
         "kinds.metrics": ["count", "max", "mean", "min", "sum"],
+        "kinds.queries": ["queries"],
+        "kinds.query": ["query"],
         "kinds.reference": ["reference"],
         "declaring.screening": ["fail", "warn"],
         "kinds.source": ["source"],

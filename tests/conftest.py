@@ -20,7 +20,7 @@ from tests.support.lake import UNCOMPILED, Lake
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 # No Spark lives long enough here for Java's optimizing compiler to repay its time.
-os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
 
 # Collecting an old session shuts down a thread pool that all share. That deadlocks if it interrupts a use of the pool.
 del ConnectSession.__del__

@@ -1,7 +1,7 @@
 """What the kinds that have a reader share: the declared schema, `parse` and the screening of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -22,6 +22,8 @@ from lakehouse.declaring.temporary_views import names_views
 from lakehouse.declaring.user_code import Function, function_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
+from lakehouse.queries.nodes import Column as Known
+from lakehouse.queries.nodes import Columns
 from lakehouse.readers import quarantined
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
@@ -29,9 +31,11 @@ from lakehouse.readers.reader import Reader
 from lakehouse.readers.values import AVRO, PARSED, Request, no_rows
 from lakehouse.spark.columns import (
     BOOKKEEPING,
+    CHANGED_AT,
     DELETED,
     FORM,
     KAFKA,
+    LOG_POSITION,
     ORIGIN,
     REASON,
     RECORD,
@@ -69,6 +73,13 @@ class Ingested(Table, ABC):
     @property
     def has_ledger(self) -> bool:
         return self.reader.keeps_ledger
+
+    def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
+        if self.parse:
+            return super().columns_given(reads)
+        added = {DELETED: "boolean", LOG_POSITION: None, CHANGED_AT: "timestamp"} if self.envelope else {}
+        columns = [Known(name, type_) for name, type_ in {**declared_types(self.schema), **added}.items()]
+        return Columns(columns, is_open=bool(self.envelope))
 
     @cached_property
     def read_settings(self) -> str:

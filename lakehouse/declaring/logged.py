@@ -1,7 +1,7 @@
 """What `lh.latest` and `lh.history` share: they read a log of changes, and fold it by key."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from lakehouse.declaring.user_code import blaming, require_columns, require_even
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.queries.nodes import Columns
 from lakehouse.spark.columns import ADDED_COLUMNS, CHANGED_AT, DELETED, LOG_POSITION, ORIGIN, REASON, SOURCE_FILE, col
 from lakehouse.spark.failures import explain
 
@@ -53,6 +54,10 @@ class Logged(Keyed, ABC):
 
     deleted_when: str | None
     has_quarantine: bool = True
+    passes_columns = True
+
+    def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
+        return Columns([column for column in reads[LOG].known if column.name != DELETED])
 
     @property
     def has_memory(self) -> bool:

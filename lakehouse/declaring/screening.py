@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, col, quote, to_json
+from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col, quote, to_json
 from lakehouse.spark.evaluation import Transform, built_once, observed
 
 ROWS = "_rows"
@@ -234,6 +234,16 @@ class Screened:
         vars(other).pop("accepted", None)
         other._frame, other._gathers, other._first, other._second = frame, gathers, Observation(), Observation()
         return other
+
+
+def judged(
+    rows: DataFrame, rules: Sequence[Expectation], origin: str, event_time: str | None, key: Sequence[str] | None = None
+) -> Screened:
+    """Applies expectations to computed rows. With a `key`, even an empty one, a rejected row says what its key is."""
+    own = [name for name in rows.columns if name != ROW_KEY]
+    labels = {REASON: F.lit(None).cast("string"), ORIGIN: F.lit(origin), RECORD: as_json(*own)}
+    labels |= {} if key is None else {RETRY: as_json(*key) if key else F.lit("{}")}
+    return Screened(rows.withColumns(labels), rules, event_time=event_time, can_retry=key is not None)
 
 
 def _result(observation: Observation) -> Mapping[str, Any]:

@@ -11,11 +11,15 @@ from typing import ClassVar, Literal, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.explanations import OF_KINDS
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Reach
+from lakehouse.queries.explanation import Explanation
+from lakehouse.queries.nodes import Column as Known
+from lakehouse.queries.nodes import Columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -62,6 +66,8 @@ class Table:
 
     has_figures: ClassVar[bool] = False
     can_be_read: ClassVar[bool] = True
+    passes_columns: ClassVar[bool] = False
+    """Whether `columns_given` needs to know its inputs' columns."""
 
     def __post_init__(self) -> None:
         ancestors = frozenset(self.upstream).union(*(read.ancestors for read in self.upstream))
@@ -117,6 +123,21 @@ class Table:
     def contract(self) -> str:
         """The rule that a user's code must follow for `pieces` to add up to `batch`, as text for an error message."""
         return ""
+
+    @cached_property
+    def declared_columns(self) -> Columns:
+        """What is known of its columns without Spark or a lake."""
+        return self.columns_given(
+            {alias: read.declared_columns for alias, read in self.reads.items() if self.passes_columns}
+        )
+
+    def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
+        """What is known of its columns, given those of the tables that it reads."""
+        return Columns([Known(self.event_time, "timestamp")] if self.event_time else [])
+
+    def explain(self, reads: Mapping[str, Columns]) -> Explanation:
+        """Says how it is kept up to date."""
+        return OF_KINDS.get(self.kind) or Explanation(True, self.kind, "Its kind decides.", "")
 
     def take(self, rows: DataFrame, *, are_lines: bool) -> "Output":
         """Returns what a source would store if `rows` had landed in one file."""
@@ -212,6 +233,14 @@ class KeyedRows(NamedTuple):
     rejected: DataFrame | None = None
     counts: Mapping[str, int] = {}
 
+    @staticmethod
+    def of(output: Output) -> "KeyedRows":
+        if output.screened is None:
+            return KeyedRows(output.rows)
+        screened = output.screened.settled()
+        screened.require_no_failure(screened.counts)
+        return KeyedRows(screened.accepted, rejected=screened.rejected, counts=screened.counts)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Keyed(Table, ABC):
@@ -237,7 +266,7 @@ class Keyed(Table, ABC):
 
     def rows_for(self, frames: Frames) -> KeyedRows:
         """Like `batch`, for frames that may hold only some keys, and with the rows of its side tables."""
-        return KeyedRows(self.batch(frames, {}).rows)
+        return KeyedRows.of(self.batch(frames, {}))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -246,8 +275,11 @@ class Timed(Table, ABC):
 
     event_time: str
     grain: Grain
-    builds_on_stored_rows: ClassVar[bool] = False
-    """Whether `on_append` reads the table's own rows, and not its inputs' old ones."""
+
+    @property
+    def builds_on_stored_rows(self) -> bool:
+        """Whether `on_append` reads the table's own rows, and not its inputs' old ones."""
+        return False
 
     @abstractmethod
     def on_append(self, delta: Delta) -> Output:

@@ -16,6 +16,7 @@ from lakehouse.declaring.temporary_views import names_views
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
+from lakehouse.spark.sql import run_sql
 
 Function = Callable[..., DataFrame]
 Logic = Function | str
@@ -34,12 +35,7 @@ class Query:
 
     def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
         frames = dict(zip(self.names, rows, strict=False)) | named
-        views = ", ".join(f"{quote(name)} AS (SELECT * FROM {{frame{i}}})" for i, name in enumerate(frames))
-        text = self.sql.strip().rstrip(";").replace("{", "{{").replace("}", "}}")
-        arguments: dict[str, Any] = {f"frame{i}": frame for i, frame in enumerate(frames.values())}
-        result = next(iter(frames.values())).sparkSession.sql(f"WITH {views} SELECT * FROM ({text}\n)", **arguments)
-        # A classic session would look the frames' views up again to write the query itself, and they are gone by then.
-        return result.select("*")
+        return run_sql(next(iter(frames.values())).sparkSession, self.sql, frames)
 
 
 def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:

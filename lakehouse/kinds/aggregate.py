@@ -102,7 +102,11 @@ class Aggregate(Timed):
     windows: Tumbling
     metrics: Mapping[str, Metric]
     derive: Mapping[str, str]
-    builds_on_stored_rows = has_figures = True
+    has_figures = True
+
+    @property
+    def builds_on_stored_rows(self) -> bool:
+        return True
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         return self._for_inputs(frames)._batch(frames)

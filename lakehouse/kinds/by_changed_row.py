@@ -7,13 +7,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.carrying import carrying
-from lakehouse.declaring.screening import Screened
-from lakehouse.declaring.table import Frames, Keyed, KeyedRows, Output
+from lakehouse.declaring.screening import judged
+from lakehouse.declaring.table import Frames, Keyed, Output
 from lakehouse.declaring.user_code import ROWS, Function, own_columns, place_of, require_event_time, result_of
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.spark.columns import ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col
+from lakehouse.spark.columns import ROW_KEY, as_json, col
 from lakehouse.spark.keys import split_keys
 
 
@@ -48,19 +48,7 @@ class ByChangedRow(Keyed):
             require_event_time(result.schema, self.event_time, result_of(self.function))
         if not self.expectations:
             return Output(result)
-        labels = {REASON: F.lit(None).cast("string"), ORIGIN: F.lit(self.inputs[ROWS].table.name)}
-        labels |= {RECORD: as_json(*result.drop(ROW_KEY).columns), RETRY: as_json(ROW_KEY)}
-        return Output(
-            Screened(result.withColumns(labels), self.expectations, event_time=self.event_time, can_retry=True)
-        )
-
-    def rows_for(self, frames: Frames) -> KeyedRows:
-        output = self.batch(frames, {})
-        if output.screened is None:
-            return KeyedRows(output.rows)
-        screened = output.screened.settled()
-        screened.require_no_failure(screened.counts)
-        return KeyedRows(screened.accepted, rejected=screened.rejected, counts=screened.counts)
+        return Output(judged(result, self.expectations, self.inputs[ROWS].table.name, self.event_time, [ROW_KEY]))
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         groups = split_keys(frames[ROWS], frames[ROWS].columns)

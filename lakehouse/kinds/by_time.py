@@ -1,16 +1,16 @@
 """`lh.by_time`: any Spark code, over ranges of event time that are complete."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Unpack
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
-from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.table import Frames, Input, Output, Table
 from lakehouse.declaring.user_code import (
     Function,
     Logic,
@@ -23,13 +23,11 @@ from lakehouse.declaring.user_code import (
     with_function,
 )
 from lakehouse.errors import DeclarationError
-from lakehouse.planning.advance import Advance, Mark
 from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.progress import LATE_ROWS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, Duration, from_micros, parse_duration
-from lakehouse.spark.columns import col, union, within
+from lakehouse.spark.columns import col, within
 
 _CHECKED_TIMES = 6
 
@@ -72,7 +70,7 @@ def by_time(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ByTime(Timed):
+class ByTime(Held):
     function: Function
     reach: Reach
 
@@ -84,27 +82,8 @@ class ByTime(Timed):
         rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
         require_event_time(rows.schema, self.event_time, result_of(self.function))
         # A row without a time stays, for the write to refuse.
-        wanted = within(self.event_time, ranges & self._decided(watermarks)) | col(self.event_time).isNull()
+        wanted = within(self.event_time, ranges & self.decided(watermarks)) | col(self.event_time).isNull()
         return Output(rows.where(wanted))
-
-    def on_append(self, delta: Delta) -> Output:
-        frames = {
-            alias: union([rows, delta.new[alias]]) if alias in delta.new else rows for alias, rows in delta.old.items()
-        }
-        return self.batch({**frames, **delta.lookups}, delta.watermarks, delta.ranges)
-
-    def released(self, before: Watermarks, after: Watermarks) -> Ranges:
-        return self._decided(after) - self._decided(before)
-
-    def narrow(self, plan: Advance, before: Watermarks) -> Advance:
-        """Computes only newly decided times. New rows that affect times already decided make those pending."""
-        outdated = self.grain.cover(plan.affected & self._decided(before))
-        compute = (plan.compute & self.released(before, plan.watermarks)) - outdated
-        return replace(plan, compute=compute, marks=[*plan.marks, Mark(outdated, LATE_ROWS)])
-
-    @property
-    def horizon(self) -> timedelta:
-        return self.reach.before + self.reach.after
 
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         """Computes a sample of the output's times one by one, each from exactly the input that it may depend on."""
@@ -131,10 +110,6 @@ class ByTime(Timed):
             "A row at time t may depend only on input from `before` t to `after` t. "
             "Widen before= or after=, or bound how far the code looks."
         )
-
-    def _decided(self, watermarks: Watermarks) -> Ranges:
-        least = min(watermarks[input_.table.name] or EARLIEST for input_ in self.inputs.values())
-        return Ranges.between(None, self.reach.settled(least))
 
     def _shape(self) -> tuple[object, ...]:
         return (self.kind, micros(self.reach.before), micros(self.reach.after))

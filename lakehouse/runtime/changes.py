@@ -8,14 +8,12 @@ from pyspark.sql import functions as F
 from lakehouse.errors import LakehouseError
 from lakehouse.runtime.commit.batch import gathered
 from lakehouse.spark.bounds import like_files, literal
-from lakehouse.spark.columns import CHANGE, DELETE, INSERT, col, union
+from lakehouse.spark.columns import CHANGE, DELETE, INSERT, SIGN, union
+from lakehouse.spark.difference import copies, netted
 from lakehouse.spark.keys import FILE, POSITION
 from lakehouse.spark.tables import Tables
-from lakehouse.spark.types import sortable
 from lakehouse.storage.feed import Feed, Rewritten
 from lakehouse.storage.state import TableState
-
-SIGN = "_sign"
 
 _MAX_NAMED_FILES = 1000
 
@@ -29,12 +27,11 @@ def changes(spark: Tables, state: TableState, feed: Feed) -> DataFrame:
     if feed.only_inserts:
         return rows.drop(SIGN).withColumn(CHANGE, F.lit(INSERT))
     label = F.when(F.col(SIGN) > 0, INSERT).otherwise(DELETE)
-    copies = F.explode(F.array_repeat(label, F.abs(SIGN).cast("int")))
-    return netted(gathered(rows, feed.size)).withColumn(CHANGE, copies).drop(SIGN)
+    return copies(netted(gathered(rows, feed.size))).withColumn(CHANGE, label).drop(SIGN)
 
 
 def signed(spark: Tables, state: TableState, feed: Feed) -> DataFrame:
-    """The feed's rows with a `_sign` of 1 or -1. Rows that stayed may appear with both, until they are `netted`."""
+    """The feed's rows with a `SIGN` of 1 or -1. Rows that stayed may appear with both, until they are `netted`."""
 
     def parts() -> Iterator[tuple[DataFrame, int]]:
         for after, until in feed.inserted:
@@ -47,16 +44,6 @@ def signed(spark: Tables, state: TableState, feed: Feed) -> DataFrame:
 
     found = list(parts()) or [(spark.empty(state.iceberg), 1)]
     return union(rows.withColumn(SIGN, F.lit(sign)) for rows, sign in found)
-
-
-def netted(rows: DataFrame) -> DataFrame:
-    """Sums the signs of equal rows, and leaves out those that come to nothing."""
-    fields = [field for field in rows.schema if field.name != SIGN]
-    groups = rows.groupBy(*(sortable(field).alias(f"_same{index}") for index, field in enumerate(fields)))
-    maps = {f.name for f in fields if "map<" in f.dataType.simpleString()}
-    summed = groups.agg(F.sum(SIGN).alias(SIGN), *(F.first(col(name)).alias(name) for name in maps))
-    values = (col(f.name) if f.name in maps else F.col(f"_same{i}").alias(f.name) for i, f in enumerate(fields))
-    return summed.where(F.col(SIGN) != 0).select(*values, SIGN)
 
 
 def _in_files(spark: Tables, state: TableState, rewritten: Rewritten, snapshot: int | None) -> DataFrame:

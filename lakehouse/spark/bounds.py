@@ -37,7 +37,7 @@ def literal(value: str | int) -> str:
 def within_any(name: str, ranges: Sequence[tuple[Value, Value]], spell: Callable[[Value], str] = literal) -> str:
     """Tests that a column lies in one of a few ranges that cover these, ends included."""
     column = quote(name)
-    return " OR ".join(f"{column} >= {spell(low)} AND {column} <= {spell(high)}" for low, high in _covering(ranges))
+    return " OR ".join(f"{column} >= {spell(low)} AND {column} <= {spell(high)}" for low, high in covering(ranges))
 
 
 def like_files(table: Table, files: Sequence[DataFile]) -> str:
@@ -71,7 +71,7 @@ def _number(bound: bytes) -> int:
     return int.from_bytes(bound, "little", signed=True)
 
 
-def _covering(ranges: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
+def covering(ranges: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
     """Joins the ranges across all but the widest gaps."""
     apart: list[tuple[Value, Value]] = []
     for low, high in sorted(ranges):

@@ -4,32 +4,48 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType
 
-from lakehouse.spark.columns import as_json, col, union
+from lakehouse.spark.columns import SIGN, as_json, col, union
 from lakehouse.spark.types import sortable
 
-SURPLUS = "_surplus"
 _SAMPLES = 5
 
 
+def netted(rows: DataFrame) -> DataFrame:
+    """Sums the signs of equal rows, and leaves out those that come to nothing."""
+    fields = [field for field in rows.schema if field.name != SIGN]
+    groups = rows.groupBy(*(sortable(field).alias(f"_same{index}") for index, field in enumerate(fields)))
+    maps = {f.name for f in fields if "map<" in f.dataType.simpleString()}
+    summed = groups.agg(F.sum(SIGN).alias(SIGN), *(F.first(col(name)).alias(name) for name in maps))
+    values = (col(f.name) if f.name in maps else F.col(f"_same{i}").alias(f.name) for i, f in enumerate(fields))
+    return summed.where(F.col(SIGN) != 0).select(*values, SIGN)
+
+
+def copies(net: DataFrame) -> DataFrame:
+    """Gives each row as often as its sign says, with a sign of 1 or -1."""
+    return net.withColumn(SIGN, F.expr(f"explode(array_repeat(int(sign({SIGN})), int(abs({SIGN}))))"))
+
+
+def with_sign(rows: DataFrame, sign: int) -> DataFrame:
+    return rows.selectExpr("*", f"{sign} AS {SIGN}")
+
+
 def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
-    """Returns each differing row with `_surplus`, which is how many more copies of it are stored than expected.
+    """Returns each differing row with a `SIGN`, which is how many more copies of it are stored than expected.
 
     A sum of floats depends on the order of its terms, so floats that differ only by rounding count as equal.
     """
-    both = union([stored.withColumn(SURPLUS, F.lit(1)), expected.withColumn(SURPLUS, F.lit(-1))])
-    fields = [field for field in both.schema if field.name != SURPLUS]
-    differing = both.groupBy(*(sortable(f).alias(f.name) for f in fields)).agg(F.sum(SURPLUS).alias(SURPLUS))
-    differing = differing.where(F.col(SURPLUS) != 0)
-
+    differing = netted(union([with_sign(stored, 1), with_sign(expected, -1)]))
+    fields = [field for field in differing.schema if field.name != SIGN]
+    differing = differing.select(*(sortable(field).alias(field.name) for field in fields), SIGN)
     floats = [field.name for field in fields if isinstance(field.dataType, FloatType | DoubleType)]
     if not floats:
         return differing
-    values = F.array_repeat(F.array(*(col(name).cast("double") for name in floats)), F.abs(SURPLUS).cast("int"))
+    values = F.array_repeat(F.array(*(col(name).cast("double") for name in floats)), F.abs(SIGN).cast("int"))
 
     def side(is_on_it: Column) -> Column:
         return F.flatten(F.array_sort(F.flatten(F.collect_list(F.when(is_on_it, values)))))
 
-    ours, theirs = side(F.col(SURPLUS) > 0), side(F.col(SURPLUS) < 0)
+    ours, theirs = side(F.col(SIGN) > 0), side(F.col(SIGN) < 0)
     agree = (F.size(ours) == F.size(theirs)) & F.forall(F.zip_with(ours, theirs, _close), lambda close: close)
     groups = differing.groupBy(*(col(field.name) for field in fields if field.name not in floats))
     rows = F.collect_list(F.struct(*map(col, differing.columns)))
@@ -37,8 +53,8 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
 
 
 def samples(differing: DataFrame) -> list[str]:
-    label = F.when(F.col(SURPLUS) > 0, "unexpected ").otherwise("missing    ")
-    lines = differing.limit(_SAMPLES).select(F.concat(label, as_json(*differing.drop(SURPLUS).columns)))
+    label = F.when(F.col(SIGN) > 0, "unexpected ").otherwise("missing    ")
+    lines = differing.limit(_SAMPLES).select(F.concat(label, as_json(*differing.drop(SIGN).columns)))
     return [row[0] for row in lines.collect()]
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
@@ -66,7 +66,7 @@ class KeySet(ABC):
         (first, *others) = keys.schema.fields
         can_list = isinstance(first.dataType, StringType | IntegralType)
         if can_list and not others and len(values := _first_values(keys)) <= _MAX_LISTED:
-            return _Filtered(_is_among(first.name, values), len(values)) if values else None
+            return filtered(is_among(first.name, values), len(values)) if values else None
         keys = keys.localCheckpoint()  # Every input is joined to the keys, so they are computed only once.
         if not (count := keys.count()):
             return None
@@ -121,6 +121,36 @@ class _Joined(KeySet):
         return joined.select(*map(col, rows.columns), F.col(HAS_KEY).isNotNull().alias(HAS_KEY))
 
 
+@dataclass(frozen=True)
+class _Both(KeySet):
+    one: KeySet
+    other: KeySet
+    count: int
+
+    def select(self, rows: DataFrame) -> DataFrame:
+        return self.other.select(self.one.select(rows))
+
+    def flag(self, rows: DataFrame) -> DataFrame:
+        flagged = self.other.flag(self.one.flag(rows).withColumnRenamed(HAS_KEY, earlier := f"_has_key{id(self)}"))
+        return flagged.withColumn(HAS_KEY, F.col(HAS_KEY) & F.col(earlier)).drop(earlier)
+
+
+def filtered(condition: str, count: int) -> KeySet:
+    """The keys, about `count` in number, that meet a SQL condition."""
+    return _Filtered(F.expr(condition), count)
+
+
+def joined(keys: DataFrame, count: int) -> KeySet:
+    """The distinct `keys`, about `count` in number."""
+    return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, F.lit(True), count)
+
+
+def in_both(one: KeySet, other: KeySet) -> KeySet:
+    if isinstance(one, _Filtered) and isinstance(other, _Filtered):
+        return _Filtered(one.condition & other.condition, max(one.count, other.count))
+    return _Both(one, other, max(one.count, other.count))
+
+
 def in_buckets(key: Sequence[StructField], buckets: range, of: int) -> KeySet:
     """The keys that hash to these buckets. A key has one bucket, however wide its type is in each table."""
 
@@ -139,18 +169,18 @@ def _first_values(keys: DataFrame) -> list[Any]:
 def _near(keys: DataFrame) -> Column:
     (name,) = keys.columns
     if len(values := _first_values(keys)) <= _MAX_LISTED:
-        return _is_among(name, values)
+        return F.expr(is_among(name, values))
     least, greatest, nulls = keys.agg(F.min(col(name)), F.max(col(name)), F.count_if(col(name).isNull())).collect()[0]
     return F.expr(within_any(name, [(least, greatest)]) + f" OR {quote(name)} IS NULL" * nulls)
 
 
-def _is_among(name: str, values: Sequence[Any]) -> Column:
+def is_among(name: str, values: Sequence[Any], spell: Callable[[Any], str] = literal) -> str:
     """Builds the test as SQL text, to save calls to Java."""
     known = [value for value in values if value is not None]
-    tests = [f"{quote(name)} IN ({', '.join(map(literal, known))})"] if known else []
+    tests = [f"{quote(name)} IN ({', '.join(map(spell, known))})"] if known else []
     if len(known) > _MAX_PRUNING:
-        tests = [f"{tests[0]} AND ({within_any(name, [(value, value) for value in known])})"]
-    return F.expr(" OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)))
+        tests = [f"{tests[0]} AND ({within_any(name, [(value, value) for value in known], spell)})"]
+    return " OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)) or "false"
 
 
 def edits(both: DataFrame, columns: StructType) -> DataFrame:

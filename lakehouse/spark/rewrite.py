@@ -3,7 +3,8 @@
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
-from lakehouse.spark.columns import as_json, union
+from lakehouse.spark.columns import SIGN, as_json, union
+from lakehouse.spark.difference import with_sign
 from lakehouse.spark.evaluation import built_once, observed
 from lakehouse.spark.keys import HAS_KEY, KeySet
 
@@ -15,9 +16,9 @@ class Rewrite:
         self._observation = Observation()
         flagged = keys.flag(stored) if keys else stored.withColumn(HAS_KEY, F.lit(True))
         # The sign is 1 for a row that is added, -1 for one that is removed, and 0 for one that stays.
-        old = flagged.selectExpr(f"* EXCEPT ({HAS_KEY})", f"-int({HAS_KEY}) AS _sign")
-        both = union([old, wanted.selectExpr("*", "1 AS _sign")])
-        self.rows = both.observe(self._observation, _balance(*wanted.columns)).where("_sign >= 0").drop("_sign")
+        old = flagged.selectExpr(f"* EXCEPT ({HAS_KEY})", f"-int({HAS_KEY}) AS {SIGN}")
+        both = union([old, with_sign(wanted, 1)])
+        self.rows = both.observe(self._observation, _balance(*wanted.columns)).where(f"{SIGN} >= 0").drop(SIGN)
 
     @property
     def changes_rows(self) -> bool:
@@ -27,4 +28,4 @@ class Rewrite:
 
 @built_once
 def _balance(*columns: str) -> Column:
-    return F.sum(F.xxhash64(as_json(*columns)).cast("decimal(20,0)") * F.col("_sign")).alias("balance")
+    return F.sum(F.xxhash64(as_json(*columns)).cast("decimal(20,0)") * F.col(SIGN)).alias("balance")

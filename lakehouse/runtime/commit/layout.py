@@ -20,7 +20,7 @@ def conform_table(store: Store, table: Table, state: TableState, columns: Struct
     with blaming(table):
         state = conform_columns(store, state, to_iceberg(columns))
     properties = {}
-    if table.row_key:
+    if table.row_key or (table.upstream and not table.grain):
         properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
         properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
     conform_settings(
@@ -40,4 +40,5 @@ def conform_memory(store: Store, owner: Table, state: TableState, columns: Struc
 
 def _key_order(table: Table, columns: StructType) -> Sequence[str]:
     """The key's columns by which Iceberg can sort."""
-    return [name for name in table.row_key if isinstance(columns[name].dataType, AtomicType) and "." not in name]
+    atomic = {field.name for field in columns if isinstance(field.dataType, AtomicType)}
+    return [name for name in table.row_key if name in atomic and "." not in name]

@@ -105,6 +105,22 @@ class Merge:
             new = found.where(F.col(_PART) == side).select(f"_{side}.*")
             self._write_side(side, new, counts.get(side, 0), replaces_sides)
 
+    def held(self) -> DataFrame:
+        """The stored rows of the keys, for a caller that derives the wanted rows from them."""
+        if _is_tiny(self._context, base := self._batch.base):
+            return gathered(self._read(base), 0)
+        self._stored = self._gathered(self._read(base, located=True).localCheckpoint())
+        return self._stored.drop(FILE, POSITION)
+
+    def remember(self, rows: DataFrame) -> None:
+        """Replaces all that the table's memory holds. Call it after `write`."""
+        self._batch.write_side(MEMORY, rows, 0, rows.limit(0), Writers.AS_COMPUTED)
+
+    def forget(self) -> None:
+        """Empties the table's memory, if it has one. Call it after `write`."""
+        if (memory := self._batch.side(MEMORY)) and memory.size:
+            self.remember(self._context.spark.empty(memory.iceberg))
+
     def with_written(self, progress: Progress) -> Progress:
         """Notes in the record the event times at which rows came and went."""
         if not (changed := self._hours.at_most(MAX_PENDING_RANGES)):

@@ -4,7 +4,16 @@ from lakehouse.runtime.families.external import ExternalFamily
 from lakehouse.runtime.families.ingested.family import IngestedFamily
 from lakehouse.runtime.families.keyed.family import KeyedFamily
 from lakehouse.runtime.families.keyed.logged import LoggedFamily
+from lakehouse.runtime.families.keyed.query import QueryFamily
 from lakehouse.runtime.families.sink import SinkFamily
 from lakehouse.runtime.families.timed.family import TimedFamily
 
-__all__ = ["ExternalFamily", "IngestedFamily", "KeyedFamily", "LoggedFamily", "SinkFamily", "TimedFamily"]
+__all__ = [
+    "ExternalFamily",
+    "IngestedFamily",
+    "KeyedFamily",
+    "LoggedFamily",
+    "QueryFamily",
+    "SinkFamily",
+    "TimedFamily",
+]

@@ -14,8 +14,8 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import col, within
-from lakehouse.spark.difference import SURPLUS, difference, samples
+from lakehouse.spark.columns import SIGN, col, within
+from lakehouse.spark.difference import difference, samples
 
 Query = Callable[[Reads[Any]], DataFrame]
 
@@ -49,7 +49,7 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
     differing = difference(stored, expected).withColumn("_stale", lies_in(stale).eqNullSafe(True))
-    surplus = F.col(SURPLUS)
+    surplus = F.col(SIGN)
     totals = differing.groupBy("_stale").agg(
         F.sum(F.greatest(-surplus, F.lit(0))), F.sum(F.greatest(surplus, F.lit(0)))
     )

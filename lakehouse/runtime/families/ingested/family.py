@@ -23,8 +23,8 @@ from lakehouse.runtime.families.ingested.retry import retry
 from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SEQUENCE, SOURCE_FILE, col
-from lakehouse.spark.difference import SURPLUS, samples
+from lakehouse.spark.columns import SEQUENCE, SIGN, SOURCE_FILE, col
+from lakehouse.spark.difference import samples
 from lakehouse.storage.claims import claims_on
 from lakehouse.storage.sides import LEDGER
 
@@ -69,8 +69,8 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
             stored = stored.withColumn("_data_file", F.input_file_name())
             key, copies = [*key, *filter(None, [table.event_time])], F.count_distinct("_data_file")
         doubles = stored.where(F.col(SEQUENCE).isNotNull()).groupBy(*map(col, key))
-        surplus = doubles.agg((copies - 1).alias(SURPLUS)).where(F.col(SURPLUS) > 0)
-        if unexpected := surplus.agg(F.sum(SURPLUS)).collect()[0][0]:
+        surplus = doubles.agg((copies - 1).alias(SIGN)).where(F.col(SIGN) > 0)
+        if unexpected := surplus.agg(F.sum(SIGN)).collect()[0][0]:
             return Verdict(table.name, "wrong", stored.count(), 0, unexpected, samples(surplus))
         return Verdict(table.name, "right", stored.count())
 

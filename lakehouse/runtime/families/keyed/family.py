@@ -14,7 +14,7 @@ from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, MAX_PENDING_RANGES
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
-from lakehouse.runtime.changes import SIGN, netted, signed
+from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
@@ -26,7 +26,8 @@ from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads, due_first, upstream_states
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import ADDED_COLUMNS, col, union
+from lakehouse.spark.columns import ADDED_COLUMNS, SIGN, col, union
+from lakehouse.spark.difference import netted
 from lakehouse.spark.keys import KeySet, in_buckets
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.feed import Feed
@@ -66,6 +67,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
             return
         _require_newest_code(context, reads := Reads.of(view, table))
+        reads = yield from self._prepared(context, reads)
         yield from self._rebuild(context, reads) if step.action == _SLICE else self._refresh(context, reads, step.plan)
 
     def verify(self, view: View, table: Kind, ranges: Ranges) -> Verdict:
@@ -97,7 +99,15 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             f"{LATEST.year - 1}. Such a row stays in it, but reaches no table that reads it by time."
         }
 
-    # What differs for a table that folds a log
+    # What differs for a table that folds a log, and for a query
+
+    def _prepared(self, context: Context, reads: Reads[Kind]) -> Generator[Commit, None, Reads[Kind]]:
+        """Does what must come before any step."""
+        yield from ()
+        return reads
+
+    def _next_buckets(self, context: Context, reads: Reads[Kind], done: int) -> range:
+        return next_buckets(done, inputs.input_bytes(reads), context.limits.slice_bytes)
 
     def _compute(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None, merge: Merge) -> None:
         """Computes the rows of `keys` from the inputs at `pins`, and has them written."""
@@ -126,7 +136,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         table, before, pins = reads.table, reads.state.progress, inputs.heads_of(context, reads)
         record, keys = replace(before.next("advance"), inputs=pins), _changed_keys(context, reads, pins, feeds)
         if keys and not before.pending and self._is_cheaper_whole(reads, keys):
-            if _next_buckets(context, reads, 0) == ALL_BUCKETS:
+            if self._next_buckets(context, reads, 0) == ALL_BUCKETS:
                 yield self._write_slice(context, reads, record, ALL_BUCKETS)
                 return
             record, keys = record.mark(ALL_TIME, Grain.DAY, BACKLOG), None
@@ -141,7 +151,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _rebuild(self, context: Context, reads: Reads[Kind]) -> Iterator[Commit]:
         table, before, goes_on = reads.table, reads.state.progress, inputs.can_go_on(reads)
-        buckets = _next_buckets(context, reads, before.buckets if goes_on else 0)
+        buckets = self._next_buckets(context, reads, before.buckets if goes_on else 0)
         if not buckets.start and before.inputs:
             self._require_rebuildable(context, reads)
             reads = yield from _with_declared_columns(context, reads)
@@ -158,7 +168,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _write_slice(self, context: Context, reads: Reads[Kind], record: Progress, buckets: range) -> Commit:
         table, before = reads.table, reads.state.progress
-        keys = None if buckets == ALL_BUCKETS else _bucket_keys(reads, buckets)
+        keys = None if buckets == ALL_BUCKETS else bucket_keys(reads, buckets)
         is_new = bool(buckets.start and record.unbuilt)
         with Batch(context, table, reads.state) as batch:
             merge = Merge(context, table, batch, keys, inputs.input_bytes(reads), is_new=is_new)
@@ -205,14 +215,10 @@ def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mappi
         return None
     keys = gathered(union(parts), sum(feed.size for feed in feeds.values()))
     # Keys that are yet to be built are left to their slice, so that each row is written once.
-    return KeySet.of(_bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
+    return KeySet.of(bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
 
 
-def _next_buckets(context: Context, reads: Reads[Kind], done: int) -> range:
-    return next_buckets(done, inputs.input_bytes(reads), context.limits.slice_bytes)
-
-
-def _bucket_keys(reads: Reads[Kind], buckets: range) -> KeySet:
+def bucket_keys(reads: Reads[Kind], buckets: range) -> KeySet:
     columns = to_spark(reads.state.iceberg.schema())
     return in_buckets([columns[name] for name in reads.table.key], buckets, BUCKETS)
 

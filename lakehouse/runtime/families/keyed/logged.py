@@ -14,7 +14,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import extent
 from lakehouse.planning.times import EARLIEST, LATEST
-from lakehouse.runtime.changes import SIGN, signed
+from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
@@ -24,7 +24,7 @@ from lakehouse.runtime.families.keyed.family import KeyedFamily
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import col, instant, union
+from lakehouse.spark.columns import SIGN, col, instant, union
 from lakehouse.spark.keys import KeySet
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.feed import Feed

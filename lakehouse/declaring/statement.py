@@ -1,0 +1,112 @@
+"""A query's text with the tables that it names: what both the timed and the keyed kind of query are made of."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+from sqlglot import exp
+
+from lakehouse.declaring.table import Frames
+from lakehouse.declaring.user_code import Query, call
+from lakehouse.errors import DeclarationError
+from lakehouse.queries.expressions import called, require_deterministic
+from lakehouse.queries.names import tables_named, with_plain_names
+from lakehouse.queries.nodes import Column, Columns
+from lakehouse.queries.parsing import Parsed, Refused, parse
+from lakehouse.queries.plan import VERSION
+from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    text: str
+    """As the user wrote it."""
+
+    parsed: Parsed
+    tables: Mapping[str, int]
+    """The line at which it first names each table."""
+
+    place: str
+
+    @classmethod
+    def of(cls, text: object, place: str) -> "Statement":
+        """Raises `Refused` unless the text is one deterministic query."""
+        if not isinstance(text, str):
+            raise Refused(f"The query is {text!r}. Give its text.")
+        require_deterministic(parsed := parse(text))
+        if not (tables := tables_named(parsed)):
+            raise Refused("The query reads no table, so nothing would ever update it.")
+        return cls(text, with_plain_names(parsed), tables, place)
+
+    @cached_property
+    def function(self) -> Query:
+        return Query(self.parsed.text, list(self.tables), self.place)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the query and with the planner's version, but not with layout or comments."""
+        return hashlib.sha256(repr((VERSION, self.parsed.words)).encode()).hexdigest()[:12]
+
+    def run(self, frames: Frames) -> DataFrame:
+        return call(self.function, **{name: self.visible(frames[name]) for name in self.tables})
+
+    def visible(self, rows: DataFrame) -> DataFrame:
+        """Drops the columns that the query does not see."""
+        hidden = [name for name in rows.columns if not (self._sees(name) or name == SIGN)]
+        return rows.drop(*hidden) if hidden else rows
+
+    def columns(self, schema: StructType) -> Columns:
+        """The columns of an input, as the query sees them."""
+        known = [Column(field.name, field.dataType.simpleString()) for field in schema if self._sees(field.name)]
+        return Columns(known, is_open=False)
+
+    def narrowed(self, columns: Columns) -> Columns:
+        """The same for columns that may only be declared, among which those that lakehouse adds are missing."""
+        known = [column for column in columns.known if column.name is None or self._sees(column.name)]
+        is_stored = any(column.name in ADDED_COLUMNS for column in columns.known)
+        return Columns(known, columns.is_open or not (is_stored or self._names.isdisjoint(ADDED_COLUMNS)))
+
+    def _sees(self, column: str) -> bool:
+        """A column that lakehouse adds must be named. Of the others, leaving out the unused ones saves reading them."""
+        return column.lower() in self._names or (column not in ADDED_COLUMNS and self._may_use_any)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {token.text.lower() for token in self.parsed.tokens}
+
+    @cached_property
+    def _may_use_any(self) -> bool:
+        def is_wildcard(node: exp.Expr) -> bool:
+            if isinstance(node, exp.Star):
+                is_counted = node.parent is not None and called(node.parent) == "count"
+                return not (
+                    is_counted
+                    or (
+                        node.parent
+                        and isinstance(node.parent.parent, exp.Exists)
+                        and not node.parent.args.get("distinct")
+                    )
+                )
+            return (
+                isinstance(node, exp.Pivot)
+                or bool(isinstance(node, exp.Join) and node.method)
+                or bool(isinstance(node, exp.Table) and node.alias_column_names)
+            )
+
+        return any(map(is_wildcard, self.parsed.tree.walk())) or "|>" in self._names
+
+
+@contextmanager
+def refusing(name: str, place: str, in_file: bool) -> Iterator[None]:
+    """Adds the table, the file and the line to a refusal. If `in_file`, the query is all of that file."""
+    try:
+        yield
+    except Refused as refusal:
+        where = (
+            f"{place.rpartition(':')[0]}:{refusal.line}" if in_file else f"{place}, line {refusal.line} of the query"
+        )
+        raise DeclarationError(f"{name} ({where}): {refusal}") from None

@@ -1,0 +1,162 @@
+"""Computes a node's rows before or after a change, and reads little if only some of them are wanted."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame, SparkSession
+
+from lakehouse.declaring.table import Frames
+from lakehouse.queries.core import Link
+from lakehouse.queries.nodes import Constant, Node, Scan
+from lakehouse.queries.scope import Term
+from lakehouse.queries.select import Select
+from lakehouse.queries.sets import SetOperation
+from lakehouse.spark.columns import SIGN
+from lakehouse.spark.sql import run_sql
+from lakehouse.spark.values import Values, gather, keys_among
+
+Wanted = Sequence[tuple[Term, Values]]
+"""The values that each of some terms must have."""
+
+
+@dataclass
+class Rows:
+    session: SparkSession
+    old: Frames
+    new: Frames
+    sizes: Mapping[str, int]
+    """The bytes of each input."""
+
+    large: int
+    """An input of more bytes than this is worth a Spark job to narrow it."""
+
+    known: dict[int, DataFrame] = field(default_factory=dict)
+    """The new rows of some SELECTs, by the id of their syntax, which then need not be computed."""
+
+    def of(self, node: Node, is_new: bool, wanted: Mapping[int, Values] | None = None) -> DataFrame:
+        """The rows of `node`, or only those with the `wanted` values in the columns of these indexes."""
+        wanted = wanted or {}
+        if isinstance(node, Scan):
+            rows = (self.new if is_new else self.old)[node.input]
+        elif isinstance(node, Constant):
+            rows = self.session.sql(node.sql)
+        elif isinstance(node, SetOperation):
+            return self._of_set(node, is_new, wanted)
+        else:
+            assert isinstance(node, Select)
+            if (known := self.known.get(id(node.tree))) is not None:
+                return known
+            below = [(term, values) for index, values in wanted.items() if (term := node.term_below(index))]
+            rows = self.where(node, node.sql(), below, is_new)
+        return having(node, rows, wanted)
+
+    def where(self, select: Select, sql: str, wanted: Wanted, is_new: bool) -> DataFrame:
+        """Runs `sql` over the slots, which it narrows as far as it can to the core's rows with the `wanted` values."""
+        by_slot: dict[int, list[tuple[Term, Values]]] = {}
+        for term, values in wanted:
+            for slot, own in select.core.narrowed_by(term).items():
+                by_slot.setdefault(slot, []).append((own, values))
+        seeds = {slot: self.of_slot(select, slot, is_new, terms) for slot, terms in by_slot.items()}
+        return self.run(select, sql, seeds, lambda _: is_new)
+
+    def run(
+        self,
+        select: Select,
+        sql: str,
+        seeds: Mapping[int, DataFrame],
+        is_new: Callable[[int], bool],
+        in_hand: Collection[int] = (),
+    ) -> DataFrame:
+        """Runs `sql` with `seeds` for some slots. Of the others it reads the rows that can meet those.
+
+        The seeds that are `in_hand` are cheap to read twice.
+        """
+        frames, waiting = dict(seeds), list(seeds)
+        for source in waiting:
+            targets = [slot for slot in select.core.after(source) if self._is_worth_narrowing(select, slot, frames)]
+            if not (links := [link for slot in targets for link in select.core.between(source, slot)]):
+                continue
+            frames[source] = self.counting(select, source, frames[source])
+            if source not in in_hand and self._size(select.children[source]) > self.large:
+                frames[source] = frames[source].localCheckpoint()
+            found, are_few = gather(projected(select, source, frames[source], [link.here for link in links]))
+            if not are_few:
+                continue
+            if source in select.core.linear:
+                frames[source] = frames[source].hint("broadcast") if len(select.core.linear) > 1 else frames[source]
+            for slot in targets:
+                pairs = [(link, values) for link, values in zip(links, found, strict=True) if link.to == slot]
+                if wanted := [(link.there, met) for link, values in pairs if (met := meeting(link, values))]:
+                    frames[slot] = self.of_slot(select, slot, is_new(slot), wanted)
+                    waiting.append(slot)
+        for slot in set(range(len(select.children))) - frames.keys():
+            frames[slot] = self.of_slot(select, slot, is_new(slot))
+        return run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
+
+    def of_slot(self, select: Select, index: int, is_new: bool, wanted: Wanted = ()) -> DataFrame:
+        slot = select.core.slots[index]
+        columns = {term.column: values for term, values in wanted if term.column is not None}
+        rows = renamed(select, index, self.of(slot.node, is_new, columns))
+        if not (others := [(term, values) for term, values in wanted if term.column is None]):
+            return rows
+        names = [f"_wanted{number}" for number in range(len(others))]
+        rows = rows.alias(slot.alias).selectExpr(
+            "*", *(f"{t.sql} AS {n}" for (t, _), n in zip(others, names, strict=True))
+        )
+        return (
+            keys_among({n: values for (_, values), n in zip(others, names, strict=True)}, rows)
+            .select(rows)
+            .drop(*names)
+        )
+
+    def counting(self, select: Select, slot: int, rows: DataFrame) -> DataFrame:
+        """Leaves out the rows of a slot that the SELECT's conditions on that slot alone rule out."""
+        tests = " AND ".join(f"({term.sql})" for term in select.core.filters.get(slot, ()))
+        return rows.alias(select.core.slots[slot].alias).where(tests) if tests else rows
+
+    def _of_set(self, node: SetOperation, is_new: bool, wanted: Mapping[int, Values]) -> DataFrame:
+        branches = [self.of(branch, is_new) for branch in node.branches]
+        if wanted:  # Each branch is filtered in the types of the whole.
+            whole = stacked(branches).limit(0)
+            branches = [having(node, whole.union(branch), wanted) for branch in branches]
+        sql = f" {node.operator} ".join(f"SELECT * FROM _s{index}" for index in range(len(branches)))
+        return run_sql(self.session, sql, {f"_s{index}": rows for index, rows in enumerate(branches)})
+
+    def _is_worth_narrowing(self, select: Select, slot: int, done: Collection[int]) -> bool:
+        """Whether the slot is large, or leads to a large one that nothing else narrows."""
+        beside = {other for source in done for other in select.core.after(source)}
+        reached = [] if slot in done else [slot]
+        for source in reached:
+            reached += (other for other in select.core.after(source) if other not in (*reached, *done, *beside))
+        return any(self._size(select.children[other]) > self.large for other in reached)
+
+    def _size(self, node: Node) -> int:
+        return sum(self.sizes[name] for name in node.inputs)
+
+
+def meeting(link: Link, values: Values) -> Values | None:
+    """The values, on one side of a link, of the rows that can meet those on the other. None if any row can."""
+    if link.nulls == "unknown":
+        return None if values.has_null else values.with_null(True)
+    return values if link.nulls == "equal" else values.with_null(False)
+
+
+def having(node: Node, rows: DataFrame, wanted: Mapping[int, Values]) -> DataFrame:
+    named = {node.columns.named(index, rows.columns): values for index, values in wanted.items()}
+    return keys_among(named, rows).select(rows) if named else rows
+
+
+def projected(select: Select, slot: int, rows: DataFrame, terms: Sequence[Term]) -> DataFrame:
+    listed = (f"{term.sql} AS _{number}" for number, term in enumerate(terms))
+    return rows.alias(select.core.slots[slot].alias).selectExpr(*listed)
+
+
+def renamed(select: Select, slot: int, rows: DataFrame) -> DataFrame:
+    names = select.core.slots[slot].names
+    return rows.toDF(*names, *[SIGN] * (SIGN in rows.columns)) if names else rows
+
+
+def stacked(frames: Sequence[DataFrame]) -> DataFrame:
+    """Unions frames by position."""
+    half = len(frames) // 2  # A long chain of unions would nest too deeply for Spark Connect.
+    return stacked(frames[:half]).union(stacked(frames[half:])) if half else frames[0]

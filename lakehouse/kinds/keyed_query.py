@@ -1,0 +1,115 @@
+"""A query without partitions. Its plan depends on its inputs' columns, so it is made when those are known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from threading import Lock
+
+from cachetools import LRUCache, cached
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.screening import judged
+from lakehouse.declaring.statement import Statement
+from lakehouse.declaring.table import Frames, Keyed, Output
+from lakehouse.declaring.user_code import require_event_time, result_of
+from lakehouse.deltas.rows import Rows
+from lakehouse.deltas.totals import Totals, core_sql
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.queries.explanation import Explanation, explain_plan
+from lakehouse.queries.nodes import Column, Columns
+from lakehouse.queries.plan import Method, Plan, plan_query
+
+_UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class KeyedQuery(Keyed):
+    statement: Statement
+    must_be_incremental: bool
+
+    # Only a table that is `bound` has these, and a `key`.
+    plan: Plan = Plan(None, Method.WHOLE)  # noqa: RUF009
+    result: StructType | None = None
+    totals: Totals | None = None
+
+    passes_columns = True
+
+    @property
+    def has_hashed_key(self) -> bool:
+        return True  # Any change to an input's columns may change the plan.
+
+    @property
+    def has_memory(self) -> bool:
+        return self.totals is not None and (self.plan.needs_memory or bool(self.expectations))
+
+    def bound(self, empty: Frames) -> "KeyedQuery":
+        """Returns a copy with the plan for inputs that have the columns of these frames."""
+        plan, result = (
+            self._plan({alias: self.statement.columns(rows.schema) for alias, rows in empty.items()}),
+            self.statement.run(empty).schema,
+        )
+        if plan.root and not _fits(plan.root.columns, result):
+            plan = Plan(None, Method.WHOLE, dict.fromkeys(empty, "its columns, which the planner cannot follow"))
+        if self.must_be_incremental and plan.obstacles:
+            raise LakehouseError(f"{self._refusal(plan)} It is declared at {self.declared_at}.")
+        totals = None
+        if sums := plan.sums:
+            frames = {alias: self.statement.visible(rows) for alias, rows in empty.items()}
+            rows = Rows(next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), 0)
+            totals = Totals.of(sums, rows.where(sums.select, core_sql(sums), [], True).schema)
+        names = {index: plan.root.columns.named(index, result.names) for index in plan.key if plan.root}
+        key = {index: name for index, name in names.items() if "map<" not in result[name].dataType.simpleString()}
+        return replace(self, plan=replace(plan, key=list(key)), key=list(key.values()), result=result, totals=totals)
+
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        rows = self.statement.run(frames)
+        if self.event_time:
+            require_event_time(rows.schema, self.event_time, result_of(self.statement.function))
+        return self.screened(rows)
+
+    def screened(self, rows: DataFrame) -> Output:
+        origin = ", ".join(read.name for read in self.upstream)
+        return Output(judged(rows, self.expectations, origin, self.event_time, self.key) if self.expectations else rows)
+
+    def require_incremental_so_far(self) -> None:
+        """Raises if no columns that its inputs may turn out to have could make the plan incremental."""
+        columns = {alias: self.statement.narrowed(read.declared_columns) for alias, read in self.reads.items()}
+        if self.must_be_incremental and (plan := self._plan(columns)).obstacles and plan.is_final:
+            raise DeclarationError(self._refusal(plan))
+
+    def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
+        root = self._plan({alias: self.statement.narrowed(columns) for alias, columns in reads.items()}).root
+        return root.columns if root else super().columns_given(reads)
+
+    def explain(self, reads: Mapping[str, Columns]) -> Explanation:
+        plan = self._plan({alias: self.statement.narrowed(columns) for alias, columns in reads.items()})
+        found = explain_plan(plan, {alias: read.name for alias, read in self.reads.items()})
+        return found if plan.is_final else found._replace(reason=f"{found.reason} {_UNKNOWN}")
+
+    def _plan(self, columns: Mapping[str, Columns]) -> Plan:
+        return _plan(self.statement, tuple((alias, tuple(each.known), each.is_open) for alias, each in columns.items()))
+
+    def _refusal(self, plan: Plan) -> str:
+        reason = explain_plan(plan, {alias: read.name for alias, read in self.reads.items()}).reason
+        return f'It has incremental="required", but would be computed in full. {reason}'
+
+    def _shape(self) -> tuple[object, ...]:
+        reads = sorted((alias, read.name) for alias, read in self.reads.items())
+        rules = [(rule.condition, rule.action) for rule in self.expectations]
+        return (self.kind, self.statement.digest, reads, self.event_time, rules)
+
+
+@cached(LRUCache(2048), lock=Lock())
+def _plan(statement: Statement, inputs: tuple[tuple[str, tuple[Column, ...], bool], ...]) -> Plan:
+    return plan_query(statement.parsed, {alias: Columns(known, is_open) for alias, known, is_open in inputs})
+
+
+def _fits(columns: Columns, result: StructType) -> bool:
+    """Whether the planner and Spark agree on the result's columns."""
+    names = [name.lower() for name in result.names]
+    if columns.is_open:
+        return all(column.name.lower() in names for column in columns.known if column.name)
+    expected = [column.name and column.name.lower() for column in columns.known]
+    return len(names) == len(expected) and all(own in (None, name) for own, name in zip(expected, names, strict=True))

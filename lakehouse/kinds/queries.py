@@ -1,0 +1,127 @@
+"""`lh.queries`: a folder of SQL files, each of which is a table."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lakehouse.declaring.options import a_table, did_you_mean, users_line
+from lakehouse.declaring.screening import fail, warn
+from lakehouse.declaring.statement import Statement, refusing
+from lakehouse.declaring.table import Table
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.query import declare, tables_read
+from lakehouse.queries.parsing import MAX_CHARACTERS, Refused
+
+_LEADING_COMMENTS = re.compile(r"(?:\s*(?:--[^\n]*|/\*.*?\*/))*", re.DOTALL)
+_KEYWORD = re.compile(r"([a-z_][\w.]*)\s*[=:]\s*(\S.*)")
+_ACTIONS = {"warn": warn, "fail": fail}
+
+
+class Queries(list[Table]):
+    """The tables of a folder, in dependency order. One can be picked by its name: `models["shop.revenue"]`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if (found := next((table for table in self if table.name == key), None)) is None:
+            raise DeclarationError(f"No query is named {key}.{did_you_mean(key, [table.name for table in self])}")
+        return found
+
+
+def queries(folder: str | PathLike[str], *, tables: Iterable[Table] = ()) -> Queries:
+    """Declares a table for each file: `<folder>/shop/revenue.sql` is `shop.revenue`.
+
+    Args:
+        folder: If it is relative, it lies beside the file that calls this.
+        tables: What the queries read, beside each other. They name each as `namespace.table`.
+    """
+    known = {table.name.lower(): table for table in (a_table(each, "An item of tables") for each in tables)}
+    files = _files(Path(users_line().rpartition(":")[0]).parent, Path(folder))
+    statements, keywords = {}, {}
+    for key, (name, path) in files.items():
+        with refusing(name, f"{path}:1", in_file=True):
+            if key in known:
+                raise Refused(f"It is declared at {known[key].declared_at} too. Rename one.")
+            text = _read(path)
+            statements[key], keywords[key] = Statement.of(text, f"{path}:1"), _keywords(text)
+            tables_read(statements[key], dict.fromkeys([*known, *files]))  # type: ignore[arg-type]
+    declared = Queries()
+    for key in _in_order(statements, files):
+        name, path = files[key]
+        try:
+            known[key] = declare(name, statements[key], tables_read(statements[key], known), keywords[key])
+        except DeclarationError as error:
+            raise DeclarationError(f"{name} ({path}:1): {error}") from None
+        declared.append(known[key])
+    return declared
+
+
+def _files(caller: Path, folder: Path) -> dict[str, tuple[str, Path]]:
+    """Each query's name and file, by its name in lower case."""
+    root, found = (caller / folder).resolve(), dict[str, tuple[str, Path]]()
+    if not root.is_dir():
+        raise DeclarationError(f"There is no folder {root} ({users_line()}).")
+    for path in sorted(root.rglob("*")):
+        parts = path.relative_to(root).with_suffix("").parts
+        if path.suffix.lower() != ".sql" or not path.is_file() or any(part.startswith(".") for part in parts):
+            continue
+        if len(parts) != 2:
+            raise DeclarationError(f"{path}:1: A query's file is <namespace>/<table>.sql, directly in {root}. Move it.")
+        if (other := found.setdefault((name := ".".join(parts)).lower(), (name, path))[1]) != path:
+            raise DeclarationError(f"{path}:1: {other} has the same name but for letter case. Rename one.")
+    if not found:
+        raise DeclarationError(f"{root} has no file such as shop/revenue.sql ({users_line()}).")
+    return found
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise Refused("The file is not UTF-8. Save it as that.") from None
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    """Reads the lines such as `-- partition = "hour"` in the comments before the query."""
+    found: dict[str, Any] = {}
+    comments = _LEADING_COMMENTS.match(text)
+    for number, line in enumerate(comments[0].splitlines() if comments else (), start=1):
+        if match := _KEYWORD.fullmatch(line.strip().removesuffix("*/").strip("-/* \t")):
+            *tables, key = match[1].split(".")
+            target = found.setdefault(tables[0], {}) if tables else found
+            if key in target:
+                raise Refused(f"{match[1]} is given twice.", number)
+            target[key] = _value(match[2])
+    if isinstance(rules := found.get("expect"), Mapping):
+        found["expect"] = {name: _expectation(rule) for name, rule in rules.items()}
+    return found
+
+
+def _value(text: str) -> Any:
+    """A value as TOML spells it, or else plain text."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+    return value if isinstance(value, str | int | list | dict) else text
+
+
+def _expectation(rule: Any) -> Any:
+    is_wrapped = isinstance(rule, dict) and len(rule) == 1 and rule.keys() <= _ACTIONS.keys()
+    return next(_ACTIONS[action](condition) for action, condition in rule.items()) if is_wrapped else rule
+
+
+def _in_order(statements: Mapping[str, Statement], files: Mapping[str, tuple[str, Path]]) -> list[str]:
+    graph = {key: [read for read in statement.tables if read in statements] for key, statement in statements.items()}
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        (name, path), line = files[cycle[0]], statements[cycle[0]].tables[cycle[1]]
+        chain = ", which reads ".join(files[key][0] for key in cycle[1:])
+        raise DeclarationError(f"{name} ({path}:{line}): It reads {chain}. Break this cycle.") from None

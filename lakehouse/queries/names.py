@@ -1,0 +1,51 @@
+"""Finds the tables that a query names."""
+
+from collections.abc import Iterator, Mapping
+
+from sqlglot import exp
+
+from lakehouse.queries.parsing import Edit, Parsed, parse, quoted
+
+
+def tables_named(parsed: Parsed) -> dict[str, int]:
+    """The line at which the query first names each table, by the name in lower case. Its CTEs are left out."""
+    found = sorted((parsed.line_of(table), name_of(table)) for table in _tables(parsed))
+    return {name: line for line, name in reversed(found)}
+
+
+def with_plain_names(parsed: Parsed) -> Parsed:
+    """Makes each `namespace.table` one quoted name, under which Spark can be handed a frame."""
+    edits: list[Edit] = []
+    for table in _tables(parsed):
+        if len(table.parts) > 1:
+            edits.append((table.meta["name"], quoted(name_of(table)) + f" AS {quoted(table.name)}" * (not table.alias)))
+    names = {name_of(table) for table in _tables(parsed) if len(table.parts) > 1 and not table.alias}
+    for column in parsed.tree.find_all(exp.Column):
+        if len(parts := column.parts) > 2 and f"{parts[0].name}.{parts[1].name}".lower() in names:
+            edits.append(((parts[0].meta["start"], parts[1].meta["start"]), ""))
+    return parse(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+
+
+def name_of(table: exp.Table) -> str:
+    return ".".join(part.name for part in table.parts).lower()
+
+
+def ctes_for(table: exp.Table) -> Mapping[str, exp.CTE]:
+    """The CTEs that can be named where `table` stands."""
+    found: dict[str, exp.CTE] = {}
+    inner: exp.Expr = table
+    while outer := inner.parent:
+        if isinstance(outer, exp.With):
+            visible = outer.expressions[: (inner.index or 0) + bool(outer.recursive)]
+        else:
+            clause = outer.args.get("with_")
+            visible = clause.expressions if clause and clause is not inner else []
+        found = {cte.alias.lower(): cte for cte in visible} | found
+        inner = outer
+    return found
+
+
+def _tables(parsed: Parsed) -> Iterator[exp.Table]:
+    for table in parsed.tree.find_all(exp.Table):
+        if isinstance(table.this, exp.Identifier | exp.Dot) and name_of(table) not in ctes_for(table):
+            yield table

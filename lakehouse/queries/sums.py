@@ -1,0 +1,223 @@
+"""Aggregates that can be kept by adding what came and subtracting what went."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from sqlglot import exp
+
+from lakehouse.queries import functions
+from lakehouse.queries.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
+from lakehouse.queries.grouping import window_terms
+from lakehouse.queries.parsing import Edit, Unproven, is_placed, quoted, span_of
+from lakehouse.queries.scope import Term
+from lakehouse.queries.select import Select
+
+GROUPS = "_groups"
+
+Function = Literal["count", "sum", "avg", "min", "max"]
+_FUNCTIONS: dict[str, Function] = {
+    "count": "count",
+    "count_if": "count",
+    "sum": "sum",
+    "avg": "avg",
+    "mean": "avg",
+    "min": "min",
+    "every": "min",
+    "bool_and": "min",
+    "max": "max",
+    "any": "max",
+    "some": "max",
+    "bool_or": "max",
+}
+# No SQL text has this character, so it can mark where a measure goes.
+_MARK = "\0"
+
+
+class Measure(NamedTuple):
+    function: Function
+    argument: str
+    """Its value for a row of the core."""
+
+    column: int | None
+    """The column of the SELECT that is exactly this aggregate, if one is."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A SELECT in two halves: totals for each group of the core, and its own text over those totals."""
+
+    select: Select
+    keys: Sequence[Term]
+    measures: Sequence[Measure]
+    template: str
+    has_distinct: bool
+    """Whether some keys are there only for a DISTINCT aggregate."""
+
+    def finish(self, totals: Sequence[str]) -> str:
+        """Its text over `GROUPS`, which has the keys as `_k<index>`. `totals` gives the SQL of each measure."""
+        return "".join(totals[int(piece)] if i % 2 else piece for i, piece in enumerate(self.template.split(_MARK)))
+
+    @property
+    def is_in_result(self) -> bool:
+        """Whether the SELECT's own rows show every group with all its totals."""
+        select = self.select
+        is_reshaped = select.windows or select.is_distinct or select.limit or select.tree.args.get("having")
+        return (
+            not (is_reshaped or select.columns.is_open or (select.grouping and select.grouping.has_sets))
+            and not any(
+                called(part) in functions.GENERATORS for item in select.tree.expressions for part in parts_of(item)
+            )
+            and all(key.identity in select.outputs for key in self.keys)
+            and not self.has_distinct
+            and all(measure.column is not None and measure.function != "avg" for measure in self.measures)
+        )
+
+
+def sums_of(select: Select) -> Sums | None:
+    """Splits a SELECT, if all its aggregates can be merged and its core always gives the same rows."""
+    if (
+        not select.grouping
+        or _MARK in select.joins.draft.parsed.text
+        or not all(c.is_repeatable for c in select.children)
+    ):
+        return None
+    try:
+        return _Splitter(select).sums()
+    except Unproven:
+        return None
+
+
+class _Splitter:
+    def __init__(self, select: Select) -> None:
+        assert select.grouping is not None
+        self._select, self._grouping, self._joins = select, select.grouping, select.joins
+        self._keys = [key for key in select.grouping.keys if key.slots]
+        self._measures: dict[str, Measure] = {}
+        self._has_distinct = False
+
+    def sums(self) -> Sums:
+        select, grouping, clauses = self._select, self._grouping, self._select.tree.args
+        if len(self._keys) < len(grouping.keys) and (grouping.has_sets or not self._keys):
+            raise Unproven
+        if any(isinstance(part, exp.Limit) for part in select.tree.walk() if part is not clauses.get("limit")):
+            raise Unproven
+        if (where := clauses.get("where")) and any(map(depends_on_order, where.walk())):
+            raise Unproven
+        self._keys += self._window_keys()
+        for key in self._keys:
+            _require_plain(key)
+        listed = ", ".join(f"_k{index}" for index in range(len(self._keys)))
+        named = ", ".join(map(self._rewritten, clauses.get("windows") or ()))
+        pieces = [
+            "SELECT DISTINCT" if select.is_distinct else "SELECT",
+            ", ".join(map(self._item, select.tree.expressions)),
+            f"FROM {GROUPS}",
+            self._rewritten(clauses["group"]) if grouping.has_sets else listed and f"GROUP BY {listed}",
+            self._rewritten(clauses["having"]) if clauses.get("having") else "",
+            named and f"WINDOW {named}",
+            *(self._rewritten(clause) for clause in (select.order, select.limit) if clause),
+        ]
+        if not (self._measures or self._has_distinct):
+            raise Unproven
+        return Sums(select, self._keys, [*self._measures.values()], "\n".join(pieces), self._has_distinct)
+
+    def _window_keys(self) -> list[Term]:
+        if (window := self._grouping.window) is None:
+            return []
+        if not (terms := window_terms(self._grouping, self._joins.term(window))):
+            raise Unproven
+        named = {self._joins.scope.resolve(name).identity for name in self._names()}
+        return [term for term in terms if term.identity in named] or terms[1:2]
+
+    def _names(self) -> Iterator[exp.Column]:
+        clauses = self._select.tree.args
+        for part in filter(None, [*clauses["expressions"], clauses.get("having"), self._select.order]):
+            yield from (name for name in parts_of(part) if isinstance(name, exp.Column) and not name.is_star)
+
+    def _item(self, item: exp.Expr) -> str:
+        if item.is_star:
+            raise Unproven
+        inner = bare(item)
+        return self._rewritten(item) + (
+            f" AS {quoted(inner.name)}" if isinstance(inner, exp.Column) and not item.alias else ""
+        )
+
+    def _rewritten(self, expression: exp.Expr) -> str:
+        edits: list[Edit] = []
+
+        def replaces(part: exp.Expr) -> bool:
+            if new := self._replacement(part):
+                edits.append((span_of(part), new))
+            return bool(new) or isinstance(part, exp.Column)
+
+        # Walking is what collects the edits. It stops at each part that is replaced.
+        if any(isinstance(part, exp.Query) for part in list(parts_of(expression, until=replaces))):
+            raise Unproven
+        return self._joins.draft.parsed.of(expression, edits)
+
+    def _replacement(self, part: exp.Expr) -> str | None:
+        if is_aggregate(part) and not called(part).startswith("grouping"):
+            return self._total(part)
+        if isinstance(part, exp.Column) and self._means_an_alias(part):
+            return None
+        identity = self._joins.scope.identity(part) if is_placed(part) and part.find(exp.Column) is not None else None
+        for index, key in enumerate(self._keys):
+            if key.identity == identity and not self._has_clashing_name(part):
+                return f"_k{index}"
+        if isinstance(part, exp.Column) or called(part) == "window_time":
+            raise Unproven
+        return None
+
+    def _means_an_alias(self, name: exp.Column) -> bool:
+        scope = self._joins.scope
+        if name.table or name.name.lower() not in scope.aliases:
+            return False
+        return not scope.find(name) or (
+            isinstance(name.find_ancestor(exp.Order, exp.Window), exp.Order) and name.find_ancestor(exp.Window) is None
+        )
+
+    def _has_clashing_name(self, part: exp.Expr) -> bool:
+        """Whether a name in HAVING or ORDER BY is both a column and the alias of something else."""
+        if not isinstance(part.find_ancestor(exp.Having, exp.Order, exp.Select), exp.Having | exp.Order):
+            return False
+        scope, items = self._joins.scope, self._select.items
+        return any(
+            (item.value.name or "").lower() == name.name.lower() and item.identity != scope.resolve(name).identity
+            for name in part.find_all(exp.Column)
+            if not name.table and scope.find(name)
+            for item in items
+        )
+
+    def _total(self, aggregate: exp.Expr) -> str:
+        call = call_in(aggregate)
+        name, arguments, test = called(call), call.expressions, aggregate.args.get("expression")
+        is_filtered = isinstance(aggregate, exp.Filter) and aggregate.this is call
+        is_in_order = aggregate.find_ancestor(exp.Order) and not aggregate.find_ancestor(exp.Window)
+        if name not in _FUNCTIONS or len(arguments) != 1 or not (is_filtered or aggregate is call):
+            raise Unproven
+        if is_in_order and self._has_clashing_name(aggregate):
+            raise Unproven
+        if isinstance(arguments[0], exp.Distinct):
+            return self._distinct(name, arguments[0], is_filtered)
+        value = "1" if isinstance(arguments[0], exp.Star) else _require_plain(self._joins.term(arguments[0])).sql
+        tests = [value] * (name == "count_if") + ([_require_plain(self._joins.term(test.this)).sql] if test else [])
+        if tests:
+            value = f"CASE WHEN ({') AND ('.join(tests)}) THEN {'1' if name == 'count_if' else value} END"
+        identity = self._joins.scope.identity(aggregate)
+        self._measures.setdefault(identity, Measure(_FUNCTIONS[name], value, self._select.outputs.get(identity)))
+        return f"{_MARK}{list(self._measures).index(identity)}{_MARK}"
+
+    def _distinct(self, name: str, argument: exp.Distinct, is_filtered: bool) -> str:
+        """Makes the argument one more key, so that the totals say which values are left."""
+        if is_filtered or len(argument.expressions) > 1 or self._has_distinct or self._select.partition:
+            raise Unproven
+        self._has_distinct, term = True, _require_plain(self._joins.term(argument.expressions[0]))
+        self._keys.append(replace(term, identity=f"distinct {term.identity}"))
+        return f"{name}(DISTINCT _k{len(self._keys) - 1})"
+
+
+def _require_plain(term: Term) -> Term:
+    if not (term.is_bound and term.sql and term.value.is_exact):
+        raise Unproven
+    return term

@@ -1,0 +1,80 @@
+"""Chooses the event time of a query, and how to keep its rows in a table with partitions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum, auto
+
+from lakehouse.queries.nodes import Node
+from lakehouse.queries.select import Select
+from lakehouse.queries.sums import Sums, sums_of
+from lakehouse.queries.times import Offsets, Time, times_of
+
+
+class Mode(Enum):
+    APPEND = auto()
+    """New input only adds rows."""
+
+    COMPARE = auto()
+    """A row depends only on input at its own time, so those times are computed with and without the new rows."""
+
+    REPLACE = auto()
+    """Rows sum up windows, and the touched ones are written again."""
+
+    HOLD = auto()
+    """Rows wait until their input is complete, since they would often have to be taken back."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    root: Node
+    column: str
+    time: Time
+    mode: Mode
+    sums: Sums | None = None
+    """Set if the stored rows are totals, into which new rows can be merged."""
+
+    @property
+    def has_joins(self) -> bool:
+        nodes = [self.root]
+        for node in nodes:
+            nodes += node.children
+        return any(isinstance(node, Select) and sum(bool(c.inputs) for c in node.children) > 1 for node in nodes)
+
+
+def timing_of(
+    root: Node, event_times: Mapping[str, str | None], column: str | None, *, is_screened: bool
+) -> Timing | None:
+    """The plan by time, if a column is an event time that bounds all input. `column` chooses among several."""
+    found = {
+        name: time
+        for name, time in _named(root, times_of(root, event_times)).items()
+        if time.inputs.keys() == root.inputs
+    }
+    if not (names := [name for name in found if column in (None, name)]):
+        return None
+    name = min(
+        names, key=lambda name: (found[name].width, any(o.least < timedelta(0) for o in found[name].inputs.values()))
+    )
+    time = found[name]
+    if root.is_linear:
+        return Timing(root, name, time, Mode.APPEND)
+    if set(time.inputs.values()) == {Offsets()} and not time.is_summary:
+        return Timing(root, name, time, Mode.COMPARE)
+    if is_screened or not time.is_summary:  # An expectation would judge a window that is not yet complete.
+        return Timing(root, name, time, Mode.HOLD)
+    sums = sums_of(root) if isinstance(root, Select) and root.has_linear_core else None
+    return Timing(root, name, time, Mode.REPLACE, sums if sums and sums.is_in_result else None)
+
+
+def kept_time(root: Node, event_times: Mapping[str, str | None]) -> str | None:
+    """The first column that comes from an input's event time, although it may not bound the input."""
+    return next(iter(_named(root, times_of(root, event_times, is_bounded=False))), None)
+
+
+def _named(root: Node, times: Mapping[int, Time]) -> dict[str, Time]:
+    """Iceberg would take a dot in the name of a partitioning column for a field."""
+    names = {index: root.columns.known[index].name or "." for index in times}
+    return {
+        name: times[index] for index, name in names.items() if "." not in name and root.columns.index(name) == index
+    }

@@ -1,0 +1,170 @@
+"""Queries without partitions: a live step derives what changes in the result, and computes everything if it cannot."""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from threading import Lock
+
+from cachetools import LRUCache
+from py4j.protocol import Py4JJavaError
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.table import KeyedRows
+from lakehouse.deltas.changes import Changes, TooWide
+from lakehouse.deltas.rows import Rows
+from lakehouse.deltas.totals import ROWS
+from lakehouse.kinds.keyed_query import KeyedQuery
+from lakehouse.logs import log
+from lakehouse.planning.buckets import ALL_BUCKETS
+from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
+from lakehouse.planning.ranges import ALL_TIME, Grain
+from lakehouse.planning.steps import Step
+from lakehouse.queries.plan import Method
+from lakehouse.runtime.changes import signed
+from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.create import open_sides, sides_of
+from lakehouse.runtime.commit.merge import Merge
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.keyed import inputs
+from lakehouse.runtime.families.keyed.family import KeyedFamily
+from lakehouse.runtime.families.keyed.following import Follower, compute_all
+from lakehouse.runtime.families.keyed.inputs import Pins
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.view import View
+from lakehouse.runtime.workers import require_not_stopped
+from lakehouse.spark.difference import copies, netted
+from lakehouse.spark.failures import explain
+from lakehouse.spark.keys import KeySet
+from lakehouse.storage.feed import Feed
+from lakehouse.storage.sides import MEMORY, create_side, side_name
+
+# A change of more than this share of the input's bytes is quicker to compute whole.
+_LARGE_SHARE = 0.25
+
+_bound: LRUCache[tuple[object, ...], KeyedQuery] = LRUCache(2048)
+_lock = Lock()
+
+
+class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
+    def run(self, view: View, table: KeyedQuery, step: Step) -> Iterator[Commit]:
+        return (replace(commit, table=table) for commit in super().run(view, table, step))
+
+    def _prepared(self, context: Context, reads: Reads[KeyedQuery]) -> Generator[Commit, None, Reads[KeyedQuery]]:
+        """Plans the query for the inputs' columns, and opens the side tables that the plan needs."""
+        table, state = _bind(context, reads), reads.state
+        if set(sides_of(table)) - state.progress.sides.keys():
+            if state.changed_by_others:  # The next record would hide that change.
+                record = state.progress.next("request").mark(ALL_TIME, Grain.DAY, UNKNOWN_CHANGE)
+                yield (commit := Batch(context, table, state).publish(record))
+                state = commit.state
+            if table.has_memory:
+                create_side(context.store, side_name(table.name, MEMORY), Schema(NestedField(1, ROWS, LongType())))
+            yield (commit := open_sides(context, table, state))
+            state = commit.state
+        return replace(reads, table=table, state=state)
+
+    def _next_buckets(self, context: Context, reads: Reads[KeyedQuery], done: int) -> range:
+        """Each slice reads all the input, which pays only if the result is about as large."""
+        table = reads.table
+        is_sliced = table.key and table.plan.method in (Method.CHANGES, Method.KEYS) and not table.plan.obstacles
+        return super()._next_buckets(context, reads, done) if is_sliced else ALL_BUCKETS
+
+    def _compute(
+        self, context: Context, reads: Reads[KeyedQuery], pins: Pins, keys: KeySet | None, merge: Merge
+    ) -> None:
+        table, rows = reads.table, _rows(context, reads, pins)
+        if keys:
+            merge.write(KeyedRows.of(table.screened(keys.select(table.statement.run(rows.new)))))
+            merge.forget()
+        else:
+            compute_all(table, rows, merge)
+
+    def _refresh(self, context: Context, reads: Reads[KeyedQuery], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
+        table, pins = reads.table, inputs.heads_of(context, reads)
+        record = replace(reads.state.progress.next("advance"), inputs=pins)
+        try:
+            commit = _follow(context, reads, record, feeds)
+        except TooWide as cause:
+            log.debug("%s is computed in full, because %s.", table.name, cause)
+        except (PySparkException, Py4JJavaError) as error:
+            # Old and new rows meet here that never did in the tables, and may fail where the query itself does not.
+            require_not_stopped()
+            log.warning("%s is computed in full, because following its changes failed: %s", table.name, explain(error))
+        else:
+            yield commit
+            return
+        yield self._write_slice(context, reads, record, ALL_BUCKETS)
+
+
+def _follow(context: Context, reads: Reads[KeyedQuery], record: Progress, feeds: Mapping[str, Feed]) -> Commit:
+    table, size = reads.table, inputs.input_bytes(reads)
+    changed = {alias: feeds[read.name] for alias, read in table.reads.items() if read.name in feeds}
+    with Batch(context, table, reads.state) as batch:
+        merge = None
+        if changed:
+            _require_worth_following(context, reads, changed)
+            only_inserts = all(feed.only_inserts for feed in changed.values())
+            changes = _changes(context, reads, record.inputs, changed)
+            merge = Follower(context, reads, batch, changes, only_inserts, size).follow()
+        record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
+        return batch.publish(record, merge.replaced if merge else None)
+
+
+def _require_worth_following(context: Context, reads: Reads[KeyedQuery], changed: Mapping[str, Feed]) -> None:
+    plan, size = reads.table.plan, inputs.input_bytes(reads)
+    for alias in changed.keys() & plan.obstacles.keys():
+        raise TooWide(f"of {plan.obstacles[alias]}")
+    if not (tiny := context.limits.tiny_bytes):
+        return
+    if size < tiny:
+        raise TooWide("its input is tiny")
+    is_appended = plan.root and plan.root.is_linear and all(feed.only_inserts for feed in changed.values())
+    if not is_appended and sum(feed.size for feed in changed.values()) > _LARGE_SHARE * size:
+        raise TooWide("much of its input has changed")
+
+
+def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
+    table = reads.table
+    key = (table, *((state.uuid, state.iceberg.metadata.current_schema_id) for state in reads.upstream.values()))
+    with _lock:
+        found = _bound.get(key)
+    if found is None:
+        states = {alias: reads.upstream[read.name] for alias, read in table.reads.items()}
+        found = table.bound(
+            {alias: inputs.rows_at(context, table.reads[alias], state, None) for alias, state in states.items()}
+        )
+        with _lock:
+            _bound[key] = found
+    return found
+
+
+def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
+    table, before, size = reads.table, reads.state.progress.inputs, inputs.input_bytes(reads)
+
+    def at(alias: str, positions: Pins) -> DataFrame:
+        read = table.reads[alias]
+        rows = inputs.rows_at(context, read, reads.upstream[read.name], positions[read.name].snapshot)
+        return gathered(table.statement.visible(rows), size)
+
+    new = frames.OnDemand(table.reads, lambda alias: at(alias, pins))
+    moved = {alias for alias, read in table.reads.items() if before.get(read.name) != pins[read.name]}
+    old = frames.OnDemand(table.reads, lambda alias: at(alias, before) if alias in moved else new[alias])
+    sizes = {alias: reads.upstream[read.name].size for alias, read in table.reads.items()}
+    return Rows(context.spark.session, old, new, sizes, 8 * context.limits.tiny_bytes)
+
+
+def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Mapping[str, Feed]) -> Changes:
+    table = reads.table
+
+    def of(alias: str) -> DataFrame:
+        state, feed = reads.upstream[table.reads[alias].name], changed[alias]
+        rows = table.statement.visible(inputs.usable(table.reads[alias], state, signed(context.spark, state, feed)))
+        rows = gathered(rows, feed.size)
+        # An update to columns that the query does not use is no change, nor is a row of a file that was written again.
+        return rows if feed.only_inserts else copies(netted(rows)).localCheckpoint(eager=False)
+
+    counts = {alias: reads.upstream[read.name].rows for alias, read in table.reads.items()}
+    return Changes(_rows(context, reads, pins), frames.OnDemand(changed, of), counts)
