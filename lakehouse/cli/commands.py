@@ -201,6 +201,17 @@ def status(module: str | None, as_json: bool) -> None:
 @main.command()
 @_module
 @click.argument("table", required=False)
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
+def explain(module: str | None, table: str | None, as_json: bool) -> None:
+    """Show how TABLE, or every table, is kept up to date, and why. It needs no Spark."""
+    from lakehouse.cli.explain import show_plans
+
+    show_plans(module, table, as_json)
+
+
+@main.command()
+@_module
+@click.argument("table", required=False)
 @_time_range
 def verify(module: str | None, table: str | None, start: str | None, end: str | None) -> None:
     """Compare stored rows with the batch query. Exits 1 on a difference."""

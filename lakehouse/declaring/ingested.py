@@ -1,7 +1,7 @@
 """What the kinds that have a reader share: the declared schema, `parse` and the screening of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -13,13 +13,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 from sqlglot import exp
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.rows import check_rows
 from lakehouse.declaring.folding import Fold
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.parsing import INPUT, parse_rows
 from lakehouse.declaring.screening import Expect, Screened, expectations
-from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.declaring.temporary_views import names_views
-from lakehouse.declaring.user_code import Function, function_of, result_of
+from lakehouse.declaring.user_code import Function, call, function_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
 from lakehouse.queries.nodes import Column as Known
@@ -80,6 +83,19 @@ class Ingested(Table, ABC):
         added = {DELETED: "boolean", LOG_POSITION: None, CHANGED_AT: "timestamp"} if self.envelope else {}
         columns = [Known(name, type_) for name, type_ in {**declared_types(self.schema), **added}.items()]
         return Columns(columns, is_open=bool(self.envelope))
+
+    @property
+    def has_contract(self) -> bool:
+        return self.parse is not None
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        assert self.parse is not None
+        added = ", ".join(f"{name} {type_}" for name, type_ in {**self.request.added, RESCUED: "string"}.items())
+        schema = StructType([*self.request.schema, *cast(StructType, StructType.fromDDL(added))])
+        return call(self.parse, records(schema))
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        return check_rows(plan, [])
 
     @cached_property
     def read_settings(self) -> str:

@@ -51,7 +51,9 @@ def declaring(name: str) -> Iterator[None]:
         raise DeclarationError(f"{name} ({users_line()}): {error}") from None
 
 
-def common(name: str, kind: str, options: Options, default_grain: Grain | None) -> dict[str, Any]:
+def common(
+    name: str, kind: str, options: Options, default_grain: Grain | None, unchecked: bool = False
+) -> dict[str, Any]:
     """The fields of every table that lakehouse writes."""
     if not isinstance(name, str) or not _NAME.fullmatch(name) or name.endswith(_SIDE_TABLES):
         raise DeclarationError(
@@ -62,7 +64,10 @@ def common(name: str, kind: str, options: Options, default_grain: Grain | None) 
     version, since = options.get("version", 1), options.get("since")
     if not isinstance(version, int) or version < 0:
         raise DeclarationError(f"version is {version!r}. Give a whole number, and raise it to rebuild.")
+    if not isinstance(unchecked, bool):
+        raise DeclarationError(f"unchecked is {unchecked!r}. Give True or False.")
     return fields | {
+        "is_unchecked": unchecked,
         "since": since if since in (None, "now") else parse_instant(since, "since"),
         "version": version,
         "every": optional_duration(options.get("every"), "every"),

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -11,6 +11,8 @@ from typing import ClassVar, Literal, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.explanations import OF_KINDS
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
@@ -54,6 +56,9 @@ class Table:
 
     makes_temporary_views: bool = False
     """Whether its code makes temporary views. A Spark session shares those, so such tables run one at a time."""
+
+    is_unchecked: bool = False
+    """Whether its author vouches for its code, which is then not checked against the contract of its kind."""
 
     ancestors: frozenset["Table"] = field(init=False)
     """All the tables that it reads, directly or through others."""
@@ -124,12 +129,27 @@ class Table:
         """The rule that a user's code must follow for `pieces` to add up to `batch`, as text for an error message."""
         return ""
 
+    @property
+    def has_contract(self) -> bool:
+        """Whether it has code of a user's that must follow a rule. Then it has `code_on` and `breaches` too."""
+        return bool(self.contract)
+
+    def code_on(self, frames: "Frames", records: Callable[[StructType], DataFrame]) -> DataFrame:
+        """Calls the user's code and nothing else. A source has no `frames`, and asks for some `records`."""
+        raise NotImplementedError
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        """Finds what breaks the contract, in Spark's plan of `code_on`."""
+        raise NotImplementedError
+
     @cached_property
     def declared_columns(self) -> Columns:
         """What is known of its columns without Spark or a lake."""
-        return self.columns_given(
-            {alias: read.declared_columns for alias, read in self.reads.items() if self.passes_columns}
-        )
+        return self.columns_given(self.declared_inputs)
+
+    @property
+    def declared_inputs(self) -> Mapping[str, Columns]:
+        return {alias: read.declared_columns for alias, read in self.reads.items() if self.passes_columns}
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
         """What is known of its columns, given those of the tables that it reads."""

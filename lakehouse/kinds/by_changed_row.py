@@ -1,15 +1,19 @@
 """`lh.by_row` over a table whose rows change. Each row keeps the key of the one that it came from, in `_row_key`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.rows import check_rows
 from lakehouse.declaring.carrying import carrying
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.table import Frames, Keyed, Output
-from lakehouse.declaring.user_code import ROWS, Function, own_columns, place_of, require_event_time, result_of
+from lakehouse.declaring.user_code import ROWS, Function, call, own_columns, place_of, require_event_time, result_of
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -53,6 +57,12 @@ class ByChangedRow(Keyed):
     def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
         groups = split_keys(frames[ROWS], frames[ROWS].columns)
         return [self.batch({**frames, ROWS: group}, watermarks).rows for group in groups]
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        return call(self.function, self.with_key(frames[ROWS]), **own_columns(frames, self.lookups))
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        return check_rows(plan, [self.input_key])
 
     @property
     def contract(self) -> str:

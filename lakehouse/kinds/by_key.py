@@ -1,11 +1,15 @@
 """`lh.by_key`: joins and aggregates over all time, computed again for each key whose input changes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.keys import check_keys
+from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.options import Options, common, declaring, names, optional_column
 from lakehouse.declaring.table import Frames, Input, Keyed, Output, Table
 from lakehouse.declaring.user_code import (
@@ -35,6 +39,7 @@ def by_key(
     key: str | Sequence[str],
     lookups: Mapping[str, Table] | None = None,
     event_time: str | None = None,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Callable[[Logic], "ByKey"]:
     """Declares a table whose rows for a key depend only on the input rows with that key.
@@ -44,6 +49,7 @@ def by_key(
         key: Columns that every input and the output have. A key may have any number of output rows.
         lookups: Tables that the function takes by keyword, whole and as they are now.
         event_time: A timestamp column of the output, by which tables with event time can read this one.
+        unchecked: Turns off the check that the code keeps its contract.
     """
     with declaring(name):
         if not (reads := {alias: Input(table) for alias, table in named_tables(inputs, "inputs").items()}):
@@ -54,7 +60,7 @@ def by_key(
                     f"It reads all history, and {table.name} has a retention. "
                     "Read an lh.aggregate or an lh.latest of that table instead, which keeps its rows."
                 )
-        fields, tables = common(name, "by_key", options, None), named_tables(lookups, "lookups", inputs)
+        fields, tables = common(name, "by_key", options, None, unchecked), named_tables(lookups, "lookups", inputs)
         columns, time = names(key, "key", required=True), optional_column(event_time, "event_time")
 
     def declare(logic: Logic) -> ByKey:
@@ -90,6 +96,12 @@ class ByKey(Keyed):
             rows = self.batch({**frames, **cut}, watermarks).rows
             pieces.append(with_keys(rows, group))
         return pieces
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        return call(self.function, **own_columns(frames, self.reads))
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        return check_keys(plan, self.key, [read.row_key for read, _ in self.inputs.values()])
 
     @property
     def contract(self) -> str:

@@ -1,13 +1,17 @@
 """`lh.by_row`: a function of one row at a time, with deduplication and expectations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Unpack
 
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.rows import check_rows
 from lakehouse.declaring.options import Options, a_table, common, declaring, names
 from lakehouse.declaring.screening import Expect, Screened, expectations
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
@@ -54,6 +58,7 @@ def by_row(
     lookups: Mapping[str, Table] | None = None,
     dedupe_by: str | Sequence[str] = (),
     expect: Expect | None = None,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Callable[[Logic], "ByRow | ByChangedRow"]:
     """Declares a table from a function that treats each row alone and keeps its event time.
@@ -66,10 +71,11 @@ def by_row(
         dedupe_by: Input rows equal in these columns and in event time count once: the first ingested.
         expect: SQL conditions on the function's output, by name. A row for which one is false or null
             goes to quarantine, unless the condition is wrapped in `lh.warn` or `lh.fail`.
+        unchecked: Turns off the check that the code keeps its contract.
     """
     with declaring(name):
         table = a_table(table, "The input")
-        fields = common(name, "by_row", options, table.grain)
+        fields = common(name, "by_row", options, table.grain, unchecked)
         tables = named_tables(lookups, "lookups", [ROWS])
         key, rules = names(dedupe_by, "dedupe_by"), expectations(expect)
         if key and not table.grain:
@@ -123,6 +129,12 @@ class ByRow(Timed):
             partition = F.date_trunc(str(self.grain), col(self.event_time)).alias("_partition")
             pieces.append(with_keys(output.select("*", partition), group.select(partition)).drop("_partition"))
         return pieces
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        return call(self.function, frames[ROWS], **own_columns(frames, self.lookups))
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        return check_rows(plan, [[SEQUENCE], [*self.dedupe_by, self.event_time] if self.dedupe_by else []])
 
     @property
     def contract(self) -> str:

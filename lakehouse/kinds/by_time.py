@@ -1,13 +1,17 @@
 """`lh.by_time`: any Spark code, over ranges of event time that are complete."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Unpack
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
+from lakehouse.contracts.findings import Finding
+from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.times import check_times
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.table import Frames, Input, Output, Table
@@ -40,6 +44,7 @@ def by_time(
     after: Duration = "0s",
     event_time: str | None = None,
     lookups: Mapping[str, Table] | None = None,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Callable[[Logic], "ByTime"]:
     """Declares a table whose rows at time t depend only on input from `before` t to `after` t, ends included.
@@ -50,13 +55,17 @@ def by_time(
         inputs: Tables with event time, which the function takes by keyword.
         event_time: The timestamp column of the output. By default it has the name of the first input's.
         lookups: Tables that the function takes by keyword, whole and as they are now.
+        unchecked: Turns off the check that the code keeps its contract.
     """
     with declaring(name):
         streams = [a_stream(table, f"The input {alias}") for alias, table in named_tables(inputs, "inputs").items()]
         if not streams:
             raise DeclarationError('inputs is empty. Write it as {"orders": orders}.')
         (time,) = names([streams[0][1] if event_time is None else event_time], "event_time")
-        fields, tables = common(name, "by_time", options, streams[0][2]), named_tables(lookups, "lookups", inputs)
+        fields, tables = (
+            common(name, "by_time", options, streams[0][2], unchecked),
+            named_tables(lookups, "lookups", inputs),
+        )
         reach = Reach(parse_duration(before, "before"), parse_duration(after, "after"))
 
     def declare(logic: Logic) -> ByTime:
@@ -103,6 +112,14 @@ class ByTime(Held):
             }
             pieces.append(self.batch({**frames, **cut}, watermarks, ranges).rows)
         return pieces
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        return call(self.function, **own_columns(frames, self.reads))
+
+    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+        reads = [read for read, _ in self.inputs.values()]
+        is_coarse = any(read.inputs and read.horizon for read in reads)
+        return check_times(plan, self.reach, {read.event_time or "" for read in reads}, self.event_time, is_coarse)
 
     @property
     def contract(self) -> str:

@@ -29,6 +29,7 @@ def reference(
     parse: Parse | None = None,
     expect: Expect | None = None,
     tombstones: Literal["quarantine", "delete"] = "quarantine",
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
     """A table with one row for each `key`: the last one ingested. Use it in `lookups=`.
@@ -38,9 +39,10 @@ def reference(
     Args:
         tombstones: With "delete", a Kafka message without a value deletes the row of the message's key. That key is
             an object with the `key` columns, or else the value of the only one.
+        unchecked: Turns off the check that `parse` keeps its contract.
     """
     with declaring(name):
-        fields = common(name, "reference", options, None) | reading(reader, schema, parse, expect)
+        fields = common(name, "reference", options, None, unchecked) | reading(reader, schema, parse, expect)
         key, deletes = (
             names(key, "key", required=True),
             choice(tombstones, "tombstones", "quarantine", "delete") == "delete",

@@ -43,6 +43,7 @@ def source(
     max_future: Duration = "1d",
     envelope: Literal["debezium"] | None = None,
     truncates: Literal["stop", "quarantine"] = "stop",
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
     """A table of events. Each file or message is read once; a row that cannot be read goes to quarantine.
@@ -61,9 +62,10 @@ def source(
         envelope: With "debezium", each record is a change of a database's row, which `schema` describes. The table
             also has `_deleted`, `_position` and `_changed_at`, and is a log for `lh.latest` and `lh.history`.
         truncates: Whether a truncate in that log stops the table, or goes to quarantine and removes no row.
+        unchecked: Turns off the check that `parse` keeps its contract.
     """
     with declaring(name):
-        fields = common(name, "source", options, Grain.DAY) | reading(reader, schema, parse, expect)
+        fields = common(name, "source", options, Grain.DAY, unchecked) | reading(reader, schema, parse, expect)
         if envelope is not None:
             choice(envelope, "envelope", "debezium")
             require_undeclared(schema, list(debezium.COLUMNS))

@@ -7,13 +7,14 @@ from lakehouse.runtime.changes import changes
 from lakehouse.spark.tables import Tables
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.feed import feed_since, require_snapshot
-from lakehouse.storage.state import TableState
+from lakehouse.storage.state import FORMAT_PROPERTY, TableState
 
 
 def changes_between(store: Store, spark: Tables, name: str, after: int | None, until: int | None) -> DataFrame:
     if not store.catalog.table_exists(name):
         raise LakehouseError(f"The catalog {store.name} has no table {name}. If it is declared, first: lakehouse run")
-    state = TableState(name, store.load_foreign(name))
+    table = store.load_foreign(name)
+    state = store.reload(name) if FORMAT_PROPERTY in table.properties else TableState(name, table)
     if until is not None:
         state = TableState(name, state.iceberg, require_snapshot(state, until).snapshot_id)
     return changes(spark, state, feed_since(state, after))

@@ -14,6 +14,7 @@ from lakehouse.planning.steps import Step
 from lakehouse.planning.times import greatest, show_duration
 from lakehouse.planning.watermarks import clock_warning
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
@@ -117,6 +118,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
     warnings = [
         *family.warnings(view, table).values(),
         ahead,
+        doubt_about(view, table),
         *(f"{table.name}: {why}." for why in unread.waiting[:10]),
     ]
     return replace(

@@ -10,7 +10,7 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.orchestration.checks import MAX_LAG, checks_of, lag_outcome
-from lakehouse.orchestration.describe import KIND, TABLE_NAME
+from lakehouse.orchestration.describe import KIND, TABLE_NAME, plan_metadata
 from lakehouse.orchestration.materializing import materialize_table
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
@@ -45,13 +45,15 @@ def _described(table: Table) -> dict[str, Any]:
     code = dg.CodeReferencesMetadataValue(
         code_references=[dg.LocalFileCodeReference(file_path=path, line_number=int(line))]
     )
+    # This plan is made from the declared columns. Each materialization shows the one that was followed.
+    plan = plan_metadata(table.explain(table.declared_inputs)) if table.inputs else {}
     return {
         "key": asset_key(table),
         "description": table.description or f"`lh.{table.kind}`",
         "group_name": table.group,
         "owners": list(table.owners),
         "tags": table.tags,
-        "metadata": {TABLE_NAME: table.name, KIND: table.kind, "dagster/code_references": code},
+        "metadata": {TABLE_NAME: table.name, KIND: table.kind, "dagster/code_references": code, **plan},
     }
 
 

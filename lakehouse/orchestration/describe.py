@@ -7,10 +7,13 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
+from lakehouse.operations.explain import explain
 from lakehouse.operations.status import mixed_warning, quarantined_rows
 from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
+from lakehouse.queries.explanation import Explanation
+from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
@@ -41,6 +44,8 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
     if table.inputs:
         causes = ((cause, ranges & within) for cause, ranges in progress.pending_by_cause.items())
         metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes if ranges) or "nothing"
+    if table.inputs:
+        metadata |= plan_metadata(explain(view, table))
     if table.has_quarantine:
         metadata |= _quarantine(view, table)
     if not table.is_ours:
@@ -55,6 +60,11 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
     }
 
 
+def plan_metadata(plan: Explanation) -> dict[str, str]:
+    strategy = plan.strategy if plan.incremental else f"{plan.strategy}, not incremental"
+    return {"strategy": strategy, "why this strategy": plan.reason, "a batch reads": plan.reads}
+
+
 def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, str]:
     """The entries that say why a table needs a person. Most tables have none."""
     alerts: list[tuple[str, str]] = []
@@ -66,7 +76,8 @@ def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, 
         alerts.append((f"Failed upstream: {broken}.", f"a fix of {broken}"))
     if view.paused and (paused := sorted(t.name for t in table.ancestors if t.name in view.paused)):
         alerts.append((f"Paused upstream: {', '.join(paused[:10])}.", f"lakehouse resume {paused[0]}"))
-    warning = " ".join(filter(None, [*(text for text, _ in alerts), mixed_warning(view, table)]))
+    doubt = doubt_about(view, table) if view.progress(table) else None
+    warning = " ".join(filter(None, [*(text for text, _ in alerts), mixed_warning(view, table), doubt]))
     return ({WARNING: warning} if warning else {}) | ({WAITS_FOR: alerts[0][1]} if alerts else {})
 
 

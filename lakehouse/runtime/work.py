@@ -7,6 +7,7 @@ from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.contracts import checked
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
 from lakehouse.storage.sides import is_settled, settle
@@ -48,7 +49,7 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
     if step.action == _FINISH:
         settle(view.context.store, view.built(table))
     else:
-        yield from family_of(table).run(view, table, step)
+        yield from checked(view, table, lambda: family_of(table).run(view, table, step))
 
 
 def step_now(view: View, table: Table) -> Iterator[Commit]:

@@ -112,7 +112,7 @@ def run_seed(lake, spark, seed, monkeypatch, caplog):
                 lake.run(*waiting, complete=True, warns=True)
         for table, sql in texts.items():
             stored, wanted = lake.iceberg(table).scan().to_arrow().to_pylist(), expected[table].to_pylist()
-            if not is_last and "watermarks have passed" in explained(table).reason:
+            if not is_last and "watermarks have passed" in table.explain(table.declared_inputs).reason:
                 decided = lake.progress(table).watermark
                 wanted = [row for row in wanted if decided and row["t"] < decided]
                 stored = [row for row in stored if decided and row["t"] < decided]
@@ -122,10 +122,6 @@ def run_seed(lake, spark, seed, monkeypatch, caplog):
     ways.update(f"timed {table.timing.mode.name}" for table in texts if table.grain)
     print("WAYS", seed, dict(ways))
     return ways
-
-
-def explained(table):
-    return table.explain({alias: read.declared_columns for alias, read in table.reads.items()})
 
 
 @pytest.mark.parametrize("seed", [1, 2])
