@@ -88,8 +88,9 @@ class Plan:
         )
         for operator in (top, *top.below):  # A CTE is defined before the query that uses it.
             listed = operator.lists[-1] if operator.name in ("Project", "Aggregate") and operator.lists else []
-            if found := re.search(rf"\b{re.escape(column)}#\d+L?(?=,|$)", ",".join(listed), re.IGNORECASE):
-                return operator.written_out(found[0])
+            for entry in listed:
+                if re.fullmatch(rf"{re.escape(column)}#\d+L?", name := entry.rpartition(" AS ")[2], re.IGNORECASE):
+                    return operator.written_out(name)
         return "?"
 
 
@@ -109,6 +110,10 @@ def parse_plan(text: str) -> Plan:
     for operator in plan.operators:
         if operator.name == "CTERelationRef" and (cte := ctes.get(operator.text.split(",")[0])):
             operator.children.append(cte)
+        if operator.name == "Expand" and len(operator.lists) == 2 and operator.lists[0]:  # as for a sliding window
+            for value, name in zip(split(operator.lists[0][0][1:-1]), operator.lists[1], strict=False):
+                if (attribute := _ATTRIBUTE.search(name)) and value != name:
+                    plan.definitions[attribute[2]] = operator, value
         is_over_input = any(child.is_input for child in operator.children)
         for entry in (entry for entries in operator.lists for entry in entries):
             if match := _DEFINITION.fullmatch(entry):

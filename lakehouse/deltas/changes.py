@@ -5,6 +5,7 @@ A result may have rows that stayed, once with each sign.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from pyspark.sql import DataFrame
 
@@ -20,8 +21,11 @@ from lakehouse.spark.columns import SIGN, col, quote
 from lakehouse.spark.difference import with_sign
 from lakehouse.spark.values import Values, gather
 
-_CARRIED = "_lakehouse_carried"
+_CARRIED, _TURN = "_lakehouse_carried", "_lakehouse_turn"
 _MAX_KEY_COLUMNS = 3
+
+Text = Callable[[str, str], str]
+"""Gives the text of a select list over a core, with one more entry at its end and one more condition."""
 
 
 class TooWide(Exception):
@@ -59,8 +63,8 @@ class Changes:
         rows = self._of_branches(node) if isinstance(node, SetOperation) else self.of(node)
         return rows.select(*(col(node.columns.named(index, rows.columns)) for index in columns))
 
-    def of_core(self, select: Select, sql: Callable[[str], str]) -> DataFrame:
-        """The signed rows of a select list over the core. `sql` gives its text, with one more entry at the end.
+    def of_core(self, select: Select, sql: Text) -> DataFrame:
+        """The signed rows of a select list over the core.
 
         The slots move from old to new in turn. What each move changes, with the others held still, adds up.
         """
@@ -73,14 +77,36 @@ class Changes:
                     seeds = {
                         slot: self.rows.of_slot(select, slot, slot in new, terms) for slot, terms in wanted.items()
                     }
-                    parts.append(self.rows.run(select, sql(f"{sign} AS {_CARRIED}"), seeds, new.__contains__))
+                    parts.append(self.rows.run(select, sql(f"{sign} AS {_CARRIED}", ""), seeds, new.__contains__))
             else:
-                (slot,) = move.slots
-                child, sign_of_slot = select.children[slot], f"{quote(select.core.slots[slot].alias)}.{SIGN}"
-                seeds, text = {slot: renamed(select, slot, self.of(child))}, sql(f"{sign_of_slot} AS {_CARRIED}")
-                in_hand = [slot] * isinstance(child, Scan)
-                parts.append(self.rows.run(select, text, seeds, before.__contains__, in_hand).drop(SIGN))
+                parts.append(self._through_core(select, list(move.slots), sql, before))
         return stacked(parts).withColumnRenamed(_CARRIED, SIGN)
+
+    def _through_core(self, select: Select, slots: list[int], sql: Text, new: set[int]) -> DataFrame:
+        """Runs linear slots' changes through the core: each one's with the earlier slots new and the later ones old.
+
+        The rows of these turns are numbered and run together, so that the other slots are read only once.
+        """
+        aliases = [quote(select.core.slots[slot].alias) for slot in slots]
+        turns: dict[int, list[DataFrame]] = {slot: [] for slot in slots}
+        for turn, slot in enumerate(slots):
+            changed, is_new = (
+                renamed(select, slot, self.of(select.children[slot])),
+                (new | {*slots[:turn]}).__contains__,
+            )
+            in_hand = [slot] * isinstance(select.children[slot], Scan)
+            frames = self.rows.narrowed(select, {slot: changed}, is_new, in_hand, only_for=slots)
+            if len(slots) == 1:
+                return self.rows.run(
+                    select, sql(f"{aliases[0]}.{SIGN} AS {_CARRIED}", ""), frames, is_new, in_hand
+                ).drop(SIGN)
+            for each in slots:
+                signed = frames[each] if each == slot else with_sign(frames[each], 1)
+                turns[each].append(signed.selectExpr("*", f"{turn} AS {_TURN}"))
+        sign = " * ".join(f"{alias}.{SIGN}" for alias in aliases)
+        same_turn = " AND ".join(f"{one}.{_TURN} = {other}.{_TURN}" for one, other in pairwise(aliases))
+        seeds = {slot: stacked(frames) for slot, frames in turns.items()}
+        return self.rows.run(select, sql(f"{sign} AS {_CARRIED}", same_turn), seeds, new.__contains__).drop(SIGN, _TURN)
 
     def _of(self, node: Node) -> DataFrame:
         if isinstance(node, Scan):
@@ -120,7 +146,7 @@ class Changes:
         if not select.has_linear_core and all(map(has_terms, changed)):
             return stacked([self._touched_in_slot(select, slot, [each[slot] for each in equal]) for slot in changed])
         listed = ", ".join(f"{term.sql} AS _{number}" for number, term in enumerate(terms))
-        return self.of_core(select, lambda added: f"SELECT {listed}, {added} {select.core.sql}").drop(SIGN)
+        return self.of_core(select, lambda added, test: f"SELECT {listed}, {added} {select.core.sql(test)}").drop(SIGN)
 
     def _touched_in_slot(self, select: Select, slot: int, terms: Sequence[Term]) -> DataFrame:
         child, columns = select.children[slot], [term.column for term in terms if term.column is not None]

@@ -67,13 +67,22 @@ class Rows:
         is_new: Callable[[int], bool],
         in_hand: Collection[int] = (),
     ) -> DataFrame:
-        """Runs `sql` with `seeds` for some slots. Of the others it reads the rows that can meet those.
+        """Runs `sql` with `seeds` for some slots. Of the others it reads the rows that can meet those."""
+        frames = self.narrowed(select, seeds, is_new, in_hand, only_for=range(len(select.children)))
+        return run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
 
-        The seeds that are `in_hand` are cheap to read twice.
-        """
+    def narrowed(
+        self,
+        select: Select,
+        seeds: Mapping[int, DataFrame],
+        is_new: Callable[[int], bool],
+        in_hand: Collection[int],
+        only_for: Collection[int],
+    ) -> dict[int, DataFrame]:
+        """The frames of some slots, narrowed along the links from the seeds. Seeds `in_hand` are cheap to reread."""
         frames, waiting = dict(seeds), list(seeds)
         for source in waiting:
-            targets = [slot for slot in select.core.after(source) if self._is_worth_narrowing(select, slot, frames)]
+            targets = [s for s in select.core.after(source) if self._is_worth_narrowing(select, s, frames, only_for)]
             if not (links := [link for slot in targets for link in select.core.between(source, slot)]):
                 continue
             frames[source] = self.counting(select, source, frames[source])
@@ -82,16 +91,14 @@ class Rows:
             found, are_few = gather(projected(select, source, frames[source], [link.here for link in links]))
             if not are_few:
                 continue
-            if source in select.core.linear:
-                frames[source] = frames[source].hint("broadcast") if len(select.core.linear) > 1 else frames[source]
+            if source in select.core.linear and len(select.core.linear) > 1:
+                frames[source] = frames[source].hint("broadcast")
             for slot in targets:
                 pairs = [(link, values) for link, values in zip(links, found, strict=True) if link.to == slot]
                 if wanted := [(link.there, met) for link, values in pairs if (met := meeting(link, values))]:
                     frames[slot] = self.of_slot(select, slot, is_new(slot), wanted)
                     waiting.append(slot)
-        for slot in set(range(len(select.children))) - frames.keys():
-            frames[slot] = self.of_slot(select, slot, is_new(slot))
-        return run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
+        return {slot: frames[slot] if slot in frames else self.of_slot(select, slot, is_new(slot)) for slot in only_for}
 
     def of_slot(self, select: Select, index: int, is_new: bool, wanted: Wanted = ()) -> DataFrame:
         slot = select.core.slots[index]
@@ -122,13 +129,13 @@ class Rows:
         sql = f" {node.operator} ".join(f"SELECT * FROM _s{index}" for index in range(len(branches)))
         return run_sql(self.session, sql, {f"_s{index}": rows for index, rows in enumerate(branches)})
 
-    def _is_worth_narrowing(self, select: Select, slot: int, done: Collection[int]) -> bool:
-        """Whether the slot is large, or leads to a large one that nothing else narrows."""
+    def _is_worth_narrowing(self, select: Select, slot: int, done: Collection[int], needed: Collection[int]) -> bool:
+        """Whether the slot is large and `needed`, or leads to such a one that nothing else narrows."""
         beside = {other for source in done for other in select.core.after(source)}
         reached = [] if slot in done else [slot]
         for source in reached:
             reached += (other for other in select.core.after(source) if other not in (*reached, *done, *beside))
-        return any(self._size(select.children[other]) > self.large for other in reached)
+        return any(self._size(select.children[other]) > self.large for other in reached if other in needed)
 
     def _size(self, node: Node) -> int:
         return sum(self.sizes[name] for name in node.inputs)

@@ -197,8 +197,8 @@ class Totals:
             )
 
 
-def core_sql(sums: Sums, added: str = "") -> str:
+def core_sql(sums: Sums, added: str = "", test: str = "") -> str:
     """The text that gives the keys and the measures' arguments for each row of the core."""
     entries = [f"{key.sql} AS _k{index}" for index, key in enumerate(sums.keys)]
     entries += [f"{measure.argument} AS _v{index}" for index, measure in enumerate(sums.measures)]
-    return f"SELECT {', '.join(filter(None, [*entries, added]))} {sums.select.core.sql}"
+    return f"SELECT {', '.join(filter(None, [*entries, added]))} {sums.select.core.sql(test)}"

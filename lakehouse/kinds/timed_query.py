@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -108,7 +109,7 @@ class TimedQuery(Timed):
         """Adds the new rows to the stored totals, if the rows are such totals."""
         if (sums := timing.sums) is None or self.timing.sums is None:
             return None
-        core = changes.of_core(sums.select, lambda added: core_sql(sums, added))
+        core = changes.of_core(sums.select, partial(core_sql, sums))
         names = self.statement.run(changes.rows.old).columns
         if (totals := Totals.of(sums, core.drop(SIGN).schema)) is None or not set(names) <= set(delta.schema.names):
             return None

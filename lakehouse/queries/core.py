@@ -32,7 +32,8 @@ class Guard(NamedTuple):
 
 @dataclass
 class Core:
-    sql: str = ""
+    tables: str = ""
+    where: str = ""
     slots: list[Slot] = field(default_factory=list)
     """All that the SELECT reads, also in its subqueries."""
 
@@ -49,6 +50,14 @@ class Core:
 
     constructs: dict[int, str] = field(default_factory=dict)
     """The join or subquery that makes a slot other than linear, for messages."""
+
+    is_natural: bool = False
+    """Whether it has a NATURAL JOIN, which would match on any column that two slots are given."""
+
+    def sql(self, also: str = "") -> str:
+        """Its text over the slots' frames, with one more condition."""
+        tests = " AND ".join(f"({test})" for test in (self.where, also) if test)
+        return f"{self.tables} WHERE {tests}" if tests else self.tables
 
     def between(self, source: int, to: int) -> list[Link]:
         links = [link for link in self.links if (link.source, link.to) == (source, to)]

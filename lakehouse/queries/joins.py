@@ -171,6 +171,7 @@ class Joins:
         if join.method:
             if join.method != "NATURAL" or self.scope.open:
                 raise Unproven(self.draft.parsed.shown(join))
+            self.draft.core.is_natural = True
             theirs = {(term.value.name or "").lower() for term in right}
             names = [name for term in left if (name := term.value.name) and name.lower() in theirs]
         newly_open = {alias: slot for alias, slot in self.scope.open.items() if alias not in was_open}

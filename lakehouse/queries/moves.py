@@ -24,7 +24,7 @@ class Hop(NamedTuple):
 class Move:
     """Slots that go from old to new together.
 
-    A linear slot's changed rows are simply run through the core. Any other's lead to some rows of a linear slot, or
+    The changed rows of linear slots are simply run through the core. Any other's lead to some rows of a linear slot, or
     to some keys of a FULL JOIN: the anchor. The core is computed for those before and after the move.
     """
 
@@ -43,7 +43,11 @@ def moves(select: Select, changed_inputs: Collection[str]) -> list[Move]:
     waiting = [slot for slot, child in enumerate(select.children) if not child.inputs.isdisjoint(changed_inputs)]
     while waiting:
         slot = next((slot for slot in waiting if slot not in core.linear), waiting[0])
-        found.append(move := Move({slot: ()}) if slot in core.linear else _anchored(core, slot, waiting))
+        found.append(
+            move := Move(dict.fromkeys([slot] if core.is_natural else waiting, ()))
+            if slot in core.linear
+            else _anchored(core, slot, waiting)
+        )
         waiting = [slot for slot in waiting if slot not in move.slots]
     return found
 

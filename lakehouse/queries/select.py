@@ -62,14 +62,14 @@ class Select(Node):
         slots = enumerate(self.children)
         return all(not node.inputs or (index in self.core.linear and node.is_linear) for index, node in slots)
 
-    def sql(self, added: str = "") -> str:
-        """Its text over the slots' frames, with `added` at the end of the select list."""
+    def sql(self, added: str = "", test: str = "") -> str:
+        """Its text over the slots' frames, with `added` at the end of the select list and `test` in its WHERE."""
         text, clauses = self.joins.draft.text, self.tree.args
         named = ", ".join(map(text, clauses.get("windows") or ()))
         pieces = [
             "SELECT DISTINCT" if self.is_distinct else "SELECT",
             ", ".join(filter(None, [*map(text, self.tree.expressions), added])),
-            self.core.sql,
+            self.core.sql(test),
             *(text(clauses[name]) for name in ("group", "having") if clauses.get(name)),
             named and f"WINDOW {named}",
             *(text(clause) for clause in (self.order, self.limit) if clause),
@@ -157,14 +157,11 @@ def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
     read_select(joins := Joins(draft, Scope(outer)), tree)
     core = draft.core
     core.linear, core.shared = joins.linear, joins.shared
-    clauses = [
-        tree.args.get("from_"),
-        *tree.args.get("joins", ()),
-        *(tree.args.get("laterals") or ()),
-        tree.args.get("where"),
-    ]
+    clauses = [tree.args.get("from_"), *tree.args.get("joins", ()), *(tree.args.get("laterals") or ())]
     if spans := [span_of(clause) for clause in clauses if clause]:
-        core.sql = draft.parsed.between((min(spans)[0], max(spans)[1]), draft.edits)
+        core.tables = draft.parsed.between((min(spans)[0], max(spans)[1]), draft.edits)
+    if where := tree.args.get("where"):
+        core.where = draft.parsed.of(where.this, draft.edits)
     for part in (
         *tree.expressions,
         *tree.args.get("windows", ()),

@@ -140,9 +140,9 @@ def filtered(condition: str, count: int) -> KeySet:
     return _Filtered(F.expr(condition), count)
 
 
-def joined(keys: DataFrame, count: int) -> KeySet:
-    """The distinct `keys`, about `count` in number."""
-    return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, F.lit(True), count)
+def joined(keys: DataFrame, near: str, count: int) -> KeySet:
+    """The distinct `keys`, about `count` in number, all of which meet the SQL condition `near`."""
+    return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, F.expr(near), count)
 
 
 def in_both(one: KeySet, other: KeySet) -> KeySet:

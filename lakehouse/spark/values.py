@@ -13,7 +13,9 @@ from lakehouse.spark.bounds import covering, literal, within_any
 from lakehouse.spark.columns import quote
 from lakehouse.spark.keys import KeySet, filtered, in_both, is_among, joined
 
-_MAX_ROWS, _MAX_LISTED = 100_000, 20_000
+_MAX_ROWS = 100_000
+# Spark takes longer to plan a list of more values than to join them.
+_MAX_LISTED = 500
 # Ranges serve in place of a list if at least one in this many of their numbers is wanted.
 _DENSITY = 8
 
@@ -51,15 +53,16 @@ class Values:
         theirs, nulls = _LISTABLE.get(column.dataType.simpleString()), [None] * self.has_null
         if not self.count:
             return filtered(is_among(name, nulls), 1)
-        if self.listed is None or not (own and theirs and own[0] == theirs[0]):
-            keys = self.frame().toDF(name)
-            if self.has_null:
-                keys = keys.union(keys.sparkSession.range(1).selectExpr("NULL"))
-            return joined(keys, self.count)
-        ranges = covering([(value, value) for value in self.listed]) if own[0] == "whole" else []
-        if len(self.listed) > 200 and ranges and sum(high - low for low, high in ranges) < _DENSITY * self.count:
-            return filtered(within_any(name, ranges) + f" OR {quote(name)} IS NULL" * self.has_null, self.count)
-        return filtered(is_among(name, [*self.listed, *nulls], own[2]), self.count)
+        near = "true"
+        if self.listed is not None and own and theirs and own[0] == theirs[0]:
+            if len(self.listed) <= _MAX_LISTED:
+                return filtered(is_among(name, [*self.listed, *nulls], own[2]), self.count)
+            ranges = covering([(value, value) for value in self.listed])
+            near = within_any(name, ranges, own[2]) + f" OR {quote(name)} IS NULL" * self.has_null
+            if own[0] == "whole" and sum(high - low for low, high in ranges) < _DENSITY * self.count:
+                return filtered(near, self.count)
+        keys = self.frame().toDF(name)
+        return joined(keys.union(keys.sparkSession.range(1).selectExpr("NULL")) if nulls else keys, near, self.count)
 
 
 def gather(rows: DataFrame) -> tuple[list[Values], bool]:
@@ -80,7 +83,7 @@ def gather(rows: DataFrame) -> tuple[list[Values], bool]:
     values = []
     for field, form, column in zip(fields, forms, found.columns, strict=True):
         known = pc.unique(column.drop_null()) if form else column.drop_null()
-        listed = known.to_pylist() if form and len(known) <= _MAX_LISTED else None
+        listed = known.to_pylist() if form else None
         values.append(Values(field.dataType, listed, column.null_count > 0, len(known), _frame(rows, field)))
     return values, True
 

@@ -11,7 +11,6 @@ from tests.support.lake import at, events
 
 SCHEMA = "id string, user string, country string, n int, t timestamp"
 ROWS = [{"id": "1", "user": "u", "country": "de", "n": 1, "t": at(1)}]
-BY_USER, SECONDS = Window.partitionBy("user"), F.col("t").cast("long")
 LAST_SIX_HOURS = "PARTITION BY user ORDER BY t RANGE BETWEEN INTERVAL 6 HOURS PRECEDING AND CURRENT ROW"
 
 
@@ -39,7 +38,11 @@ WRONG = [
     (by_row(), "SELECT user, max(t) AS t, count(*) AS n FROM rows GROUP BY user", "GROUP BY user.*lh.query"),
     (by_row(), lambda rows: rows.groupBy("t", "user").count(), "GROUP BY t, user"),
     (by_row(), "SELECT *, row_number() OVER (PARTITION BY user ORDER BY t) AS r FROM rows", r"row_number\(\) OVER"),
-    (by_row(), lambda rows: rows.withColumn("r", F.row_number().over(BY_USER.orderBy("t"))), r"row_number\(\) OVER"),
+    (
+        by_row(),
+        lambda rows: rows.withColumn("r", F.row_number().over(Window.partitionBy("user").orderBy("t"))),
+        r"row_number\(\) OVER",
+    ),
     (by_row(), "SELECT * FROM rows LIMIT 5", "LIMIT 5"),
     (by_row(), lambda rows: rows.limit(5), "LIMIT 5"),
     (by_row(), lambda rows: rows.dropDuplicates(["id"]), "dropDuplicates.*dedupe_by"),
@@ -47,11 +50,17 @@ WRONG = [
     (by_row(), "SELECT * FROM rows WHERE n > (SELECT avg(n) FROM rows)", "an aggregate of all rows"),
     (by_row(), "SELECT * FROM rows WHERE t > current_timestamp() - INTERVAL 1 DAY", r"current_timestamp\(\)"),
     (parse, "SELECT * FROM rows LIMIT 1", "contract of parse: LIMIT 1"),
-    (parse, lambda rows: rows.withColumn("n", F.sum("n").over(BY_USER)), r"contract of parse: sum\(n\) OVER"),
+    (
+        parse,
+        lambda rows: rows.withColumn("n", F.sum("n").over(Window.partitionBy("user"))),
+        r"contract of parse: sum\(n\) OVER",
+    ),
     (by_time(before="1h"), f"SELECT t, sum(n) OVER ({LAST_SIX_HOURS}) AS n FROM rows", "needs 6h.*before= allows 1h"),
     (
         by_time(before="1h"),
-        lambda rows: rows.withColumn("n", F.sum("n").over(BY_USER.orderBy(SECONDS).rangeBetween(-6 * 3600, 0))),
+        lambda rows: rows.withColumn(
+            "n", F.sum("n").over(Window.partitionBy("user").orderBy(F.col("t").cast("long")).rangeBetween(-6 * 3600, 0))
+        ),
         "needs 6h.*before= allows 1h",
     ),
     (

@@ -1,136 +1,81 @@
-"""Random queries over randomly changing tables equal the plain query, which Spark runs on rows held in Python."""
+"""Queries over randomly changing tables equal the plain query: random ones, and shapes that the generator lacks."""
 
-import json
-import logging
 import os
-import re
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from itertools import count
 from random import Random
 
 import pytest
-from pyspark.errors import PySparkException
 
-import lakehouse as lh
-from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.families.keyed.following import Follower
-from tests.support.random_queries import APPENDED, SCHEMA, Queries, Tables
+from lakehouse.operations.explain import explain
+from tests.support.changing_tables import World
+from tests.support.random_queries import Queries
 
-QUERIES_A_SEED, BATCHES = 20, 2
-# For a longer search: LAKEHOUSE_SEEDS=100-199 make test-long ARGS="-k random_queries"
-FIRST, LAST = map(int, os.environ.get("LAKEHOUSE_SEEDS", "10-15").split("-"))
+# For a longer search, of 40 queries a seed: LAKEHOUSE_SEEDS=100-149 make test-long ARGS="-k many_random"
+FIRST, LAST = map(int, os.environ.get("LAKEHOUSE_SEEDS", "10-12").split("-"))
+FELL_BACK = "following its changes failed"
 
-
-class World:
-    def __init__(self, lake, spark, seed):
-        self.lake, self.spark, self.data, self.versions = lake, spark, Tables(Random(seed)), count()
-        self.tables = {"b": lh.external("other.b")}
-        for name in "acz":
-            log = lh.source(f"raw.{name}", lh.Files(name), schema=f"{SCHEMA}, v int, gone boolean", event_time="t")
-            self.tables[name] = lh.latest(f"now.{name}", log, key="id", order_by="v", deleted_when="gone")
-        for name in APPENDED:
-            self.tables[name] = lh.source(
-                f"raw.{name}", lh.Files(name), schema=SCHEMA, event_time="t", partition="hour"
-            )
-        mode = Random(seed).choice(["merge-on-read", "copy-on-write"])
-        lake.sql("CREATE NAMESPACE lake.other")
-        lake.sql(f"CREATE TABLE lake.other.b ({SCHEMA}) TBLPROPERTIES ('write.delete.mode' = '{mode}')")
-
-    def change(self, first=False):
-        for name, (came, ids) in self.data.change(first).items():
-            if name == "b":
-                self.lake.sql(f"DELETE FROM lake.other.b WHERE id IN ({', '.join(map(str, [0, *ids]))})")
-                self.frame(came).writeTo("lake.other.b").append()
-            elif came or ids:
-                gone = [{"id": id, "t": "2026-03-01T00:00:00Z", "gone": True} for id in ids]
-                rows = came if name in APPENDED else [{**row, "v": next(self.versions)} for row in (*gone, *came)]
-                self.lake.land(name, [json.dumps(row, default=str) for row in rows])
-        for name, rows in self.data.rows.items():
-            self.frame(rows).coalesce(1).localCheckpoint().createOrReplaceTempView(name)
-
-    def frame(self, rows):
-        return self.spark.createDataFrame([tuple(row.values()) for row in rows], SCHEMA)
-
-    def plain(self, sql):
-        """None for the few generated queries that Spark itself cannot run."""
-        try:
-            return self.spark.sql(sql).toArrow()
-        except PySparkException:
-            return None
+WRITTEN = [
+    "SELECT * FROM b NATURAL JOIN (SELECT id, k AS own FROM e) NATURAL JOIN (SELECT k, x AS cx FROM c)",
+    "SELECT b.*, e.x AS ex FROM b JOIN e ON b.k = e.k",
+    "SELECT * EXCEPT (f) FROM b LEFT JOIN (SELECT k, count(*) AS n FROM a GROUP BY k) USING (k)",
+    "SELECT k, n, m, o FROM (SELECT k, count(*) n FROM a GROUP BY k) FULL JOIN (SELECT k, max(x) m FROM b GROUP BY k) "
+    "USING (k) FULL JOIN (SELECT k, min(d) o FROM c GROUP BY k) USING (k)",
+    "SELECT c.id, l.n FROM c, LATERAL (SELECT count(*) AS n FROM a WHERE a.k = c.k) l",
+    "SELECT id FROM c WHERE k IN (SELECT k FROM a WHERE x > (SELECT min(x) FROM b WHERE b.g = a.g))",
+    "SELECT id FROM c WHERE x IN (SELECT x FROM a WHERE a.k = c.k)",
+    "SELECT id, k NOT IN (SELECT k FROM z) AS is_new FROM a",
+    "SELECT sum(x), count(*), avg(d), k + 1 FROM a GROUP BY k + 1",
+    "SELECT g, sum(x) / sum(count(*)) OVER () AS share FROM a GROUP BY g",
+    "SELECT k, sum(x) AS x FROM a GROUP BY k HAVING sum(x) > 2",
+    "SELECT g, k, grouping_id() AS level, sum(d) AS d, count(DISTINCT x) AS n FROM a GROUP BY g, k WITH ROLLUP",
+    "SELECT g, sum(d * d * d) AS cubes, avg(d * d) AS mean FROM a GROUP BY g ORDER BY cubes DESC, g LIMIT 2",
+    "SELECT count(*) AS n FROM a GROUP BY k",
+    "WITH t(n, m) AS (SELECT k, x FROM a) "
+    "SELECT n, m, v.name FROM t JOIN VALUES (1, 'one'), (2, '{x}') v(i, name) ON n = i",
+    "SELECT id, x + 1 AS y, y * 2 AS twice, map('g', g) AS m, named_struct('k', k) AS s FROM a",
+    "SELECT id, posexplode(array(x, k)) AS (place, v), transform(array(x), i -> i + k) AS sums FROM a",
+    "SELECT a.id, c.id AS cid FROM a JOIN c ON CAST(a.k AS STRING) = c.k",
+    "SELECT id, sum(x) OVER w AS run, lead(x) OVER w AS next FROM a WINDOW w AS (PARTITION BY g ORDER BY id)",
+    "SELECT id, x FROM a ORDER BY x DESC, id LIMIT 4",
+    "SELECT k FROM a UNION SELECT d FROM b INTERSECT SELECT x FROM c",
+    "SELECT to_date(t) AS day, window.start AS w, count(*) AS n FROM a GROUP BY 1, window(t, '1 hour', '30 minutes')",
+    "SELECT e.t, e.x, c.g, timestampadd(HOUR, 1, e.t) AS later FROM e JOIN c USING (k)",
+    "SELECT date_trunc('hour', t) AS h, sum(x) AS x, sum(x) / count(*) AS mean, count(*) AS n FROM e GROUP BY h",
+    "SELECT t, id, x FROM (SELECT *, row_number() OVER (PARTITION BY k, t ORDER BY id DESC) AS n FROM e) WHERE n = 1",
+]
+IN_FULL = [
+    "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (sum(x) FOR g IN ('u', 'v'))",
+    "WITH RECURSIVE r(n) AS (SELECT k FROM c UNION ALL SELECT n + 2 FROM r WHERE n < 4) SELECT n FROM r",
+    "SELECT a.id, b.x FROM a LEFT JOIN (b JOIN c ON b.k = c.k) ON a.x = b.x",
+    "FROM a |> WHERE x > 0 |> AGGREGATE sum(x) AS x GROUP BY g",
+]
 
 
-def as_multiset(rows):
-    def plain(value):
-        return (
-            round(value, 7)
-            if isinstance(value, float)
-            else value.astimezone(UTC)
-            if isinstance(value, datetime)
-            else value
-        )
-
-    return Counter(tuple((name, plain(value)) for name, value in row.items()) for row in rows)
+def random_world(lake, spark, seed, monkeypatch, queries):
+    world, generator = World(lake, spark, seed, monkeypatch), Queries(Random(seed))
+    while len(world.texts) < queries:
+        world.add(generator.one())
+    return world
 
 
-def run_seed(lake, spark, seed, monkeypatch, caplog):
-    """Returns how often each way of following changes ran to its end."""
-    ways = Counter()
-
-    def counted(way):
-        def run(*args):
-            result = way(*args)
-            ways[way.__name__] += 1
-            return result
-
-        return run
-
-    for name in [name for name in vars(Follower) if name.startswith("_by_")]:
-        monkeypatch.setattr(Follower, name, counted(getattr(Follower, name)))
-    if seed % 2:  # Otherwise so few groups are all compared.
-        monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
-    lake.context.limits = Limits(tiny_bytes=0)
-    spark.conf.set("spark.sql.adaptive.enabled", "false")
-    spark.conf.set("spark.sql.shuffle.partitions", "1")
-    world, queries, texts = World(lake, spark, seed), Queries(Random(seed)), {}
-    world.change(first=True)
-    expected = {}
-    while len(texts) < QUERIES_A_SEED:
-        if (rows := world.plain(sql := queries.one())) is not None:
-            table = lh.query(f"q.q{len(texts)}", sql, inputs=world.tables)
-            texts[table], expected[table] = sql, rows
-    for batch in range(BATCHES + 1):
-        if batch:
-            world.change()
-            with ThreadPoolExecutor(2) as pool:
-                expected = dict(zip(texts, pool.map(world.plain, texts.values()), strict=True))
-        is_last = batch == BATCHES
-        with caplog.at_level(logging.WARNING):
-            lake.run(*world.tables.values(), *texts, warns=True)
-            if is_last and (waiting := [table for table in texts if table.grain]):
-                lake.run(*waiting, complete=True, warns=True)
-        for table, sql in texts.items():
-            stored, wanted = lake.iceberg(table).scan().to_arrow().to_pylist(), expected[table].to_pylist()
-            if not is_last and "watermarks have passed" in table.explain(table.declared_inputs).reason:
-                decided = lake.progress(table).watermark
-                wanted = [row for row in wanted if decided and row["t"] < decided]
-                stored = [row for row in stored if decided and row["t"] < decided]
-            assert as_multiset(stored) == as_multiset(wanted), f"after batch {batch} of seed {seed}: {sql}"
-    failed = [record.getMessage() for record in caplog.records if "following its changes failed" in record.getMessage()]
-    assert not failed, [(text, sql) for text in failed for t, sql in texts.items() if re.match(f"{t.name} ", text)]
-    ways.update(f"timed {table.timing.mode.name}" for table in texts if table.grain)
-    print("WAYS", seed, dict(ways))
-    return ways
+def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
+    (world := random_world(lake, spark, 6, monkeypatch, queries=14)).run(batches=2)
+    assert {"_by_key", "_by_changes", "_by_remembered_totals"} <= world.ways.keys()
+    assert FELL_BACK not in caplog.text
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_queries_equal_the_plain_query(lake, spark, seed, monkeypatch, caplog):
-    ways = run_seed(lake, spark, seed, monkeypatch, caplog)
-    assert {"_by_key", "_by_changes", "_by_remembered_totals"} <= ways.keys()
+def test_written_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
+    world = World(lake, spark, 5, monkeypatch)
+    assert [sql for sql in (*WRITTEN, *IN_FULL) if not world.add(sql)] == []
+    world.run(batches=2)
+    assert [sql for table, sql in world.texts.items() if not explain(lake.view(table), table).incremental] == IN_FULL
+    assert {"_by_top", "_by_shown_totals", "COMPARE", "REPLACE"} <= world.ways.keys()
+    assert FELL_BACK not in caplog.text
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_many_random_queries_equal_the_plain_query(lake, spark, seed, monkeypatch, caplog):
-    assert run_seed(lake, spark, seed, monkeypatch, caplog).total() >= QUERIES_A_SEED // 2
+    (world := random_world(lake, spark, seed, monkeypatch, queries=40)).run(batches=3 if seed % 10 == 0 else 1)
+    print("WAYS", dict(world.ways))
+    assert world.ways.total() >= 10
+    assert FELL_BACK not in caplog.text

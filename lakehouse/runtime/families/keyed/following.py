@@ -1,6 +1,7 @@
 """The ways in which a batch brings a query's stored rows up to date: one for each method of its plan."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -198,7 +199,7 @@ class Follower:
         return merge
 
     def _core(self, totals: Totals) -> DataFrame:
-        return self.changes.of_core(totals.sums.select, lambda added: core_sql(totals.sums, added))
+        return self.changes.of_core(totals.sums.select, partial(core_sql, totals.sums))
 
     def _may_lose_rows(self, totals: Totals) -> bool:
         return not (self.only_inserts and totals.sums.select.has_linear_core)

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from threading import Lock
+from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 from py4j.protocol import Py4JJavaError
@@ -18,6 +19,7 @@ from lakehouse.deltas.totals import ROWS
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.planning.buckets import ALL_BUCKETS
+from lakehouse.planning.costs import Costs
 from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
@@ -46,6 +48,7 @@ _LARGE_SHARE = 0.25
 
 _bound: LRUCache[tuple[object, ...], KeyedQuery] = LRUCache(2048)
 _lock = Lock()
+_costs = WeakKeyDictionary[KeyedQuery, Costs]()
 
 
 class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
@@ -85,35 +88,37 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def _refresh(self, context: Context, reads: Reads[KeyedQuery], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, pins = reads.table, inputs.heads_of(context, reads)
         record = replace(reads.state.progress.next("advance"), inputs=pins)
+        changed = {alias: feeds[read.name] for alias, read in table.reads.items() if read.name in feeds}
+        if not changed:
+            yield Batch(context, table, reads.state).publish(inputs.with_watermark(table, record, context.clock()))
+            return
+        costs, commit = _costs.setdefault(table, Costs()), None
         try:
-            commit = _follow(context, reads, record, feeds)
+            _require_worth_following(context, reads, changed, costs)
+            commit = _follow(context, reads, record, changed)
         except TooWide as cause:
             log.debug("%s is computed in full, because %s.", table.name, cause)
         except (PySparkException, Py4JJavaError) as error:
             # Old and new rows meet here that never did in the tables, and may fail where the query itself does not.
             require_not_stopped()
             log.warning("%s is computed in full, because following its changes failed: %s", table.name, explain(error))
-        else:
-            yield commit
-            return
-        yield self._write_slice(context, reads, record, ALL_BUCKETS)
+        was_whole, commit = commit is None, commit or self._write_slice(context, reads, record, ALL_BUCKETS)
+        costs.note(commit.seconds, was_whole=was_whole)
+        yield commit
 
 
-def _follow(context: Context, reads: Reads[KeyedQuery], record: Progress, feeds: Mapping[str, Feed]) -> Commit:
-    table, size = reads.table, inputs.input_bytes(reads)
-    changed = {alias: feeds[read.name] for alias, read in table.reads.items() if read.name in feeds}
+def _follow(context: Context, reads: Reads[KeyedQuery], record: Progress, changed: Mapping[str, Feed]) -> Commit:
+    table, only_inserts = reads.table, all(feed.only_inserts for feed in changed.values())
     with Batch(context, table, reads.state) as batch:
-        merge = None
-        if changed:
-            _require_worth_following(context, reads, changed)
-            only_inserts = all(feed.only_inserts for feed in changed.values())
-            changes = _changes(context, reads, record.inputs, changed)
-            merge = Follower(context, reads, batch, changes, only_inserts, size).follow()
+        changes = _changes(context, reads, record.inputs, changed)
+        merge = Follower(context, reads, batch, changes, only_inserts, inputs.input_bytes(reads)).follow()
         record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
         return batch.publish(record, merge.replaced if merge else None)
 
 
-def _require_worth_following(context: Context, reads: Reads[KeyedQuery], changed: Mapping[str, Feed]) -> None:
+def _require_worth_following(
+    context: Context, reads: Reads[KeyedQuery], changed: Mapping[str, Feed], costs: Costs
+) -> None:
     plan, size = reads.table.plan, inputs.input_bytes(reads)
     for alias in changed.keys() & plan.obstacles.keys():
         raise TooWide(f"of {plan.obstacles[alias]}")
@@ -124,6 +129,8 @@ def _require_worth_following(context: Context, reads: Reads[KeyedQuery], changed
     is_appended = plan.root and plan.root.is_linear and all(feed.only_inserts for feed in changed.values())
     if not is_appended and sum(feed.size for feed in changed.values()) > _LARGE_SHARE * size:
         raise TooWide("much of its input has changed")
+    if not is_appended and costs.prefers_whole(size):
+        raise TooWide("that has been quicker of late")
 
 
 def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:

@@ -1,0 +1,114 @@
+"""Keeps queries over randomly changing tables, and compares them with the plain query on rows held in Python."""
+
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from itertools import count
+from random import Random
+
+from pyspark.errors import PySparkException
+
+import lakehouse as lh
+from lakehouse.planning.inputs import Limits
+from lakehouse.runtime.families.keyed.following import Follower
+from tests.support.random_queries import APPENDED, SCHEMA, Tables
+
+
+class World:
+    def __init__(self, lake, spark, seed, monkeypatch):
+        self.lake, self.spark, self.seed = lake, spark, seed
+        self.tables, self.texts, self._expected = {"b": lh.external("other.b")}, {}, {}
+        self.ways = Counter()
+        """How often each way of following changes ran to its end, and how many timed tables there are of each mode."""
+
+        self._data, self._versions = Tables(Random(seed)), count()
+        for name in "acz":
+            log = lh.source(f"raw.{name}", lh.Files(name), schema=f"{SCHEMA}, v int, gone boolean", event_time="t")
+            self.tables[name] = lh.latest(f"now.{name}", log, key="id", order_by="v", deleted_when="gone")
+        for name in APPENDED:
+            self.tables[name] = lh.source(
+                f"raw.{name}", lh.Files(name), schema=SCHEMA, event_time="t", partition="hour"
+            )
+        mode = Random(seed).choice(["merge-on-read", "copy-on-write"])
+        lake.sql("CREATE NAMESPACE lake.other")
+        lake.sql(f"CREATE TABLE lake.other.b ({SCHEMA}) TBLPROPERTIES ('write.delete.mode' = '{mode}')")
+        self._take_every_way(monkeypatch)
+        self._change(first=True)
+
+    def add(self, sql, **keywords):
+        """Returns the query's table, or None if Spark itself cannot run the query."""
+        try:
+            rows = self.spark.sql(sql).toArrow()
+        except PySparkException:
+            return None
+        table = lh.query(f"q.q{len(self.texts)}", sql, inputs=self.tables, **keywords)
+        self.texts[table], self._expected[table] = sql, rows
+        self.ways.update([table.timing.mode.name] if table.grain else [])
+        return table
+
+    def run(self, batches):
+        """Builds the tables, and checks them then and after each batch of changes."""
+        for batch in range(batches + 1):
+            if batch:
+                self._change()
+                with ThreadPoolExecutor(2) as pool:
+                    results = pool.map(lambda sql: self.spark.sql(sql).toArrow(), self.texts.values())
+                    self._expected = dict(zip(self.texts, results, strict=True))
+            self.lake.run(*self.texts, warns=True)
+            held = [table for table in self.texts if table.grain and table.timing.mode.name == "HOLD"]
+            if held and batch == batches:
+                self.lake.run(*held, complete=True, warns=True)
+            wrong = [sql for t, sql in self.texts.items() if not self._is_right(t, t in held and batch < batches)]
+            assert not wrong, f"after batch {batch} of seed {self.seed}: {wrong}"
+
+    def _is_right(self, table, has_undecided):
+        sides = [self.lake.iceberg(table).scan().to_arrow().to_pylist(), self._expected[table].to_pylist()]
+        if has_undecided:
+            decided = self.lake.progress(table).watermark
+            sides = [[row for row in rows if decided and row[table.event_time] < decided] for rows in sides]
+        stored, wanted = (Counter(repr([(n, _plain(v)) for n, v in row.items()]) for row in rows) for rows in sides)
+        return stored == wanted
+
+    def _change(self, first=False):
+        for name, (came, ids) in self._data.change(first).items():
+            if name == "b":
+                self.lake.sql(f"DELETE FROM lake.other.b WHERE id IN ({', '.join(map(str, [0, *ids]))})")
+                self._frame(came).writeTo("lake.other.b").append()
+            elif came or ids:
+                gone = [{"id": id, "t": "2026-03-01T00:00:00Z", "gone": True} for id in ids]
+                rows = came if name in APPENDED else [{**row, "v": next(self._versions)} for row in (*gone, *came)]
+                self.lake.land(name, [json.dumps(row, default=str) for row in rows])
+        for name, rows in self._data.rows.items():
+            self._frame(rows).createOrReplaceTempView(name)
+
+    def _frame(self, rows):
+        return self.spark.createDataFrame([tuple(row.values()) for row in rows], SCHEMA).coalesce(1)
+
+    def _take_every_way(self, monkeypatch):
+        """So few rows would otherwise be computed whole."""
+
+        def counted(way):
+            def run(*args):
+                result = way(*args)
+                self.ways[way.__name__] += 1
+                return result
+
+            return run
+
+        for name in [name for name in vars(Follower) if name.startswith("_by_")]:
+            monkeypatch.setattr(Follower, name, counted(getattr(Follower, name)))
+        if self.seed % 2:
+            monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
+        if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.
+            monkeypatch.setattr("lakehouse.spark.values._MAX_LISTED", 1)
+            monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
+        self.lake.context.limits = Limits(tiny_bytes=0)
+        self.spark.conf.set("spark.sql.adaptive.enabled", "false")
+        self.spark.conf.set("spark.sql.shuffle.partitions", "1")
+
+
+def _plain(value):
+    if isinstance(value, float):
+        return round(value, 7) + 0.0
+    return value.astimezone(UTC) if isinstance(value, datetime) else value
