@@ -25,8 +25,8 @@ from lakehouse.declaring.temporary_views import names_views
 from lakehouse.declaring.user_code import Function, call, function_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
-from lakehouse.queries.nodes import Column as Known
-from lakehouse.queries.nodes import Columns
+from lakehouse.querying.nodes import Column as Known
+from lakehouse.querying.nodes import Columns
 from lakehouse.readers import quarantined
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions

@@ -18,7 +18,7 @@ from lakehouse.declaring.user_code import blaming, require_columns, require_even
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.queries.nodes import Columns
+from lakehouse.querying.nodes import Columns
 from lakehouse.spark.columns import ADDED_COLUMNS, CHANGED_AT, DELETED, LOG_POSITION, ORIGIN, REASON, SOURCE_FILE, col
 from lakehouse.spark.failures import explain
 

@@ -13,11 +13,11 @@ from sqlglot import exp
 from lakehouse.declaring.table import Frames
 from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError
-from lakehouse.queries.expressions import called, require_deterministic
-from lakehouse.queries.names import tables_named, with_plain_names
-from lakehouse.queries.nodes import Column, Columns
-from lakehouse.queries.parsing import Parsed, Refused, parse
-from lakehouse.queries.plan import VERSION
+from lakehouse.querying.expressions import called, require_deterministic
+from lakehouse.querying.names import tables_named, with_plain_names
+from lakehouse.querying.nodes import Column, Columns
+from lakehouse.querying.parsing import Parsed, Refused, parse
+from lakehouse.querying.plan import VERSION
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
 
 
@@ -52,7 +52,8 @@ class Statement:
         return hashlib.sha256(repr((VERSION, self.parsed.words)).encode()).hexdigest()[:12]
 
     def run(self, frames: Frames) -> DataFrame:
-        return call(self.function, **{name: self.visible(frames[name]) for name in self.tables})
+        hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
+        return call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
 
     def visible(self, rows: DataFrame) -> DataFrame:
         """Drops the columns that the query does not see."""

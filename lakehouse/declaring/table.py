@@ -19,9 +19,9 @@ from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Reach
-from lakehouse.queries.explanation import Explanation
-from lakehouse.queries.nodes import Column as Known
-from lakehouse.queries.nodes import Columns
+from lakehouse.querying.explanation import Explanation
+from lakehouse.querying.nodes import Column as Known
+from lakehouse.querying.nodes import Columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

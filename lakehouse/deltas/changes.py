@@ -11,12 +11,12 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Frames
 from lakehouse.deltas.rows import Rows, Wanted, having, meeting, projected, renamed, stacked
-from lakehouse.queries.core import Link
-from lakehouse.queries.moves import Move, moves
-from lakehouse.queries.nodes import Node, Scan, are_alike
-from lakehouse.queries.scope import Term
-from lakehouse.queries.select import Select
-from lakehouse.queries.sets import UNION_ALL, SetOperation
+from lakehouse.querying.core import Link
+from lakehouse.querying.moves import Move, moves
+from lakehouse.querying.nodes import Node, Scan, are_alike
+from lakehouse.querying.scope import Term
+from lakehouse.querying.select import Select
+from lakehouse.querying.sets import UNION_ALL, SetOperation
 from lakehouse.spark.columns import SIGN, col, quote
 from lakehouse.spark.difference import with_sign
 from lakehouse.spark.values import Values, gather

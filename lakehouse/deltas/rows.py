@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame, SparkSession
 
 from lakehouse.declaring.table import Frames
-from lakehouse.queries.core import Link
-from lakehouse.queries.nodes import Constant, Node, Scan
-from lakehouse.queries.scope import Term
-from lakehouse.queries.select import Select
-from lakehouse.queries.sets import SetOperation
-from lakehouse.spark.columns import SIGN
+from lakehouse.querying.core import Link
+from lakehouse.querying.nodes import Constant, Node, Scan
+from lakehouse.querying.scope import Term
+from lakehouse.querying.select import Select
+from lakehouse.querying.sets import SetOperation
+from lakehouse.spark.columns import SIGN, quote
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.values import Values, gather, keys_among
 
@@ -154,7 +154,9 @@ def having(node: Node, rows: DataFrame, wanted: Mapping[int, Values]) -> DataFra
 
 
 def projected(select: Select, slot: int, rows: DataFrame, terms: Sequence[Term]) -> DataFrame:
-    listed = (f"{term.sql} AS _{number}" for number, term in enumerate(terms))
+    # A column whose name Spark made up is known by its position.
+    texts = (quote(rows.columns[t.column]) if t.column is not None and not t.value.name else t.sql for t in terms)
+    listed = (f"{text} AS _{number}" for number, text in enumerate(texts))
     return rows.alias(select.core.slots[slot].alias).selectExpr(*listed)
 
 

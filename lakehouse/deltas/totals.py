@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, IntegralType, StructType
 
 from lakehouse.errors import LakehouseError
-from lakehouse.queries.sums import GROUPS, Function, Sums
+from lakehouse.querying.sums import GROUPS, Function, Sums
 from lakehouse.spark.columns import SIGN, col
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import to_iceberg

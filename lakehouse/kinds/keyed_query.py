@@ -17,9 +17,9 @@ from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.queries.explanation import Explanation, explain_plan
-from lakehouse.queries.nodes import Column, Columns
-from lakehouse.queries.plan import Method, Plan, plan_query
+from lakehouse.querying.explanation import Explanation, explain_plan
+from lakehouse.querying.nodes import Column, Columns
+from lakehouse.querying.plan import Method, Plan, plan_query
 
 _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
 

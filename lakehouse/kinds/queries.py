@@ -14,7 +14,7 @@ from lakehouse.declaring.statement import Statement, refusing
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.query import declare, tables_read
-from lakehouse.queries.parsing import MAX_CHARACTERS, Refused
+from lakehouse.querying.parsing import MAX_CHARACTERS, Refused
 
 _LEADING_COMMENTS = re.compile(r"(?:\s*(?:--[^\n]*|/\*.*?\*/))*", re.DOTALL)
 _KEYWORD = re.compile(r"([a-z_][\w.]*)\s*[=:]\s*(\S.*)")

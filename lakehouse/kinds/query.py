@@ -22,9 +22,9 @@ from lakehouse.errors import DeclarationError
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.kinds.timed_query import timed_query
 from lakehouse.planning.ranges import Grain
-from lakehouse.queries.parsing import Refused, Unproven
-from lakehouse.queries.plan import tree_of
-from lakehouse.queries.timing import Timing, kept_time, timing_of
+from lakehouse.querying.parsing import Refused, Unproven
+from lakehouse.querying.plan import tree_of
+from lakehouse.querying.timing import Timing, kept_time, timing_of
 
 # Each slice of a timed table reads all its reach, so beyond this it is cheaper to keep the rows by key.
 _MAX_REACH = timedelta(days=8)

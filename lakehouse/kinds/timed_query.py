@@ -20,11 +20,11 @@ from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.queries.explanation import Explanation, explain_timing
-from lakehouse.queries.nodes import Columns
-from lakehouse.queries.parsing import Unproven
-from lakehouse.queries.plan import tree_of
-from lakehouse.queries.timing import Mode, Timing, timing_of
+from lakehouse.querying.explanation import Explanation, explain_timing
+from lakehouse.querying.nodes import Columns
+from lakehouse.querying.parsing import Unproven
+from lakehouse.querying.plan import tree_of
+from lakehouse.querying.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import SIGN, col, union, within
 from lakehouse.spark.difference import copies, netted, with_sign
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
-from lakehouse.queries.explanation import Explanation
-from lakehouse.queries.nodes import Column, Columns
+from lakehouse.querying.explanation import Explanation
+from lakehouse.querying.nodes import Column, Columns
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
 

@@ -12,7 +12,7 @@ from lakehouse.operations.status import mixed_warning, quarantined_rows
 from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
-from lakehouse.queries.explanation import Explanation
+from lakehouse.querying.explanation import Explanation
 from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by

@@ -28,7 +28,10 @@ WRITTEN = [
     "SELECT k, sum(x) AS x FROM a GROUP BY k HAVING sum(x) > 2",
     "SELECT g, k, grouping_id() AS level, sum(d) AS d, count(DISTINCT x) AS n FROM a GROUP BY g, k WITH ROLLUP",
     "SELECT g, sum(d * d * d) AS cubes, avg(d * d) AS mean FROM a GROUP BY g ORDER BY cubes DESC, g LIMIT 2",
-    "SELECT count(*) AS n FROM a GROUP BY k",
+    "SELECT count(*) AS n FROM a GROUP BY k SORT BY n",
+    "SELECT count(DISTINCT k) AS ks, count(DISTINCT g) AS gs, sum(x) AS x FROM a",
+    "SELECT id FROM a WHERE (k, x) IN (SELECT k, max(x) FROM a GROUP BY k)",
+    "SELECT c.id, a.x FROM c LEFT JOIN a ON a.k = c.k AND EXISTS (SELECT 1 FROM b WHERE b.x = a.x)",
     "WITH t(n, m) AS (SELECT k, x FROM a) "
     "SELECT n, m, v.name FROM t JOIN VALUES (1, 'one'), (2, '{x}') v(i, name) ON n = i",
     "SELECT id, x + 1 AS y, y * 2 AS twice, map('g', g) AS m, named_struct('k', k) AS s FROM a",

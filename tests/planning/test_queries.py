@@ -133,7 +133,7 @@ def test_an_event_time_that_does_not_bound_the_input_gives_no_partitions(sql):
         ("SELECT 1 FROM orders; SELECT 2 FROM orders", "several statements"),
         ("SELECT 1", "reads no table"),
         pytest.param("SELECT " + "(" * 5000 + "id" + ")" * 5000 + " FROM orders", "more than 20 deep", id="deep"),
-        pytest.param("SELECT " + "NOT " * 5000 + "id FROM orders", "nested too deeply", id="deep without brackets"),
+        pytest.param("SELECT " + "- " * 5000 + "id FROM orders", "nested too deeply", id="deep without brackets"),
         pytest.param("SELECT " + "id, " * 10**6 + "id FROM orders", "the limit is 100,000", id="long"),
     ],
 )

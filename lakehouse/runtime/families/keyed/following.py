@@ -11,9 +11,9 @@ from lakehouse.deltas.changes import Changes, TooWide
 from lakehouse.deltas.rows import Rows
 from lakehouse.deltas.totals import ROWS, UNSURE, Totals, core_sql
 from lakehouse.kinds.keyed_query import KeyedQuery
-from lakehouse.queries.nodes import Node
-from lakehouse.queries.plan import Method
-from lakehouse.queries.top import Top
+from lakehouse.querying.nodes import Node
+from lakehouse.querying.plan import Method
+from lakehouse.querying.top import Top
 from lakehouse.runtime.commit.batch import Batch, gathered
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context

@@ -23,7 +23,7 @@ from lakehouse.planning.costs import Costs
 from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
-from lakehouse.queries.plan import Method
+from lakehouse.querying.plan import Method
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import open_sides, sides_of

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from lakehouse.queries.nodes import Columns, Node, Scan
-from lakehouse.queries.parsing import Parsed, Unproven
-from lakehouse.queries.select import Select
-from lakehouse.queries.sums import Sums, sums_of
-from lakehouse.queries.top import Top, top_of
-from lakehouse.queries.tree import build_tree
+from lakehouse.querying.nodes import Columns, Node, Scan
+from lakehouse.querying.parsing import Parsed, Unproven
+from lakehouse.querying.select import Select
+from lakehouse.querying.sums import Sums, sums_of
+from lakehouse.querying.top import Top, top_of
+from lakehouse.querying.tree import build_tree
 
 VERSION = 1
 """Part of each query's shape. Raise it if a change to the planner gives stored totals or keys another meaning."""
@@ -96,7 +96,7 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         plans.append(Plan(root, Method.TOP, obstacles(top.below), top=top))
     if root.key:
         plans.append(Plan(root, Method.KEYS, blocked, key))
-    elif _is_exact(root):
+    elif _is_exact(root) or _only_adds_columns(root):
         plans.append(Plan(root, Method.CHANGES, blocked, key))
     elif key:
         plans.append(Plan(root, Method.KEYS, blocked, key))
@@ -126,6 +126,13 @@ def _is_exact(node: Node) -> bool:
     return node.is_repeatable and all(column.is_exact for column in node.columns.known)
 
 
+def _only_adds_columns(node: Node) -> bool:
+    """Whether it is window functions over exact rows. Ties may change their values, but not which rows there are."""
+    if not isinstance(node, Select) or node.grouping or node.is_distinct or node.limit:
+        return False
+    return bool(node.windows) and all(map(_is_exact, node.children))
+
+
 def _key(root: Node) -> Sequence[int]:
     """The root's own key, or else columns by which rows can be told apart, those that narrow what is read first."""
     if root.key:
@@ -136,5 +143,5 @@ def _key(root: Node) -> Sequence[int]:
     ]
     if isinstance(root, Select):
         narrowing = [i for i in usable if (term := root.term_below(i)) and root.core.narrowed_by(term)]
-        usable = narrowing or usable * _is_exact(root) or usable * root.is_by_row
+        usable = narrowing or usable * (_is_exact(root) or root.is_by_row or _only_adds_columns(root))
     return usable[:2]

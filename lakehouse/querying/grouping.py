@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from lakehouse.queries.expressions import bare, called, has_aggregate, parts_of
-from lakehouse.queries.joins import Joins
-from lakehouse.queries.parsing import Unproven
-from lakehouse.queries.scope import TIME_WINDOWS, Term
+from lakehouse.querying.expressions import bare, called, has_aggregate, parts_of
+from lakehouse.querying.joins import Joins
+from lakehouse.querying.parsing import Unproven
+from lakehouse.querying.scope import TIME_WINDOWS, Term
 
 _SETS = (exp.Rollup, exp.Cube, exp.GroupingSets)
 

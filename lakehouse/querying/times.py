@@ -9,13 +9,13 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from lakehouse.planning.reach import Reach, Tumbling
-from lakehouse.queries.core import Guard
-from lakehouse.queries.expressions import bare, called
-from lakehouse.queries.nodes import Node, Scan
-from lakehouse.queries.scope import Scope, Term
-from lakehouse.queries.select import Select
-from lakehouse.queries.sets import SetOperation
-from lakehouse.queries.windows import Window
+from lakehouse.querying.core import Guard
+from lakehouse.querying.expressions import bare, called
+from lakehouse.querying.nodes import Node, Scan
+from lakehouse.querying.scope import Scope, Term
+from lakehouse.querying.select import Select
+from lakehouse.querying.sets import SetOperation
+from lakehouse.querying.windows import Window
 
 _ZERO, _DAY = timedelta(0), timedelta(days=1)
 _UNITS = {"microsecond": timedelta(microseconds=1), "millisecond": timedelta(milliseconds=1)}

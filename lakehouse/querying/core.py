@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from sqlglot import exp
 
-from lakehouse.queries.scope import Scope, Slot, Term
+from lakehouse.querying.scope import Scope, Slot, Term
 
 
 class Link(NamedTuple):

@@ -6,16 +6,16 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.core import Core
-from lakehouse.queries.expressions import bare, called, depends_on_order, parts_of, require_only
-from lakehouse.queries.grouping import Grouping, read_grouping, window_terms
-from lakehouse.queries.joins import Draft, Joins
-from lakehouse.queries.nodes import Column, Columns, Node
-from lakehouse.queries.parsing import Unproven, span_of
-from lakehouse.queries.scope import ELSEWHERE, Scope, Term
-from lakehouse.queries.subqueries import CLAUSES, read_select
-from lakehouse.queries.windows import Window, read_windows
+from lakehouse.querying import functions
+from lakehouse.querying.core import Core
+from lakehouse.querying.expressions import bare, called, depends_on_order, parts_of, require_only
+from lakehouse.querying.grouping import Grouping, read_grouping, window_terms
+from lakehouse.querying.joins import Draft, Joins
+from lakehouse.querying.nodes import Column, Columns, Node
+from lakehouse.querying.parsing import Unproven, span_of
+from lakehouse.querying.scope import ELSEWHERE, Scope, Term
+from lakehouse.querying.subqueries import CLAUSES, read_select
+from lakehouse.querying.windows import Window, read_windows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,7 +151,8 @@ class Select(Node):
 
 
 def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
-    require_only(draft.parsed, tree, "with_", *CLAUSES)
+    layout = () if tree.parent or tree.args.get("limit") else ("cluster", "distribute", "sort")  # These change no row.
+    require_only(draft.parsed, tree, "with_", *CLAUSES, *layout)
     if distinct := tree.args.get("distinct"):
         require_only(draft.parsed, distinct)
     read_select(joins := Joins(draft, Scope(outer)), tree)

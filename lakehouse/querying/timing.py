@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
 
-from lakehouse.queries.nodes import Node
-from lakehouse.queries.select import Select
-from lakehouse.queries.sums import Sums, sums_of
-from lakehouse.queries.times import Offsets, Time, times_of
+from lakehouse.querying.nodes import Node
+from lakehouse.querying.select import Select
+from lakehouse.querying.sums import Sums, sums_of
+from lakehouse.querying.times import Offsets, Time, times_of
 
 
 class Mode(Enum):

@@ -5,15 +5,15 @@ from itertools import count
 
 from sqlglot import exp
 
-from lakehouse.queries.expressions import called, require_only, require_understood
-from lakehouse.queries.joins import Draft
-from lakehouse.queries.names import ctes_for, name_of
-from lakehouse.queries.nodes import Column, Columns, Constant, Node, Scan
-from lakehouse.queries.parsing import Parsed, Unproven, quoted
-from lakehouse.queries.scope import Scope
-from lakehouse.queries.select import build_select
-from lakehouse.queries.sets import UNION_ALL, build_set
-from lakehouse.queries.subqueries import read_lateral
+from lakehouse.querying.expressions import called, require_only, require_understood
+from lakehouse.querying.joins import Draft
+from lakehouse.querying.names import ctes_for, name_of
+from lakehouse.querying.nodes import Column, Columns, Constant, Node, Scan
+from lakehouse.querying.parsing import Parsed, Unproven, quoted
+from lakehouse.querying.scope import Scope
+from lakehouse.querying.select import build_select
+from lakehouse.querying.sets import UNION_ALL, build_set
+from lakehouse.querying.subqueries import read_lateral
 
 # A CTE counts each time that it is named, since a batch computes it each time.
 MAX_NODES = 300

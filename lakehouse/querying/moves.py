@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from lakehouse.queries.core import Core, Link
-from lakehouse.queries.nodes import are_alike
-from lakehouse.queries.scope import Term
-from lakehouse.queries.select import Select
+from lakehouse.querying.core import Core, Link
+from lakehouse.querying.nodes import are_alike
+from lakehouse.querying.scope import Term
+from lakehouse.querying.select import Select
 
 
 class Hop(NamedTuple):

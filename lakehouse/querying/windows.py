@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.expressions import call_in, called, parts_of
-from lakehouse.queries.joins import Joins
-from lakehouse.queries.parsing import Unproven
-from lakehouse.queries.scope import Term
+from lakehouse.querying import functions
+from lakehouse.querying.expressions import call_in, called, parts_of
+from lakehouse.querying.joins import Joins
+from lakehouse.querying.parsing import Unproven
+from lakehouse.querying.scope import Term
 
 
 @dataclass(frozen=True)

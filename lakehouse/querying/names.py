@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sqlglot import exp
 
-from lakehouse.queries.parsing import Edit, Parsed, parse, quoted
+from lakehouse.querying.parsing import Edit, Parsed, parse, quoted
 
 
 def tables_named(parsed: Parsed) -> dict[str, int]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from lakehouse.planning.times import show_duration
-from lakehouse.queries.nodes import Node
-from lakehouse.queries.plan import Method, Plan
-from lakehouse.queries.select import Select
-from lakehouse.queries.timing import Mode, Timing
+from lakehouse.querying.nodes import Node
+from lakehouse.querying.plan import Method, Plan
+from lakehouse.querying.select import Select
+from lakehouse.querying.timing import Mode, Timing
 
 
 class Explanation(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
-from lakehouse.queries.grouping import window_terms
-from lakehouse.queries.parsing import Edit, Unproven, is_placed, quoted, span_of
-from lakehouse.queries.scope import Term
-from lakehouse.queries.select import Select
+from lakehouse.querying import functions
+from lakehouse.querying.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
+from lakehouse.querying.grouping import window_terms
+from lakehouse.querying.parsing import Edit, Unproven, is_placed, quoted, span_of
+from lakehouse.querying.scope import Term
+from lakehouse.querying.select import Select
 
 GROUPS = "_groups"
 
@@ -210,11 +210,12 @@ class _Splitter:
 
     def _distinct(self, name: str, argument: exp.Distinct, is_filtered: bool) -> str:
         """Makes the argument one more key, so that the totals say which values are left."""
-        if is_filtered or len(argument.expressions) > 1 or self._has_distinct or self._select.partition:
+        if is_filtered or len(argument.expressions) > 1 or self._select.partition:
             raise Unproven
         self._has_distinct, term = True, _require_plain(self._joins.term(argument.expressions[0]))
-        self._keys.append(replace(term, identity=f"distinct {term.identity}"))
-        return f"{name}(DISTINCT _k{len(self._keys) - 1})"
+        if (key := replace(term, identity=f"distinct {term.identity}")) not in self._keys:
+            self._keys.append(key)
+        return f"{name}(DISTINCT _k{self._keys.index(key)})"
 
 
 def _require_plain(term: Term) -> Term:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.parsing import Parsed, Refused, Unproven
+from lakehouse.querying import functions
+from lakehouse.querying.parsing import Parsed, Refused, Unproven
 
 _UNDERSTOOD = (
     *(exp.Column, exp.Identifier, exp.Star, exp.Dot, exp.Bracket, exp.Alias, exp.Aliases, exp.Paren, exp.Tuple),

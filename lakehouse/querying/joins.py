@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.core import Core, Guard, Link
-from lakehouse.queries.expressions import called, conjuncts, require_only, require_understood
-from lakehouse.queries.names import ctes_for, name_of
-from lakehouse.queries.nodes import Column, Node, are_alike
-from lakehouse.queries.parsing import Edit, Parsed, Span, Unproven, is_placed, quoted, span_of
-from lakehouse.queries.scope import ELSEWHERE, Scope, Slot, Term, columns_of
+from lakehouse.querying import functions
+from lakehouse.querying.core import Core, Guard, Link
+from lakehouse.querying.expressions import called, conjuncts, require_only, require_understood
+from lakehouse.querying.names import ctes_for, name_of
+from lakehouse.querying.nodes import Column, Node, are_alike
+from lakehouse.querying.parsing import Edit, Parsed, Span, Unproven, is_placed, quoted, span_of
+from lakehouse.querying.scope import ELSEWHERE, Scope, Slot, Term, columns_of
 
 _KEEPS_LEFT, _KEEPS_RIGHT = ("LEFT", "FULL", "ANTI"), ("RIGHT", "FULL")
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from lakehouse.queries import functions
-from lakehouse.queries.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
-from lakehouse.queries.nodes import Column, Node, is_exact_number
-from lakehouse.queries.parsing import Unproven, quoted
+from lakehouse.querying import functions
+from lakehouse.querying.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
+from lakehouse.querying.nodes import Column, Node, is_exact_number
+from lakehouse.querying.parsing import Unproven, quoted
 
 ELSEWHERE = -1
 """Stands for a slot, in a term whose value does not come from the rows of slots alone."""

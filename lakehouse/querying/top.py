@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from lakehouse.queries.expressions import bare
-from lakehouse.queries.select import Select
+from lakehouse.querying.expressions import bare
+from lakehouse.querying.select import Select
 
 
 @dataclass(frozen=True)

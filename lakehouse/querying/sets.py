@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from lakehouse.queries.nodes import Column, Columns, Node, is_exact_number
+from lakehouse.querying.nodes import Column, Columns, Node, is_exact_number
 
 UNION_ALL = "UNION ALL"
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
-from lakehouse.queries.core import Link
-from lakehouse.queries.expressions import conjuncts, has_aggregate, parts_of, require_only, require_understood
-from lakehouse.queries.joins import Joins
-from lakehouse.queries.parsing import Unproven, span_of
-from lakehouse.queries.scope import Correlated, Scope, Slot, Term, columns_of
+from lakehouse.querying.core import Link
+from lakehouse.querying.expressions import conjuncts, has_aggregate, parts_of, require_only, require_understood
+from lakehouse.querying.joins import Joins
+from lakehouse.querying.parsing import Unproven, span_of
+from lakehouse.querying.scope import Correlated, Scope, Slot, Term, columns_of
 
 CLAUSES = (
     "expressions",
@@ -35,9 +35,12 @@ def read_select(joins: Joins, select: exp.Select) -> None:
     where = select.args["where"].this if select.args.get("where") else None
     conditions = [join.args.get("on") for join in select.args.get("joins") or ()]
     for condition in filter(None, conditions):
-        require_understood(joins.draft.parsed, condition)
-        if condition.find(exp.Query):
+        # Its names are bound as at the end of the FROM, by when USING may have given one another meaning.
+        if condition.find(exp.Query) and any(join.method or join.args.get("using") for join in select.args["joins"]):
             raise Unproven(f"the subquery in ON {joins.draft.parsed.shown(condition)}")
+        require_understood(joins.draft.parsed, condition)
+        for subquery in (part for part in parts_of(condition) if isinstance(part, exp.Query)):
+            _read_subquery(joins, subquery, is_by_row=True)
     if where:
         _read_expression(joins, where, is_by_row=True)
         joins.constrain(where, joins.linear)
@@ -87,8 +90,8 @@ def _read_subquery(joins: Joins, outermost: exp.Expr, *, is_by_row: bool) -> Non
         _read_correlated(joins, query, is_by_row=is_by_row)
     else:
         draft.add(slot, span_of(query), "SELECT * FROM _s")
-        if is_by_row and len(columns := columns_of(slot, first)) == 1 and not slot.node.columns.is_open:
-            _link_membership(joins, outermost, columns[0])
+        if is_by_row and not slot.node.columns.is_open:
+            _link_membership(joins, outermost, columns_of(slot, first))
     for index in range(first, len(draft.core.slots)):
         draft.core.constructs.setdefault(index, f"the subquery ({draft.parsed.shown(query)})")
 
@@ -110,15 +113,19 @@ def _read_correlated(outer: Joins, select: exp.Expr, *, is_by_row: bool) -> None
         core.guards[:] = [guard for guard in core.guards if not guard.source < first <= guard.to]
 
 
-def _link_membership(joins: Joins, subquery: exp.Expr, there: Term) -> None:
+def _link_membership(joins: Joins, subquery: exp.Expr, columns: Sequence[Term]) -> None:
     """Links the two sides of `x IN (subquery)`."""
-    if not isinstance(test := subquery.parent, exp.In) or subquery.arg_key != "query" or there.value.name is None:
+    if not isinstance(test := subquery.parent, exp.In) or subquery.arg_key != "query":
         return
-    here, where = joins.term(test.this), test.find_ancestor(exp.Where, exp.Select)
-    if isinstance(test.this, exp.Tuple) or here.slot is None or there.slot is None:
-        return
-    is_required = isinstance(where, exp.Where) and isinstance(where.parent, exp.Select)
-    if is_required and where and any(part is test for part in conjuncts(where.this)):
-        joins.link(here, there, {there.slot})
-    elif here.slot not in joins.draft.nullable and here.sql and here.value.is_exact and there.value.is_exact:
-        joins.draft.core.links.append(Link(here.slot, there.slot, here, there, "unknown"))
+    listed = test.this.expressions if isinstance(test.this, exp.Tuple) else [test.this]
+    where = test.find_ancestor(exp.Where, exp.Select)
+    is_in_where = isinstance(where, exp.Where) and isinstance(where.parent, exp.Select)
+    is_required = is_in_where and where and any(part is test for part in conjuncts(where.this))
+    for here, there in zip(map(joins.term, listed), columns if len(listed) == len(columns) else (), strict=False):
+        if here.slot is None or there.slot is None:
+            continue
+        if is_required:
+            joins.link(here, there, {there.slot})
+        elif len(listed) == 1 and here.slot not in joins.draft.nullable and here.sql:
+            link = Link(here.slot, there.slot, here, there, "unknown")
+            joins.draft.core.links += [link] * (here.value.is_exact and there.value.is_exact)

@@ -119,11 +119,11 @@ def parse(text: str) -> Parsed:
     except TokenError as error:
         line = text.count("\n", 0, _start_of_fault(text)) + 1
         raise Refused("Syntax error: a quote or a comment is not closed.", line) from error
-    except ParseError as error:
+    except (ParseError, RecursionError) as error:
+        if not isinstance(error, ParseError) or isinstance(error.__context__, RecursionError):
+            raise Refused("The query is nested too deeply. Split it.") from None
         fault = error.errors[0] if error.errors else {}
         raise Refused(f"Syntax error at {fault.get('highlight', '')!r}.", fault.get("line") or 1) from None
-    except RecursionError:
-        raise Refused("The query is nested too deeply. Split it.") from None
     if not isinstance(tree, exp.Query | exp.Values):
         raise Refused(f"It starts with {tokens[0].text}, and is no query. Write one SELECT.", tokens[0].line)
     if any(not select.expressions for select in tree.find_all(exp.Select)):
