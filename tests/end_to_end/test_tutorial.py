@@ -17,5 +17,6 @@ def test_following_the_tutorial_gives_what_it_shows(spark, tmp_path, monkeypatch
             shown = text
     done = subprocess.run(["bash", "-ec", "\n".join(script)], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "2 passed" in done.stdout
+    assert "1 passed" in done.stdout
+    assert "features.audience (lh.query): time" in done.stdout
     assert done.stdout.endswith(shown)
