@@ -8,12 +8,11 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
-from sqlglot import exp
 
 from lakehouse.declaring.table import Frames
 from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError
-from lakehouse.querying.expressions import called, require_deterministic
+from lakehouse.querying.expressions import require_deterministic, uses_unnamed_columns
 from lakehouse.querying.names import tables_named, with_plain_names
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.parsing import Parsed, Refused, parse
@@ -81,24 +80,7 @@ class Statement:
 
     @cached_property
     def _may_use_any(self) -> bool:
-        def is_wildcard(node: exp.Expr) -> bool:
-            if isinstance(node, exp.Star):
-                is_counted = node.parent is not None and called(node.parent) == "count"
-                return not (
-                    is_counted
-                    or (
-                        node.parent
-                        and isinstance(node.parent.parent, exp.Exists)
-                        and not node.parent.args.get("distinct")
-                    )
-                )
-            return (
-                isinstance(node, exp.Pivot)
-                or bool(isinstance(node, exp.Join) and node.method)
-                or bool(isinstance(node, exp.Table) and node.alias_column_names)
-            )
-
-        return any(map(is_wildcard, self.parsed.tree.walk())) or "|>" in self._names
+        return any(map(uses_unnamed_columns, self.parsed.tree.walk())) or "|>" in self._names
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Calls users' functions and SQL, and checks frames against the columns that a declaration names."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -69,7 +70,12 @@ def with_function(fields: Mapping[str, Any], function: Callable[..., Any]) -> di
 
 
 def _description_of(function: Function) -> str | None:
-    return f"```sql\n{inspect.cleandoc(function.sql)}\n```" if isinstance(function, Query) else inspect.getdoc(function)
+    return as_markdown(function.sql) if isinstance(function, Query) else inspect.getdoc(function)
+
+
+def as_markdown(sql: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", sql))])
+    return f"{fence}sql\n{inspect.cleandoc(sql)}\n{fence}"
 
 
 def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:

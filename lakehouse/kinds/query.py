@@ -1,6 +1,5 @@
 """`lh.query`: a table that equals a SQL query. The planner decides whether it is timed or keyed."""
 
-import inspect
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, Unpack
@@ -18,6 +17,7 @@ from lakehouse.declaring.options import (
 from lakehouse.declaring.screening import Expect, expectations
 from lakehouse.declaring.statement import Statement, refusing
 from lakehouse.declaring.table import Input, Table
+from lakehouse.declaring.user_code import as_markdown
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.kinds.timed_query import timed_query
@@ -94,7 +94,7 @@ def declare(name: str, statement: Statement, reads: Mapping[str, Table], keyword
         "statement": statement,
     }
     fields |= {"expectations": rules, "has_quarantine": bool(rules)}
-    fields["description"] = fields["description"] or f"```sql\n{inspect.cleandoc(statement.text)}\n```"
+    fields["description"] = fields["description"] or as_markdown(statement.text)
     table: Table
     if timing:
         table = timed_query(timing, reads, fields)

@@ -64,20 +64,15 @@ class TimedQuery(Timed):
         timing = self._planned({alias: statement.columns(rows.schema) for alias, rows in old.items()})
         if timing.mode is Mode.COMPARE:
             return self._compare(old, new, delta)
-        if (
-            timing.mode is Mode.APPEND
-            and not timing.has_joins
-            and added.keys() == old.keys()
-            and not self._has_constants
-        ):
+        if timing.is_by_row and added.keys() == old.keys():
             return self._screened(self._within(statement.run(added), delta.ranges))
         sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}
         rows = Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING)
         changes = Changes(rows, {alias: with_sign(each, 1) for alias, each in added.items()}, {})
         if timing.mode is Mode.APPEND:
-            return self._screened(
-                self._within(_named(changes.of(timing.root).drop(SIGN), statement.run(old)), delta.ranges)
-            )
+            # Spark makes up the name of a column without an alias from the text around it.
+            came = changes.of(timing.root).drop(SIGN).toDF(*statement.run(old).columns)
+            return self._screened(self._within(came, delta.ranges))
         return self._merge(timing, changes, delta) or self._replace(new, delta)
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
@@ -91,13 +86,6 @@ class TimedQuery(Timed):
         return explain_timing(
             self._replanned({a: self.statement.narrowed(c) for a, c in reads.items()}) or self.timing, names
         )
-
-    @property
-    def _has_constants(self) -> bool:
-        nodes = [self.timing.root]
-        for node in nodes:
-            nodes += node.children
-        return not all(node.inputs for node in nodes)
 
     def _compare(self, old: Frames, new: Frames, delta: Delta) -> Output:
         both = with_sign(self.statement.run(new), 1).union(with_sign(self.statement.run(old), -1))
@@ -169,8 +157,3 @@ class TimedQuery(Timed):
 class HeldQuery(Held, TimedQuery):
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         return super().batch(frames, watermarks, ranges & self.decided(watermarks))
-
-
-def _named(rows: DataFrame, like: DataFrame) -> DataFrame:
-    """Spark makes up the name of a column without an alias from the text around it."""
-    return rows.toDF(*like.columns)

@@ -42,7 +42,7 @@ def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
 
 
 def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
-    if timing.mode is Mode.APPEND and not timing.has_joins:
+    if timing.is_by_row:
         return Explanation(
             True,
             "rows",
@@ -99,11 +99,9 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
     )
 
 
-def _links(node: Node) -> Iterator[str]:
-    if isinstance(node, Select):
-        yield from (" = ".join(sorted((link.here.sql, link.there.sql))).replace("`", "") for link in node.core.links)
-    for child in node.children:
-        yield from _links(child)
+def _links(root: Node) -> Iterator[str]:
+    for link in (link for node in root.walk() if isinstance(node, Select) for link in node.core.links):
+        yield " = ".join(sorted((link.here.sql, link.there.sql))).replace("`", "")
 
 
 def _listed(names: Mapping[str, str], *aliases: str) -> str:

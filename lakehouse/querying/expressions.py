@@ -77,6 +77,15 @@ def depends_on_order(node: exp.Expr) -> bool:
     return called(node) in functions.ORDERED | functions.POSITIONS or is_frame_of_rows
 
 
+def uses_unnamed_columns(node: exp.Expr) -> bool:
+    """Whether this part makes a query depend on columns that it does not name."""
+    if isinstance(node, exp.Star) and (owner := node.parent):
+        is_only_tested = isinstance(owner.parent, exp.Exists) and not owner.args.get("distinct")
+        return not (_is_count_of_rows(node) or is_only_tested)
+    is_renamed = isinstance(node, exp.Table) and node.alias_column_names
+    return bool(is_renamed or isinstance(node, exp.Pivot) or (isinstance(node, exp.Join) and node.method))
+
+
 def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
     if condition is None:
         return []

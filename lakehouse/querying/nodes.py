@@ -1,6 +1,6 @@
 """A query is a tree of nodes, each of which gives rows. This file has what all share, and the leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,10 @@ class Column:
 
     is_exact: bool = True
     """Whether the same rows always give it the same value, unlike a sum of floats."""
+
+    @property
+    def can_be_key(self) -> bool:
+        return self.is_exact and "map<" not in (self.type or "")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,11 @@ class Node:
     @property
     def children(self) -> Sequence["Node"]:
         return ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
     @cached_property
     def inputs(self) -> frozenset[str]:

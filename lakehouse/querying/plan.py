@@ -56,12 +56,8 @@ def plan_query(parsed: Parsed, inputs: Mapping[str, Columns]) -> Plan:
     try:
         plan = _plan(root := tree_of(parsed, inputs), sorted(inputs))
     except Unproven as construct:
-        return Plan(
-            None,
-            Method.WHOLE,
-            dict.fromkeys(inputs, str(construct)),
-            is_final=not (is_open and "NATURAL" in parsed.words),
-        )
+        obstacles = dict.fromkeys(inputs, str(construct))
+        return Plan(None, Method.WHOLE, obstacles, is_final=not (is_open and "NATURAL" in parsed.words))
     return replace(plan, is_final=not (plan.obstacles and is_open and _may_improve(root)))
 
 
@@ -138,9 +134,7 @@ def _key(root: Node) -> Sequence[int]:
     if root.key:
         return root.key[:_MAX_KEY_COLUMNS]
     columns = root.columns
-    usable = [
-        i for i, c in enumerate(columns.known) if c.is_exact and columns.can_name(i) and "map<" not in (c.type or "")
-    ]
+    usable = [index for index, column in enumerate(columns.known) if column.can_be_key and columns.can_name(index)]
     if isinstance(root, Select):
         narrowing = [i for i in usable if (term := root.term_below(i)) and root.core.narrowed_by(term)]
         usable = narrowing or usable * (_is_exact(root) or root.is_by_row or _only_adds_columns(root))

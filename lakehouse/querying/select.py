@@ -14,7 +14,7 @@ from lakehouse.querying.joins import Draft, Joins
 from lakehouse.querying.nodes import Column, Columns, Node
 from lakehouse.querying.parsing import Unproven, span_of
 from lakehouse.querying.scope import ELSEWHERE, Scope, Term
-from lakehouse.querying.subqueries import CLAUSES, read_select
+from lakehouse.querying.subqueries import CLAUSES, after_where, read_select
 from lakehouse.querying.windows import Window, read_windows
 
 
@@ -163,13 +163,8 @@ def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
         core.tables = draft.parsed.between((min(spans)[0], max(spans)[1]), draft.edits)
     if where := tree.args.get("where"):
         core.where = draft.parsed.of(where.this, draft.edits)
-    for part in (
-        *tree.expressions,
-        *tree.args.get("windows", ()),
-        *map(tree.args.get, ("group", "having", "order", "limit")),
-    ):
-        if part:
-            span_of(part)
+    for part in (*after_where(tree), *filter(None, [tree.args.get("limit")])):
+        span_of(part)  # raises if its text could not be cut out
     listed = [item for expression in tree.expressions for item in _items(joins, expression)]
     items = [item for item in listed if item]
     return Select(
@@ -186,21 +181,8 @@ def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
 
 def _items(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
     """The columns that one entry of the select list gives. None stands for any number of unknown ones."""
-    scope, parsed = joins.scope, joins.draft.parsed
     if expression.is_star and not isinstance(expression, exp.Query):
-        star, alias = expression.find(exp.Star), expression.text("table").lower()
-        if star is None or (
-            star is not expression and (len(getattr(expression, "parts", ())) != 2 or alias not in scope.by_alias)
-        ):
-            raise Unproven(parsed.shown(expression))
-        require_only(parsed, star, "except_")
-        if any(len(name.parts) > 1 for name in star.args.get("except_") or ()):
-            raise Unproven(parsed.shown(expression))
-        left_out = {name.name.lower() for name in star.args.get("except_") or ()}
-        for term in scope.by_alias[alias] if alias else scope.visible:
-            if (term.value.name or "").lower() not in left_out:
-                yield term if term.value.name else replace(term, is_bound=False)
-        yield from [None] * bool(alias in scope.open if alias else scope.open)
+        yield from _starred(joins, expression)
     elif isinstance(expression, exp.Aliases):
         is_exact = joins.term(expression.this).value.is_exact
         for name in expression.expressions:
@@ -212,15 +194,26 @@ def _items(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
         yield replace(term, value=replace(term.value, name=name))
 
 
+def _starred(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
+    scope, star, alias = joins.scope, expression.find(exp.Star), expression.text("table").lower()
+    assert star is not None
+    require_only(joins.draft.parsed, star, "except_")
+    left_out = star.args.get("except_") or ()
+    is_of_tables = star is expression or (alias in scope.by_alias and not expression.text("db"))
+    if not is_of_tables or any(len(name.parts) > 1 for name in left_out):  # It reaches into a struct.
+        raise Unproven(joins.draft.parsed.shown(expression))
+    for term in scope.by_alias[alias] if alias else scope.visible:
+        if (term.value.name or "").lower() not in {name.name.lower() for name in left_out}:
+            yield term if term.value.name else replace(term, is_bound=False)
+    if alias in scope.open if alias else scope.open:
+        yield None
+
+
 def _has_generator(term: Term, *, windows: bool = False) -> bool:
     names = functions.GENERATORS | ({"window", "session_window"} if windows else set())
     return term.node is not None and any(called(part) in names for part in parts_of(term.node))
 
 
 def _is_key(term: Term) -> bool:
-    is_comparable = "map<" not in (term.value.type or "")
-    return (
-        bool(term.is_bound and term.sql and term.slots and term.value.is_exact)
-        and is_comparable
-        and not _has_generator(term)
-    )
+    is_usable = term.is_bound and term.sql and term.slots and not _has_generator(term)
+    return bool(is_usable) and term.value.can_be_key

@@ -45,7 +45,7 @@ def read_select(joins: Joins, select: exp.Select) -> None:
         _read_expression(joins, where, is_by_row=True)
         joins.constrain(where, joins.linear)
     joins.scope.aliases = aliases
-    later = list(_after_where(select))
+    later = list(after_where(select))
     is_grouped = bool(select.args.get("group") or select.args.get("having")) or any(map(has_aggregate, later))
     for expression in later:
         _read_expression(joins, expression, is_by_row=not is_grouped)
@@ -61,7 +61,7 @@ def read_lateral(joins: Joins, subquery: exp.Expr) -> Sequence[str]:
     return [item.output_name for item in select.expressions]
 
 
-def _after_where(select: exp.Select) -> Iterator[exp.Expr]:
+def after_where(select: exp.Select) -> Iterator[exp.Expr]:
     yield from select.expressions
     yield from select.args.get("windows") or ()
     yield from filter(None, map(select.args.get, ("group", "having", "order")))

@@ -138,10 +138,8 @@ class _Splitter:
     def _item(self, item: exp.Expr) -> str:
         if item.is_star:
             raise Unproven
-        inner = bare(item)
-        return self._rewritten(item) + (
-            f" AS {quoted(inner.name)}" if isinstance(inner, exp.Column) and not item.alias else ""
-        )
+        name = bare(item).name if isinstance(bare(item), exp.Column) and not item.alias else None
+        return f"{self._rewritten(item)} AS {quoted(name)}" if name else self._rewritten(item)
 
     def _rewritten(self, expression: exp.Expr) -> str:
         edits: list[Edit] = []
@@ -173,9 +171,7 @@ class _Splitter:
         scope = self._joins.scope
         if name.table or name.name.lower() not in scope.aliases:
             return False
-        return not scope.find(name) or (
-            isinstance(name.find_ancestor(exp.Order, exp.Window), exp.Order) and name.find_ancestor(exp.Window) is None
-        )
+        return not scope.find(name) or _is_in_order_by(name)
 
     def _has_clashing_name(self, part: exp.Expr) -> bool:
         """Whether a name in HAVING or ORDER BY is both a column and the alias of something else."""
@@ -193,10 +189,9 @@ class _Splitter:
         call = call_in(aggregate)
         name, arguments, test = called(call), call.expressions, aggregate.args.get("expression")
         is_filtered = isinstance(aggregate, exp.Filter) and aggregate.this is call
-        is_in_order = aggregate.find_ancestor(exp.Order) and not aggregate.find_ancestor(exp.Window)
         if name not in _FUNCTIONS or len(arguments) != 1 or not (is_filtered or aggregate is call):
             raise Unproven
-        if is_in_order and self._has_clashing_name(aggregate):
+        if _is_in_order_by(aggregate) and self._has_clashing_name(aggregate):
             raise Unproven
         if isinstance(arguments[0], exp.Distinct):
             return self._distinct(name, arguments[0], is_filtered)
@@ -216,6 +211,14 @@ class _Splitter:
         if (key := replace(term, identity=f"distinct {term.identity}")) not in self._keys:
             self._keys.append(key)
         return f"{name}(DISTINCT _k{self._keys.index(key)})"
+
+
+def _is_in_order_by(node: exp.Expr) -> bool:
+    """In the ORDER BY of a SELECT, unlike that of a window, a name means an alias before it means a column."""
+    return (
+        isinstance(order := node.find_ancestor(exp.Order, exp.Select), exp.Order)
+        and order.parent is order.parent_select
+    )
 
 
 def _require_plain(term: Term) -> Term:

@@ -53,6 +53,11 @@ class Time:
     def width(self) -> timedelta:
         return max((most - least for least, most in self.inputs.values()), default=_ZERO)
 
+    @property
+    def is_instant(self) -> bool:
+        """Whether a row depends only on input at its own time."""
+        return set(self.inputs.values()) == {Offsets()}
+
     def reach(self, input_: str) -> Reach:
         least, most = self.inputs[input_]
         return Tumbling(after=self.tumbles) if self.tumbles else Reach(max(_ZERO, -least), max(_ZERO, most))
@@ -116,10 +121,8 @@ def _time(select: Select, item: Term, below: list[dict[int, Time]], is_bounded: 
         return Time({})
     if (time := _of_core(select, moment.column, below)) is None:
         return None
-    if moment.tumbles and (
-        (time.width == _ZERO and set(time.inputs.values()) == {Offsets()})
-        or (time.tumbles and not moment.tumbles % time.tumbles)
-    ):
+    is_whole_windows = time.tumbles and moment.tumbles and not moment.tumbles % time.tumbles
+    if moment.tumbles and (time.is_instant or is_whole_windows):
         time = Time(dict.fromkeys(time.inputs, moment.offsets), moment.tumbles, time.is_summary)
     else:
         time = time.moved(moment.offsets)

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from lakehouse.querying.nodes import Node
 from lakehouse.querying.select import Select
 from lakehouse.querying.sums import Sums, sums_of
-from lakehouse.querying.times import Offsets, Time, times_of
+from lakehouse.querying.times import Time, times_of
 
 
 class Mode(Enum):
@@ -35,11 +35,11 @@ class Timing:
     """Set if the stored rows are totals, into which new rows can be merged."""
 
     @property
-    def has_joins(self) -> bool:
-        nodes = [self.root]
-        for node in nodes:
-            nodes += node.children
-        return any(isinstance(node, Select) and sum(bool(c.inputs) for c in node.children) > 1 for node in nodes)
+    def is_by_row(self) -> bool:
+        """Whether each input row gives its rows by itself, and nothing else gives any."""
+        nodes = list(self.root.walk())
+        has_joins = any(isinstance(node, Select) and len(node.children) > 1 for node in nodes)
+        return self.mode is Mode.APPEND and not has_joins and all(node.inputs for node in nodes)
 
 
 def timing_of(
@@ -59,7 +59,7 @@ def timing_of(
     time = found[name]
     if root.is_linear:
         return Timing(root, name, time, Mode.APPEND)
-    if set(time.inputs.values()) == {Offsets()} and not time.is_summary:
+    if time.is_instant and not time.is_summary:
         return Timing(root, name, time, Mode.COMPARE)
     if is_screened or not time.is_summary:  # An expectation would judge a window that is not yet complete.
         return Timing(root, name, time, Mode.HOLD)
