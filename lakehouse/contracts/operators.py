@@ -111,7 +111,9 @@ def parse_plan(text: str) -> Plan:
         if operator.name == "CTERelationRef" and (cte := ctes.get(operator.text.split(",")[0])):
             operator.children.append(cte)
         if operator.name == "Expand" and len(operator.lists) == 2 and operator.lists[0]:  # as for a sliding window
-            for value, name in zip(split(operator.lists[0][0][1:-1]), operator.lists[1], strict=False):
+            rows = [split(row[1:-1]) for row in operator.lists[0]]
+            for name, *values in zip(operator.lists[1], *rows, strict=False):
+                value = "null" if "null" in values else values[0]  # ROLLUP blanks a key in some of its sets.
                 if (attribute := _ATTRIBUTE.search(name)) and value != name:
                     plan.definitions[attribute[2]] = operator, value
         is_over_input = any(child.is_input for child in operator.children)
@@ -134,4 +136,4 @@ def split(text: str) -> list[str]:
 
 def shown(entries: Sequence[str]) -> str:
     """Expressions as a user might have written them."""
-    return re.sub(r"#\d+L?", "", ", ".join(entries))[:80]
+    return re.sub(r"#\d+L?|, (None|Some\([\w/]+\))|, spark_grouping_id#\w+", "", ", ".join(entries))[:80]

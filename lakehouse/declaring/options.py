@@ -85,6 +85,11 @@ def described(
         raise DeclarationError(f"lh.{kind} takes no {unknown}=.{did_you_mean(unknown, sorted(known))}")
     if (retention := optional_duration(options.get("retention"), "retention")) == timedelta(0):
         raise DeclarationError("retention is zero. To keep rows for ever, leave it out.")
+    for what, type_ in {"description": str, "group": str, "tags": Mapping, "table_properties": Mapping}.items():
+        if not isinstance(value := options.get(what), type_ | None):
+            raise DeclarationError(
+                f"{what} is {value!r}. Give {'text' if type_ is str else 'names with their values'}."
+            )
     key = options.get("asset_key", name.split("."))
     key = getattr(key, "key", key)  # of an asset
     return {

@@ -1,6 +1,7 @@
 """A query's text with the tables that it names: what both the timed and the keyed kind of query are made of."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +12,23 @@ from pyspark.sql.types import StructType
 
 from lakehouse.declaring.table import Frames
 from lakehouse.declaring.user_code import Query, call
-from lakehouse.errors import DeclarationError
-from lakehouse.querying.expressions import require_deterministic, uses_unnamed_columns
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.querying.expressions import (
+    TODAY,
+    may_mean_today,
+    require_deterministic,
+    selects_a_subquery,
+    uses_unnamed_columns,
+)
 from lakehouse.querying.names import tables_named, with_plain_names
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.parsing import Parsed, Refused, parse
 from lakehouse.querying.plan import VERSION
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
+from lakehouse.spark.evaluation import sealed
+from lakehouse.spark.plans import analyzed_plan
+
+_CAST_OF_TODAY = re.compile(rf"cast\(\s*({'|'.join(TODAY)})\s* as (?:date|timestamp)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +63,13 @@ class Statement:
 
     def run(self, frames: Frames) -> DataFrame:
         hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
-        return call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
+        rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
+        # Only the types tell whether a text such as 'today' is compared with a time.
+        if self._may_mean_today and (found := _CAST_OF_TODAY.search(analyzed_plan(rows))):
+            raise LakehouseError(
+                f"{self.place}: '{found[1]}' depends on the clock, so no table could stay equal to the query."
+            )
+        return sealed(rows) if self._selects_a_subquery else rows
 
     def visible(self, rows: DataFrame) -> DataFrame:
         """Drops the columns that the query does not see."""
@@ -73,6 +90,14 @@ class Statement:
     def _sees(self, column: str) -> bool:
         """A column that lakehouse adds must be named. Of the others, leaving out the unused ones saves reading them."""
         return column.lower() in self._names or (column not in ADDED_COLUMNS and self._may_use_any)
+
+    @cached_property
+    def _may_mean_today(self) -> bool:
+        return any(map(may_mean_today, self.parsed.tree.walk()))
+
+    @cached_property
+    def _selects_a_subquery(self) -> bool:
+        return selects_a_subquery(self.parsed.tree)
 
     @cached_property
     def _names(self) -> set[str]:

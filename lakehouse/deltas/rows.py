@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyspark.sql import DataFrame, SparkSession
+from sqlglot import exp
 
 from lakehouse.declaring.table import Frames
 from lakehouse.querying.core import Link
@@ -12,6 +13,7 @@ from lakehouse.querying.scope import Term
 from lakehouse.querying.select import Select
 from lakehouse.querying.sets import SetOperation
 from lakehouse.spark.columns import SIGN, quote
+from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.values import Values, gather, keys_among
 
@@ -69,7 +71,8 @@ class Rows:
     ) -> DataFrame:
         """Runs `sql` with `seeds` for some slots. Of the others it reads the rows that can meet those."""
         frames = self.narrowed(select, seeds, is_new, in_hand, only_for=range(len(select.children)))
-        return run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
+        rows = run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
+        return sealed(rows) if any(item.find(exp.Query) for item in select.tree.expressions) else rows
 
     def narrowed(
         self,

@@ -1,6 +1,6 @@
 """A query without partitions. Its plan depends on its inputs' columns, so it is made when those are known."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 
@@ -32,7 +32,7 @@ class KeyedQuery(Keyed):
     # Only a table that is `bound` has these, and a `key`.
     plan: Plan = Plan(None, Method.WHOLE)  # noqa: RUF009
     result: StructType | None = None
-    totals: Totals | None = None
+    totals: Sequence[Totals] = ()
 
     passes_columns = True
 
@@ -42,7 +42,7 @@ class KeyedQuery(Keyed):
 
     @property
     def has_memory(self) -> bool:
-        return self.totals is not None and (self.plan.needs_memory or bool(self.expectations))
+        return bool(self.totals) and (self.plan.needs_memory or bool(self.expectations))
 
     def bound(self, empty: Frames) -> "KeyedQuery":
         """Returns a copy with the plan for inputs that have the columns of these frames."""
@@ -54,11 +54,10 @@ class KeyedQuery(Keyed):
             plan = Plan(None, Method.WHOLE, dict.fromkeys(empty, "its columns, which the planner cannot follow"))
         if self.must_be_incremental and plan.obstacles:
             raise LakehouseError(f"{self._refusal(plan)} It is declared at {self.declared_at}.")
-        totals = None
-        if sums := plan.sums:
-            frames = {alias: self.statement.visible(rows) for alias, rows in empty.items()}
-            rows = Rows(next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), 0)
-            totals = Totals.of(sums, rows.where(sums.select, core_sql(sums), [], True).schema)
+        frames = {alias: self.statement.visible(rows) for alias, rows in empty.items()}
+        rows = Rows(next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), 0)
+        found = [Totals.of(sums, rows.where(sums.select, core_sql(sums), [], True).schema) for sums in plan.sums]
+        totals = [each for each in found if each] if all(found) else []
         names = {index: plan.root.columns.named(index, result.names) for index in plan.key if plan.root}
         key = {index: name for index, name in names.items() if "map<" not in result[name].dataType.simpleString()}
         return replace(self, plan=replace(plan, key=list(key)), key=list(key.values()), result=result, totals=totals)

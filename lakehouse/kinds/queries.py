@@ -3,12 +3,14 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lakehouse.declaring.options import a_table, did_you_mean, users_line
+from lakehouse.declaring.options import Options, a_table, did_you_mean, users_line
 from lakehouse.declaring.screening import fail, warn
 from lakehouse.declaring.statement import Statement, refusing
 from lakehouse.declaring.table import Table
@@ -17,7 +19,8 @@ from lakehouse.kinds.query import declare, tables_read
 from lakehouse.querying.parsing import MAX_CHARACTERS, Refused
 
 _LEADING_COMMENTS = re.compile(r"(?:\s*(?:--[^\n]*|/\*.*?\*/))*", re.DOTALL)
-_KEYWORD = re.compile(r"([a-z_][\w.]*)\s*[=:]\s*(\S.*)")
+_KEYWORD = re.compile(r"([a-z_][\w.]*)\s*([=:])\s*(\S.*)")
+_KEYWORDS = sorted({"event_time", "expect", "incremental", *Options.__optional_keys__})
 _ACTIONS = {"warn": warn, "fail": fail}
 
 
@@ -91,12 +94,17 @@ def _keywords(text: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     comments = _LEADING_COMMENTS.match(text)
     for number, line in enumerate(comments[0].splitlines() if comments else (), start=1):
-        if match := _KEYWORD.fullmatch(line.strip().removesuffix("*/").strip("-/* \t")):
-            *tables, key = match[1].split(".")
-            target = found.setdefault(tables[0], {}) if tables else found
-            if key in target:
-                raise Refused(f"{match[1]} is given twice.", number)
-            target[key] = _value(match[2])
+        if not (match := _KEYWORD.fullmatch(line.strip().removesuffix("*/").strip("-/* \t"))):
+            continue
+        keyword, _, entry = match[1].partition(".")
+        if keyword not in _KEYWORDS:
+            if match[2] == ":" and not get_close_matches(keyword, _KEYWORDS, cutoff=0.8):
+                continue  # It is prose, such as "note: ...".
+            raise Refused(f"{keyword} is no keyword.{did_you_mean(keyword, _KEYWORDS)}", number)
+        target = found.setdefault(keyword, {}) if entry else found
+        if not isinstance(target, dict) or (entry or keyword) in target:
+            raise Refused(f"{match[1]} is given twice.", number)
+        target[entry or keyword] = _value(match[3])
     if isinstance(rules := found.get("expect"), Mapping):
         found["expect"] = {name: _expectation(rule) for name, rule in rules.items()}
     return found
@@ -104,11 +112,11 @@ def _keywords(text: str) -> dict[str, Any]:
 
 def _value(text: str) -> Any:
     """A value as TOML spells it, or else plain text."""
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
-    return value if isinstance(value, str | int | list | dict) else text
+    for written in (text, text := text.partition(" --")[0].strip()):  # Another comment may follow it.
+        with suppress(tomllib.TOMLDecodeError):
+            if isinstance(value := tomllib.loads(f"value = {written}")["value"], str | int | list | dict):
+                return value
+    return text
 
 
 def _expectation(rule: Any) -> Any:

@@ -72,8 +72,9 @@ def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
 
 def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
     """The strategy, the reason, and what a batch reads beside the changes."""
-    if sums := plan.sums:
-        by = f" for each {', '.join(key.sql for key in sums.keys)}" if sums.keys else ""
+    if plan.sums:
+        keys = dict.fromkeys(key.sql.replace("`", "") for sums in plan.sums for key in sums.keys)
+        by = f" for each {', '.join(keys)}" if keys else ""
         stored = (
             "all its stored totals, from which the rest of the query is computed"
             if plan.needs_memory

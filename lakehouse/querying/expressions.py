@@ -20,7 +20,7 @@ _UNDERSTOOD = (
     *(exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Having, exp.Query),
 )
 _AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
-_TODAY = ("now", "today", "tomorrow", "yesterday")
+TODAY = ("now", "today", "tomorrow", "yesterday")
 
 
 def require_deterministic(parsed: Parsed) -> None:
@@ -86,6 +86,15 @@ def uses_unnamed_columns(node: exp.Expr) -> bool:
     return bool(is_renamed or isinstance(node, exp.Pivot) or (isinstance(node, exp.Join) and node.method))
 
 
+def selects_a_subquery(query: exp.Expr) -> bool:
+    return any(item.find(exp.Query) for select in query.find_all(exp.Select) for item in select.expressions)
+
+
+def may_mean_today(node: exp.Expr) -> bool:
+    """Whether it is a text that Spark, if it needs a time there, reads off the clock."""
+    return isinstance(node, exp.Literal) and node.is_string and node.name.strip().lower() in TODAY
+
+
 def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
     if condition is None:
         return []
@@ -109,15 +118,18 @@ def require_only(parsed: Parsed, node: exp.Expr, *allowed: str) -> None:
 
 
 def _varies_with(node: exp.Expr) -> str | None:
-    name, is_cast = called(node), isinstance(node, exp.Cast) and isinstance(node.this, exp.Literal)
+    name, words = called(node), [part for part in node.iter_expressions() if may_mean_today(part)]
+    is_cast = isinstance(node, exp.Cast) and node.is_type(*exp.DataType.TEMPORAL_TYPES)
     if (
         name in functions.CLOCK
         or isinstance(node, exp.CurrentDate | exp.CurrentTimestamp)
         or (name == "unix_timestamp" and not node.expressions)
-        or (is_cast and node.this.name.strip().lower() in _TODAY and node.is_type(*exp.DataType.TEMPORAL_TYPES))
+        or (words and (is_cast or "date" in name or "timestamp" in name))
     ):
         return "the clock"
-    return "chance" if name in functions.CHANCE or isinstance(node, exp.TableSample) else None
+    return (
+        "chance, or on how rows are stored" if name in functions.CHANCE or isinstance(node, exp.TableSample) else None
+    )
 
 
 def _is_qualified(call: exp.Expr) -> bool:

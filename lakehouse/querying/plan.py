@@ -41,14 +41,16 @@ class Plan:
     key: Sequence[int] = ()
     """The columns by which stored rows are found. With any method, it can compute the rows of some keys again."""
 
-    sums: Sums | None = None
+    sums: Sequence[Sums] = ()
+    """The aggregates whose totals are stored. The rest of the query reads only those."""
+
     top: Top | None = None
     is_final: bool = True
     """False if knowing all the inputs' columns might remove an obstacle."""
 
     @property
     def needs_memory(self) -> bool:
-        return self.sums is not None and not (self.sums.select is self.root and self.sums.is_in_result)
+        return any(sums.select is not self.root or not sums.is_in_result for sums in self.sums)
 
 
 def plan_query(parsed: Parsed, inputs: Mapping[str, Columns]) -> Plan:
@@ -84,10 +86,12 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         return {name: found for name in inputs if (found := node.obstacle(name))}
 
     blocked, key = obstacles(root), _key(root)
-    plans = [
-        Plan(root, Method.SUMS, _in_core(sums, inputs), () if blocked else root.key[:_MAX_KEY_COLUMNS], sums)
-        for sums in _sums_in_chain(root)
-    ]
+    plans = []
+    for found in _choices_of_sums(root):
+        in_cores = {name: cause for sums in found for name in inputs if (cause := sums.select.core_obstacle(name))}
+        # Distinct values take much room, and totals of several aggregates much time, so keys come first if they can.
+        if blocked or not (len(found) > 1 or found[0].has_distinct):
+            plans.append(Plan(root, Method.SUMS, in_cores, () if blocked else root.key[:_MAX_KEY_COLUMNS], found))
     if isinstance(root, Select) and (top := top_of(root)) and _is_exact(top.below):
         plans.append(Plan(root, Method.TOP, obstacles(top.below), top=top))
     if root.key:
@@ -103,18 +107,15 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
     return best if len(best.obstacles) < len(inputs) else Plan(root, Method.WHOLE, best.obstacles)
 
 
-def _in_core(sums: Sums, inputs: Sequence[str]) -> dict[str, str]:
-    return {name: found for name in inputs if (found := sums.select.core_obstacle(name))}
-
-
-def _sums_in_chain(node: Node) -> Iterator[Sums]:
-    """The aggregates, from the top, above which the query reads nothing else."""
-    while isinstance(node, Select):
-        if sums := sums_of(node):
-            yield sums
-        if len(node.children) != 1:
-            return
-        node = node.children[0]
+def _choices_of_sums(node: Node) -> Iterator[list[Sums]]:
+    """Sets of aggregates through which alone the query reads its inputs, the highest first."""
+    if isinstance(node, Select) and (sums := sums_of(node)):
+        yield [sums]
+    below = [child for child in node.children if child.inputs]
+    if len(below) == 1:
+        yield from _choices_of_sums(below[0])
+    elif below and all(choices := [next(_choices_of_sums(child), []) for child in below]):
+        yield list({id(sums.select.tree): sums for choice in choices for sums in choice}.values())
 
 
 def _is_exact(node: Node) -> bool:

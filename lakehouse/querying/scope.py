@@ -15,6 +15,13 @@ ELSEWHERE = -1
 
 TIME_WINDOWS = ("window", "session_window")
 _KEEP_EXACTNESS = ("abs", "coalesce", "greatest", "if", "ifnull", "least", "nullif", "nvl", "round")
+# The types of the functions that keys are usually made with.
+_GIVES = {
+    "date": ("date", "date_sub", "last_day", "to_date", "trunc"),
+    "timestamp": ("date_trunc",),
+    "string": ("concat_ws", "date_format", "lower", "md5", "split_part", "upper"),
+    "bigint": ("count", "day", "hour", "month", "year"),
+}
 _UNKNOWN = Column(None)
 
 
@@ -139,7 +146,7 @@ class Scope:
             text(inner),
             self.identity(inner),
             frozenset[int]([ELSEWHERE] * is_elsewhere).union(*(term.slots for term in read)),
-            Column(None, "exact" if self._is_exact_number(inner) else None, is_exact),
+            Column(None, self._type(inner), is_exact),
             one_of=self._coalesced(inner),
             is_bound=not is_beyond_row and all(term.is_bound for term in read),
             node=inner,
@@ -162,6 +169,16 @@ class Scope:
             return frozenset()
         terms = [self.term(argument, lambda _: "") for argument in node.expressions]
         return frozenset[str]().union(*(t.one_of for t in terms)) if all(t.one_of for t in terms) else frozenset()
+
+    def _type(self, node: exp.Expr) -> str | None:
+        name = called(node)
+        if isinstance(node, exp.Cast) and (type_ := node.to.sql("spark").lower()) in (*_GIVES, "int"):
+            return type_
+        if name in ("min", "max") and isinstance(argument := bare(node.expressions[0]), exp.Column):
+            return self.resolve(argument).value.type
+        if known := next((type_ for type_, names in _GIVES.items() if name in names), None):
+            return known
+        return "exact" if self._is_exact_number(node) else None
 
     def _is_exact(self, part: exp.Expr) -> bool:
         if isinstance(part, exp.Query):  # Its own names are not bound here, so any sum counts as one of floats.

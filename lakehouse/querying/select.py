@@ -144,7 +144,12 @@ class Select(Node):
             )
         if self.windows:
             widest = min(self.windows, key=lambda window: len(window.partition))
-            return f"{widest.shown}, whose partition is no key of the result"
+            lack = (
+                "whose PARTITION BY gives no key that all of the SELECT shares"
+                if widest.partition
+                else "which has no PARTITION BY"
+            )
+            return f"{widest.shown}, {lack}"
         return (
             f"{shown(self.tree.args['group']) if self.grouping else 'DISTINCT'}, whose keys cannot be traced to a table"
         )
@@ -200,7 +205,10 @@ def _starred(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
     require_only(joins.draft.parsed, star, "except_")
     left_out = star.args.get("except_") or ()
     is_of_tables = star is expression or (alias in scope.by_alias and not expression.text("db"))
-    if not is_of_tables or any(len(name.parts) > 1 for name in left_out):  # It reaches into a struct.
+    if not is_of_tables:  # It stands for the fields of a struct.
+        yield None
+        return
+    if any(len(name.parts) > 1 for name in left_out):
         raise Unproven(joins.draft.parsed.shown(expression))
     for term in scope.by_alias[alias] if alias else scope.visible:
         if (term.value.name or "").lower() not in {name.name.lower() for name in left_out}:

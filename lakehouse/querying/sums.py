@@ -205,7 +205,7 @@ class _Splitter:
 
     def _distinct(self, name: str, argument: exp.Distinct, is_filtered: bool) -> str:
         """Makes the argument one more key, so that the totals say which values are left."""
-        if is_filtered or len(argument.expressions) > 1 or self._select.partition:
+        if is_filtered or len(argument.expressions) > 1:
             raise Unproven
         self._has_distinct, term = True, _require_plain(self._joins.term(argument.expressions[0]))
         if (key := replace(term, identity=f"distinct {term.identity}")) not in self._keys:

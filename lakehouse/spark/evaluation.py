@@ -29,6 +29,11 @@ def select_once(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
     return frame.select(F.struct(*columns).alias("_columns")).select(F.inline(F.array("_columns")))
 
 
+def sealed(frame: DataFrame) -> DataFrame:
+    """Hides from Spark's optimizer how the columns came about. It fails on the union of a column that is a subquery."""
+    return frame.select(F.inline(F.array(F.struct("*"))))
+
+
 def select_any(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
     """Selects any number of columns. Under a filter, a plain `select` of many takes quadratic time to plan."""
     return frame.select(*columns) if len(columns) <= _FEW_COLUMNS else select_once(frame, columns)

@@ -6,8 +6,10 @@ import socket
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
+import lakehouse as lh
 from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.lake import at
 
@@ -127,3 +129,22 @@ def test_missing_java_and_an_unreachable_jar_each_get_one_line(project, tmp_path
 
     java.write_text(java.read_text().replace("17.0.1", "11.0.2"))
     assert "which is Java 11" in error_of("run", cwd=project, env=no_java)
+
+
+def test_explain_needs_no_spark_and_plans_with_the_stored_columns_of_external_tables(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path / "no java"))
+    (catalog := lh.Lake().catalog()).create_namespace("erp")
+    catalog.create_table("erp.orders", pa.schema({"buyer": pa.int64(), "cents": pa.int64()}))
+    catalog.create_table("erp.customers", pa.schema({"id": pa.int64()}))
+    (folder := tmp_path / "models" / "shop").mkdir(parents=True)
+    (folder / "spent.sql").write_text("SELECT id, cents FROM erp.customers LEFT JOIN erp.orders ON buyer = id")
+    (folder / "usual.sql").write_text("SELECT median(cents) AS cents FROM shop.spent")
+    (tmp_path / "definitions.py").write_text(
+        "import lakehouse as lh\n"
+        "tables = [lh.external('erp.orders'), lh.external('erp.customers')]\n"
+        "defs = lh.definitions(lh.queries('models', tables=tables), start='2026-01-01')"
+    )
+    plans = [json.loads(line) for line in lakehouse("explain", "--json", cwd=tmp_path).stdout.splitlines()]
+    found = {plan["table"]: (plan["incremental"], plan["strategy"]) for plan in plans}
+    assert (found["shop.spent"], found["shop.usual"]) == ((True, "keys"), (False, "full"))
+    assert "an aggregate without GROUP BY" in lakehouse("explain", "shop.usual", cwd=tmp_path).stdout

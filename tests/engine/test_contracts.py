@@ -93,6 +93,7 @@ WRONG = [
         lambda rows: rows.withColumn("n", F.sum("n").over(Window.partitionBy("country"))),
         "PARTITION BY country",
     ),
+    (by_user, lambda rows: rows.rollup("user").count(), "GROUP BY user mixes"),
 ]
 DOUBTFUL = [
     (by_row(), "SELECT *, current_timestamp() AS loaded_at FROM rows", "current_timestamp()"),
@@ -107,6 +108,8 @@ DOUBTFUL = [
     (parse, lambda rows: rows.withColumn("loaded_at", F.current_timestamp()), "current_timestamp()"),
 ]
 RIGHT = [
+    (by_user, "SELECT user, (SELECT id FROM rows b WHERE b.user = a.user ORDER BY id LIMIT 1) AS least FROM rows a"),
+    (by_user, "SELECT id, user FROM rows a WHERE n = (SELECT max(n) FROM rows b WHERE b.user = a.user)"),
     (by_row(), "SELECT *, 'GROUP BY x LIMIT 3' AS note, explode(array(1, 2)) AS copy FROM rows"),
     (by_row(dedupe_by="id"), lambda rows: rows.dropDuplicates(["id", "t"])),
     (by_time(before="6h"), f"SELECT t, sum(n) OVER ({LAST_SIX_HOURS}) AS n FROM rows"),

@@ -112,6 +112,13 @@ def test_an_unknown_column_fails_its_own_table_only(lake, shop):
     assert lake.rows(right, "id").total() == 3
 
 
+def test_a_text_that_spark_would_read_off_the_clock_fails_its_table(lake, shop):
+    right = shop.query("SELECT id FROM orders WHERE customer != 'today'")
+    with pytest.raises(lh.LakehouseError, match="'today' depends on the clock"):
+        lake.run(right, shop.query("SELECT id FROM orders WHERE t > 'today'", "shop.wrong"))
+    assert lake.rows(right, "id").total() == 3
+
+
 def test_a_star_follows_a_new_column_of_an_external_table(lake):
     lake.context.limits = Limits(tiny_bytes=0)
     lake.sql("CREATE NAMESPACE lake.other")

@@ -39,6 +39,13 @@ WRITTEN = [
     "SELECT a.id, c.id AS cid FROM a JOIN c ON CAST(a.k AS STRING) = c.k",
     "SELECT id, sum(x) OVER w AS run, lead(x) OVER w AS next FROM a WINDOW w AS (PARTITION BY g ORDER BY id)",
     "SELECT id, x FROM a ORDER BY x DESC, id LIMIT 4",
+    "SELECT c.k, (SELECT count(*) FROM a WHERE a.k = c.k) AS n, EXISTS (SELECT 1 FROM b WHERE b.k = c.k) AS has FROM c",
+    "SELECT 'a' AS name, count(*) AS n FROM a UNION ALL SELECT 'b', max(x) FROM b UNION ALL SELECT 'z', sum(x) FROM z",
+    "WITH s AS (SELECT g, sum(d) AS d FROM a GROUP BY g) SELECT g, d - (SELECT max(d) FROM s) AS gap FROM s",
+    "SELECT k, lag(n) OVER (ORDER BY k) AS before FROM (SELECT k, count(DISTINCT x) AS n FROM a GROUP BY k)",
+    "SELECT * FROM (SELECT date_trunc('hour', t) h, count(*) n FROM a GROUP BY 1) "
+    "FULL JOIN (SELECT date_trunc('hour', t) h, count(*) m FROM b GROUP BY 1) USING (h)",
+    "SELECT id, s.*, extract(dow FROM t) AS day FROM (SELECT id, t, struct(k, x) AS s FROM a)",
     "SELECT k FROM a UNION SELECT d FROM b INTERSECT SELECT x FROM c",
     "SELECT to_date(t) AS day, window.start AS w, count(*) AS n FROM a GROUP BY 1, window(t, '1 hour', '30 minutes')",
     "SELECT e.t, e.x, c.g, timestampadd(HOUR, 1, e.t) AS later FROM e JOIN c USING (k)",

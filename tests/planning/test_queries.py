@@ -127,6 +127,7 @@ def test_an_event_time_that_does_not_bound_the_input_gives_no_partitions(sql):
         ("SELECT id,\n now() FROM orders", r"line 2 of the query.*now\(\) depends on the clock"),
         ("SELECT id FROM shown WHERE t > current_date", "depends on the clock"),
         ("SELECT id FROM shown WHERE t > TIMESTAMP 'yesterday'", "depends on the clock"),
+        ("SELECT datediff('Today', t) FROM shown", "depends on the clock"),
         ("SELECT id FROM orders WHERE rand() < 0.1", "depends on chance"),
         ("SELECT id FROM orders TABLESAMPLE (10 PERCENT)", "depends on chance"),
         ("DELETE FROM orders", "no query"),
@@ -158,7 +159,8 @@ def folder(tmp_path, **files):
 
 def test_a_leading_comment_holds_the_keywords(tmp_path):
     text = """﻿-- Each play, cleaned.\r
-        -- partition: hour\r
+        -- https://wiki.example/plays
+        -- partition: hour -- as its input\r
         /* version = 3
            owners = ["team:data"] */
         -- expect.has_id = "id IS NOT NULL"
@@ -176,6 +178,7 @@ def test_a_leading_comment_holds_the_keywords(tmp_path):
         ({"a": "SELECT *\nFROM m.b", "b": "SELECT *\nFROM m.a"}, r"\.sql:2\): It reads m.\w, which reads m.\w. Break"),
         ({"a": "-- A note.\nSELECT *\nFROM shop.order"}, r"a\.sql:3.*Did you mean shop.orders"),
         ({"a": "\nSELECT id FROM shop.orders GROUP id HAVING"}, r"a\.sql:2.*Syntax error"),
+        ({"a": "-- tags = ['x']\nSELECT id FROM shop.orders"}, r"a\.sql:1.*tags is"),
         ({"a": "-- verison = 2\nSELECT id FROM shop.orders"}, r"a\.sql:1.*Did you mean version"),
         ({"a": "SELECT 'é' FROM shop.orders".encode("cp1252")}, r"a\.sql:1.*not UTF-8"),
     ],

@@ -1,5 +1,6 @@
 """The ways in which a batch brings a query's stored rows up to date: one for each method of its plan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +10,12 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.deltas.changes import Changes, TooWide
 from lakehouse.deltas.rows import Rows
-from lakehouse.deltas.totals import ROWS, UNSURE, Totals, core_sql
+from lakehouse.deltas.totals import UNSURE, Totals, core_sql
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.querying.nodes import Node
 from lakehouse.querying.plan import Method
 from lakehouse.querying.top import Top
-from lakehouse.runtime.commit.batch import Batch, gathered
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.family import bucket_keys
@@ -35,33 +36,34 @@ _LOST = "a row that went is not among the stored ones"
 
 def compute_all(table: KeyedQuery, rows: Rows, merge: Merge) -> None:
     """Computes every row, and the totals that later batches will build on."""
-    totals = table.totals
-    if not (totals and table.has_memory):
+    if not table.has_memory:
         merge.write(KeyedRows.of(table.screened(table.statement.run(rows.new))))
         merge.forget()
         return
-    groups = totals.grouped(rows.where(totals.sums.select, core_sql(totals.sums), [], True)).localCheckpoint()
-    count = groups.count()
-    _write_from(
-        table,
-        totals,
-        rows,
-        groups.coalesce(1) if count < _MAX_REMEMBERED else groups,
-        merge,
-        remembers=count <= _MAX_REMEMBERED or not table.key,
-    )
+    cores = (rows.where(totals.sums.select, core_sql(totals.sums), [], True) for totals in table.totals)
+    groups = [totals.grouped(core).localCheckpoint() for totals, core in zip(table.totals, cores, strict=True)]
+    _write_from(table, rows, groups, sum(each.count() for each in groups), merge)
 
 
-def _write_from(
-    table: KeyedQuery, totals: Totals, rows: Rows, groups: DataFrame, merge: Merge, *, remembers: bool
-) -> None:
+def _write_from(table: KeyedQuery, rows: Rows, groups: Sequence[DataFrame], count: int, merge: Merge) -> None:
+    """Computes the result from the totals of its aggregates, about `count` rows in all, and remembers those."""
     assert table.plan.root is not None
-    rows.known[id(totals.sums.select.tree)] = totals.finish(groups)
+    groups = [each.coalesce(1) if count <= _MAX_REMEMBERED else each for each in groups]
+    for totals, each in zip(table.totals, groups, strict=True):
+        rows.known[id(totals.sums.select.tree)] = totals.finish(each)
     merge.write(KeyedRows.of(table.screened(_named(table, rows.of(table.plan.root, True)))))
-    if remembers:  # The row of nulls tells a memory of no groups from one that is not kept.
-        merge.remember(union([groups, groups.sparkSession.range(0, 1, 1, 1).selectExpr(f"bigint(NULL) AS {ROWS}")]))
-    else:
+    if table.key and count > _MAX_REMEMBERED:
         merge.forget()
+        return
+    # The row of nulls tells a memory of no groups from one that is not kept.
+    parts = [each.select(F.struct("*").alias(part_of_memory(index))) for index, each in enumerate(groups)]
+    remembered = union([*parts, rows.session.range(0, 1, 1, 1).select()])
+    merge.remember(remembered.coalesce(1) if count <= _MAX_REMEMBERED else remembered)
+
+
+def part_of_memory(index: int) -> str:
+    """The column of a table's memory that has the totals of one of its aggregates."""
+    return f"totals{index}"
 
 
 def _named(table: KeyedQuery, rows: DataFrame) -> DataFrame:
@@ -90,13 +92,9 @@ class Follower:
                 raise TooWide("it is to be rebuilt")
             return self._by_key(plan.root)
         if table.totals and not table.has_memory:
-            return self._by_shown_totals(table.totals)
+            return self._by_shown_totals(table.totals[0])
         if table.totals and memory and memory.rows:
-            if table.key and memory.rows > 2 * _MAX_REMEMBERED:
-                raise TooWide("it has too many groups to remember")
-            return self._by_remembered_totals(
-                table.totals, self.context.spark.at(memory.iceberg, memory.head_id), memory.rows
-            )
+            return self._by_remembered_totals(self.context.spark.at(memory.iceberg, memory.head_id), memory.rows)
         if plan.top and not table.expectations:
             return self._by_top(plan.top)
         if plan.method is Method.CHANGES and self.only_inserts and plan.root.is_linear:
@@ -187,15 +185,17 @@ class Follower:
         merge.write(KeyedRows(_named(table, totals.finish(on_totals.select(groups) if on_totals else groups))))
         return merge
 
-    def _by_remembered_totals(self, totals: Totals, memory: DataFrame, count: int) -> Merge:
-        merged = totals.merged(totals.stored(memory), self._core(totals), is_counted=True)
-        if totals.may_be_unsure and self._may_lose_rows(totals):
-            groups = self._settled(totals, merged)
-        else:
-            groups = merged.drop(UNSURE).localCheckpoint()
-        merge = self._merge(None, is_derived=count < _MAX_REMEMBERED)
-        groups = gathered(groups, 0) if count < _MAX_REMEMBERED else groups
-        _write_from(self.reads.table, totals, self.changes.rows, groups, merge, remembers=True)
+    def _by_remembered_totals(self, memory: DataFrame, count: int) -> Merge:
+        groups = []
+        for index, totals in enumerate(self.reads.table.totals):
+            found = totals.stored(memory.select(f"{part_of_memory(index)}.*"))
+            if self.changes.reach(totals.sums.select):
+                found = totals.merged(found, self._core(totals), is_counted=True)
+                is_sure = not (totals.may_be_unsure and self._may_lose_rows(totals))
+                found = found.drop(UNSURE).localCheckpoint() if is_sure else self._settled(totals, found)
+            groups.append(found)
+        merge = self._merge(None, is_derived=count <= _MAX_REMEMBERED)
+        _write_from(self.reads.table, self.changes.rows, groups, count, merge)
         return merge
 
     def _core(self, totals: Totals) -> DataFrame:

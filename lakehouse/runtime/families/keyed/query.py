@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.deltas.changes import Changes, TooWide
 from lakehouse.deltas.rows import Rows
-from lakehouse.deltas.totals import ROWS
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.planning.buckets import ALL_BUCKETS
@@ -32,7 +31,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.family import KeyedFamily
-from lakehouse.runtime.families.keyed.following import Follower, compute_all
+from lakehouse.runtime.families.keyed.following import Follower, compute_all, part_of_memory
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
@@ -63,8 +62,10 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
                 record = state.progress.next("request").mark(ALL_TIME, Grain.DAY, UNKNOWN_CHANGE)
                 yield (commit := Batch(context, table, state).publish(record))
                 state = commit.state
-            if table.has_memory:
-                create_side(context.store, side_name(table.name, MEMORY), Schema(NestedField(1, ROWS, LongType())))
+            if table.has_memory:  # It gets its real columns with its first rows.
+                create_side(
+                    context.store, side_name(table.name, MEMORY), Schema(NestedField(1, part_of_memory(0), LongType()))
+                )
             yield (commit := open_sides(context, table, state))
             state = commit.state
         return replace(reads, table=table, state=state)
