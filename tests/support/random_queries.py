@@ -267,7 +267,7 @@ class Queries:
         key, value = self._column(core.columns, self._pick("int", "text")), self._column(core.columns, "int")
         partition, text = f"PARTITION BY {key}" * self._chance(0.93), self._column(core.columns, "text")
         # Rows that tie are equal in all that is selected, so how ties are broken changes nothing.
-        ordered = f"OVER ({partition} ORDER BY {value} {self._pick('', 'DESC')}, {text})"
+        ordered = f"OVER ({partition} ORDER BY {value} {self._pick('', 'DESC')}, {text}, {key})"
         call = self._pick(
             *(
                 f"{name} {ordered}"
