@@ -13,7 +13,7 @@ from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 
 shown, played = events("shown"), events("played")
-clean = lh.by_row("clean.shown", shown)(lambda rows: rows.dropDuplicates(["id"]))  # which breaks its contract
+clean = lh.by_row("clean.shown", shown, unchecked=True)(lambda rows: rows.dropDuplicates(["id"]))  # which is wrong
 joined = lh.interval_join("features.joined", clean, played, key="key", after="1h", how="left")
 defs = lh.definitions([joined], start="2026-03-01")
 
