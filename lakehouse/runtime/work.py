@@ -7,6 +7,7 @@ from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.commit.create import CREATE
 from lakehouse.runtime.contracts import checked
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
@@ -48,6 +49,8 @@ def ready_to_rebuild(table: Table, work: PendingWork, within: Ranges = ALL_TIME)
 def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
     if step.action == _FINISH:
         settle(view.context.store, view.built(table))
+    elif step.size == 0 and step.action != CREATE:  # It reads no row, and may need no Spark.
+        yield from family_of(table).run(view, table, step)
     else:
         yield from checked(view, table, lambda: family_of(table).run(view, table, step))
 
