@@ -81,8 +81,11 @@ class Statement:
         known = [Column(field.name, field.dataType.simpleString()) for field in schema if self._sees(field.name)]
         return Columns(known, is_open=False)
 
-    def narrowed(self, columns: Columns) -> Columns:
+    def narrowed(self, reads: Mapping[str, Columns]) -> dict[str, Columns]:
         """The same for columns that may only be declared, among which those that lakehouse adds are missing."""
+        return {alias: self._narrowed(columns) for alias, columns in reads.items()}
+
+    def _narrowed(self, columns: Columns) -> Columns:
         known = [column for column in columns.known if column.name is None or self._sees(column.name)]
         is_stored = any(column.name in ADDED_COLUMNS for column in columns.known)
         return Columns(known, columns.is_open or not (is_stored or self._names.isdisjoint(ADDED_COLUMNS)))

@@ -14,6 +14,7 @@ from lakehouse.deltas.rows import Rows, Wanted, having, meeting, projected, rena
 from lakehouse.querying.core import Link
 from lakehouse.querying.moves import Move, moves
 from lakehouse.querying.nodes import Node, Scan, are_alike
+from lakehouse.querying.plan import MAX_KEY_COLUMNS
 from lakehouse.querying.scope import Term
 from lakehouse.querying.select import Select
 from lakehouse.querying.sets import UNION_ALL, SetOperation
@@ -22,7 +23,6 @@ from lakehouse.spark.difference import with_sign
 from lakehouse.spark.values import Values, gather
 
 _CARRIED, _TURN = "_lakehouse_carried", "_lakehouse_turn"
-_MAX_KEY_COLUMNS = 3
 
 Text = Callable[[str, str], str]
 """Gives the text of a select list over a core, with one more entry at its end and one more condition."""
@@ -114,13 +114,13 @@ class Changes:
         if isinstance(node, SetOperation):
             if node.operator == UNION_ALL:
                 return self._of_branches(node)
-            key = node.key[:_MAX_KEY_COLUMNS]
+            key = node.key[:MAX_KEY_COLUMNS]
             wanted = dict(zip(key, gather(self.touched(node, key))[0], strict=True))
             return _between(lambda is_new: self.rows.of(node, is_new, wanted))
         assert isinstance(node, Select)
         if node.is_by_row:
             return self.of_core(node, node.sql)
-        terms = node.narrowing[:_MAX_KEY_COLUMNS]
+        terms = node.narrowing[:MAX_KEY_COLUMNS]
         found = list(zip(terms, gather(self._touched_in_core(node, terms))[0], strict=True))
         self._require_narrow(node, found)
         shown = {node.outputs[term.identity]: values for term, values in found if term.identity in node.outputs}

@@ -74,16 +74,16 @@ class KeyedQuery(Keyed):
 
     def require_incremental_so_far(self) -> None:
         """Raises if no columns that its inputs may turn out to have could make the plan incremental."""
-        columns = {alias: self.statement.narrowed(read.declared_columns) for alias, read in self.reads.items()}
+        columns = self.statement.narrowed(self.declared_inputs)
         if self.must_be_incremental and (plan := self._plan(columns)).obstacles and plan.is_final:
             raise DeclarationError(self._refusal(plan))
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
-        root = self._plan({alias: self.statement.narrowed(columns) for alias, columns in reads.items()}).root
+        root = self._plan(self.statement.narrowed(reads)).root
         return root.columns if root else super().columns_given(reads)
 
     def explain(self, reads: Mapping[str, Columns]) -> Explanation:
-        plan = self._plan({alias: self.statement.narrowed(columns) for alias, columns in reads.items()})
+        plan = self._plan(self.statement.narrowed(reads))
         found = explain_plan(plan, {alias: read.name for alias, read in self.reads.items()})
         return found if plan.is_final else found._replace(reason=f"{found.reason} {_UNKNOWN}")
 

@@ -113,7 +113,7 @@ def _times(
     times = {alias: read.event_time for alias, read in reads.items()}
     try:
         root = tree_of(
-            statement.parsed, {alias: statement.narrowed(read.declared_columns) for alias, read in reads.items()}
+            statement.parsed, statement.narrowed({alias: read.declared_columns for alias, read in reads.items()})
         )
         timing = timing_of(root, times, column, is_screened=is_screened) if root.inputs == reads.keys() else None
         return timing, kept_time(root, times)

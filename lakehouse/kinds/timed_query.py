@@ -77,15 +77,13 @@ class TimedQuery(Timed):
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
         try:
-            return tree_of(self.statement.parsed, {a: self.statement.narrowed(c) for a, c in reads.items()}).columns
+            return tree_of(self.statement.parsed, self.statement.narrowed(reads)).columns
         except Unproven:
             return self.timing.root.columns
 
     def explain(self, reads: Mapping[str, Columns]) -> Explanation:
         names = {alias: read.name for alias, read in self.reads.items()}
-        return explain_timing(
-            self._replanned({a: self.statement.narrowed(c) for a, c in reads.items()}) or self.timing, names
-        )
+        return explain_timing(self._replanned(self.statement.narrowed(reads)) or self.timing, names)
 
     def _compare(self, old: Frames, new: Frames, delta: Delta) -> Output:
         both = with_sign(self.statement.run(new), 1).union(with_sign(self.statement.run(old), -1))

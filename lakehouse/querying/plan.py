@@ -14,7 +14,7 @@ from lakehouse.querying.tree import build_tree
 VERSION = 1
 """Part of each query's shape. Raise it if a change to the planner gives stored totals or keys another meaning."""
 
-_MAX_KEY_COLUMNS = 3
+MAX_KEY_COLUMNS = 3
 
 
 class Method(Enum):
@@ -91,7 +91,7 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         in_cores = {name: cause for sums in found for name in inputs if (cause := sums.select.core_obstacle(name))}
         # Distinct values take much room, and totals of several aggregates much time, so keys come first if they can.
         if blocked or not (len(found) > 1 or found[0].has_distinct):
-            plans.append(Plan(root, Method.SUMS, in_cores, () if blocked else root.key[:_MAX_KEY_COLUMNS], found))
+            plans.append(Plan(root, Method.SUMS, in_cores, () if blocked else root.key[:MAX_KEY_COLUMNS], found))
     if isinstance(root, Select) and (top := top_of(root)) and _is_exact(top.below):
         plans.append(Plan(root, Method.TOP, obstacles(top.below), top=top))
     if root.key:
@@ -133,7 +133,7 @@ def _only_adds_columns(node: Node) -> bool:
 def _key(root: Node) -> Sequence[int]:
     """The root's own key, or else columns by which rows can be told apart, those that narrow what is read first."""
     if root.key:
-        return root.key[:_MAX_KEY_COLUMNS]
+        return root.key[:MAX_KEY_COLUMNS]
     columns = root.columns
     usable = [index for index, column in enumerate(columns.known) if column.can_be_key and columns.can_name(index)]
     if isinstance(root, Select):

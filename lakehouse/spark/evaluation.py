@@ -31,7 +31,7 @@ def select_once(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
 
 def sealed(frame: DataFrame) -> DataFrame:
     """Hides from Spark's optimizer how the columns came about. It fails on the union of a column that is a subquery."""
-    return frame.select(F.inline(F.array(F.struct("*"))))
+    return select_once(frame, ["*"])
 
 
 def select_any(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:

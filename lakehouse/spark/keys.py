@@ -70,8 +70,8 @@ class KeySet(ABC):
         keys = keys.localCheckpoint()  # Every input is joined to the keys, so they are computed only once.
         if not (count := keys.count()):
             return None
-        near = _near(keys.select(col(first.name)).distinct()) if can_list else F.lit(True)
-        return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, near, count)
+        near = _near(keys.select(col(first.name)).distinct()) if can_list else "true"
+        return joined(keys, near, count)
 
     @property
     def is_few(self) -> bool:
@@ -166,12 +166,12 @@ def _first_values(keys: DataFrame) -> list[Any]:
     return [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
 
 
-def _near(keys: DataFrame) -> Column:
+def _near(keys: DataFrame) -> str:
     (name,) = keys.columns
     if len(values := _first_values(keys)) <= _MAX_LISTED:
-        return F.expr(is_among(name, values))
+        return is_among(name, values)
     least, greatest, nulls = keys.agg(F.min(col(name)), F.max(col(name)), F.count_if(col(name).isNull())).collect()[0]
-    return F.expr(within_any(name, [(least, greatest)]) + f" OR {quote(name)} IS NULL" * nulls)
+    return within_any(name, [(least, greatest)]) + f" OR {quote(name)} IS NULL" * bool(nulls)
 
 
 def is_among(name: str, values: Sequence[Any], spell: Callable[[Any], str] = literal) -> str:
