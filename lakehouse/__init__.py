@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lakehouse.declaring.table import Table as Table
     from lakehouse.errors import LakehouseError as LakehouseError
     from lakehouse.kinds.aggregate import aggregate as aggregate
+    from lakehouse.kinds.as_of_join import as_of_join as as_of_join
     from lakehouse.kinds.by_key import by_key as by_key
     from lakehouse.kinds.by_row import by_row as by_row
     from lakehouse.kinds.by_time import by_time as by_time
@@ -18,15 +19,22 @@ if TYPE_CHECKING:
     from lakehouse.kinds.interval_join import interval_join as interval_join
     from lakehouse.kinds.latest import latest as latest
     from lakehouse.kinds.metrics import count as count
+    from lakehouse.kinds.metrics import count_distinct as count_distinct
+    from lakehouse.kinds.metrics import first as first
+    from lakehouse.kinds.metrics import last as last
     from lakehouse.kinds.metrics import max as max
     from lakehouse.kinds.metrics import mean as mean
     from lakehouse.kinds.metrics import min as min
+    from lakehouse.kinds.metrics import percentile as percentile
     from lakehouse.kinds.metrics import sum as sum
+    from lakehouse.kinds.metrics import top as top
     from lakehouse.kinds.queries import queries as queries
     from lakehouse.kinds.query import query as query
     from lakehouse.kinds.reference import reference as reference
     from lakehouse.kinds.sink import sink as sink
     from lakehouse.kinds.source import source as source
+    from lakehouse.kinds.trailing import trailing as trailing
+    from lakehouse.kinds.union import union as union
     from lakehouse.operations.pinned import Pinned as Pinned
     from lakehouse.orchestration.assets import build_assets as build_assets
     from lakehouse.orchestration.chart import chart as chart
@@ -48,6 +56,9 @@ else:
     _MODULES = {
         "errors": ["LakehouseError"],
         "kinds.aggregate": ["aggregate"],
+        "kinds.as_of_join": ["as_of_join"],
+        "kinds.trailing": ["trailing"],
+        "kinds.union": ["union"],
         "kinds.by_key": ["by_key"],
         "kinds.by_row": ["by_row"],
         "kinds.by_time": ["by_time"],
@@ -56,7 +67,7 @@ else:
         "kinds.interval_join": ["interval_join"],
         "kinds.latest": ["latest"],
         "kinds.sink": ["sink"],
-        "kinds.metrics": ["count", "max", "mean", "min", "sum"],
+        "kinds.metrics": ["count", "count_distinct", "first", "last", "max", "mean", "min", "percentile", "sum", "top"],
         "kinds.queries": ["queries"],
         "kinds.query": ["query"],
         "kinds.reference": ["reference"],

@@ -24,6 +24,16 @@ OF_KINDS = {
     "aggregate": Explanation(
         True, "time", "Its metrics can be merged.", "The new rows, and the stored totals of their windows."
     ),
+    "union": Explanation(True, "rows", "Each row is passed on alone.", "The new rows."),
+    "as_of_join": Explanation(
+        True,
+        "time",
+        "A row needs only the last right row of its key.",
+        "The new left rows, a summary of the right rows before them, and the right rows since.",
+    ),
+    "trailing": Explanation(
+        True, "time", "Its metrics can be merged.", "The rows at the edges of its windows, and the tiles between."
+    ),
     "latest": _LOGGED,
     "history": _LOGGED,
     "sink": Explanation(True, "sink", "It is called with each batch of changes.", "The changes of its input."),

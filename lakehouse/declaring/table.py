@@ -14,11 +14,13 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.explanations import OF_KINDS
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
-from lakehouse.planning.reach import Reach
+from lakehouse.planning.reach import Reach, Tumbling
+from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
@@ -69,7 +71,6 @@ class Table:
     is_ours: ClassVar[bool] = True
     """Whether lakehouse writes it."""
 
-    has_figures: ClassVar[bool] = False
     can_be_read: ClassVar[bool] = True
     passes_columns: ClassVar[bool] = False
     """Whether `columns_given` needs to know its inputs' columns."""
@@ -79,6 +80,7 @@ class Table:
         sources = frozenset[Table]().union(*(input_.table.sources for input_ in self.inputs.values()))
         object.__setattr__(self, "ancestors", ancestors)
         object.__setattr__(self, "sources", sources or frozenset([self]))
+        _ = self.row_window  # Asked for later, it would go up a whole chain at once.
 
     @property
     def has_ledger(self) -> bool:
@@ -88,6 +90,24 @@ class Table:
     def has_memory(self) -> bool:
         """Whether it has a side table for changes that its rows do not show, such as deletes."""
         return False
+
+    @property
+    def has_figures(self) -> bool:
+        return False
+
+    @property
+    def state_columns(self) -> Set[str]:
+        """The columns in which it may keep partial results for itself."""
+        return frozenset()
+
+    @cached_property
+    def row_window(self) -> Tumbling | None:
+        """The window that each row sums up, if its event time is only the start of that."""
+        if not self.grain:
+            return None
+        own = [reach for _, reach in self.inputs.values() if isinstance(reach, Tumbling)]
+        passed = [read.row_window for read, reach in self.inputs.values() if reach in (Reach(), *own)]
+        return max(filter(None, [*own, *passed]), key=lambda window: window.after, default=None)
 
     @property
     def row_key(self) -> Sequence[str]:
@@ -119,6 +139,10 @@ class Table:
         `frames` are keyed like `reads`, and hold all that `ranges` needs. `watermarks` are keyed by table name.
         """
         raise NotImplementedError
+
+    def comparable(self, stored: DataFrame, expected: "Output") -> tuple[DataFrame, DataFrame]:
+        """The stored rows and those of `batch`, in a form in which `verify` can require them to be equal."""
+        return stored, expected.rows
 
     def pieces(self, frames: "Frames", watermarks: Watermarks) -> list[DataFrame]:
         """Computes `batch` in parts, as a pipeline might, to check a user's code. Kinds without such code give none."""
@@ -207,6 +231,9 @@ class Output:
     outdated: DataFrame | None = None
     """The event times of written rows that a late row has made wrong."""
 
+    with_sketches: DataFrame | None = None
+    """The rows with the sketches behind their estimates, if they lack those."""
+
     @property
     def screened(self) -> Screened | None:
         return self.given if isinstance(self.given, Screened) else None
@@ -243,6 +270,9 @@ class Delta:
     count_new: int
     count_old: Callable[[str, Ranges], int]
     """About how many old rows an input has in these ranges, by its files' statistics."""
+
+    past: Past
+    """The inputs with their new rows, and the summaries that those leave valid."""
 
 
 class KeyedRows(NamedTuple):
@@ -322,3 +352,21 @@ class Timed(Table, ABC):
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
         """Removes from the plan's fast path the ranges that this kind need not or cannot compute there."""
         return plan
+
+    @property
+    def summaries(self) -> Sequence[Summary]:
+        """What it may store of its inputs' past. A kind with any has `summarize` and `from_past` too."""
+        return ()
+
+    @property
+    def summarized(self) -> Sequence[str]:
+        """The inputs that its summaries are of."""
+        return list(self.inputs)
+
+    def summarize(self, summary: Summary, past: Past, periods: Ranges) -> DataFrame:
+        """Makes the summaries of these periods. Each row has the start of its own as `PERIOD`."""
+        raise NotImplementedError
+
+    def from_past(self, past: Past, watermarks: Watermarks, ranges: Ranges) -> Output:
+        """Gives the same as `batch`, reading summaries in place of rows where it can."""
+        raise NotImplementedError

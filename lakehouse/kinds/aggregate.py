@@ -1,8 +1,8 @@
 """`lh.aggregate`: metrics by key and tumbling window."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from operator import or_
 from typing import Unpack
@@ -10,13 +10,15 @@ from typing import Unpack
 import sqlglot
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import DecimalType
 from sqlglot import exp
 
+from lakehouse.declaring.estimates import comparable
+from lakehouse.declaring.metrics import WIDE, Mean, Metric, Part, Percentile, large_sum, named_metrics, values_of
 from lakehouse.declaring.options import Options, a_stream, common, declaring, did_you_mean, micros, names
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
 from lakehouse.declaring.user_code import require_columns
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.metrics import WIDE, Metric, Part
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
@@ -47,10 +49,15 @@ def aggregate(
         timezone: Starts windows of whole days at this zone's midnight, not UTC's.
     """
     with declaring(name):
-        if not isinstance(metrics, Mapping) or not metrics or not all(isinstance(m, Metric) for m in metrics.values()):
-            raise DeclarationError(f'metrics is {metrics!r}. Write it as {{"plays": lh.count(plays)}}.')
+        metrics = named_metrics(metrics)
         streams = [a_stream(metric.table, f"The table of {label}") for label, metric in metrics.items()]
         key, windows = names(key, "key"), _windows(window, timezone)
+        for metric in metrics.values():
+            if metric.rolls_up and (inner := metric.table.row_window) and not _holds_whole(windows, inner):
+                raise DeclarationError(
+                    f"The windows of {metric.table.name} do not lie whole within those of this table, so "
+                    f"{metric.column} cannot be rolled up. Give a multiple of their length, in a matching time zone."
+                )
         columns, derived = [WINDOW_START, *key, *metrics], {}
         for label, sql in (derive or {}).items():
             derived[label] = _null_on_zero_division(label, sql, columns)
@@ -62,7 +69,7 @@ def aggregate(
             inputs={table.name: Input(table, windows) for table, _, _ in streams},
             key=key,
             windows=windows,
-            metrics=dict(metrics),
+            metrics=metrics,
             derive=derived,
         )
 
@@ -76,6 +83,12 @@ def _windows(window: Duration, zone: str | None) -> Tumbling:
         if length % _DAY:
             raise DeclarationError(f"timezone aligns windows of whole days, and window is {window!r}. Leave it out.")
     return Tumbling(after=length, zone=zone)
+
+
+def _holds_whole(outer: Tumbling, inner: Tumbling) -> bool:
+    """Tries a window in winter and one in summer."""
+    starts = (outer.start_of(datetime(2030, month, 1, tzinfo=UTC)) for month in (1, 7))
+    return not outer.after % inner.after and all(inner.start_of(start) == start for start in starts)
 
 
 def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
@@ -102,47 +115,66 @@ class Aggregate(Timed):
     windows: Tumbling
     metrics: Mapping[str, Metric]
     derive: Mapping[str, str]
-    has_figures = True
 
     @property
     def builds_on_stored_rows(self) -> bool:
         return True
 
+    @property
+    def has_figures(self) -> bool:
+        return any(metric.is_figure for metric in self.metrics.values())
+
+    @property
+    def state_columns(self) -> Set[str]:
+        return {*(part.name for part in self._parts), *map(large_sum, self.metrics)} - {*self.metrics, *self.derive}
+
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
-        return self._for_inputs(frames)._batch(frames)
+        typed = self._given(frames)
+        return Output(typed._finish(typed._totals(typed._values(frames))))
 
     def on_append(self, delta: Delta) -> Output:
-        return self._for_inputs(delta.old)._on_append(delta)
+        return self._given(delta.old)._on_append(delta)
+
+    def comparable(self, stored: DataFrame, expected: Output) -> tuple[DataFrame, DataFrame]:
+        inexact = {name.lower() for name, metric in self.metrics.items() if isinstance(metric, Percentile)}
+        for name, sql in self.derive.items():
+            inexact |= {name.lower()} if _columns_in(sqlglot.parse_one(sql, dialect="spark")) & inexact else set()
+        unchecked = [name for name in self.derive if name.lower() in inexact]
+        both = (rows.drop(*unchecked) for rows in (stored, expected.rows))
+        return comparable(next(both), next(both), self.metrics, [WINDOW_START, *self.key])
 
     def figures(self, rows: DataFrame, group: Column) -> DataFrame:
-        return self._widened(lambda name, _: f"_{name}_large_sum" in rows.columns)._figures(rows, group)
+        """Totals the metrics over all keys, and adds the derived columns that use no key."""
+        shown = {name: metric for name, metric in self.metrics.items() if metric.is_figure}
+        shown |= {name: replace(m, type="bigint") for name, m in shown.items() if large_sum(name) in rows.columns}
+        typed = replace(self, metrics=shown)
+        states = typed._states(rows, rows.columns, group.alias("_start"))
+        totals = states.groupBy("_start").agg(*(part.of_states().alias(part.name) for part in typed._parts))
+        totals = totals.select("_start", *(metric.result(name).alias(name) for name, metric in shown.items()))
+        known = {name.lower() for name in shown}
+        for name, sql in self.derive.items():
+            if _columns_in(sqlglot.parse_one(sql, dialect="spark")) <= known:
+                totals = totals.withColumn(name, F.expr(sql))
+                known.add(name.lower())
+        return totals
 
-    def _for_inputs(self, frames: Frames) -> "Aggregate":
-        return self._widened(lambda _, metric: (metric.column, "bigint") in frames[metric.table.name].dtypes)
-
-    def _widened(self, is_wide: Callable[[str, Metric], bool]) -> "Aggregate":
-        """Returns a copy in which the means that need a wide sum are marked. Only the columns' types tell that."""
-        means = {n: replace(m, is_wide=is_wide(n, m)) for n, m in self.metrics.items() if m.function == "mean"}
-        return replace(self, metrics={**self.metrics, **means})
-
-    def _batch(self, frames: Frames) -> Output:
-        totals = [part.combine(col(part.name)).alias(part.name) for part in self._parts]
-        return Output(self._finish(self._contributions(frames).groupBy(*self._group).agg(*totals)))
+    def _given(self, frames: Frames) -> "Aggregate":
+        """Returns a copy whose metrics know the types of their columns."""
+        typed = {name: m.given(frames[m.table.name].schema) if m.column else m for name, m in self.metrics.items()}
+        return replace(self, metrics=typed)
 
     def _on_append(self, delta: Delta) -> Output:
         """Merges the new rows into the stored totals, and rewrites only the partitions in which a value changes."""
-        parts, is_stored = self._parts, F.col("_stored")
-        types = {part.name: delta.schema[part.name].dataType for part in parts if part.name in delta.schema.names}
-        # A table that was created by an earlier release may lack the column for a large sum.
-        known = (col(p.name) if p.name in types else F.lit(None).cast(WIDE).alias(p.name) for p in parts)
-        stored = delta.stored().select(*self._group, *known, F.lit(True).alias("_stored"))
-        combined = {part.name: part.combine(col(part.name)) for part in parts}
-        totals = [total.cast(types[name]) if name in types else total for name, total in combined.items()]
+        parts, is_stored, new = self._parts, F.col("_stored"), self._values(delta.new)
+        stored = self._states(delta.stored(), delta.schema.names, *self._group, F.lit(True).alias("_stored"))
+        # Spark would widen a sum of decimals with each batch.
+        types = {field.name: field.dataType for field in delta.schema if isinstance(field.dataType, DecimalType)}
+        totals = [part.of_states().cast(types[part.name]) if part.name in types else part.of_states() for part in parts]
         differs = [
             ~total.eqNullSafe(F.max(F.when(is_stored, col(p.name)))) for p, total in zip(parts, totals, strict=True)
         ]
         merged = (
-            union([stored, self._contributions(delta.new)])
+            union([stored, self._totals(new) if any(part.gather for part in parts) else new])
             .groupBy(*self._group)
             .agg(
                 *(total.alias(part.name) for part, total in zip(parts, totals, strict=True)),
@@ -153,36 +185,43 @@ class Aggregate(Timed):
         changed = merged.withColumn("_changed", F.bool_or("_changed").over(partition)).where("_changed")
         return Output(self._finish(changed), replaces=True)
 
-    def _figures(self, rows: DataFrame, group: Column) -> DataFrame:
-        """Totals the metrics over all keys, and adds the derived columns that use no key."""
-        totals = rows.groupBy(group).agg(*(part.combine(col(part.name)).alias(part.name) for part in self._parts))
-        totals = totals.withColumns({name: metric.result(name) for name, metric in self.metrics.items()})
-        known = {name.lower() for name in self.metrics}
-        for name, sql in self.derive.items():
-            if _columns_in(sqlglot.parse_one(sql, dialect="spark")) <= known:
-                totals = totals.withColumn(name, F.expr(sql))
-                known.add(name.lower())
-        return totals.drop(*(part.name for part in self._parts if part.name not in self.metrics))
-
-    def _contributions(self, frames: Frames) -> DataFrame:
-        """Gives one row of partial metrics for each input row. Grouping these rows outer-joins the metrics' tables."""
+    def _values(self, frames: Frames) -> DataFrame:
+        """What each input row gives to each part. Grouping these rows outer-joins the metrics' tables."""
         selected = []
         for name, (table, _) in self.inputs.items():
             if name in frames and table.event_time:
-                used = [m.column for m in self.metrics.values() if m.table is table and m.column]
                 require_columns(frames[name].schema, self.key, "key", name)
-                require_columns(frames[name].schema, used, "A metric", name)
-                values = [part.value.alias(part.name) for part in self._parts if part.table is table]
                 start = self._window_start(col(table.event_time)).alias(WINDOW_START)
-                selected.append(frames[name].select(start, *map(col, self.key), *values))
+                selected.append(frames[name].select(start, *map(col, self.key), *values_of(self._parts, table)))
         return union(selected)
 
+    def _totals(self, values: DataFrame) -> DataFrame:
+        parts = (part for part in self._parts if part.name in values.columns)
+        return values.groupBy(*self._group).agg(*(part.of_values() for part in parts))
+
+    def _states(self, stored: DataFrame, columns: Sequence[str], *beside: Column) -> DataFrame:
+        """Reads the parts from stored rows. A table from an earlier release may lack the column for a large sum."""
+        states = {part.name: col(part.name) for part in self._parts}
+        for total, large in self._wide_sums.items():
+            states[total] = F.coalesce(col(total).cast(WIDE), col(large) if large in columns else F.lit(None))
+        return stored.select(*beside, *(state.alias(name) for name, state in states.items()))
+
     def _finish(self, totals: DataFrame) -> DataFrame:
-        hidden = [col(part.name) for part in self._parts if part.name not in self.metrics]
-        rows = totals.select(*self._group, *(m.result(name).alias(name) for name, m in self.metrics.items()), *hidden)
+        hidden = {part.name: col(part.name) for part in self._parts if part.name not in self.metrics}
+        for total, large in self._wide_sums.items():
+            fitting = col(total).try_cast("bigint")
+            hidden |= {total: fitting, large: F.when(fitting.isNull(), col(total))}
+        columns = {name: metric.result(name) for name, metric in self.metrics.items()} | hidden
+        rows = totals.select(*self._group, *(value.alias(name) for name, value in columns.items()))
         for name, sql in self.derive.items():
             rows = rows.withColumn(name, F.expr(sql))
-        return rows.select(*self._group, *map(col, [*self.metrics, *self.derive]), *hidden)
+        return rows.select(*self._group, *map(col, [*self.metrics, *self.derive, *hidden]))
+
+    @property
+    def _wide_sums(self) -> dict[str, str]:
+        """For each mean of bigints: the column of its sum, and the one that holds it instead if it does not fit."""
+        means = (name for name, metric in self.metrics.items() if isinstance(metric, Mean) and metric.type == "bigint")
+        return {f"_{name}_sum": large_sum(name) for name in means}
 
     def _window_start(self, time: Column) -> Column:
         """Computes the start of each time's window, by the same rule as `Tumbling.start_of`."""
@@ -202,5 +241,5 @@ class Aggregate(Timed):
         return [part for name, metric in self.metrics.items() for part in metric.parts(name)]
 
     def _shape(self) -> tuple[object, ...]:
-        metrics = sorted((name, m.function, m.table.name, m.column, m.where) for name, m in self.metrics.items())
+        metrics = sorted((name, *metric.shape) for name, metric in self.metrics.items())
         return (self.kind, sorted(self.key), micros(self.windows.after), self.windows.zone, metrics)

@@ -55,9 +55,12 @@ class VersionHistory(Logged):
             require_columns(changes, self.track, "track", self.log.name)
             if taken := {name.lower() for name in changes.names} & {VALID_FROM, VALID_TO}:
                 raise LakehouseError(f"{self.log.name} has a column {min(taken)}, as versions do. Rename it there.")
-        track = self.track or [name for name in changes.names if name not in (LOG_POSITION, CHANGED_AT)]
         time, order = self.log.event_time or "", self._order(changes)
-        return Versions(self.key, order, self._comes_from_debezium, time=time, track=track)
+        return Versions(self.key, order, self._comes_from_debezium, time=time, track=self.tracked(changes.names))
+
+    def tracked(self, columns: Sequence[str]) -> Sequence[str]:
+        """Which of the log's columns keep one value throughout a version."""
+        return self.track or [name for name in columns if name not in (LOG_POSITION, CHANGED_AT, VALID_TO)]
 
     def _shape(self) -> tuple[object, ...]:
         return (*super()._shape(), sorted(self.track))

@@ -7,7 +7,8 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros, names
+from lakehouse.declaring.joining import join_keys, joined_columns, unbooked
+from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
 from lakehouse.declaring.user_code import require_key
 from lakehouse.planning.inputs import Watermarks
@@ -45,14 +46,14 @@ def interval_join(
     with declaring(name):
         left, event_time, grain = a_stream(left, "The left input")
         right, right_time, _ = a_stream(right, "The right input")
-        left_key = names(list(key) if isinstance(key, Mapping) else key, "key", required=True)
+        left_key, right_key = join_keys(key)
         reach = Reach(parse_duration(before, "before"), parse_duration(after, "after"))
         return IntervalJoin(
             **common(name, "interval_join", options, grain),
             event_time=event_time,
             inputs={"left": Input(left), "right": Input(right, reach)},
             left_key=left_key,
-            right_key=names(list(key.values()), "key") if isinstance(key, Mapping) else left_key,
+            right_key=right_key,
             right_time=right_time,
             how=choice(how, "how", "inner", "left"),
             match=choice(match, "match", "all", "first", "last"),
@@ -189,23 +190,13 @@ class IntervalJoin(Timed):
         require_key(rows.schema, key, "key", self.inputs["left" if side == "l" else "right"].table.name)
         return [
             *(col(name).alias(alias) for name, alias in zip(key, self._keys, strict=True)),
-            F.struct(*map(col, _own_columns(rows))).alias(side),
+            F.struct(*map(col, unbooked(rows))).alias(side),
             F.unix_micros(col(time)).alias(f"{side}t"),
             F.lit(new).alias(f"{side}_new"),
         ]
 
     def _unpack(self, rows: DataFrame, left: DataFrame, right: DataFrame) -> DataFrame:
-        columns = [F.col("l")[name].alias(name) for name in _own_columns(left)]
-        taken = {name.lower() for name in _own_columns(left)}
-        shared = {r for l, r in zip(self.left_key, self.right_key, strict=True) if l == r}  # noqa: E741
-        for name in _own_columns(right):
-            if name not in shared:
-                alias = name
-                while alias.lower() in taken:
-                    alias += "_right"
-                taken.add(alias.lower())
-                columns.append(F.col("r")[name].alias(alias))
-        return rows.select(*columns)
+        return joined_columns(rows, unbooked(left), unbooked(right), self.left_key, self.right_key)
 
     def _in_window(self, right_time: Column) -> Column:
         return right_time.between(self._opens, self._closes)
@@ -231,7 +222,3 @@ class IntervalJoin(Timed):
         sides = [input_.table.name for input_ in self.inputs.values()]
         keys = sorted(zip(self.left_key, self.right_key, strict=True))
         return (self.kind, sides, keys, micros(reach.before), micros(reach.after), self.how, self.match)
-
-
-def _own_columns(rows: DataFrame) -> list[str]:
-    return [name for name in rows.columns if name not in BOOKKEEPING]

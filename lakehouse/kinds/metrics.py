@@ -1,95 +1,105 @@
-"""The metrics of an `lh.aggregate`. Each can be brought up to date from its stored value and new rows."""
+"""The metrics of `lh.aggregate` and `lh.trailing`. All skip nulls, and take a SQL condition `where`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TypeVar
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-
+from lakehouse.declaring import metrics
+from lakehouse.declaring.metrics import Metric
+from lakehouse.declaring.options import declaring
 from lakehouse.declaring.table import Table
-from lakehouse.spark.columns import col
-from lakehouse.spark.evaluation import built_once
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.aggregate import Aggregate
 
-WIDE = "decimal(38,0)"
+_MAX_TOP = 1000
 
-
-class Part(NamedTuple):
-    """A stored column: what each input row gives to it, and how two of its values combine."""
-
-    name: str
-    table: Table
-    value: Column
-    combine: Callable[[Column], Column]
-
-
-@dataclass(frozen=True)
-class Metric:
-    function: str
-    table: Table
-    column: str | None
-    where: str | None
-    is_wide: bool = False
-    """Set for the mean of a bigint column, whose sum may overflow a bigint."""
-
-    @built_once
-    def parts(self, name: str) -> list[Part]:
-        value = F.lit(1) if self.column is None else col(self.column)
-        if self.where is not None:
-            value = F.when(F.expr(self.where), value)
-        counted = F.when(value.isNotNull(), F.lit(1))
-        if self.function == "count":
-            return [Part(name, self.table, counted, _total)]
-        if self.is_wide:
-            return [
-                Part(f"_{name}_sum", self.table, value, lambda _: _wide_sum(name).try_cast("bigint")),
-                Part(f"_{name}_count", self.table, counted, _total),
-                Part(f"_{name}_large_sum", self.table, F.lit(None).cast(WIDE), lambda _: _if_large(_wide_sum(name))),
-            ]
-        if self.function == "mean":
-            return [Part(f"_{name}_sum", self.table, value, F.sum), Part(f"_{name}_count", self.table, counted, _total)]
-        return [Part(name, self.table, value, {"sum": F.sum, "min": F.min, "max": F.max}[self.function])]
-
-    def result(self, name: str) -> Column:
-        if self.is_wide:
-            total = F.coalesce(col(f"_{name}_sum").cast("double"), col(f"_{name}_large_sum").cast("double"))
-            return F.try_divide(total, col(f"_{name}_count"))
-        return F.try_divide(col(f"_{name}_sum"), col(f"_{name}_count")) if self.function == "mean" else col(name)
-
-
-def _total(counts: Column) -> Column:
-    return F.coalesce(F.sum(counts), F.lit(0))
-
-
-def _wide_sum(name: str) -> Column:
-    """Adds up a sum that is stored as a bigint, or in a second column if too large. Older tables lack the second."""
-    return F.sum(F.coalesce(col(f"_{name}_sum").cast(WIDE), col(f"_{name}_large_sum")))
-
-
-def _if_large(total: Column) -> Column:
-    return F.when(total.try_cast("bigint").isNull(), total)
+Kind = TypeVar("Kind", bound=Metric)
 
 
 def count(table: Table, column: str | None = None, *, where: str | None = None) -> Metric:
-    """The rows of `table`, or those in which `column` is not null. 0 where there are none."""
-    return Metric("count", table, column, where)
+    """The rows of `table`, or those in which `column` is not null. 0 where there are none. Exact."""
+    return metrics.Count(table, column, where)
 
 
 def sum(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The sum of `column`, over the rows for which the SQL condition `where` holds."""
-    return Metric("sum", table, column, where)
+    """The sum of `column`, over the rows for which the SQL condition `where` holds. Exact."""
+    return metrics.Sum(table, column, where)
 
 
 def min(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The least value of `column`, over the rows for which the SQL condition `where` holds."""
-    return Metric("min", table, column, where)
+    """The least value of `column`, over the rows for which the SQL condition `where` holds. Exact."""
+    return metrics.Min(table, column, where)
 
 
 def max(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The greatest value of `column`, over the rows for which the SQL condition `where` holds."""
-    return Metric("max", table, column, where)
+    """The greatest value of `column`, over the rows for which the SQL condition `where` holds. Exact."""
+    return metrics.Max(table, column, where)
 
 
-def mean(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The mean of `column`. Its sum and count are stored too, as `_<name>_sum` and `_<name>_count`."""
-    return Metric("mean", table, column, where)
+def mean(table: Table, column: str, *, where: str | None = None, weighted: bool = False) -> Metric:
+    """The mean of `column`. Exact.
+
+    Args:
+        weighted: For a column that is an `lh.mean` in an aggregate: gives the mean of the rows behind those means.
+    """
+    metric = _rolled_up(metrics.Mean(table, column, where)) if weighted else metrics.Mean(table, column, where)
+    if weighted and not metric.rolls_up:
+        with declaring("lh.mean"):
+            raise DeclarationError(f"weighted=True is for an lh.mean of an lh.aggregate, and {column} is none.")
+    return metric
+
+
+def first(table: Table, column: str, *, where: str | None = None) -> Metric:
+    """The value of `column` at the earliest event time that has one. Of several at that time, the least. Exact."""
+    return _rolled_up(metrics.First(table, column, where))
+
+
+def last(table: Table, column: str, *, where: str | None = None) -> Metric:
+    """The value of `column` at the latest event time that has one. Of several at that time, the greatest. Exact."""
+    return _rolled_up(metrics.Last(table, column, where))
+
+
+def top(table: Table, column: str, n: int, *, where: str | None = None) -> Metric:
+    """A list of the `n` greatest values of `column`, from the greatest down, with repeats. Exact."""
+    with declaring("lh.top"):
+        if type(n) is not int or not 1 <= n <= _MAX_TOP:
+            raise DeclarationError(f"n is {n!r}. Give a whole number from 1 to {_MAX_TOP:,}.")
+        if isinstance(inner := _metric_in(table, column), metrics.Top) and inner.count < n:
+            raise DeclarationError(f"{table.name} keeps only {inner.count} values in {column}. Ask for no more.")
+    return _rolled_up(metrics.Top(table, column, where, count=n))
+
+
+def count_distinct(table: Table, column: str, approximate: bool = False, *, where: str | None = None) -> Metric:
+    """The number of different values of `column`. 0 where there are none.
+
+    Args:
+        approximate: By default it is exact, and stores the values. With True it stores a HyperLogLog sketch of at most
+            8 KiB, whose standard error is 1.2%.
+    """
+    inner = _metric_in(table, column)
+    with declaring("lh.count_distinct"):
+        if not isinstance(approximate, bool):
+            raise DeclarationError(f"approximate is {approximate!r}. Give True or False.")
+        if isinstance(inner, metrics.EstimateDistinct) and not approximate:
+            raise DeclarationError(f"{table.name} keeps only a sketch in {column}. Give approximate=True here too.")
+    is_exact = not approximate or isinstance(inner, metrics.CountDistinct)
+    return _rolled_up((metrics.CountDistinct if is_exact else metrics.EstimateDistinct)(table, column, where))
+
+
+def percentile(table: Table, column: str, fraction: float, *, where: str | None = None) -> Metric:
+    """The least value of `column` that at least this `fraction` of the values do not exceed, as a double.
+
+    It is exact for up to 400 values. Beyond that it comes from a KLL sketch, and its rank is within 0.01 of `fraction`.
+    """
+    with declaring("lh.percentile"):
+        if isinstance(fraction, bool) or not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
+            raise DeclarationError(f"The fraction is {fraction!r}. Give a number from 0 to 1, such as 0.95.")
+    return _rolled_up(metrics.Percentile(table, column, where, fraction=float(fraction)))
+
+
+def _metric_in(table: Table, column: str) -> Metric | None:
+    return table.metrics.get(column) if isinstance(table, Aggregate) and isinstance(column, str) else None
+
+
+def _rolled_up(metric: Kind) -> Kind:
+    """A metric of the same metric in an aggregate merges its partial results, and so is of the rows behind them."""
+    return replace(metric, rolls_up=type(_metric_in(metric.table, metric.column or "")) is type(metric))

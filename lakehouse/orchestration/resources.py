@@ -15,9 +15,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
-from lakehouse.errors import SetupError
+from lakehouse.errors import LakehouseError, SetupError
 from lakehouse.home import home
 from lakehouse.operations.changes import changes_between
+from lakehouse.operations.get import rows_of_key
 from lakehouse.operations.pinned import Pinned
 from lakehouse.orchestration.heartbeat import heartbeat, sensor_name
 from lakehouse.planning.inputs import Limits
@@ -29,6 +30,7 @@ from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, h
 from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.spark.tables import Tables
 from lakehouse.storage.catalog import SQLITE, Store
+from lakehouse.storage.state import TableState
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
 SPARK_LOST = "lakehouse/spark_lost"
@@ -69,12 +71,18 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def pin(self, table: Table | str) -> Pinned | None:
         """The table as it is now, or None if it has not been built. One that lakehouse writes may be given by name."""
-        store = self._store()
-        if isinstance(table, str):
-            state = store.load(table)
-            return Pinned(state.timeline.grain, state, store) if state and state.head else None
-        state = load(Context(store, start_spark=None), a_table(table, "The table to pin"))
-        return Pinned(table.grain, state, store) if state else None
+        if (state := self._load(table, "The table to pin")) is None:
+            return None
+        return Pinned(state.timeline.grain if isinstance(table, str) else table.grain, state, self._store())
+
+    def get(self, table: Table | str, /, **key: object) -> list[dict[str, Any]]:
+        """The rows that have these values, oldest first, as in `lake.get(totals, user_id="u1")`. It needs no Spark.
+
+        None matches nothing, and a time without an offset is UTC. The columns that lakehouse adds are left out.
+        """
+        if (state := self._load(table, "The table to get from")) is None:
+            raise LakehouseError(f"{getattr(table, 'name', table)} has not been built. Start with: lakehouse run")
+        return rows_of_key(state, key, frozenset() if isinstance(table, str) else table.state_columns)
 
     def changes(
         self, spark: SparkSession, table: Table | str, *, after: int | None, until: int | None = None
@@ -89,6 +97,12 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         attach(spark, self.name, store.properties)
         name = table if isinstance(table, str) else a_table(table, "The table").name
         return changes_between(store, Tables(spark, self.name), name, after, until)
+
+    def _load(self, table: Table | str, what: str) -> TableState | None:
+        if isinstance(table, str):
+            state = self._store().load(table)
+            return state if state and state.head else None
+        return load(Context(self._store(), start_spark=None), a_table(table, what))
 
     def _store(self) -> Store:
         return Store(self.name, self.catalog_properties())

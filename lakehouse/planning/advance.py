@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from lakehouse.planning.backfill import with_cancelled
-from lakehouse.planning.inputs import Changes, Interim, Limits, TableView, Watermarks, extent
+from lakehouse.planning.inputs import Changes, InputView, Interim, Limits, TableView, Watermarks, extent
 from lakehouse.planning.progress import (
     BACKLOG,
     CHANGE,
@@ -76,14 +76,19 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
         return None
 
     before = with_frozen(before, table, positions)
-    rewritten = Ranges.union(view.reach.affected(view.changes.rewritten) for view in table.inputs)
+    giving = [view for view in table.inputs if not view.is_looked_up]
+    untraced = [view for view in table.inputs if view.is_looked_up and not view.is_traced]
+    rewritten = Ranges.union(view.reach.affected(view.changes.rewritten) for view in giving)
     rewritten = _bounded(table, rewritten | table.changed_by_others)
-    appended = Ranges.union(view.reach.affected(extent(view.changes.appended)) for view in table.inputs)
-    size = sum(file.size for view in table.inputs for file in view.changes.appended)
+    rewritten |= Ranges.union(table.occupied(view.reach.affected(view.changes.extent)) for view in untraced)
+    appended = Ranges.union(view.reach.affected(extent(view.changes.appended)) for view in giving)
+    size = sum(file.size for view in giving for file in view.changes.appended)
     released = table.released(watermarks_of(before), {name: now.watermark for name, now in positions.items()})
-    if _is_leap(table, released):
+    if _is_leap(table, giving, released):
         released = table.occupied(released)
         size += table.bytes_for(released)
+    elif len(giving) < len(table.inputs):
+        released = table.occupied(released)
     touched = _bounded(table, appended | released) & before.kept
 
     if any(view.changes.lost_consumed for view in table.inputs):  # the fast path reads the consumed snapshots
@@ -106,8 +111,7 @@ def after_advance(
     """
     head = table.progress
     for record, replaced in interim:
-        has_moved = record and (record.inputs, record.expired) != (head.inputs, head.expired)
-        if has_moved or (written and replaced & written.replaced):
+        if _overtakes(record, head) or (written and replaced & written.replaced):
             return None
         head = record or head
     progress = with_frozen(replace(head.next("advance"), inputs=plan.positions), table, plan.positions)
@@ -123,18 +127,35 @@ def after_advance(
     return with_derived_watermark(with_cancelled(progress, cancelled, table.blocked), table.inputs)
 
 
+def after_summary(base: Progress, made_under: str, interim: Sequence[Interim] = ()) -> Progress | None:
+    """Returns the record to commit with new summaries, or None if the `interim` commits may have outdated them."""
+    records = [commit.record for commit in interim if commit.record]
+    if any(_overtakes(record, base) for record in records):
+        return None
+    return replace([base, *records][-1].next("summarize"), summarized=made_under)
+
+
 def after_restart(table: TableView, version: int, shape: str, floor: datetime | None, cause: str) -> Progress:
     """Pins the inputs as they are now and makes all history pending, even what lies below a new `floor`."""
     before = table.progress
     positions = {
         view.table: _onward(before.inputs.get(view.table, view.position), view.position) for view in table.inputs
     }
-    progress = replace(before.next("advance"), version=version, shape=shape, inputs=positions, floor=None)
+    progress = replace(
+        before.next("advance"), version=version, shape=shape, inputs=positions, floor=None, summarized=""
+    )
     progress, kept = with_frozen(progress, table, positions), Ranges.between(floor, None)
     everything = before.pending | extent(table.files(ALL_TIME)) | table.occupied(kept) | (table.blocked & kept)
     is_first = not before.inputs
     progress = progress.mark(everything, table.grain, FIRST_BUILD if is_first else cause, unbuilt=is_first)
     return with_derived_watermark(_marked(replace(progress, floor=floor), table, _inherited(table)), table.inputs)
+
+
+def _overtakes(record: Progress | None, head: Progress) -> bool:
+    """Whether a commit has moved the inputs, or has made summaries which a batch from before it would not drop."""
+    if record is None:
+        return False
+    return (record.inputs, record.expired) != (head.inputs, head.expired) or record.operation == "summarize"
 
 
 def _inherited(table: TableView) -> Iterator[Mark]:
@@ -144,7 +165,7 @@ def _inherited(table: TableView) -> Iterator[Mark]:
         for cause, ranges in view.causes.items():
             own_cause = LATE_UPSTREAM if cause == LATE_ROWS else cause  # the input has already batched these repairs
             request = replace(view.requests[cause], is_inherited=True) if cause in view.requests else None
-            yield Mark(view.reach.affected(ranges), own_cause, request=request, droppable=True)
+            yield Mark(table.affected_by(view, ranges), own_cause, request=request, droppable=True)
 
 
 def _marked(progress: Progress, table: TableView, marks: Iterable[Mark]) -> Progress:
@@ -179,7 +200,7 @@ def _is_backlog(table: TableView, touched: Ranges, size: int, limits: Limits) ->
     return 2 * size > table.bytes_for(Ranges.between(shift(touched.end, -table.grain.length), touched.end))
 
 
-def _is_leap(table: TableView, released: Ranges) -> bool:
+def _is_leap(table: TableView, giving: Sequence[InputView], released: Ranges) -> bool:
     """Whether the watermarks jumped much further than in a live step, and so may release any amount of history."""
-    reach = max((view.reach.before + view.reach.after for view in table.inputs), default=timedelta(0))
+    reach = max((view.reach.before + view.reach.after for view in giving), default=timedelta(0))
     return bool(released) and released.end - released.start > 2 * reach + table.grain.length

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from lakehouse.planning.progress import Position, Progress, Request
-from lakehouse.planning.ranges import NOTHING, Grain, Ranges, TimeRange
-from lakehouse.planning.reach import Reach
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges, TimeRange
+from lakehouse.planning.reach import Lookback, Reach
 
 Watermarks = Mapping[str, datetime | None]
 
@@ -57,6 +58,12 @@ class InputView:
     changes: Changes = Changes()
     causes: Mapping[str, Ranges] = field(default_factory=dict)
     requests: Mapping[str, Request] = field(default_factory=dict)
+    is_traced: bool = False
+    """Whether the batch finds out, row by row, which output the changes of this looked-up input make wrong."""
+
+    @property
+    def is_looked_up(self) -> bool:
+        return isinstance(self.reach, Lookback)
 
     @property
     def unread(self) -> Ranges:
@@ -90,18 +97,35 @@ class TableView:
     changed_by_others: Ranges = NOTHING
     """Where another writer has changed rows since the record was written."""
 
+    summarized_bytes: Callable[[Ranges], int] | None = None
+    """What computing some output reads, for a table that has summaries."""
+
     @property
     def blocked(self) -> Ranges:
         """Partitions that depend on a pending range of an input."""
-        return self.grain.cover(Ranges.union(v.reach.affected(v.position.pending) for v in self.inputs))
+        return self.grain.cover(Ranges.union(self.affected_by(view, view.position.pending) for view in self.inputs))
+
+    def affected_by(self, view: InputView, changed: Ranges) -> Ranges:
+        """The output that depends on these times of an input. One that is looked up adds no rows, only alters them."""
+        affected = view.reach.affected(changed)
+        return affected & self._span if affected and view.is_looked_up else affected
 
     def occupied(self, within: Ranges) -> Ranges:
         """The part of `within` where the table has rows, or should have."""
         stored = extent(self.files(within)) & within
-        return stored | Ranges.union(view.affected_within(within) for view in self.inputs)
+        if not (giving := [view for view in self.inputs if not view.is_looked_up]):  # It has rows at regular steps.
+            now = {view.table: view.position.watermark for view in self.inputs}
+            giving, within = list(self.inputs), within & self.released(dict.fromkeys(now), now)
+        return stored | Ranges.union(view.affected_within(within) for view in giving)
 
     def bytes_for(self, output: Ranges) -> int:
+        if self.summarized_bytes:
+            return self.summarized_bytes(output)
         return sum(view.bytes_for(output) for view in self.inputs)
+
+    @cached_property
+    def _span(self) -> Ranges:
+        return self.occupied(ALL_TIME).at_most(1)
 
 
 class Interim(NamedTuple):
@@ -130,6 +154,9 @@ class Limits:
     step_timeout: timedelta = timedelta(minutes=30)
     tiny_bytes: int = 2**20
     """A step that reads less than this is mostly planning time, so it takes the ways that are quickest to plan."""
+
+    summary_rows: int = 100_000
+    """Fewer input rows than this are read as they are, rather than summarized."""
 
     repair_every: timedelta = timedelta(seconds=30)
     """While following live data, a table repairs what late rows have changed at most this often."""

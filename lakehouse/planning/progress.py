@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 
-Operation = Literal["create", "advance", "request", "rebuild", "retry", "retain"]
-"""What a commit did. A "retain" deletes all rows before `expired`."""
+Operation = Literal["create", "advance", "request", "rebuild", "retry", "retain", "summarize"]
+"""What a commit did. A "retain" deletes all rows before `expired`, and a "summarize" writes only a side table."""
 
 # These causes say why a range is pending. The slices of one cause are kept in step, and each backfill is its own cause.
 FIRST_BUILD = "first build"
@@ -117,6 +117,9 @@ class Progress:
 
     sides: Mapping[str, str] = field(default_factory=dict)
     """For each side table, the id of the last batch that belongs in it."""
+
+    summarized: str = ""
+    """A digest of the settings and input columns under which the summaries in its side tables were made."""
 
     watermark: datetime | None = None
     latest: datetime | None = None

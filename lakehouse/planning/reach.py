@@ -15,6 +15,11 @@ class Reach:
     before: timedelta = timedelta(0)
     after: timedelta = timedelta(0)
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the input's watermark holds back the table's."""
+        return True
+
     def needed(self, output: Ranges) -> Ranges:
         """The input to read in order to compute `output`."""
         return output.map(lambda r: (shift(r.start, -self.before), shift(r.end, self.after)))
@@ -60,3 +65,47 @@ class Tumbling(Reach):
 
     def first_whole(self, start: datetime) -> datetime:
         return self.start_of(shift(start, -TICK), windows_later=1)
+
+
+@dataclass(frozen=True)
+class Lookback(Reach):
+    """Output at time t looks up facts in the input, from t - `before` to t. The input gives no rows of its own.
+
+    A fact is dated by its row's event time. If that is the start of one of the `windows`, it is dated by the last
+    instant of that window, since only then is all of it known.
+    """
+
+    is_endless: bool = False
+    """Whether it looks back over all time."""
+
+    windows: Tumbling | None = None
+    may_be_quiet: bool = False
+
+    @property
+    def is_awaited(self) -> bool:
+        return not self.may_be_quiet
+
+    def needed(self, output: Ranges) -> Ranges:
+        return self.rows_of(self.seen_by(output))
+
+    def seen_by(self, output: Ranges) -> Ranges:
+        """The dates of the facts that `output` can see."""
+        return Ranges.between(None, output.end) if self.is_endless and output else super().needed(output)
+
+    def affected(self, changed: Ranges) -> Ranges:
+        return self.seeing(self.facts_of(changed))
+
+    def seeing(self, facts: Ranges) -> Ranges:
+        """The output that can see facts of these dates."""
+        return Ranges.between(facts.start, None) if self.is_endless and facts else super().affected(facts)
+
+    def facts_of(self, rows: Ranges) -> Ranges:
+        """The dates of the facts that rows at these event times give."""
+        return self.windows.needed(rows) if self.windows else rows
+
+    def rows_of(self, facts: Ranges) -> Ranges:
+        return self.windows.affected(facts) if self.windows else facts
+
+    def known_until(self, watermark: datetime) -> datetime:
+        """The date below which all facts have come."""
+        return shift(self.windows.first_whole(shift(watermark, TICK)), -TICK) if self.windows else watermark

@@ -61,7 +61,7 @@ def with_partitions(
 
 def with_derived_watermark(progress: Progress, inputs: Sequence[InputView]) -> Progress:
     """Advances the watermark to the inputs' least, less the reach, but never beyond history yet to be built."""
-    least = min(progress.inputs[view.table].watermark or EARLIEST for view in inputs)
+    least = min(progress.inputs[view.table].watermark or EARLIEST for view in inputs if view.reach.is_awaited)
     watermark = min(view.reach.settled(least) for view in inputs)
     if progress.unbuilt:
         watermark = min(watermark, progress.unbuilt.start)

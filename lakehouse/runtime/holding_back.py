@@ -10,7 +10,8 @@ def held_by(view: View, table: Table) -> list[str]:
     chain: list[str] = []
     while table.event_time and (progress := view.progress(table)):
         watermarks = {name: position.watermark or EARLIEST for name, position in progress.inputs.items()}
-        if not (inputs := [read for read, _ in table.inputs.values() if read.event_time and read.name in watermarks]):
+        awaited = (read for read, reach in table.inputs.values() if reach.is_awaited)
+        if not (inputs := [read for read in awaited if read.event_time and read.name in watermarks]):
             break
         _, index = min((watermarks[read.name], index) for index, read in enumerate(inputs))
         chain.append((table := inputs[index]).name)

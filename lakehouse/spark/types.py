@@ -13,6 +13,8 @@ from pyspark.sql import types as spark
 from lakehouse.errors import LakehouseError
 from lakehouse.spark.columns import DELETED, STORED_DELETED, col, to_json
 
+_MAX_DIGITS = 38
+
 _SAME: list[tuple[spark.DataType, iceberg.IcebergType]] = [
     (spark.StringType(), iceberg.StringType()),
     (spark.BooleanType(), iceberg.BooleanType()),
@@ -88,6 +90,27 @@ def converted_fields(
     for field in now:
         old, nothing = by_id.get(field.field_id), F.lit(None).cast(_spark_type(field.field_type))
         yield (converted(value_of(old.name), old.field_type, field.field_type) if old else nothing).alias(field.name)
+
+
+def fit_together(one: spark.DataType, other: spark.DataType) -> bool:
+    """Whether Spark can put values of both types in one column without changing any."""
+    if isinstance(one, spark.StructType) and isinstance(other, spark.StructType):
+        theirs = {field.name.lower(): field.dataType for field in other}
+        return all(fit_together(field.dataType, theirs.get(field.name.lower(), field.dataType)) for field in one)
+    if isinstance(one, spark.ArrayType) and isinstance(other, spark.ArrayType):
+        return fit_together(one.elementType, other.elementType)
+    if isinstance(one, spark.MapType) and isinstance(other, spark.MapType):
+        return one.keyType == other.keyType and one.valueType.simpleString() == other.valueType.simpleString()
+    if (ours := _digits(one)) and (others := _digits(other)):
+        return sum(map(max, ours, others)) <= _MAX_DIGITS
+    return one == other or all(isinstance(type_, spark.FloatType | spark.DoubleType) for type_ in (one, other))
+
+
+def _digits(type_: spark.DataType) -> tuple[int, int] | None:
+    """How many digits an exact number has before and after the point."""
+    if isinstance(type_, spark.DecimalType):
+        return type_.precision - type_.scale, type_.scale
+    return (20 if isinstance(type_, spark.LongType) else 10, 0) if isinstance(type_, spark.IntegralType) else None
 
 
 def sortable(field: spark.StructField) -> Column:

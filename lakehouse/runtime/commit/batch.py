@@ -26,11 +26,13 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.tables import Writers
+from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, records
 from lakehouse.storage.deletes import Positions, deleting
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
+from lakehouse.storage.schemas import conform_columns
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, REMOVED_ROWS, TableState
@@ -199,6 +201,13 @@ class Batch:
             rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
         self._stage(state, rows, writers)
 
+    def write_summaries(self, side: str, rows: DataFrame, writers: Writers) -> None:
+        """Stages rows for a side table of summaries, which takes their columns."""
+        self._stage_nothing()
+        self._sides_used.add(side)
+        state = conform_columns(self._store, self._sides[side], to_iceberg(rows.schema), anew=True)
+        self._stage(state, rows, writers)
+
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)
         self._opened.append(self._sides[LEDGER].name)
@@ -206,13 +215,17 @@ class Batch:
 
     def replace_quarantine(self, slice_: Ranges) -> None:
         """Replaces the slice's quarantined rows, even with none, because a rebuild screens its rows again."""
-        side = self._sides.get(QUARANTINE)
-        if side and QUARANTINE not in self._sides_used and side.files(slice_):
+        self.replace_in_side(QUARANTINE, slice_)
+
+    def replace_in_side(self, name: str, ranges: Ranges) -> None:
+        """Replaces these times of a side table with the rows that are staged for it, or with none."""
+        side = self._sides.get(name)
+        if side and name not in self._sides_used and side.files(ranges):
             self._stage_nothing()
-            self._sides_used.add(QUARANTINE)
+            self._sides_used.add(name)
             self._open(side)
-        if QUARANTINE in self._sides_used:
-            self._replaced_in[QUARANTINE] = slice_
+        if name in self._sides_used:
+            self._replaced_in[name] = ranges
 
     def keep_in_quarantine(self, rows: DataFrame) -> None:
         """Replaces the whole quarantine with `rows`."""
@@ -263,7 +276,9 @@ class Batch:
                 # Only the base's files are removed, so rows that others have appended since then stay.
                 added = [file for file in self.files if replaced.overlaps(timeline.range_of(file))]
                 edit = Edit(added, list(timeline.files(self.base.head, replaced)), overwrites=True)
-            in_sides = {side: ranges & progress.changed for side, ranges in self._replaced_in.items()}
+            in_sides = dict(self._replaced_in)
+            if QUARANTINE in in_sides:
+                in_sides[QUARANTINE] &= progress.changed
             try:
                 return self._publish(replace(progress, replaced_in=in_sides), edit, head)
             except LostRace as error:

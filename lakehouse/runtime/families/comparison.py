@@ -6,7 +6,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
@@ -44,11 +44,11 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
     if not ranges and not table.grain:
         return Verdict(table.name, "unbuilt")
     stored = context.spark.at(state.iceberg, state.head_id).where(~lies_in(ranges).eqNullSafe(False))
-    expected = query(found) if query else frames.batch_query(context, found, ranges & progress.kept).rows
+    output = Output(query(found)) if query else frames.batch_query(context, found, ranges & progress.kept)
 
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
-    differing = difference(stored, expected).withColumn("_stale", lies_in(stale).eqNullSafe(True))
+    differing = difference(*table.comparable(stored, output)).withColumn("_stale", lies_in(stale).eqNullSafe(True))
     surplus = F.col(SIGN)
     totals = differing.groupBy("_stale").agg(
         F.sum(F.greatest(-surplus, F.lit(0))), F.sum(F.greatest(surplus, F.lit(0)))

@@ -1,7 +1,7 @@
 """A computed table together with the states of the tables that it reads, for the timed and the keyed family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic
 
@@ -62,10 +62,11 @@ class Reads(Generic[Kind]):
     table: Kind
     state: TableState
     upstream: Mapping[str, TableState]
+    sides: Mapping[str, TableState] = field(default_factory=dict)
 
     @classmethod
     def of(cls, view: View, table: Kind) -> "Reads[Kind]":
-        return cls(table, view.built(table), upstream_states(view, table))
+        return cls(table, view.built(table), upstream_states(view, table), view.sides(table))
 
     @property
     def must_restart(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.table import Delta, Timed
 from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.planning.advance import Advance, Written, after_advance, after_restart
@@ -19,6 +20,8 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
+from lakehouse.runtime.families.timed.tracing import trace
 from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
@@ -46,7 +49,9 @@ def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) 
                 "of its older rows, which would lose that column. Nothing was changed. Give it a new name."
             )
         columns = schema_for_rebuild(reads.state, schema)
-    commit = Batch(context, table, reads.state).publish(record, schema=columns)
+    with Batch(context, table, reads.state) as batch:
+        drop_all(batch, progress)
+        commit = batch.publish(record, schema=columns)
     # Only a new version needs the warnings. A user who asked for a backfill was told by the error that suggested it.
     return replace(commit, warnings=reads.warnings_of_restart if cause == NEW_VERSION else ())
 
@@ -56,10 +61,13 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
     late = {input_.table: _count_late(context, reads, input_) for input_ in {v.table: v for v in view.inputs}.values()}
     written, partitions = Written(late_rows=sum(late.values()), lookups=reads.lookups), NOTHING
     with Batch(context, table, reads.state) as batch:
+        changed, outdated = trace(context, reads, view)
+        summaries = Summaries.of(reads, view.inputs, batch).without(changed, batch)
         if plan.compute:
-            output = table.on_append(_delta(context, reads, view, plan, late))
-            if output.outdated is not None and (outdated := frames.partitions_of(output.outdated, None, table.grain)):
-                written = replace(written, outdated=outdated)
+            output = table.on_append(_delta(context, reads, view, plan, late, summaries.past(context, plan.compute)))
+            if output.outdated is not None:
+                outdated |= frames.partitions_of(output.outdated, None, table.grain)
+            if outdated:
                 output = output.then(lambda rows: rows.where(~within(table.event_time, outdated)))
             # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
             is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
@@ -70,6 +78,7 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             if output.replaces:
                 written = replace(written, replaced=table.grain.cover(plan.compute))
                 partitions = table.grain.cover(extent(batch.stats))
+        written = replace(written, outdated=outdated)
         return batch.publish_over(lambda interim: after_advance(view, plan, written, interim), partitions)
 
 
@@ -104,14 +113,16 @@ def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:
             )
 
 
-def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int]) -> Delta:
+def _delta(
+    context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int], past: Past
+) -> Delta:
     table, state = reads.table, reads.state
     old = dict(zip(table.inputs, as_recorded(reads).inputs, strict=True))
     old_rows, partitions = frames.inputs_as_recorded(context, reads, plan.compute), table.grain.cover(plan.compute)
     new = {
         alias: _gathered(_appended(context, reads, input_, input_.reach.needed(plan.compute)), input_.changes.appended)
         for alias, input_ in zip(table.inputs, view.inputs, strict=True)
-        if input_.changes.appended
+        if input_.changes.appended and not input_.is_looked_up
     }
 
     def old_frame(alias: str) -> DataFrame:
@@ -133,6 +144,7 @@ def _delta(context: Context, reads: Reads[Timed], view: TableView, plan: Advance
         schema=to_spark(state.iceberg.schema()),
         count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
         count_old=lambda alias, ranges: old[alias].rows_in(ranges),
+        past=past,
     )
 
 

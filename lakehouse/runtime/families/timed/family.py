@@ -20,6 +20,7 @@ from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
 from lakehouse.runtime.families.timed.rebuild import rebuild
+from lakehouse.runtime.families.timed.summarize import SUMMARIZE, next_summary, summarize
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
@@ -38,7 +39,11 @@ class TimedFamily(Family[Timed], serves=Timed):
             return Due(Step(table.name, "restart", "history to build", heads, size=0, role="history"))
         reads.require_continuity()
         now, is_polled = at_heads(view, reads), bool(may_be_idle(table))
-        if (plan := plan_advance(now, view.context.limits)) is None:
+        plan = plan_advance(now, view.context.limits)
+        # Summaries and live batches take turns, so that neither starves the other.
+        if not (plan and state.progress.operation == SUMMARIZE) and (summary := next_summary(view.context, reads)):
+            return Due(summary, is_polled=is_polled)
+        if plan is None:
             return Due(is_polled=is_polled)
         is_claimed = any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state))
         plan, pins = table.narrow(plan, watermarks_of(state.progress)), state.progress.inputs
@@ -65,6 +70,8 @@ class TimedFamily(Family[Timed], serves=Timed):
         reads = Reads.of(view, table)
         if step.action == REBUILD:
             yield rebuild(context, reads, step.ranges)
+        elif step.action == SUMMARIZE:
+            yield from summarize(context, reads, step)
         elif step.action == "restart":
             yield restart(context, reads, at_heads(view, reads, with_changes=False), NEW_VERSION)
         else:
@@ -81,7 +88,7 @@ class TimedFamily(Family[Timed], serves=Timed):
             return None
         require_current(table, reads.state)
         reads.require_continuity()
-        if not reads.is_intact:
+        if not reads.is_intact or next_summary(view.context, reads):
             return None
         progress, lookups = reads.state.progress, [reads.upstream[name].progress for name in reads.lookups]
         # Nothing would repair rows that were rebuilt before the same backfill had finished a lookup.

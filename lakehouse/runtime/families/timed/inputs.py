@@ -5,9 +5,14 @@ from functools import partial
 
 from lakehouse.declaring.table import Table, Timed
 from lakehouse.planning.inputs import Changes, InputView, TableView
+from lakehouse.planning.progress import Position, is_history
+from lakehouse.planning.reach import Lookback
 from lakehouse.planning.watermarks import lift_idle
 from lakehouse.runtime.families.reads import Reads, expired_in
+from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.view import View
+from lakehouse.storage.feed import feed_since
+from lakehouse.storage.state import TableState
 
 
 def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> TableView:
@@ -17,8 +22,14 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
         state, consumed = reads.upstream[table.name], reads.state.progress.inputs.get(table.name)
         changes = state.changes_since(consumed.snapshot) if consumed and with_changes else Changes()
         position = replace(state.position, expired=expired_in(view.context, table, state, consumed))
-        causes = state.progress.causes if position.pending else {}
-        inputs.append(InputView(table.name, reach, position, state.files, changes, causes, state.progress.requests))
+        causes, is_traced = state.progress.causes if position.pending else {}, False
+        if isinstance(reach, Lookback):
+            is_traced = consumed is not None and _can_trace(view, state, consumed, changes)
+            if _is_only_looked_up(reads.table, table):  # Its repairs are traced when they come.
+                position = replace(position, pending=position.pending & state.progress.history)
+                causes = {cause: ranges for cause, ranges in causes.items() if is_history(cause)}
+        requests = state.progress.requests
+        inputs.append(InputView(table.name, reach, position, state.files, changes, causes, requests, is_traced))
     idle = {table.name for table in may_be_idle(reads.table) if _is_idle(view, table)}
     return _table_view(reads, list(lift_idle(inputs, idle)))
 
@@ -41,7 +52,21 @@ def may_be_idle(table: Table) -> list[Table]:
 
 def _table_view(reads: Reads[Timed], inputs: list[InputView]) -> TableView:
     state, table = reads.state, reads.table
-    return TableView(state.progress, table.grain, state.files, inputs, table.released, state.changed_by_others)
+    size = Summaries.of(reads, inputs).bytes_for if table.summaries else None
+    return TableView(state.progress, table.grain, state.files, inputs, table.released, state.changed_by_others, size)
+
+
+def _can_trace(view: View, state: TableState, consumed: Position, changes: Changes) -> bool:
+    """Whether to read the rows that came and went. If many were rewritten, it is cheaper to rebuild by their times."""
+    if not changes.rewritten:
+        return True
+    if changes.lost_consumed or consumed.snapshot is None or consumed.pending & changes.rewritten:
+        return False
+    return feed_since(state, consumed.snapshot, with_retention=False).size <= view.context.limits.advance_bytes
+
+
+def _is_only_looked_up(table: Table, read: Table) -> bool:
+    return all(isinstance(reach, Lookback) for other, reach in table.inputs.values() if other is read)
 
 
 def _is_idle(view: View, table: Table) -> bool:

@@ -4,11 +4,13 @@ from lakehouse.declaring.table import Timed
 from lakehouse.errors import LostRace
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.rebuild import after_rebuild
+from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.spark.tables import Writers
 
 
@@ -22,7 +24,12 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
         if any(input_.affected_within(kept) for input_ in view.inputs):
             size = view.bytes_for(kept)
             writers = _writers(context, table, size, table.grain.partitions_in(view.occupied(kept)))
-            batch.write(frames.batch_query(context, reads, kept), size, large_by=writers)
+            if table.summaries:
+                past = Summaries.of(reads, view.inputs, batch).past(context, kept)
+                output = table.from_past(past, watermarks_of(view.progress), kept)
+            else:
+                output = frames.batch_query(context, reads, kept)
+            batch.write(output, size, large_by=writers)
             frames.require_inside(batch.stats, slice_, table)
         batch.replace_quarantine(slice_)
         return batch.publish_over(lambda interim: after_rebuild(view, slice_, reads.lookups, interim), slice_)

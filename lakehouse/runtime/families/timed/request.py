@@ -20,6 +20,7 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input, upstream_states
 from lakehouse.runtime.families.timed.advance import restart
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads
+from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.family import Asked
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import rebuild_step, step_now
@@ -76,6 +77,8 @@ def forecast(view: View, table: Timed, ranges: Ranges, is_asked: bool) -> list[S
         for read, reach in table.inputs.values()
     ]
     now = TableView(progress, table.grain, state.files if state else lambda _: [], inputs, table.released)
+    if state and table.summaries:
+        now = replace(now, summarized_bytes=Summaries.of(Reads.of(view, table), inputs).bytes_for)
     pending = requested_partitions(now, ranges) if is_asked else table.grain.cover(ranges & progress.kept)
     return [
         replace(rebuild_step(table.name, BACKFILL.strip(), PendingWork(now, {}), part), plan=now.occupied(part))

@@ -1,0 +1,296 @@
+"""Metrics. Each says what a row gives, how partial results merge, and how to finish them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import NumericType, StructType
+
+from lakehouse.declaring.table import Table
+from lakehouse.declaring.user_code import require_columns, require_key
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.spark import merges
+from lakehouse.spark.columns import col
+from lakehouse.spark.evaluation import built_once
+from lakehouse.spark.merges import Aggregation, AnyMerge
+
+WIDE = "decimal(38,0)"
+
+State = Callable[[str], Column]
+
+
+class Part(NamedTuple):
+    """A column of partial results."""
+
+    name: str
+    table: Table
+    value: Column
+    """What a row of `table` gives."""
+
+    merge: AnyMerge
+    gather: Aggregation | None = None
+    """Makes a partial result of several values. Without it, each value is one already."""
+
+    def of_values(self) -> Column:
+        return (self.gather or self.merge.many)(col(self.name)).alias(self.name)
+
+    def of_states(self) -> Column:
+        return self.merge.many(col(self.name))
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    table: Table
+    column: str | None
+    where: str | None
+    rolls_up: bool = False
+    """Whether `column` is the same metric in an aggregate, whose partial results it merges."""
+
+    type: str = ""
+    """The type of `column`, once a frame has told it."""
+
+    function: ClassVar[str]
+    is_figure: ClassVar[bool] = True
+    """Whether it is a number that is cheap to total over all keys."""
+
+    @built_once
+    def parts(self, name: str) -> list[Part]:
+        parts = self._parts(name, self._kept(F.lit(1) if self.column is None else col(self.column)))
+        if not self.rolls_up:
+            return parts
+        stored = self._parts(self.column or "", F.lit(None))
+        return [p._replace(value=self._kept(col(s.name)), gather=None) for p, s in zip(parts, stored, strict=True)]
+
+    def result(self, name: str, state: State = col) -> Column:
+        """The metric, from its merged `parts`, which `state` gives by name."""
+        return state(name)
+
+    def given(self, schema: StructType) -> Self:
+        """Checks its column against those of its table, and returns a copy that knows the type."""
+        if self.column is None:
+            return self
+        require_columns(schema, [self.column], "A metric", self.table.name)
+        if not self.rolls_up:
+            self._require_type(schema, self.column)
+        return replace(self, type=schema[self.column].dataType.simpleString())
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return (self.function, self.table.name, self.column, self.where, *["rolled up"] * self.rolls_up)
+
+    @abstractmethod
+    def _parts(self, name: str, value: Column) -> list[Part]: ...
+
+    def _require_type(self, schema: StructType, column: str) -> None:
+        require_key(schema, [column], f"lh.{self.function}", self.table.name)
+
+    def _kept(self, value: Column) -> Column:
+        return value if self.where is None else F.when(F.expr(self.where), value)
+
+
+@dataclass(frozen=True)
+class Count(Metric):
+    function = "count"
+
+    def result(self, name: str, state: State = col) -> Column:
+        return F.coalesce(state(name), F.lit(0))
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        return [Part(name, self.table, _one_if(value), _COUNT)]
+
+    def _require_type(self, schema: StructType, column: str) -> None:
+        """Any value can be counted."""
+
+
+@dataclass(frozen=True)
+class Sum(Metric):
+    function = "sum"
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        return [Part(name, self.table, value, merges.SUM)]
+
+    def _require_type(self, schema: StructType, column: str) -> None:
+        _require_number(self, schema, column, or_text=True)
+
+
+@dataclass(frozen=True)
+class Min(Metric):
+    function = "min"
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        return [Part(name, self.table, value, merges.MIN)]
+
+
+@dataclass(frozen=True)
+class Max(Metric):
+    function = "max"
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        return [Part(name, self.table, value, merges.MAX)]
+
+
+@dataclass(frozen=True)
+class Mean(Sum):
+    function = "mean"
+
+    def given(self, schema: StructType) -> Self:
+        metric = super().given(schema)
+        # A mean of bigints that is rolled up must have room for their sum too.
+        return replace(metric, type="bigint") if self.rolls_up and large_sum(self.column) in schema.names else metric
+
+    @built_once
+    def parts(self, name: str) -> list[Part]:
+        total, count = super().parts(name)
+        if self.type != "bigint":
+            return [total, count]
+        value = total.value.cast(WIDE)
+        if self.rolls_up:
+            value = F.coalesce(value, self._kept(col(large_sum(self.column))))
+        return [total._replace(value=value), count]
+
+    def result(self, name: str, state: State = col) -> Column:
+        total = state(f"_{name}_sum")
+        return F.try_divide(total.cast("double") if self.type == "bigint" else total, state(f"_{name}_count"))
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        total = Part(f"_{name}_sum", self.table, value, merges.SUM)
+        return [total, Part(f"_{name}_count", self.table, _one_if(value), _COUNT)]
+
+
+@dataclass(frozen=True)
+class First(Metric):
+    function = "first"
+    is_figure = False
+    _merge: ClassVar[AnyMerge] = merges.MIN
+
+    def result(self, name: str, state: State = col) -> Column:
+        return state(f"_{name}_row")["value"]
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        row = F.struct(col(self.table.event_time or "").alias("time"), value.alias("value"))
+        return [Part(f"_{name}_row", self.table, F.when(value.isNotNull(), row), self._merge)]
+
+
+@dataclass(frozen=True)
+class Last(First):
+    function = "last"
+    _merge: ClassVar[AnyMerge] = merges.MAX
+
+
+@dataclass(frozen=True)
+class Top(Metric):
+    count: int = 1
+
+    function = "top"
+    is_figure = False
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return (*super().shape, self.count)
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        merge = merges.Greatest(self.count)
+        return [Part(name, self.table, value, merge, lambda values: merge.of(F.collect_list(values)))]
+
+
+@dataclass(frozen=True)
+class CountDistinct(Metric):
+    function = "count_distinct"
+    is_figure = False
+
+    def result(self, name: str, state: State = col) -> Column:
+        return F.size(state(f"_{name}_values")).cast("bigint")
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        # `collect_set` takes two NaNs for different values.
+        def gather(values: Column) -> Column:
+            return F.array_sort(F.array_distinct(F.collect_set(values)))
+
+        return [Part(f"_{name}_values", self.table, _without_minus_zero(self, value), merges.Distinct(), gather)]
+
+
+@dataclass(frozen=True)
+class EstimateDistinct(Metric):
+    function = "approx_count_distinct"
+
+    def result(self, name: str, state: State = col) -> Column:
+        # Merged with itself, a sketch forgets the order of its values, so that equal sets give equal estimates.
+        sketch = state(sketch_of(name))
+        return F.coalesce(F.hll_sketch_estimate(F.hll_union(sketch, sketch)), F.lit(0))
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        # A sketch takes few types, and ignores empty text. As text, a value stays the same when its column is widened.
+        text = _without_minus_zero(self, value).cast("string")
+        hashed = F.when(text.isNotNull(), F.xxhash64(text))
+        return [Part(sketch_of(name), self.table, hashed, merges.HLL, merges.hll_of)]
+
+
+@dataclass(frozen=True)
+class Percentile(Metric):
+    fraction: float = 0.5
+
+    function = "percentile"
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return (*super().shape, self.fraction)
+
+    def result(self, name: str, state: State = col, beyond: float = 0) -> Column:
+        fraction = min(1.0, max(0.0, self.fraction + beyond))
+        return F.kll_sketch_get_quantile_double(state(sketch_of(name)), F.lit(fraction))
+
+    def _parts(self, name: str, value: Column) -> list[Part]:
+        number = F.nanvl(value.cast("double"), F.lit(None).cast("double"))
+        return [Part(sketch_of(name), self.table, number, merges.KLL, merges.kll_of)]
+
+    def _require_type(self, schema: StructType, column: str) -> None:
+        _require_number(self, schema, column)
+
+
+def named_metrics(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    is_named = isinstance(metrics, Mapping) and all(isinstance(name, str) and name for name in metrics)
+    if not (is_named and metrics and all(isinstance(metric, Metric) for metric in metrics.values())):
+        raise DeclarationError(f'metrics is {metrics!r}. Write it as {{"plays": lh.count(plays)}}.')
+    return dict(metrics)
+
+
+def values_of(parts: Iterable[Part], table: Table) -> list[Column]:
+    return [part.value.alias(part.name) for part in parts if part.table is table]
+
+
+def sketch_of(name: str) -> str:
+    return f"_{name}_sketch"
+
+
+def large_sum(name: str | None) -> str:
+    return f"_{name}_large_sum"
+
+
+class _Counts(merges.Merge):
+    """A stored count is never null."""
+
+    def many(self, states: Column) -> Column:
+        return F.coalesce(F.sum(states), F.lit(0))
+
+
+_COUNT = _Counts(merges.SUM.function, merges.SUM.pair)
+
+
+def _one_if(value: Column) -> Column:
+    return F.when(value.isNotNull(), F.lit(1))
+
+
+def _without_minus_zero(metric: Metric, value: Column) -> Column:
+    return value + F.lit(0).cast(metric.type) if metric.type in ("float", "double") else value
+
+
+def _require_number(metric: Metric, schema: StructType, column: str, *, or_text: bool = False) -> None:
+    type_ = schema[column].dataType
+    if not (isinstance(type_, NumericType) or (or_text and type_.simpleString() == "string")):
+        raise LakehouseError(
+            f"lh.{metric.function} takes a number, and {column} is of type {type_.simpleString()} in "
+            f"{metric.table.name}. Cast it in a table before this one."
+        )

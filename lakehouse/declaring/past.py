@@ -1,0 +1,45 @@
+"""How a kind reads its inputs' past: as rows, or as the summaries that stand in for them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.summaries import Summary
+
+PERIOD = "_period"
+
+Read = Callable[[str, Ranges], DataFrame]
+
+
+@dataclass(frozen=True)
+class Past:
+    rows: Read
+    """Reads an input. It gives all rows at these event times, and maybe others."""
+
+    stored: Mapping[str, Ranges] = field(default_factory=dict)
+    """The periods that each side table holds."""
+
+    side: Read | None = None
+    is_small: bool = False
+    """Whether one task is enough for the step."""
+
+    is_worth_probing: bool = False
+    """Whether the step has few keys and reads many rows, so that it pays to pick out those keys first."""
+
+    @classmethod
+    def of(cls, frames: Mapping[str, DataFrame]) -> "Past":
+        return cls(lambda alias, _: frames[alias])
+
+    def for_output(self, summary: Summary, output: Ranges) -> tuple[Ranges, DataFrame | None]:
+        """The times at which to read rows in order to compute `output`, and the summaries of the other times."""
+        rows, periods = summary.reading(output, self.stored.get(summary.side, NOTHING))
+        return rows, self._summaries(summary, periods)
+
+    def for_making(self, summary: Summary, periods: Ranges) -> tuple[Ranges, DataFrame | None]:
+        rows, earlier = summary.making(periods, self.stored.get(summary.side, NOTHING))
+        return rows, self._summaries(summary, earlier)
+
+    def _summaries(self, summary: Summary, periods: Ranges) -> DataFrame | None:
+        return self.side(summary.side, periods) if periods and self.side else None

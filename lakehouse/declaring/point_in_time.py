@@ -1,0 +1,121 @@
+"""What `lh.as_of_join` and `lh.trailing` share: each row looks up what was known of its key at its time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.joining import require_fitting, unbooked
+from lakehouse.declaring.options import micros
+from lakehouse.declaring.past import Past
+from lakehouse.declaring.table import Frames, Output, Table, Timed
+from lakehouse.declaring.user_code import blaming, require_key
+from lakehouse.errors import DeclarationError
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.reach import Lookback
+from lakehouse.planning.summaries import Summary, Tiles, is_worth_storing
+from lakehouse.spark.columns import col, union, within
+from lakehouse.spark.keys import probe
+
+LEFT = "left"
+AT = "_at"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PointInTime(Timed, ABC):
+    """Its looked-up inputs are turned into facts, which have the `keys` and their date `AT`.
+
+    The rows of the input `LEFT` are packed in the same way, each with its own columns in the struct `l`.
+    """
+
+    left_key: Sequence[str]
+    right_key: Sequence[str]
+    ways: Sequence[Summary]
+    """How it reads the past. Windows that are too short for tiles only ever read rows."""
+
+    @property
+    def summaries(self) -> Sequence[Summary]:
+        return [way for way in self.ways if not isinstance(way, Tiles) or is_worth_storing(way)]
+
+    @property
+    def lookbacks(self) -> Mapping[str, Lookback]:
+        return {alias: reach for alias, (_, reach) in self.inputs.items() if isinstance(reach, Lookback)}
+
+    @property
+    def summarized(self) -> Sequence[str]:
+        return list(self.lookbacks)
+
+    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+        return self.from_past(Past.of(frames), watermarks, ranges)
+
+    def written(self, ranges: Ranges, watermarks: Watermarks) -> Ranges:
+        """The part of `ranges` in which rows are written once the inputs have these watermarks."""
+        return ranges
+
+    @abstractmethod
+    def facts_in(self, alias: str, rows: DataFrame, *beside: str) -> DataFrame:
+        """Turns rows of a looked-up input into facts, keeping the columns `beside`."""
+
+    @abstractmethod
+    def outdated(self, changed: DataFrame, since: datetime, before: Past, ranges: Ranges) -> DataFrame | None:
+        """The times in `ranges` of the rows that changes to facts may have made wrong, or None for all of them.
+
+        Each of the `changed` facts has a `SIGN`, and none is dated before `since`.
+        """
+
+    @property
+    def keys(self) -> list[str]:
+        return [f"_key_{index}" for index in range(len(self.left_key))]
+
+    def facts(self, past: Past, dates: Ranges, left: DataFrame | None = None) -> DataFrame:
+        """The facts of these dates. If there are `left` rows, it checks that the keys fit."""
+        frames = {alias: past.rows(alias, self._times_to_read(alias, dates)) for alias in self.lookbacks}
+        self._require_keys(frames if left is None else {LEFT: left, **frames})
+        return union(self.facts_in(alias, rows) for alias, rows in frames.items()).where(within(AT, dates))
+
+    def keyed(self, rows: DataFrame, date: Column, *values: Column | str) -> DataFrame:
+        """Selects facts. One with a null key matches nothing, and is left out."""
+        keys = (col(name).alias(alias) for name, alias in zip(self.right_key, self.keys, strict=True))
+        return rows.select(*keys, date.alias(AT), *values).where(
+            " AND ".join(f"{key} IS NOT NULL" for key in self.keys)
+        )
+
+    def date_in(self, alias: str) -> Column:
+        """The date of the fact that a row gives, by the rule of `Lookback`."""
+        time, windows = col(self.inputs[alias].table.event_time or ""), self.lookbacks[alias].windows
+        if windows is None:
+            return time
+        start = F.from_utc_timestamp(time, windows.zone) if windows.zone else time
+        end = F.timestamp_micros(F.unix_micros(start) + micros(windows.after))
+        return F.timestamp_micros(F.unix_micros(F.to_utc_timestamp(end, windows.zone) if windows.zone else end) - 1)
+
+    def packed(self, left: DataFrame) -> DataFrame:
+        keys = (col(name).alias(alias) for name, alias in zip(self.left_key, self.keys, strict=True))
+        return left.select(*keys, col(self.event_time).alias(AT), F.struct(*map(col, unbooked(left))).alias("l"))
+
+    def near(self, rows: DataFrame, left: DataFrame, past: Past) -> DataFrame:
+        """Leaves out the facts or summaries of other keys than those of `left`, if that pays."""
+        return probe(rows, self.keys, left.select(*map(col, self.left_key))) if past.is_worth_probing else rows
+
+    def _times_to_read(self, alias: str, dates: Ranges) -> Ranges:
+        return self.lookbacks[alias].rows_of(dates)
+
+    def _require_keys(self, frames: Frames) -> None:
+        sides = [
+            (self.inputs[alias].table.name, rows.schema, self.left_key if alias == LEFT else self.right_key)
+            for alias, rows in frames.items()
+        ]
+        with blaming(self):
+            for table, schema, key in sides:
+                require_key(schema, key, "key", table)
+            for index in range(len(self.keys)):
+                require_fitting([(table, schema[key[index]]) for table, schema, key in sides])
+
+
+def require_all_history(table: Table, remedy: str) -> None:
+    if table.retention:
+        raise DeclarationError(f"It looks back over all time, and {table.name} has a retention. {remedy}")

@@ -1,0 +1,157 @@
+"""`lh.as_of_join`: each left row with the last right row of its key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal, Unpack
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.folding import VALID_FROM, VALID_TO
+from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbooked
+from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros, optional_duration
+from lakehouse.declaring.past import PERIOD, Past
+from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history
+from lakehouse.declaring.table import Delta, Input, Output, Table
+from lakehouse.errors import DeclarationError
+from lakehouse.kinds.history import VersionHistory
+from lakehouse.kinds.latest import Latest
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.reach import Lookback, Reach
+from lakehouse.planning.summaries import Checkpoints, Summary, tiles_for
+from lakehouse.planning.times import TICK, Duration
+from lakehouse.spark.columns import SIGN, col, instant, union, within
+from lakehouse.spark.keys import probe
+from lakehouse.spark.types import canonical
+
+_RIGHT = "right"
+
+
+def as_of_join(
+    name: str,
+    left: Table,
+    right: Table,
+    *,
+    key: JoinKey,
+    within: Duration | None = None,
+    how: Literal["left", "inner"] = "left",
+    **options: Unpack[Options],
+) -> Table:
+    """Gives each left row the last right row of its `key` at or before its time, as soon as the left row comes.
+
+    A window of an `lh.aggregate` counts from its end, and a version of an `lh.history` while it is valid. Of right
+    rows at one time, the greatest by their other columns counts. Right columns that clash with left ones get `_right`.
+
+    Args:
+        key: Column names, or a mapping from left names to right names. A null key matches nothing.
+        within: The most by which the right row may be older. By default it may be of any age.
+        how: "inner" leaves out a left row without a match.
+    """
+    with declaring(name):
+        left, event_time, grain = a_stream(left, "The left input")
+        if isinstance(right, Latest):
+            raise DeclarationError(f"{right.name} forgets the rows that it replaces. Join an lh.history of its log.")
+        right, age = a_stream(right, "The right input")[0], optional_duration(within, "within")
+        left_key, right_key = join_keys(key)
+        if age is None:
+            require_all_history(right, "Give within=, or join an lh.history of it.")
+        # A window's fact is dated one tick before it may be seen.
+        before = timedelta(0) if age is None else age + TICK * bool(right.row_window)
+        reach = Lookback(before, is_endless=age is None, windows=right.row_window, may_be_quiet=True)
+        return AsOfJoin(
+            **common(name, "as_of_join", options, grain),
+            event_time=event_time,
+            inputs={LEFT: Input(left), _RIGHT: Input(right, reach)},
+            left_key=left_key,
+            right_key=right_key,
+            ways=[Checkpoints() if age is None else tiles_for(Reach(before), [-TICK, timedelta(0)])],
+            how=choice(how, "how", "left", "inner"),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class AsOfJoin(PointInTime):
+    """A fact has the right row in the struct `r`. That is null for the end of a version."""
+
+    how: str
+
+    def from_past(self, past: Past, watermarks: Watermarks, ranges: Ranges) -> Output:
+        return self._joined(past.rows(LEFT, ranges), past, ranges)
+
+    def on_append(self, delta: Delta) -> Output:
+        return self._joined(delta.new[LEFT], delta.past, delta.ranges)
+
+    def summarize(self, summary: Summary, past: Past, periods: Ranges) -> DataFrame:
+        dates, earlier = past.for_making(summary, periods)
+        facts = union([self.facts(past, dates), *([] if earlier is None else [earlier.drop(PERIOD)])])
+        period = instant(periods.start) if self._reach.is_endless else F.date_trunc(str(summary.grain), AT)
+        last = F.max_by(F.struct(AT, "r"), F.struct(AT, self._tie(facts).alias("_tie"))).alias("_last")
+        return facts.groupBy(*self.keys, period.alias(PERIOD)).agg(last).select(*self.keys, PERIOD, "_last.*")
+
+    def facts_in(self, alias: str, rows: DataFrame, *beside: str) -> DataFrame:
+        row = F.struct(*map(col, self._shown([name for name in unbooked(rows) if name not in beside])))
+        if not isinstance(self._right, VersionHistory):
+            return self.keyed(rows, self.date_in(alias), row.alias("r"), *beside)
+        rows = rows.where(~F.col(VALID_FROM).eqNullSafe(F.col(VALID_TO)))
+        ends = self.keyed(rows.where(F.col(VALID_TO).isNotNull()), F.col(VALID_TO), *beside)
+        return union([self.keyed(rows, F.col(VALID_FROM), row.alias("r"), *beside), ends])
+
+    def outdated(self, changed: DataFrame, since: datetime, before: Past, ranges: Ranges) -> DataFrame:
+        """Finds the left rows whose last fact is a change. A copy of a fact that is already there changes nothing."""
+        keys = changed.select(*self.keys).distinct()
+        lefts = probe(self.packed(before.rows(LEFT, ranges)).withColumn("l", F.lit(True)), self.keys, keys)
+        # No older fact can come between a change and a left row.
+        dates = self._reach.seen_by(ranges) & Ranges.between(since, None)
+        old = probe(self.facts(before, dates), self.keys, keys).withColumn(SIGN, F.lit(0))
+        return self._matched(lefts, union([old, changed]), SIGN).where(F.col(SIGN) != 0).select(AT)
+
+    def _joined(self, left: DataFrame, past: Past, ranges: Ranges) -> Output:
+        dates, summaries = past.for_output(self.ways[0], ranges)
+        facts = self.facts(past, dates, left)
+        shown = facts.schema["r"].dataType.names  # type: ignore[attr-defined]
+        facts = self.near(union([facts, *([] if summaries is None else [summaries.drop(PERIOD)])]), left, past)
+        rows = self._matched(self.packed(left.where(within(self.event_time, ranges))), facts, "r")
+        rows = rows.where(F.col("r").isNotNull()) if self.how == "inner" else rows
+        return Output(joined_columns(rows, unbooked(left), shown, self.left_key, self.right_key))
+
+    def _matched(self, lefts: DataFrame, facts: DataFrame, wanted: str) -> DataFrame:
+        """Gives each left row the column `wanted` of its last fact. Sorting both together makes no pairs."""
+        is_left = F.col("l").isNotNull()
+        order = [F.col(AT), ~is_left if self._reach.windows else is_left, self._tie(facts)]
+        order += [F.col(SIGN).desc()] if wanted == SIGN else []
+        so_far = Window.partitionBy(*self.keys).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
+        last = F.last(F.when(~is_left, F.struct(AT, wanted)), ignorenulls=True).over(so_far)
+        rows = union([lefts, facts]).select("l", AT, last.alias("_last")).where(is_left)
+        age = F.unix_micros(AT) - F.unix_micros(f"_last.{AT}")
+        is_recent = F.lit(True) if self._reach.is_endless else age <= micros(self._reach.before)
+        return rows.select("l", AT, F.when(is_recent, F.col("_last")[wanted]).alias(wanted))
+
+    def _tie(self, facts: DataFrame) -> Column:
+        return canonical(F.col("r"), facts.schema["r"].dataType)
+
+    def _shown(self, columns: Sequence[str]) -> list[str]:
+        """Leaves out what would tell a left row of later changes, and what the right table keeps for itself."""
+        right = self._right
+        if isinstance(right, VersionHistory):
+            return [name for name in columns if name in (*right.key, *right.tracked(columns), VALID_FROM)]
+        return [name for name in columns if name not in right.state_columns]
+
+    def _times_to_read(self, alias: str, dates: Ranges) -> Ranges:
+        # A version of any age may end at these dates. Spark passes the filter on the facts down to Iceberg.
+        return ALL_TIME if isinstance(self._right, VersionHistory) else super()._times_to_read(alias, dates)
+
+    @property
+    def _right(self) -> Table:
+        return self.inputs[_RIGHT].table
+
+    @property
+    def _reach(self) -> Lookback:
+        return self.lookbacks[_RIGHT]
+
+    def _shape(self) -> tuple[object, ...]:
+        sides, reach = [read.name for read, _ in self.inputs.values()], self._reach
+        keys = list(zip(self.left_key, self.right_key, strict=True))
+        windows = reach.windows and (micros(reach.windows.after), reach.windows.zone)
+        return (self.kind, sides, keys, None if reach.is_endless else micros(reach.before), windows, self.how)

@@ -1,0 +1,73 @@
+"""The step that makes a timed table's missing summaries, from the inputs that its record pins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyiceberg.schema import Schema
+from pyiceberg.types import NestedField, TimestamptzType
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.past import PERIOD
+from lakehouse.declaring.table import Timed
+from lakehouse.planning.advance import after_summary
+from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.steps import Step
+from lakehouse.planning.summaries import Summary
+from lakehouse.planning.times import to_micros
+from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.runtime.families.timed.summaries import IS_MARKER, Summaries, drop_all, made_under
+from lakehouse.spark.columns import union
+from lakehouse.spark.tables import Writers
+from lakehouse.storage.sides import create_side, side_name
+
+SUMMARIZE = "summarize"
+
+
+def next_summary(context: Context, reads: Reads[Timed]) -> Step | None:
+    """Plans the next summaries that live batches or pending ranges would otherwise have to do without."""
+    table, progress = reads.table, reads.state.progress
+    if not (table.summaries and reads.is_intact):
+        return None
+    found = Summaries.of(reads, as_recorded(reads).inputs)
+    output = (progress.pending | Ranges.between(progress.watermark, None)) & progress.kept
+    for summary in table.summaries:
+        stored = found.periods(summary)
+        if periods := summary.to_make(output, found.settled, stored, found.amounts(summary), context.limits):
+            size = found.bytes_of(summary, summary.making(periods, stored))
+            pins = {name: position.snapshot for name, position in progress.inputs.items()}
+            return Step(table.name, SUMMARIZE, "history to summarize", pins, periods, size, "preparation", summary)
+    return None
+
+
+def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
+    table, summary, periods = reads.table, step.plan, step.ranges
+    if summary.side not in reads.state.progress.sides:
+        yield (commit := _open(context, reads, summary))
+        reads = replace(reads, state=commit.state)
+    base, digest = reads.state.progress, made_under(reads)
+    with Batch(context, table, reads.state) as batch:
+        past = Summaries.of(reads, as_recorded(reads).inputs, batch).past(context, NOTHING)
+        starts = F.lit([to_micros(start) for start in summary.grain.starts(periods)])
+        markers = context.spark.session.range(1).select(F.explode(starts).alias(PERIOD))
+        markers = markers.select(F.timestamp_micros(PERIOD).alias(PERIOD), F.lit(True).alias(IS_MARKER))
+        writers = Writers.ONE if (step.size or 0) < SMALL_BYTES else Writers.BY_PARTITION
+        batch.write_summaries(summary.side, union([table.summarize(summary, past, periods), markers]), writers)
+        if base.summarized == digest:
+            batch.replace_in_side(summary.side, periods)
+        else:
+            drop_all(batch, base)
+        commit = batch.publish_over(lambda interim: after_summary(base, digest, interim), NOTHING)
+    yield commit
+
+
+def _open(context: Context, reads: Reads[Timed], summary: Summary) -> Commit:
+    """Creates the side table, which a table with little input never needs. Its other columns come with its rows."""
+    schema = Schema(NestedField(1, PERIOD, TimestamptzType()))
+    create_side(context.store, side_name(reads.table.name, summary.side), schema, PERIOD, summary.grain)
+    progress = reads.state.progress.next("summarize")
+    return Batch(context, reads.table, reads.state).publish(
+        replace(progress, sides={**progress.sides, summary.side: ""})
+    )

@@ -1,0 +1,89 @@
+"""Finds out what the changes in a table's looked-up inputs have made wrong, from the rows that came and went.
+
+By their times alone, one late row would outdate everything after it.
+"""
+
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.point_in_time import AT, PointInTime
+from lakehouse.declaring.table import Timed
+from lakehouse.planning.inputs import InputView, TableView
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.watermarks import watermarks_of
+from lakehouse.runtime.changes import signed
+from lakehouse.runtime.commit.batch import gathered
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.frames import cut, partitions_of
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.runtime.families.timed.summaries import Summaries, facts_of
+from lakehouse.spark.columns import SIGN, within
+from lakehouse.spark.difference import netted, with_sign
+from lakehouse.storage.feed import feed_since
+
+# A read filters on its ranges, so they are kept few.
+_MAX_RANGES = 16
+
+
+class Traced(NamedTuple):
+    dates: Ranges = NOTHING
+    """The dates of the facts that may have changed."""
+
+    outdated: Ranges = NOTHING
+    """The partitions that have wrong rows, other than those that the plan has made pending."""
+
+
+def trace(context: Context, reads: Reads[Timed], view: TableView) -> Traced:
+    table, dates, outdated = reads.table, NOTHING, NOTHING
+    for alias, input_ in zip(table.inputs, view.inputs, strict=True):
+        if not (table.summaries or input_.is_looked_up) or alias not in table.summarized or not input_.changes.extent:
+            continue
+        if isinstance(table, PointInTime) and input_.is_traced:
+            found = _trace(context, reads, view, table, alias)
+        else:
+            found = Traced(_dates_by_statistics(reads, input_))
+        dates, outdated = dates | found.dates, outdated | found.outdated
+    return Traced(dates, outdated)
+
+
+def _dates_by_statistics(reads: Reads[Timed], input_: InputView) -> Ranges:
+    dates = facts_of(input_, input_.changes.extent)
+    # A version that has ended is a fact of a later date than its row's event time.
+    return dates if reads.upstream[input_.table].timeline.grain else Ranges.between(dates.start, None)
+
+
+def _trace(context: Context, reads: Reads[Timed], view: TableView, table: PointInTime, alias: str) -> Traced:
+    before, reach = as_recorded(reads), table.lookbacks[alias]
+    input_, watermarks = view.inputs[list(table.inputs).index(alias)], watermarks_of(before.progress)
+    summaries = Summaries.of(reads, before.inputs)
+
+    def written_after(dates: Ranges) -> Ranges:
+        seeing = reach.seeing(dates) & before.progress.kept
+        return table.written(view.occupied(table.written(seeing, watermarks)).at_most(_MAX_RANGES), watermarks)
+
+    def is_summarized(dates: Ranges) -> bool:
+        return any(summary.outdated_by(dates) & summaries.periods(summary) for summary in table.summaries)
+
+    dates = _dates_by_statistics(reads, input_)
+    if not (written_after(dates) or is_summarized(dates)):
+        return Traced(dates)
+    changed = table.facts_in(alias, _changed_rows(context, reads, input_), SIGN)
+    if input_.changes.rewritten or not reads.upstream[input_.table].timeline.grain:
+        changed = netted(changed).localCheckpoint()
+        dates = partitions_of(changed, AT, Grain.HOUR)
+    if not (ranges := written_after(dates)):
+        return Traced(dates)
+    changed = changed.where(within(AT, reach.seen_by(ranges)))
+    times = table.outdated(changed, dates.start, summaries.past(context, NOTHING), ranges)
+    return Traced(dates, table.grain.cover(ranges) if times is None else partitions_of(times, None, table.grain))
+
+
+def _changed_rows(context: Context, reads: Reads[Timed], input_: InputView) -> DataFrame:
+    state, consumed = reads.upstream[input_.table], reads.state.progress.inputs[input_.table].snapshot
+    if input_.changes.rewritten:
+        feed = feed_since(state, consumed, with_retention=False)
+        return gathered(cut(signed(context.spark, state, feed), state, ALL_TIME), feed.size)
+    rows = cut(context.spark.appended(state.iceberg, consumed, input_.position.snapshot), state, ALL_TIME)
+    return gathered(with_sign(rows, 1), sum(file.size for file in input_.changes.appended))
