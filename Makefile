@@ -33,7 +33,7 @@ chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 
 soak: setup  ## 2,000 commits on one table, which must not slow it down
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: setup  ## NAME=replay, live, hop, growth, wide, idle, changes, tpch or as_queries
+bench: setup  ## NAME=replay, live, hop, growth, wide, idle, changes, tpch, as_queries or features
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
 test-long: setup  ## What CI has no time for

@@ -3,9 +3,9 @@
 import os
 
 import lakehouse as lh
-from assets.features import title_totals, trending, visits
+from assets.features import examples, title_totals, visits
 
 # The first partition that Dagster shows. Earlier rows are processed all the same.
 START = os.environ.get("TAKE_RATE_START", "2026-12-01")
 
-pipeline = lh.Pipeline([title_totals, trending, visits], start=START)
+pipeline = lh.Pipeline([title_totals, examples, visits], start=START)

@@ -1,4 +1,4 @@
-"""Take rate: the share of a title's impressions that lead to a play. Also visits, trends and totals."""
+"""Take rate: the share of a title's impressions that lead to a play. Also visits, trends and a training set."""
 
 from datetime import timedelta
 
@@ -58,6 +58,29 @@ trending = lh.by_time(
         GROUP BY window(event_time, '1 hour', '{TREND_STEP.seconds} seconds'), title_id
     )
 """)
+
+
+# The model's training set. Each column is as it was known when the impression was shown.
+with_trend = lh.as_of_join(
+    "features.with_trend",
+    attributions,
+    trending,
+    key="title_id",
+    # A title without plays has no row for a window, and must not keep its share of the one before.
+    within=TREND_STEP - timedelta(microseconds=1),
+    every="30s",
+    description="Each impression with its title's share of plays in the last window that had closed.",
+)
+
+examples = lh.trailing(
+    "features.examples",
+    with_trend,
+    key="profile_id",
+    over="1h",
+    metrics={"profile_plays": lh.count(playbacks)},
+    every="30s",
+    description="Each impression with its trend, and with how much its profile had just played.",
+)
 
 
 @lh.by_time(

@@ -6,7 +6,7 @@ Every hour gives one version, a row of `models.play_probability`. That table is 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
@@ -14,11 +14,11 @@ import pyarrow as pa
 from pyiceberg.expressions import EqualTo, Reference
 from pyiceberg.expressions.literals import literal
 from pyiceberg.table import Table
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from assets.features import TREND_STEP, attributions, trending
+from assets.features import examples as training_set
 
 TABLE = "models.play_probability"
 
@@ -47,7 +47,7 @@ Impression = Mapping[str, Any]
 class Model:
     version: int
     snapshot: int | None
-    """Of features.attributions."""
+    """Of features.examples."""
 
     learned_from: datetime
     learned_to: datetime
@@ -64,7 +64,7 @@ class Model:
     weights: Mapping[str, float]
 
     def predict(self, impression: Impression) -> float:
-        """From `title_id`, `genre`, `device` and `trend`. Any may be missing."""
+        """From `title_id`, `genre`, `device`, `trend` and `profile_plays`. Any may be missing."""
         score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in _features(impression).items())
         return 1 / (1 + math.exp(-score))
 
@@ -80,17 +80,17 @@ def load(lake: lh.Lake, version: int | None = None) -> Model:
 
 
 def hours_to_learn(lake: lh.Lake) -> list[tuple[datetime, datetime]]:
-    return list(_hours(lake.pin(attributions), lake.pin(trending), _latest(lake)))
+    return list(_hours(lake.pin(training_set), _latest(lake)))
 
 
 def train(lake: lh.Lake, spark: SparkSession) -> Iterator[Model]:
     """Commits a version for each hour that has become complete."""
     # Loaded first: if another run adds a version from here on, our append fails instead of repeating it.
     table = _table(lake)
-    model, labelled, trends = _latest(lake), lake.pin(attributions), lake.pin(trending)
-    for start, end in _hours(labelled, trends, model):
-        assert labelled is not None and trends is not None  # noqa: PT018
-        model = _learn(model, _examples(spark, labelled, trends, start, end), labelled.snapshot_id, start, end)
+    model, labelled = _latest(lake), lake.pin(training_set)
+    for start, end in _hours(labelled, model):
+        assert labelled is not None
+        model = _learn(model, _sample(labelled.read(spark, start, end)), labelled.snapshot_id, start, end)
         row = asdict(model) | {"weights": list(model.weights.items())}
         table.append(pa.Table.from_pylist([row], _SCHEMA), {"version": str(model.version)})
         yield model
@@ -98,7 +98,7 @@ def train(lake: lh.Lake, spark: SparkSession) -> Iterator[Model]:
 
 @dg.asset(
     key=TABLE.split("."),
-    deps=[attributions.asset_key, trending.asset_key],
+    deps=[training_set.asset_key],
     group_name="models",
     kinds={"iceberg", "scikitlearn"},
     description=__doc__,
@@ -118,37 +118,24 @@ def play_probability(context: dg.AssetExecutionContext) -> dg.MaterializeResult[
     )
 
 
-def _hours(
-    labelled: lh.Pinned | None, trends: lh.Pinned | None, last: Model | None
-) -> Iterator[tuple[datetime, datetime]]:
-    if labelled and trends:
-        for start, end in labelled.complete_partitions(since=last.learned_to if last else None):
-            if not trends.is_complete(start, end):
-                return
-            yield start, end
+def _hours(labelled: lh.Pinned | None, last: Model | None) -> Iterator[tuple[datetime, datetime]]:
+    if labelled:
+        yield from labelled.complete_partitions(since=last.learned_to if last else None)
 
 
-def _examples(
-    spark: SparkSession, labelled: lh.Pinned, trends: lh.Pinned, start: datetime, end: datetime
-) -> list[Impression]:
-    """Each impression with the last trend whose window had closed when it was shown, so nothing leaks from later."""
-    micros = F.unix_micros("event_time")
-    known_at = F.timestamp_micros(micros - F.pmod(micros, F.lit(TREND_STEP // timedelta(microseconds=1))))
-    trend = trends.read(spark, start, end).select("title_id", "window_end", F.col("share").alias("trend"))
-    rows = (
-        labelled.read(spark, start, end)
-        .withColumn("window_end", known_at)
-        .join(trend, ["title_id", "window_end"], "left")
-    )
-    # The same sample in the same order every time, so that a restart gives the same weights.
+def _sample(rows: DataFrame) -> list[Impression]:
+    """The same sample in the same order every time, so that a restart gives the same weights."""
     rows = rows.orderBy(F.xxhash64("impression_id", "event_time"), "impression_id").limit(_MAX_EXAMPLES)
-    played = F.col("playback_id").isNotNull().alias("played")
-    return [row.asDict() for row in rows.select("title_id", "genre", "device", "trend", played).collect()]
+    trend, played = F.col("share").alias("trend"), F.col("playback_id").isNotNull().alias("played")
+    return [
+        row.asDict() for row in rows.select("title_id", "genre", "device", "profile_plays", trend, played).collect()
+    ]
 
 
 def _features(impression: Impression) -> dict[str, float]:
     title, genre, device = (impression.get(name) for name in ("title_id", "genre", "device"))
-    return {f"title={title}": 1, f"{genre} on {device}": 1, "trend": impression.get("trend") or 0}
+    numbers = {"trend": impression.get("trend") or 0, "has just played": bool(impression.get("profile_plays"))}
+    return {f"title={title}": 1, f"{genre} on {device}": 1, **{name: float(value) for name, value in numbers.items()}}
 
 
 def _learn(

@@ -16,7 +16,7 @@ _SECONDS_UNTIL_PRESUMED_DEAD = 900  # two runs cannot both add a version, so a w
 
 @dg.sensor(job=training, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
 def training_sensor(context: dg.SensorEvaluationContext, lake: lh.Lake) -> dg.RunRequest | dg.SkipReason:
-    """Starts training when an hour of attributions has become complete, and once at first."""
+    """Starts training when an hour of examples has become complete, and once at first."""
     for last in context.instance.get_run_records(dg.RunsFilter(job_name=training.name), limit=1):
         age = time.time() - last.update_timestamp.timestamp()
         if not last.dagster_run.is_finished and age < _SECONDS_UNTIL_PRESUMED_DEAD:

@@ -1,6 +1,6 @@
 """How a kind reads its inputs' past: as rows, or as the summaries that stand in for them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyspark.sql import DataFrame
@@ -22,8 +22,8 @@ class Past:
     """The periods that each side table holds."""
 
     side: Read | None = None
-    is_small: bool = False
-    """Whether one task is enough for the step."""
+    tasks: int | None = None
+    """Among how many tasks to sort what the step reads. By default Spark decides."""
 
     is_worth_probing: bool = False
     """Whether the step has few keys and reads many rows, so that it pays to pick out those keys first."""
@@ -40,6 +40,12 @@ class Past:
     def for_making(self, summary: Summary, periods: Ranges) -> tuple[Ranges, DataFrame | None]:
         rows, earlier = summary.making(periods, self.stored.get(summary.side, NOTHING))
         return rows, self._summaries(summary, earlier)
+
+    def by_key(self, rows: DataFrame, keys: Sequence[str]) -> DataFrame:
+        """Brings the rows of each key into one task."""
+        if self.tasks is None:
+            return rows.repartition(*keys)
+        return rows.coalesce(1) if self.tasks == 1 else rows.repartition(self.tasks, *keys)
 
     def _summaries(self, summary: Summary, periods: Ranges) -> DataFrame | None:
         return self.side(summary.side, periods) if periods and self.side else None

@@ -12,12 +12,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, IntegralType, StructType
 
 from lakehouse.errors import LakehouseError
-from lakehouse.querying.sums import GROUPS, Function, Sums
+from lakehouse.querying.sums import GROUPS, ROWS, Function, Sums
 from lakehouse.spark.columns import SIGN, col
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import to_iceberg
 
-ROWS, UNSURE = "_rows", "_unsure"
+UNSURE = "_unsure"
 
 _MAX_DIGITS = 38
 # With more digits than these, the division in `_mean` would not be sure to round as Spark's `avg` does.
@@ -125,8 +125,8 @@ class Totals:
         """Whether a group with all its counts can be left in doubt by a row that goes."""
         return any(total.merged(True)[1] != "false" for total in self._totals)
 
-    def grouped(self, core: DataFrame) -> DataFrame:
-        """The totals of rows of the core."""
+    def grouped(self, core: DataFrame, *beside: str) -> DataFrame:
+        """The totals of rows of the core, for each group and each value of the columns `beside`."""
         values = [f"count(*) AS {ROWS}"]
         for total in self._totals:
             index, function = total.index, "sum" if total.function == "avg" else total.function
@@ -136,7 +136,7 @@ class Totals:
                 else f"_v{index}"
             )
             values += [f"{function}({value}) AS _t{index}", f"count(_v{index}) AS _n{index}"]
-        return core.groupBy(*self.keys).agg(*map(F.expr, values))
+        return core.groupBy(*self.keys, *beside).agg(*map(F.expr, values))
 
     def stored(self, memory: DataFrame) -> DataFrame:
         """The totals in a table's memory, in the types that Spark gave them."""

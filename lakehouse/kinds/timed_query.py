@@ -1,6 +1,6 @@
 """A query with an event time near which all of a row's input lies. It has partitions, as any timed table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import micros
+from lakehouse.declaring.past import PERIOD, Past
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.statement import Statement
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
@@ -20,6 +21,7 @@ from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation, explain_timing
 from lakehouse.querying.nodes import Columns
 from lakehouse.querying.parsing import Unproven
@@ -53,19 +55,21 @@ class TimedQuery(Timed):
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         rows = self.statement.run(frames)
         require_event_time(rows.schema, self.event_time, result_of(self.statement.function))
-        self._planned({alias: self.statement.columns(frames[alias].schema) for alias in self.inputs})
+        self._planned_for(frames)
         return self._screened(self._within(rows, ranges))
 
     def on_append(self, delta: Delta) -> Output:
         statement = self.statement
-        old = {alias: statement.visible(rows) for alias, rows in delta.old.items()}
         added = {alias: statement.visible(rows) for alias, rows in delta.new.items()}
+        if self.timing.is_by_row:  # As in an `lh.union`, an input without new rows gives none.
+            empty = {alias: delta.old[alias].limit(0) for alias in self.inputs if alias not in added}
+            if self._planned_for(empty | added).is_by_row:
+                return self._screened(self._within(statement.run(empty | added), delta.ranges))
+        old = {alias: statement.visible(rows) for alias, rows in delta.old.items()}
         new = {alias: union([rows, added[alias]]) if alias in added else rows for alias, rows in old.items()}
-        timing = self._planned({alias: statement.columns(rows.schema) for alias, rows in old.items()})
+        timing = self._planned_for(old)
         if timing.mode is Mode.COMPARE:
             return self._compare(old, new, delta)
-        if timing.is_by_row and added.keys() == old.keys():
-            return self._screened(self._within(statement.run(added), delta.ranges))
         sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}
         rows = Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING)
         changes = Changes(rows, {alias: with_sign(each, 1) for alias, each in added.items()}, {})
@@ -74,6 +78,21 @@ class TimedQuery(Timed):
             came = changes.of(timing.root).drop(SIGN).toDF(*statement.run(old).columns)
             return self._screened(self._within(came, delta.ranges))
         return self._merge(timing, changes, delta) or self._replace(new, delta)
+
+    @property
+    def summaries(self) -> Sequence[Summary]:
+        return [self.timing.tiled.tiles] if self.timing.tiled else []
+
+    def summarize(self, summary: Summary, past: Past, periods: Ranges) -> DataFrame:
+        frames = self._read(past, periods)
+        if (found := self._core(frames)) is None:  # Its tiles are then never read.
+            return next(iter(frames.values())).limit(0).select(F.lit(None).cast("timestamp").alias(PERIOD))
+        core, totals = found
+        return totals.grouped(core, PERIOD)
+
+    def from_past(self, past: Past, watermarks: Watermarks, ranges: Ranges) -> Output:
+        frames = {alias: past.rows(alias, reach.needed(ranges)) for alias, (_, reach) in self.inputs.items()}
+        return self.batch(frames, watermarks, ranges)
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
         try:
@@ -110,10 +129,36 @@ class TimedQuery(Timed):
     def _replace(self, new: Frames, delta: Delta) -> Output:
         stored, time = delta.stored(), col(self.event_time)
         kept = stored.where(~within(self.event_time, delta.ranges))
-        rows = union([self._within(self.statement.run(new), delta.ranges), kept]).localCheckpoint(eager=False)
+        rows = self.statement.run(new)
+        if (tiled := self._from_tiles(delta.past, delta.ranges)) is not None:
+            rows = tiled.toDF(*rows.columns)
+        rows = union([self._within(rows, delta.ranges), kept]).localCheckpoint(eager=False)
         partitions = (frame.select(F.date_trunc(str(self.grain), time)) for frame in (stored, rows))
         # Writing no row would not replace a partition, so one that has lost all its rows is left to a repair.
         return Output(rows, replaces=True, outdated=next(partitions).subtract(next(partitions)))
+
+    def _from_tiles(self, past: Past, ranges: Ranges) -> DataFrame | None:
+        """Finishes the totals of the hours that have tiles together with those of the other rows."""
+        times, tiles = past.for_output(self.summaries[0], ranges) if self.summaries else (ranges, None)
+        if tiles is None or (found := self._core(self._read(past, times))) is None:
+            return None
+        core, totals = found
+        return totals.finish(union(totals.stored(rows) for rows in (tiles, totals.grouped(core))))
+
+    def _read(self, past: Past, times: Ranges) -> Frames:
+        return {alias: self.statement.visible(past.rows(alias, times)) for alias in self.inputs}
+
+    def _core(self, frames: Frames) -> tuple[DataFrame, Totals] | None:
+        """The rows to total, each with its hour. None if their columns turn out not to allow tiles."""
+        if (tiled := self._planned_for(frames).tiled) is None:
+            return None
+        rows = Rows(
+            next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), _WORTH_NARROWING
+        )
+        sql = core_sql(tiled.sums, f"date_trunc('HOUR', {tiled.time}) AS {PERIOD}")
+        core = rows.where(tiled.sums.select, sql, [], True)
+        totals = Totals.of(tiled.sums, core.schema)
+        return (core, totals) if totals else None
 
     def _within(self, rows: DataFrame, ranges: Ranges) -> DataFrame:
         """Leaves out the rows for which the frames hold only a part of the input."""
@@ -132,9 +177,9 @@ class TimedQuery(Timed):
         except Unproven:
             return None
 
-    def _planned(self, columns: Mapping[str, Columns]) -> Timing:
+    def _planned_for(self, frames: Frames) -> Timing:
         """Plans again with all the inputs' columns, and checks that this confirms what was declared."""
-        timing = self._replanned(columns)
+        timing = self._replanned({alias: self.statement.columns(frames[alias].schema) for alias in self.inputs})
         if timing is None or (timing.time, timing.mode) != (self.timing.time, self.timing.mode):
             raise LakehouseError(
                 f"With the columns that its inputs have, the query at {self.declared_at} does not keep the event time "

@@ -194,7 +194,7 @@ class Trailing(PointInTime):
         lefts = probe(self.packed(before.rows(LEFT, ranges)), self.keys, changed.select(*self.keys).distinct())
         points, changes = (rows.select(*self.keys, F.unix_micros(AT).alias(TIME)) for rows in (lefts, changed))
         longest = [micros(max(self.lengths))]
-        seen = slide(points, changes.withColumn("_n", F.lit(1)), self.keys, {"_n": MAX}, longest, self._by_key)
+        seen = slide(points, changes.withColumn("_n", F.lit(1)), self.keys, {"_n": MAX}, longest, before.by_key)
         return seen.dropna(subset=in_window("_n", 0)).select(F.timestamp_micros(TIME))
 
     def comparable(self, stored: DataFrame, expected: Output) -> tuple[DataFrame, DataFrame]:
@@ -210,15 +210,16 @@ class Trailing(PointInTime):
         if left is not None:
             left = left.where(within(self.event_time, ranges))
             facts, stored = self.near(facts, left, past), None if stored is None else self.near(stored, left, past)
-        gathered = facts.groupBy(*self.keys, self._place(AT, tiles, ranges)).agg(*(p.of_values() for p in parts))
-        states = [gathered]
+        if stored is None and not (self.steps or any(part.gather for part in parts)) and _is_long(ranges, dates):
+            states = facts.withColumn(TIME, F.unix_micros(AT))  # Few of them would merge.
+        else:
+            states = facts.groupBy(*self.keys, self._place(AT, tiles, ranges)).agg(*(p.of_values() for p in parts))
         if stored is not None:
             merged = (part.of_states().alias(part.name) for part in parts)
-            states.append(stored.groupBy(*self.keys, self._place(PERIOD, tiles, ranges)).agg(*merged))
-        points = self._points(left, union(states), past, ranges)
+            states = union([states, stored.groupBy(*self.keys, self._place(PERIOD, tiles, ranges)).agg(*merged)])
         merges, lengths = {part.name: part.merge for part in parts}, [micros(length) for length in self.lengths]
-        arrange = (lambda rows: rows.coalesce(1)) if past.is_small else self._by_key
-        rows = slide(points, union(states), self.keys, merges, lengths, arrange)
+        points = self._points(left, states, past, ranges)
+        rows = slide(points, states, self.keys, merges, lengths, past.by_key)
         return self._finished(rows, [WINDOW_END, *self.left_key] if left is None else unbooked(left), past)
 
     def _place(self, column: str, tiles: Tiles, ranges: Ranges) -> Column:
@@ -277,9 +278,6 @@ class Trailing(PointInTime):
     def _listed(self) -> list[Metric]:
         return [self.metrics[name] for name in sorted(self.metrics)]
 
-    def _by_key(self, rows: DataFrame) -> DataFrame:
-        return rows.repartition(*self.keys)
-
     def _shape(self) -> tuple[object, ...]:
         columns = sorted(
             (c, micros(self.lengths[i]), *self.metrics[name].shape) for c, (name, i) in self.columns.items()
@@ -289,6 +287,11 @@ class Trailing(PointInTime):
         )
         windows = sorted((n, micros(r.windows.after), r.windows.zone) for n, r in self.lookbacks.items() if r.windows)
         return (self.kind, at, list(zip(self.left_key, self.right_key, strict=True)), columns, windows)
+
+
+def _is_long(output: Ranges, read: Ranges) -> bool:
+    """Whether the output spans a good part of the time that is read for it."""
+    return bool(output) and 4 * (output.end - output.start) > read.end - read.start
 
 
 def _parts(metrics: Sequence[Metric]) -> list[Part]:

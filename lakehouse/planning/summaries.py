@@ -13,8 +13,11 @@ from typing import NamedTuple
 
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
-from lakehouse.planning.reach import Reach
+from lakehouse.planning.reach import Reach, Tumbling
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, shift
+
+VERSION = 1
+"""Raise it if stored summaries get another meaning. They are then made again."""
 
 # A window of fewer periods than this would be nearly all edges.
 _MIN_PERIODS = 3
@@ -54,6 +57,10 @@ class Summary(ABC):
     def outdated_by(self, changed: Ranges) -> Ranges:
         """The periods whose summaries depend on the inputs' rows at these times."""
 
+    def spent(self, settled: Ranges) -> Ranges:
+        """The periods that are no longer worth keeping."""
+        return NOTHING
+
     @abstractmethod
     def to_make(self, output: Ranges, settled: Ranges, stored: Ranges, amounts: Amounts, limits: Limits) -> Ranges:
         """The periods to summarize next, from rows at `settled` times, for the `output` that is yet to be computed."""
@@ -88,8 +95,13 @@ class Tiles(Summary):
     def outdated_by(self, changed: Ranges) -> Ranges:
         return self.grain.cover(changed)
 
+    def spent(self, settled: Ranges) -> Ranges:
+        """The tiles of a tumbling window serve only that, and so only while it is open."""
+        is_tumbling = isinstance(self.reach, Tumbling) and settled
+        return Ranges.between(None, self.reach.settled(settled.end)) if is_tumbling else NOTHING
+
     def to_make(self, output: Ranges, settled: Ranges, stored: Ranges, amounts: Amounts, limits: Limits) -> Ranges:
-        missing = _inside(self.grain, self.reach.needed(output) & settled) - stored
+        missing = _inside(self.grain, (self.reach.needed(output) & settled) - self.spent(settled)) - stored
         missing = self.grain.cover(amounts.times(missing))
         if not missing or amounts.rows(missing) < limits.summary_rows:
             return NOTHING

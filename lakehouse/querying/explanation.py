@@ -60,11 +60,11 @@ def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
         reach = timing.time.reach(alias)
         span = f"from {show_duration(reach.before)} before to {show_duration(reach.after)} after"
         spans.append(f"{name} {span if reach.before or reach.after else 'at that time'}")
-    reads = (
-        "The new rows, and the stored totals of their windows."
-        if timing.sums
-        else "The inputs within that reach of the times that it writes."
-    )
+    reads = "The inputs within that reach of the times that it writes."
+    if timing.sums:
+        reads = "The new rows, and the stored totals of their windows."
+    elif timing.tiled:
+        reads = "The totals of each complete hour of an open window, and the rows since."
     return Explanation(
         True, "time", f"A row at a time {timing.column} depends only on {', and '.join(spans)}. {when}", reads
     )

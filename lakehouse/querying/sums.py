@@ -13,7 +13,7 @@ from lakehouse.querying.parsing import Edit, Unproven, is_placed, quoted, span_o
 from lakehouse.querying.scope import Term
 from lakehouse.querying.select import Select
 
-GROUPS = "_groups"
+GROUPS, ROWS = "_groups", "_rows"
 
 Function = Literal["count", "sum", "avg", "min", "max"]
 _FUNCTIONS: dict[str, Function] = {
@@ -52,7 +52,7 @@ class Sums:
     measures: Sequence[Measure]
     template: str
     has_distinct: bool
-    """Whether some keys are there only for a DISTINCT aggregate."""
+    """Whether some keys are there only for a DISTINCT aggregate or a percentile."""
 
     def finish(self, totals: Sequence[str]) -> str:
         """Its text over `GROUPS`, which has the keys as `_k<index>`. `totals` gives the SQL of each measure."""
@@ -189,9 +189,11 @@ class _Splitter:
         call = call_in(aggregate)
         name, arguments, test = called(call), call.expressions, aggregate.args.get("expression")
         is_filtered = isinstance(aggregate, exp.Filter) and aggregate.this is call
-        if name not in _FUNCTIONS or len(arguments) != 1 or not (is_filtered or aggregate is call):
-            raise Unproven
         if _is_in_order_by(aggregate) and self._has_clashing_name(aggregate):
+            raise Unproven
+        if aggregate is call and (name, len(arguments)) in (("median", 1), ("percentile", 2)):
+            return self._percentile(*arguments)
+        if name not in _FUNCTIONS or len(arguments) != 1 or not (is_filtered or aggregate is call):
             raise Unproven
         if isinstance(arguments[0], exp.Distinct):
             return self._distinct(name, arguments[0], is_filtered)
@@ -204,13 +206,22 @@ class _Splitter:
         return f"{_MARK}{list(self._measures).index(identity)}{_MARK}"
 
     def _distinct(self, name: str, argument: exp.Distinct, is_filtered: bool) -> str:
-        """Makes the argument one more key, so that the totals say which values are left."""
         if is_filtered or len(argument.expressions) > 1:
             raise Unproven
-        self._has_distinct, term = True, _require_plain(self._joins.term(argument.expressions[0]))
+        return f"{name}(DISTINCT {self._value_key(argument.expressions[0])})"
+
+    def _percentile(self, value: exp.Expr, fraction: exp.Expr | None = None) -> str:
+        if isinstance(value, exp.Distinct) or (fraction and fraction.find(exp.Column, exp.Query)):
+            raise Unproven
+        asked = self._joins.draft.parsed.of(fraction) if fraction else "0.5"
+        return f"percentile({self._value_key(value)}, {asked}, {ROWS})"
+
+    def _value_key(self, argument: exp.Expr) -> str:
+        """Makes the argument one more key, so that the totals say which values there are, and how often."""
+        self._has_distinct, term = True, _require_plain(self._joins.term(argument))
         if (key := replace(term, identity=f"distinct {term.identity}")) not in self._keys:
             self._keys.append(key)
-        return f"{name}(DISTINCT _k{self._keys.index(key)})"
+        return f"_k{self._keys.index(key)}"
 
 
 def _is_in_order_by(node: exp.Expr) -> bool:

@@ -90,6 +90,13 @@ def times_of(node: Node, event_times: Mapping[str, str | None], *, is_bounded: b
     return {index: time for index, time in found.items() if time and time.width < _MAX_REACH}
 
 
+def time_of_rows(select: Select, item: Term, event_times: Mapping[str, str | None]) -> Term | None:
+    """The column that the event time `item` rounds, if each row of the core comes from input at exactly that time."""
+    below, moment = [times_of(child, event_times) for child in select.children], _moment_of(select, item)
+    time = moment and _of_core(select, moment.column, below)
+    return moment.column if moment and time and time.is_instant else None
+
+
 def duration(node: exp.Expr | None) -> timedelta | None:
     """The length of an interval of weeks or smaller units, or of a text such as '1 hour 30 minutes'."""
     if (

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
+from typing import NamedTuple
 
+from lakehouse.planning.reach import Tumbling
+from lakehouse.planning.summaries import Tiles, is_worth_storing, tiles_for
 from lakehouse.querying.nodes import Node
 from lakehouse.querying.select import Select
 from lakehouse.querying.sums import Sums, sums_of
-from lakehouse.querying.times import Time, times_of
+from lakehouse.querying.times import Time, time_of_rows, times_of
 
 
 class Mode(Enum):
@@ -25,6 +28,14 @@ class Mode(Enum):
     """Rows wait until their input is complete, since they would often have to be taken back."""
 
 
+class Tiled(NamedTuple):
+    sums: Sums
+    time: str
+    """The SQL of the event time of a row of the core."""
+
+    tiles: Tiles
+
+
 @dataclass(frozen=True)
 class Timing:
     root: Node
@@ -33,6 +44,9 @@ class Timing:
     mode: Mode
     sums: Sums | None = None
     """Set if the stored rows are totals, into which new rows can be merged."""
+
+    tiled: Tiled | None = None
+    """Set if they are not, but can be finished from the totals of each hour."""
 
     @property
     def is_by_row(self) -> bool:
@@ -63,8 +77,13 @@ def timing_of(
         return Timing(root, name, time, Mode.COMPARE)
     if is_screened or not time.is_summary:  # An expectation would judge a window that is not yet complete.
         return Timing(root, name, time, Mode.HOLD)
-    sums = sums_of(root) if isinstance(root, Select) and root.has_linear_core else None
-    return Timing(root, name, time, Mode.REPLACE, sums if sums and sums.is_in_result else None)
+    if not (isinstance(root, Select) and root.has_linear_core and (sums := sums_of(root))):
+        return Timing(root, name, time, Mode.REPLACE)
+    if sums.is_in_result:
+        return Timing(root, name, time, Mode.REPLACE, sums)
+    tiles = tiles_for(Tumbling(after=time.tumbles or timedelta(0)))
+    exact = is_worth_storing(tiles) and time_of_rows(root, root.items[root.columns.index(name) or 0], event_times)
+    return Timing(root, name, time, Mode.REPLACE, tiled=Tiled(sums, exact.sql, tiles) if exact else None)
 
 
 def kept_time(root: Node, event_times: Mapping[str, str | None]) -> str | None:

@@ -29,7 +29,7 @@ def slide(
     keys: Sequence[str],
     merges: Mapping[str, AnyMerge],
     lengths: Sequence[int],
-    arrange: Callable[[DataFrame], DataFrame],
+    arrange: Callable[[DataFrame, Sequence[str]], DataFrame],
 ) -> DataFrame:
     """Adds to each point a column `in_window` for each state and length, over [`TIME` - length, `TIME`).
 
@@ -43,7 +43,7 @@ def slide(
     parts = [points.withColumn(_IS_POINT, F.lit(True)), *([states.select(*keys, TIME, *plain)] if plain else [])]
     parts += [states.select(*keys, TIME, F.explode(name).alias(name)) for name in greatest]
     parts += [_changes_in_number(states, keys, name, lengths) for name in distinct]
-    rows, is_point = arrange(union(parts)), F.col(_IS_POINT).isNotNull()
+    rows, is_point = arrange(union(parts), keys), F.col(_IS_POINT).isNotNull()
 
     def so_far(block: Sequence[Column], *order: Column) -> WindowSpec:
         return Window.partitionBy(*keys, *block).orderBy(*order).rowsBetween(Window.unboundedPreceding, -1)

@@ -7,7 +7,7 @@ from pyiceberg.exceptions import CommitFailedException
 
 import lakehouse as lh
 from assets import model
-from assets.features import attributions, trending
+from assets.features import examples
 from lakehouse.demo.traffic import Traffic
 from tests.support.lake import at
 
@@ -16,12 +16,12 @@ def test_the_model_beats_the_baseline_and_is_the_same_however_often_it_is_stoppe
     traffic, resource = Traffic(lake.home / "landing", seed=1, start=at(0).timestamp()), lh.Lake()
     traffic.land_titles()
     traffic.land_until(at(10, 30).timestamp(), rate=1)
-    lake.run(attributions, trending)
+    lake.run(examples)
     assert model.hours_to_learn(resource) == [(at(n), at(n + 1)) for n in range(4)]  # the others may yet be played
 
     unbroken = list(model.train(resource, spark))
     assert [(m.version, m.learned_from) for m in unbroken] == [(n + 1, at(n)) for n in range(4)]
-    assert {m.snapshot for m in unbroken} == {lake.iceberg(attributions).current_snapshot().snapshot_id}
+    assert {m.snapshot for m in unbroken} == {lake.iceberg(examples).current_snapshot().snapshot_id}
     assert all(m.log_loss < m.baseline_log_loss - 0.01 for m in unbroken[2:])
     assert unbroken[3].baseline_log_loss == pytest.approx(-(math.log(0.25) / 4 + math.log(0.75) * 3 / 4), abs=0.02)
     # The traffic plays the first title one time in twenty, and the last nine times.

@@ -30,6 +30,7 @@ WRITTEN = [
     "SELECT g, sum(d * d * d) AS cubes, avg(d * d) AS mean FROM a GROUP BY g ORDER BY cubes DESC, g LIMIT 2",
     "SELECT count(*) AS n FROM a GROUP BY k SORT BY n",
     "SELECT count(DISTINCT k) AS ks, count(DISTINCT g) AS gs, sum(x) AS x FROM a",
+    "SELECT g, median(d) AS d, percentile(x, array(0.1, 0.95)) AS x FROM a GROUP BY ROLLUP (g)",
     "SELECT id FROM a WHERE (k, x) IN (SELECT k, max(x) FROM a GROUP BY k)",
     "SELECT c.id, a.x FROM c LEFT JOIN a ON a.k = c.k AND EXISTS (SELECT 1 FROM b WHERE b.x = a.x)",
     "WITH t(n, m) AS (SELECT k, x FROM a) "

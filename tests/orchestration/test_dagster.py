@@ -53,7 +53,9 @@ def test_each_table_is_one_asset_with_its_lineage_and_the_sensors_are_on():
         "features/title_totals": {"features/take_rate", "raw/titles"},
         "features/trending": {"cleaned/playbacks"},
         "features/visits": {"cleaned/impressions"},
-        "models/play_probability": {"features/attributions", "features/trending"},
+        "features/with_trend": {"features/attributions", "features/trending"},
+        "features/examples": {"features/with_trend", "cleaned/playbacks"},
+        "models/play_probability": {"features/examples"},
     }
     unpartitioned = {node.key.path[-1] for node in graph.asset_nodes if not node.is_partitioned}
     assert unpartitioned == {"titles", "title_totals", "play_probability"}

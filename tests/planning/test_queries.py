@@ -41,6 +41,8 @@ def explained(sql):
         (f"SELECT country, sum(cents) FROM {JOINED} GROUP BY ROLLUP(country)", "sums"),
         ("SELECT count(DISTINCT customer) FROM orders", "sums"),
         ("SELECT customer, std(f) FROM orders GROUP BY 1", "keys"),
+        ("SELECT median(cents), percentile(cents, array(0.5, 0.95)) FROM orders", "sums"),
+        ("SELECT customer, median(cents) FROM orders GROUP BY ROLLUP (customer)", "sums"),
         ("SELECT DISTINCT customer FROM orders", "keys"),
         ("SELECT * FROM customers WHERE NOT EXISTS (SELECT 1 FROM orders WHERE customer = number)", "keys"),
         ("SELECT id, number FROM orders FULL JOIN customers ON customer = number", "keys"),
@@ -58,7 +60,7 @@ def test_a_query_gets_the_strategy_that_suits_it(sql, strategy):
     ("sql", "construct"),
     [
         ("SELECT my_udf(cents) FROM orders", "the function my_udf"),
-        ("SELECT median(cents) FROM orders", "an aggregate without GROUP BY"),
+        ("SELECT stddev(cents) FROM orders", "an aggregate without GROUP BY"),
         ("SELECT id, rank() OVER (ORDER BY cents) FROM orders", "rank() OVER (ORDER BY cents)"),
         ("SELECT id FROM orders WHERE cents > (SELECT avg(cents) FROM orders)", "(SELECT avg(cents) FROM orders)"),
         ("SELECT id FROM orders LEFT JOIN customers ON customer < number", "LEFT JOIN customers ON customer < number"),

@@ -9,17 +9,17 @@ from pathlib import Path
 from lakehouse.spark import jars
 from tests.support import maven
 
-PACKAGES = ("postgresql=18", "seaweedfs=4.18")
+PACKAGES = ("postgresql=18", "seaweedfs=4.18", "valkey-server=9")
 
 
 def program(name):
     # Not in the user's cache: PostgreSQL will not run as root, and no other user may enter root's home.
     prefix = Path(tempfile.gettempdir(), f"lakehouse-services-{Path.home().name}")
-    if not (prefix / "installed").exists():
-        assert shutil.which("micromamba"), f"Install micromamba, which fetches {' and '.join(PACKAGES)}."
+    if not (mark := prefix / "installed").exists() or mark.read_text() != " ".join(PACKAGES):
+        assert shutil.which("micromamba"), f"Install micromamba, which fetches {', '.join(PACKAGES)}."
         shutil.rmtree(prefix, ignore_errors=True)
         subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *PACKAGES], check=True)
-        (prefix / "installed").touch()
+        mark.write_text(" ".join(PACKAGES))
     assert prefix.stat().st_uid == os.getuid(), f"{prefix} belongs to another user."
     return str(prefix / "bin" / name)
 

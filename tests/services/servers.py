@@ -98,6 +98,14 @@ class Postgres(Server):
         return True
 
 
+class Valkey(Server):
+    def launch(self):
+        port = free_port()
+        self.url = f"valkey://127.0.0.1:{port}"
+        child = self.spawn("valkey", program("valkey-server"), "--bind", "127.0.0.1", "--port", port, "--save", "")
+        self.wait_until(child, lambda: is_listening(port))
+
+
 class S3(Server):
     """SeaweedFS, with one bucket named lake, which wants a key."""
 

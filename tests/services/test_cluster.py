@@ -24,6 +24,7 @@ from tests.support.week import run_for_a_week
 TABLES = [
     *(f"{layer}.{name}" for layer in ("raw", "cleaned") for name in ("impressions", "playbacks")),
     *(f"features.{name}" for name in ("attributions", "take_rate", "trending", "visits", "title_totals")),
+    *("features.with_trend", "features.examples"),
 ]
 
 RESOURCES = """

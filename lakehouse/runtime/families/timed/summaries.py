@@ -14,7 +14,7 @@ from lakehouse.planning.inputs import FileStats, InputView, extent
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Lookback
-from lakehouse.planning.summaries import Amounts, Reading, Summary
+from lakehouse.planning.summaries import VERSION, Amounts, Reading, Summary
 from lakehouse.planning.times import EARLIEST
 from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
 from lakehouse.runtime.context import Context
@@ -24,6 +24,9 @@ from lakehouse.spark.columns import within
 from lakehouse.spark.keys import is_worth_probing
 from lakehouse.storage.sides import QUARANTINE
 from lakehouse.storage.state import TableState
+
+# Sorting in many small tasks is a third quicker than in one for each core.
+_BYTES_A_TASK = 2 * 2**20
 
 IS_MARKER = "_is_marker"
 """Each period has one such row, so that a period without any other is known to be stored."""
@@ -52,7 +55,7 @@ class Summaries:
         """Has the batch drop those that depend on changed facts, or on facts that retention has deleted."""
         stored = dict(self.stored)
         for summary in self.reads.table.summaries:
-            outdated = summary.outdated_by(changed) | summary.grain.cover(self._expired)
+            outdated = summary.outdated_by(changed) | summary.grain.cover(self._expired) | summary.spent(self.settled)
             batch.replace_in_side(summary.side, outdated)
             stored[summary.side] = stored.get(summary.side, NOTHING) - outdated
         return replace(self, stored=stored)
@@ -112,7 +115,9 @@ class Summaries:
         keys, amounts = sum(view.rows_in(output) for view in self._others), self.amounts(self._all[0])
         dates, periods = self._reading(self._all[0], output)
         probes = is_worth_probing(keys, amounts.rows(dates) + amounts.summary_rows(periods))
-        return Past(rows, self.stored, side, self.bytes_for(output) < SMALL_BYTES, probes)
+        size = self.bytes_for(output)
+        tasks = max(context.spark.shuffle_tasks, size // _BYTES_A_TASK) if size >= SMALL_BYTES else 1
+        return Past(rows, self.stored, side, None if probes and tasks > 1 else tasks, probes)
 
     def _reading(self, summary: Summary, output: Ranges) -> Reading:
         return summary.reading(output, self.periods(summary))
@@ -142,7 +147,7 @@ def made_under(reads: Reads[Timed]) -> str:
     """Summaries hold their inputs' columns, and a change to those need not show as a change of any row."""
     inputs = (reads.upstream[reads.table.inputs[alias].table.name] for alias in reads.table.summarized)
     columns = [(state.uuid, state.iceberg.metadata.current_schema_id) for state in inputs]
-    return hashlib.sha256(repr((reads.table.shape, columns)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr((VERSION, reads.table.shape, columns)).encode()).hexdigest()[:12]
 
 
 def drop_all(batch: Batch, progress: Progress) -> None:

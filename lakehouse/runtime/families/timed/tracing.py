@@ -76,7 +76,7 @@ def _trace(context: Context, reads: Reads[Timed], view: TableView, table: PointI
     if not (ranges := written_after(dates)):
         return Traced(dates)
     changed = changed.where(within(AT, reach.seen_by(ranges)))
-    times = table.outdated(changed, dates.start, summaries.past(context, NOTHING), ranges)
+    times = table.outdated(changed, dates.start, summaries.past(context, ranges), ranges)
     return Traced(dates, table.grain.cover(ranges) if times is None else partitions_of(times, None, table.grain))
 
 
