@@ -153,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--labels", type=int, default=1_000_000, help="in the training set, with 5 times the events")
     parser.add_argument("--per-day", type=int, default=200_000, help="events and prices, for the live batches")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1, help="of the training set, whose range join is slow")
     given = parser.parse_args()
     with scratch_lake() as spark:
         training_set(spark, given.labels // 20, HOT_SHARE, rounds=1)  # to warm up

@@ -13,9 +13,9 @@ from lakehouse.declaring.table import Table
 from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.spark import merges
-from lakehouse.spark.columns import col
+from lakehouse.spark.columns import col, quote
 from lakehouse.spark.evaluation import built_once
-from lakehouse.spark.merges import Aggregation, AnyMerge
+from lakehouse.spark.merges import AnyMerge
 
 WIDE = "decimal(38,0)"
 
@@ -31,14 +31,14 @@ class Part(NamedTuple):
     """What a row of `table` gives."""
 
     merge: AnyMerge
-    gather: Aggregation | None = None
-    """Makes a partial result of several values. Without it, each value is one already."""
+    gather: Callable[[str], str] | None = None
+    """The SQL that makes a partial result of several values. Without it, each value is one already."""
 
     def of_values(self) -> Column:
-        return (self.gather or self.merge.many)(col(self.name)).alias(self.name)
+        return F.expr((self.gather or self.merge.many)(quote(self.name))).alias(self.name)
 
     def of_states(self) -> Column:
-        return self.merge.many(col(self.name))
+        return F.expr(self.merge.many(quote(self.name)))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Count(Metric):
         return F.coalesce(state(name), F.lit(0))
 
     def _parts(self, name: str, value: Column) -> list[Part]:
-        return [Part(name, self.table, _one_if(value), _COUNT)]
+        return [Part(name, self.table, _one_if(value), merges.COUNT)]
 
     def _require_type(self, schema: StructType, column: str) -> None:
         """Any value can be counted."""
@@ -157,7 +157,7 @@ class Mean(Sum):
 
     def _parts(self, name: str, value: Column) -> list[Part]:
         total = Part(f"_{name}_sum", self.table, value, merges.SUM)
-        return [total, Part(f"_{name}_count", self.table, _one_if(value), _COUNT)]
+        return [total, Part(f"_{name}_count", self.table, _one_if(value), merges.COUNT)]
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class Top(Metric):
 
     def _parts(self, name: str, value: Column) -> list[Part]:
         merge = merges.Greatest(self.count)
-        return [Part(name, self.table, value, merge, lambda values: merge.of(F.collect_list(values)))]
+        return [Part(name, self.table, value, merge, merge.gather)]
 
 
 @dataclass(frozen=True)
@@ -205,11 +205,8 @@ class CountDistinct(Metric):
         return F.size(state(f"_{name}_values")).cast("bigint")
 
     def _parts(self, name: str, value: Column) -> list[Part]:
-        # `collect_set` takes two NaNs for different values.
-        def gather(values: Column) -> Column:
-            return F.array_sort(F.array_distinct(F.collect_set(values)))
-
-        return [Part(f"_{name}_values", self.table, _without_minus_zero(self, value), merges.Distinct(), gather)]
+        merge = merges.Distinct()
+        return [Part(f"_{name}_values", self.table, _without_minus_zero(self, value), merge, merge.gather)]
 
 
 @dataclass(frozen=True)
@@ -267,16 +264,6 @@ def sketch_of(name: str) -> str:
 
 def large_sum(name: str | None) -> str:
     return f"_{name}_large_sum"
-
-
-class _Counts(merges.Merge):
-    """A stored count is never null."""
-
-    def many(self, states: Column) -> Column:
-        return F.coalesce(F.sum(states), F.lit(0))
-
-
-_COUNT = _Counts(merges.SUM.function, merges.SUM.pair)
 
 
 def _one_if(value: Column) -> Column:

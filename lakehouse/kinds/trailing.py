@@ -33,8 +33,8 @@ from lakehouse.spark.sliding import TIME, in_window, slide
 
 WINDOW_END = "window_end"
 
-# Each place of a list takes two passes for each window, and Spark cannot plan many more.
-_MAX_WINDOWS, _MAX_PLACES = 10, 60
+# Each window takes two sorts, and an `lh.top` in it four more. Spark cannot plan many more than these.
+_MAX_WINDOWS, _MAX_LISTS, _MAX_LISTED = 8, 6, 100
 _SHORTEST_STEP = timedelta(seconds=1)
 _UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1), "s": timedelta(seconds=1)}
 
@@ -69,8 +69,9 @@ def trailing(
             for label in metrics
             for index, suffix in enumerate(lengths)
         }
-        if len(lengths) * sum(metric.count for metric in metrics.values() if isinstance(metric, Top)) > _MAX_PLACES:
-            raise DeclarationError(f"Its lh.top lists have over {_MAX_PLACES} places in all windows. Ask for fewer.")
+        lists = [metric.count for metric in metrics.values() if isinstance(metric, Top)] * len(lengths)
+        if len(lists) > _MAX_LISTS or max(lists, default=0) > _MAX_LISTED:
+            raise DeclarationError(f"It can have {_MAX_LISTS} columns of lh.top, each of up to {_MAX_LISTED} values.")
         if not isinstance(keep_idle, bool) or (isinstance(at, Table) and not keep_idle):
             raise DeclarationError(f"keep_idle is {keep_idle!r}. It takes True or False, and is for steps.")
         edges, steps, inputs = [timedelta(0), *lengths.values()], None, {}

@@ -1,15 +1,12 @@
-"""The ways in which partial results combine. Order and grouping never matter, so windows and tiles can share them."""
+"""The ways in which partial results combine. Order and grouping never matter, so windows and tiles can share them.
 
-from collections.abc import Callable
+They take and give SQL text, of which `sliding.py` makes one query.
+"""
+
 from dataclasses import dataclass
 
-from pyspark.sql import Column, WindowSpec
-from pyspark.sql import functions as F
-
-Aggregation = Callable[[Column], Column]
-
 # These sizes set the errors that the docs state, and stored sketches have them.
-HLL_BITS = 13
+_HLL_BITS = 13
 KLL_SIZE = 400
 
 
@@ -17,35 +14,39 @@ KLL_SIZE = 400
 class Merge:
     """Null is the state of no rows."""
 
-    function: Aggregation
-    pair: Callable[[Column, Column], Column]
+    aggregate: str
+    pair: str
     """Merges two states, neither of which is null."""
 
     is_sketch: bool = False
     """Spark gives an empty sketch for no rows, which it then cannot read or merge."""
 
-    @property
-    def adds(self) -> bool:
-        return self.function is F.sum
+    is_count: bool = False
+    """A stored count is 0 for no rows."""
 
-    def many(self, states: Column) -> Column:
-        merged = self.function(states)
-        return F.when(F.count(states) > 0, merged) if self.is_sketch else merged
+    def many(self, states: str, over: str = "") -> str:
+        merged = f"{self.aggregate.format(states)} {over}"
+        if self.is_sketch:
+            return f"if(count({states}) {over} > 0, {merged}, NULL)"
+        return f"coalesce({merged}, 0)" if self.is_count else merged
 
-    def over(self, states: Column, window: WindowSpec) -> Column:
-        merged = self.function(states).over(window)
-        return F.when(F.count(states).over(window) > 0, merged) if self.is_sketch else merged
-
-    def two(self, one: Column, other: Column) -> Column:
-        return F.when(one.isNull(), other).when(other.isNull(), one).otherwise(self.pair(one, other))
+    def two(self, one: str, other: str) -> str:
+        both = self.pair.format(one, other)
+        return f"CASE WHEN {one} IS NULL THEN {other} WHEN {other} IS NULL THEN {one} ELSE {both} END"
 
 
 @dataclass(frozen=True)
 class Distinct:
     """The state is a sorted list of different values."""
 
-    def many(self, states: Column) -> Column:
-        return F.array_sort(F.array_distinct(F.flatten(F.collect_list(states))))
+    def many(self, states: str) -> str:
+        return self._of(f"flatten(collect_list({states}))")
+
+    def gather(self, values: str) -> str:
+        return self._of(f"collect_set({values})")  # That takes two NaNs for different values.
+
+    def _of(self, values: str) -> str:
+        return f"sort_array(array_distinct({values}))"
 
 
 @dataclass(frozen=True)
@@ -54,25 +55,32 @@ class Greatest:
 
     count: int
 
-    def many(self, states: Column) -> Column:
-        return self.of(F.flatten(F.collect_list(states)))
+    def many(self, states: str) -> str:
+        return self.of(f"flatten(collect_list({states}))")
 
-    def of(self, values: Column) -> Column:
-        return F.slice(F.sort_array(values, asc=False), 1, self.count)
+    def gather(self, values: str) -> str:
+        return self.of(f"collect_list({values})")
+
+    def two(self, one: str, other: str) -> str:
+        return self.of(f"concat({one}, {other})")
+
+    def of(self, values: str) -> str:
+        return f"slice(sort_array({values}, false), 1, {self.count})"
 
 
 AnyMerge = Merge | Distinct | Greatest
 
-SUM = Merge(F.sum, lambda one, other: one + other)
-MIN = Merge(F.min, F.least)
-MAX = Merge(F.max, F.greatest)
-HLL = Merge(F.hll_union_agg, F.hll_union, is_sketch=True)
-KLL = Merge(lambda states: F.kll_merge_agg_double(states, KLL_SIZE), F.kll_sketch_merge_double, is_sketch=True)
+SUM = Merge("sum({})", "{} + {}")
+COUNT = Merge("sum({})", "{} + {}", is_count=True)
+MIN = Merge("min({})", "least({}, {})")
+MAX = Merge("max({})", "greatest({}, {})")
+HLL = Merge("hll_union_agg({})", "hll_union({}, {})", is_sketch=True)
+KLL = Merge(f"kll_merge_agg_double({{}}, {KLL_SIZE})", "kll_sketch_merge_double({}, {})", is_sketch=True)
 
 
-def hll_of(values: Column) -> Column:
-    return F.when(F.count(values) > 0, F.hll_sketch_agg(values, HLL_BITS))
+def hll_of(values: str) -> str:
+    return f"if(count({values}) > 0, hll_sketch_agg({values}, {_HLL_BITS}), NULL)"
 
 
-def kll_of(values: Column) -> Column:
-    return F.when(F.count(values) > 0, F.kll_sketch_agg_double(values, KLL_SIZE))
+def kll_of(values: str) -> str:
+    return f"if(count({values}) > 0, kll_sketch_agg_double({values}, {KLL_SIZE}), NULL)"

@@ -5,18 +5,23 @@ each of those is a running total. Nothing is subtracted, so this suits any merge
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 
-from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType
 
 from lakehouse.spark.columns import union
-from lakehouse.spark.merges import AnyMerge, Distinct, Greatest, Merge
+from lakehouse.spark.merges import SUM, AnyMerge, Distinct, Greatest, Merge
+from lakehouse.spark.sql import run_sql
 
 TIME = "_time"
 """In microseconds."""
 
 _IS_POINT, _IS_CHANGE = "_is_point", "_is_change"
+# Spark gives up on a query that nests much deeper.
+_SELECTS_A_QUERY = 18
+_BEFORE = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
 
 
 def in_window(state: str, index: int) -> str:
@@ -36,60 +41,81 @@ def slide(
     Both frames have the `keys` and `TIME`. For a list of distinct values it gives only their number. `arrange` brings
     the rows of each key into one task.
     """
-    types = {name: states.schema[name].dataType for name in merges}
-    plain = {name: merge for name, merge in merges.items() if isinstance(merge, Merge)}
-    greatest = {name: merge for name, merge in merges.items() if isinstance(merge, Greatest)}
+    keyed, windows = ", ".join(keys), range(len(lengths))
+    plain = [name for name, merge in merges.items() if isinstance(merge, Merge)]
     distinct = [name for name, merge in merges.items() if isinstance(merge, Distinct)]
+    greatest = [name for name, merge in merges.items() if isinstance(merge, Greatest)]
+    halved = {name: merge for name, merge in merges.items() if not isinstance(merge, Distinct)}
     parts = [points.withColumn(_IS_POINT, F.lit(True)), *([states.select(*keys, TIME, *plain)] if plain else [])]
     parts += [states.select(*keys, TIME, F.explode(name).alias(name)) for name in greatest]
     parts += [_changes_in_number(states, keys, name, lengths) for name in distinct]
-    rows, is_point = arrange(union(parts), keys), F.col(_IS_POINT).isNotNull()
+    rows = arrange(union(parts), keys)
+    passes = _Passes([*points.columns, _IS_POINT, *plain, *greatest])
 
-    def so_far(block: Sequence[Column], *order: Column) -> WindowSpec:
-        return Window.partitionBy(*keys, *block).orderBy(*order).rowsBetween(Window.unboundedPreceding, -1)
-
-    if numbers := [in_window(name, index) for name in distinct for index in range(len(lengths))]:
-        rows = rows.withColumns({name: F.sum(name).over(so_far([], F.col(TIME), ~is_point)) for name in numbers})
-        rows = rows.where(F.col(_IS_CHANGE).isNull())
+    if numbers := [in_window(name, index) for name in distinct for index in windows]:
+        so_far = f"OVER (PARTITION BY {keyed} ORDER BY {TIME}, {_IS_POINT} IS NULL {_BEFORE})"
+        passes.add({_IS_CHANGE: _IS_CHANGE} | {name: f"sum({name}) {so_far}" for name in numbers})
+        passes.add({}, where=f"{_IS_CHANGE} IS NULL")
     # All the passes forward come first, since they leave the rows in the order that the next one needs.
-    for is_forward in (True, False) if plain or greatest else ():
-        for index, length in enumerate(lengths):
-            time = F.col(TIME) if is_forward else F.when(is_point, F.col(TIME) - length).otherwise(F.col(TIME))
-            block = time - F.pmod(time, F.lit(length))
-            # A row at a window's start is in it, and one at its end is not.
-            rows = rows.withColumns({"_block": block, "_order": 2 * time + (~is_point).cast("bigint")})
-            window = so_far([F.col("_block")], F.col("_order") if is_forward else F.col("_order").desc())
-            found = {name: merge.over(F.col(name), window) for name, merge in plain.items()}
-            for name, top in greatest.items():
-                rows, found[name] = _running_greatest(rows, name, top.count, window)
-            rows = rows.withColumns({f"{name}_found": state for name, state in found.items()})
-            kept = {in_window(name, index): _kept(merges[name], name, index, types[name], is_forward) for name in found}
-            rows = rows.withColumns({name: F.when(is_point, state) for name, state in kept.items()})
-    wanted = (in_window(name, index) for name in merges for index in range(len(lengths)))
-    return rows.where(is_point).select(*points.columns, *wanted)
+    for half, index in product(("end", "start"), windows if halved else ()):
+        time = TIME if half == "end" else f"if({_IS_POINT}, {TIME} - {lengths[index]}, {TIME})"
+        block = f"{keyed}, {time} - pmod({time}, {lengths[index]})"
+        # A row at a window's start is in it, and one at its end is not.
+        order = f"2 * {time} + int({_IS_POINT} IS NULL) {'ASC' if half == 'end' else 'DESC'}"
+        found = {name: _running(passes, name, merge, block, order) for name, merge in halved.items()}
+        passes.add({f"{name}_{half}{index}": f"if({_IS_POINT}, {state}, NULL)" for name, state in found.items()})
+    whole = [in_window(name, index) for name in distinct for index in windows]
+    for (name, merge), index in product(halved.items(), windows):
+        halves = (_addable(f"{name}_{half}{index}", merge, states.schema[name].dataType) for half in ("start", "end"))
+        whole.append(f"{merge.two(*halves)} AS {in_window(name, index)}")
+    return passes.run(rows).where(_IS_POINT).selectExpr(*points.columns, *whole)
 
 
-def _kept(merge: AnyMerge, name: str, index: int, type_: DataType, is_first: bool) -> Column:
-    found, earlier = F.col(f"{name}_found"), F.col(in_window(name, index))
-    if is_first:
-        return found
-    if isinstance(merge, Greatest):
-        return merge.of(F.concat(earlier, found))
-    assert isinstance(merge, Merge)
-    if merge.adds and isinstance(type_, DecimalType):  # Spark would round the sum of two numbers of 38 digits.
-        earlier, found = (total.cast(DecimalType(37, min(37, type_.scale))) for total in (earlier, found))
-    return merge.two(earlier, found)
+class _Passes:
+    """A chain of SELECTs. As frames, a long one would nest too deeply for Spark Connect."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns, self._selects = {name: name for name in columns}, list[tuple[str, str]]()
+
+    def add(self, columns: Mapping[str, str], where: str = "true") -> None:
+        """Adds or replaces `columns`."""
+        listed = ", ".join(f"{sql} AS {name}" for name, sql in {**self._columns, **columns}.items())
+        self._selects.append((listed, where))
+        self._columns |= {name: name for name in columns}
+
+    def run(self, rows: DataFrame) -> DataFrame:
+        for start in range(0, len(self._selects), _SELECTS_A_QUERY):
+            sql = "passed"
+            for listed, where in self._selects[start : start + _SELECTS_A_QUERY]:
+                sql = f"(SELECT {listed} FROM {sql} WHERE {where})"
+            rows = run_sql(rows.sparkSession, sql, {"passed": rows})
+        return rows
 
 
-def _running_greatest(rows: DataFrame, name: str, count: int, window: WindowSpec) -> tuple[DataFrame, Column]:
-    """Each place in the list is the running greatest of the values that the places above it have let through."""
-    value = F.col(name)
-    for place in range(count):
-        held = F.col(f"{name}_place{place}")
-        rows = rows.withColumns({f"{name}_place{place}": F.max(value).over(window), f"{name}_rest{place}": value})
-        value = F.col(f"{name}_rest{place}")
-        value = F.when(value.isNotNull() & held.isNotNull(), F.least(value, held))
-    return rows, F.array_compact(F.array(*(f"{name}_place{place}" for place in range(count))))
+def _addable(state: str, merge: AnyMerge, type_: DataType) -> str:
+    """Spark would round the sum of two numbers of 38 digits."""
+    if merge == SUM and isinstance(type_, DecimalType):
+        return f"CAST({state} AS decimal(37,{min(37, type_.scale)}))"
+    return state
+
+
+def _running(passes: _Passes, name: str, merge: Merge | Greatest, block: str, order: str) -> str:
+    """The SQL that merges the states of the earlier rows of a block.
+
+    The greatest values are among those of the last few rows, and the few older ones that were not beaten. A value is
+    beaten if enough earlier ones are as great, or enough of those just after it are greater.
+    """
+    so_far = f"OVER (PARTITION BY {block} ORDER BY {order} {_BEFORE})"
+    if isinstance(merge, Merge):
+        return merge.many(name, so_far)
+    number, recent, older, few = f"{name}_number", f"{name}_recent", f"{name}_older", 2 * merge.count + 8
+    values = f"PARTITION BY {block}, {name} IS NULL ORDER BY"
+    listed = merge.of(f"collect_list({name}) OVER ({values} {order} ROWS {few - 1} PRECEDING)")
+    passes.add({number: f"if({name} IS NULL, NULL, row_number() OVER ({values} {order}))", recent: listed})
+    bar, leaving = f"get({recent}, {merge.count - 1})", f"lag({name}, {few}) OVER ({values} {number})"
+    earlier_bar = f"max({bar}) OVER ({values} {number} ROWS BETWEEN UNBOUNDED PRECEDING AND {few + 1} PRECEDING)"
+    passes.add({older: f"if({leaving} <= {earlier_bar} OR {leaving} < {bar}, NULL, {leaving})"})
+    return merge.two(f"coalesce(max_by({recent}, {number}) {so_far}, array())", f"collect_list({older}) {so_far}")
 
 
 def _changes_in_number(states: DataFrame, keys: Sequence[str], name: str, lengths: Sequence[int]) -> DataFrame:

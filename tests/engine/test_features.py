@@ -10,7 +10,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from tests.support.features import SCHEMA, all_metrics, measured, require_rows
+from tests.support.features import SCHEMA, all_metrics, before, measured, require_rows
 from tests.support.lake import at, events, hour, hours, row
 
 
@@ -92,7 +92,7 @@ def test_a_backfill_a_new_column_and_an_erasure_upstream_reach_the_summaries(lak
         priced = lh.as_of_join("f.priced", labels, clicks, key="key")
         return clicks, lh.trailing("f.recent", priced, key="key", over="9h", metrics={"m": lh.max(clicks, "id")})
 
-    lake.land("clicks", [row("ann", at(1)), row("zenobia", at(2)), row("other", at(9), key="other")])
+    lake.land("clicks", [row("ann", at(1)), row("zenobia", at(2)), *(row("x", at(n), key="x") for n in (2, 2, 9))])
     lake.land("labels", [row("a", at(6))])
     lake.run(declare("SELECT id, key, t FROM rows")[1])
     clicks, recent = declare("SELECT upper(id) AS id, key, t, length(id) AS letters FROM rows")
@@ -160,7 +160,8 @@ def test_sketches_are_within_their_stated_error_and_verify_allows_that_and_no_mo
     assert len(counts) == 1
 
 
-def test_a_query_with_distinct_counts_and_percentiles_reads_the_totals_of_past_hours(lake, summarizing):
+def test_a_query_with_distinct_counts_and_percentiles_reads_the_totals_of_past_hours(lake):
+    lake.context.limits = Limits(summary_rows=1, closed_small_files=99)
     views = events("views", SCHEMA, partition="day")
     sql = """SELECT date_trunc('DAY', t) AS day, key, count(DISTINCT item) AS items, median(amount) AS middle,
              avg(amount) AS mean FROM views WHERE amount > 0 GROUP BY ALL"""
@@ -247,6 +248,18 @@ def test_evaluate_gives_steps_local_days_exact_decimals_and_long_lists(spark):
     assert dict(lh.testing.evaluate(joined, given).select("id", "n").collect()) == {"before": None, "at": 1}
 
 
+@pytest.mark.parametrize("shape", ["random", "rising", "few values"])
+def test_a_key_with_many_rows_has_the_right_greatest_and_distinct_values(spark, shape):
+    rng, clicks = random.Random(2), events("clicks", SCHEMA)
+    amount = {"random": lambda _: rng.randrange(500), "rising": lambda n: n // 3, "few values": lambda n: n % 4}[shape]
+    rows = [row(str(n), at(minutes=n // 2), amount=amount(n)) for n in range(600)]
+    metrics = {"top": lh.top(clicks, "amount", 3), "values": lh.count_distinct(clicks, "amount")}
+    recent = lh.trailing("f.recent", clicks, key="key", over="130m", metrics=metrics)
+    found = {r["id"]: (r["top"], r["values"]) for r in lh.testing.evaluate(recent, {clicks: rows}).collect()}
+    seen = {r["id"]: [e["amount"] for e in before(rows, "k", r["t"], timedelta(minutes=130))] for r in rows}
+    assert found == {id_: (sorted(amounts)[:-4:-1], len(set(amounts))) for id_, amounts in seen.items()}
+
+
 def test_columns_that_are_missing_or_do_not_fit_are_named_with_their_tables_and_types(spark):
     text, number = events("text"), events("number", "id string, key bigint, t timestamp")
     clash = r"key is of type string in raw\.text, and key of type bigint in raw\.number"
@@ -282,7 +295,10 @@ def test_wrong_declarations_say_what_to_write():
         (lambda: lh.trailing("f.t", "1h", over="1h", **counted), "keep_idle=False"),
         (lambda: lh.trailing("f.t", "1ms", over="1h", **counted), "a second or more"),
         (lambda: lh.trailing("f.t", clicks, over=["1h", "60m"], **counted), "different durations"),
-        (lambda: lh.trailing("f.t", clicks, key="k", over="1h", metrics={"t": lh.top(kept, "id", 61)}), "60 places"),
+        (
+            lambda: lh.trailing("f.t", clicks, key="k", over="1h", metrics={"t": lh.top(kept, "id", 101)}),
+            "up to 100 values",
+        ),
         (lambda: lh.percentile(clicks, "n", 95), "from 0 to 1"),
         (lambda: lh.count_distinct(hourly, "about"), "approximate=True"),
         (lambda: lh.top(hourly, "top", 3), "keeps only 2"),
