@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.options import a_table, did_you_mean
-from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.pipeline import with_upstream
@@ -79,7 +79,7 @@ class _Evaluation:
             if table.name in self._given:
                 self._rows[table] = self._take(table, self._given[table.name])
             elif table.upstream:
-                self._rows[table] = _settled(table, table.batch(self._frames(table), self._watermarks))
+                self._rows[table] = table.batch(self._frames(table), self._watermarks).settled()
                 self.computed.append(table)
             else:
                 raise LakehouseError(f"inputs has no rows for {table.name}. Give some, or an empty list.")
@@ -103,7 +103,7 @@ class _Evaluation:
     def _take(self, table: Table, rows: Rows) -> DataFrame:
         if table.is_ours and not table.upstream:
             frame = rows if isinstance(rows, DataFrame) else self._as_lines(rows)
-            return _settled(table, table.take(frame, are_lines=not isinstance(rows, DataFrame)))
+            return table.take(frame, are_lines=not isinstance(rows, DataFrame)).settled()
         if not isinstance(rows, DataFrame):
             if not rows:
                 raise LakehouseError(f"No rows tell no columns. For {table.name}, give an empty DataFrame.")
@@ -119,13 +119,6 @@ class _Evaluation:
     def _as_lines(self, rows: Sequence[Mapping[str, Any]]) -> DataFrame:
         lines = [json.dumps(row, default=lambda v: v.isoformat() if isinstance(v, date) else str(v)) for row in rows]
         return self._spark.range(1).select(F.explode(F.lit(lines).cast("array<string>")).alias("value"))
-
-
-def _settled(table: Table, output: Output) -> DataFrame:
-    rows = output.rows.localCheckpoint()
-    if output.screened and any(rule.action == "fail" for rule in table.expectations):
-        output.screened.require_no_failure(output.screened.count_now())
-    return rows
 
 
 def _in_utc(value: object) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from lakehouse.cli.display import Display
-from lakehouse.cli.project import Project, open_project
+from lakehouse.cli.project import open_project, rebuildable
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
 from lakehouse.declaring.table import Table
@@ -26,7 +26,7 @@ from lakehouse.runtime.view import View
 def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
     interrupt_on_stop_signals()
     with open_project(module, for_history=True) as (project, context), Display(show_failures=False) as display:
-        table = _rebuildable(project, name, ranges)
+        table = rebuildable(project, name, ranges)
         try:
             if not table.upstream:
                 _fill(context, table, ranges, display)
@@ -87,7 +87,7 @@ def cancel_backfills(module: str | None, name: str) -> None:
 
 def show_forecast(module: str | None, name: str, ranges: Ranges) -> None:
     with open_project(module) as (project, context):
-        if not (table := _rebuildable(project, name, ranges)).upstream:
+        if not (table := rebuildable(project, name, ranges)).upstream:
             raise LakehouseError(f"Only the rows of {name} tell what a backfill would fill, so it has no --dry-run.")
         plan = forecast(context, table, ranges)
     if table.grain and not any(plan.slices.values()):
@@ -118,17 +118,6 @@ def _show_bound(plan: Forecast) -> None:
             f"Out-of-orderness is at most {show_duration(bound)}: "
             f"the drift of {show_duration(drift)} plus the widest slice, {show_duration(bound - drift)}."
         )
-
-
-def _rebuildable(project: Project, name: str, ranges: Ranges) -> Table:
-    table = project.table(name)
-    if not table.is_ours:
-        raise LakehouseError(
-            f"{name} is written by another engine, so it has nothing to rebuild. Backfill a table that reads it."
-        )
-    if not table.grain and ranges != ALL_TIME:
-        raise LakehouseError(f"{name} has no partitions, so it has no ranges. Backfill it with --all.")
-    return table
 
 
 def _nothing_to_do(name: str, ranges: Ranges) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from lakehouse.cli import startup
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.times import parse_duration, parse_instant
 
@@ -21,7 +22,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with startup.loading():
+                return super().invoke(ctx)
         except (LakehouseError, PermissionError, NotADirectoryError, FileExistsError) as error:
             from lakehouse.cli.terminal import DEBUG_VARIABLE, without_controls
 
@@ -77,6 +79,12 @@ def _ranges(start: str | None, end: str | None) -> "Ranges":
     if not (ranges := Ranges.between(first, last)):
         raise LakehouseError(f"--from {start} is not before --to {end}. Nothing was changed.")
     return ranges
+
+
+def _chosen_ranges(start: str | None, end: str | None, everything: bool) -> "Ranges":
+    if (start, end).count(None) != (2 if everything else 0):
+        raise click.UsageError("Give --from and --to, or else --all.")
+    return _ranges(start, end)
 
 
 @main.command()
@@ -146,13 +154,52 @@ def backfill(
 
         cancel_backfills(module, table)
         return
-    if (start, end).count(None) != (2 if everything else 0):
-        raise click.UsageError("Give --from and --to, or else --all.")
-    ranges = _ranges(start, end)
+    ranges = _chosen_ranges(start, end, everything)
 
     from lakehouse.cli.backfill import run_backfill, show_forecast
 
     (show_forecast if dry_run else run_backfill)(module, table, ranges)
+
+
+@main.command()
+@_module
+@click.option("--check", is_flag=True, help="Exit 1 if a table would stop.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
+def plan(module: str | None, check: bool, as_json: bool) -> None:
+    """Show what deploying this code would do, table by table. It needs no Spark, and changes nothing."""
+    startup.spare_pandas()
+    from lakehouse.cli.plan import show_plan
+
+    if not show_plan(module, as_json) and check:
+        sys.exit(1)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@_time_range
+@click.option("--all", "everything", is_flag=True, help="All history.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
+def preview(
+    module: str | None, table: str, start: str | None, end: str | None, everything: bool, as_json: bool
+) -> None:
+    """Show how a backfill with this code would change TABLE and its readers. It only reads the lake."""
+    ranges = _chosen_ranges(start, end, everything)
+
+    from lakehouse.cli.preview import show_preview
+
+    show_preview(module, table, ranges, as_json)
+
+
+@main.command()
+@_module
+@click.argument("table")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+def drop(module: str | None, table: str, yes: bool) -> None:
+    """Delete TABLE, which the project no longer declares, with its side tables and files."""
+    from lakehouse.cli.drop import drop_table
+
+    drop_table(module, table, yes)
 
 
 @main.command()
@@ -193,6 +240,7 @@ def quarantine(module: str | None, table: str, retry: bool, samples: int, as_jso
 @click.option("--json", "as_json", is_flag=True, help="A JSON list with one object a table.")
 def status(module: str | None, as_json: bool) -> None:
     """Show where each table stands and what it waits for."""
+    startup.spare_pandas()
     from lakehouse.cli.status import show_status
 
     show_status(module, as_json)
@@ -204,6 +252,7 @@ def status(module: str | None, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
 def explain(module: str | None, table: str | None, as_json: bool) -> None:
     """Show how TABLE, or every table, is kept up to date, and why. It needs no Spark."""
+    startup.spare_pandas()
     from lakehouse.cli.explain import show_plans
 
     show_plans(module, table, as_json)

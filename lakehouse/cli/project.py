@@ -16,6 +16,7 @@ import dagster as dg
 from dagster_pyspark import LazyPySparkResource, PySparkResource
 from pyspark.sql import SparkSession
 
+from lakehouse.cli import startup
 from lakehouse.cli.spark_server import running_server
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.table import Table
@@ -23,7 +24,8 @@ from lakehouse.demo import feed, template
 from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
 from lakehouse.home import home
 from lakehouse.orchestration.assets import pipelines_in
-from lakehouse.orchestration.resources import RESOURCE_KEYS, open_context
+from lakehouse.orchestration.resources import RESOURCE_KEYS, GlobalWatermark, Lake, open_context
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline, with_upstream
 from lakehouse.spark.failures import explain
@@ -59,12 +61,17 @@ class Target:
 class Project:
     tables: list[Table]
     resources: dict[str, Any]
-    pipeline: Pipeline
-    """The one whose settings apply."""
+    pipelines: list[Pipeline]
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The one whose settings apply."""
+        return self.pipelines[-1]
 
     @classmethod
     def load(cls, target: Target) -> "Project":
         definitions = _import_definitions(target)
+        startup.loaded()
         pipelines = pipelines_in(definitions)
         tables = with_upstream(table for pipeline in pipelines for table in pipeline)
         if not tables:
@@ -72,13 +79,24 @@ class Project:
         resources = dict(definitions.resources or {})
         if missing := sorted(RESOURCE_KEYS - resources.keys()):
             raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
-        return cls(tables, resources, pipelines[-1])
+        return cls(tables, resources, pipelines)
 
     def table(self, name: str) -> Table:
         for table in self.tables:
             if table.name == name:
                 return table
         raise LakehouseError(f"No table is named {name}.{did_you_mean(name, [t.name for t in self.tables])}")
+
+
+def rebuildable(project: Project, name: str, ranges: Ranges) -> Table:
+    table = project.table(name)
+    if not table.is_ours:
+        raise LakehouseError(
+            f"{name} is written by another engine, so it has nothing to rebuild. Backfill a table that reads it."
+        )
+    if not table.grain and ranges != ALL_TIME:
+        raise LakehouseError(f"{name} has no partitions, so it has no ranges. Backfill it with --all.")
+    return table
 
 
 @contextmanager
@@ -90,7 +108,8 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
     with ExitStack() as stack:
 
         def resource(key: str) -> Any:
-            return stack.enter_context(project.resources[key].process_config_and_initialize_cm())
+            declared = project.resources[key]
+            return declared if _is_ready(declared) else stack.enter_context(declared.process_config_and_initialize_cm())
 
         class LateSpark:
             """Even an eager resource starts Spark only if this command needs it."""
@@ -112,8 +131,16 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
         context = open_context(
             project.pipeline, lake, LateSpark(), alignment, rebuilds.spark_config if rebuilds else None
         )
-        context.tables = project.tables
+        context.tables, context.projects = project.tables, [pipeline.name for pipeline in project.pipelines]
         yield project, stack.enter_context(context)
+
+
+def _is_ready(resource: object) -> bool:
+    """Whether Dagster's set-up would change nothing. It starts an instance of its own, which takes half a second."""
+    if type(resource) not in (Lake, GlobalWatermark):
+        return False
+    values = [*vars(resource).values(), *getattr(resource, "properties", {}).values()]
+    return not any(isinstance(value, dg.EnvVar) or type(value).__name__ == "IntEnvVar" for value in values)
 
 
 def _import_definitions(target: Target) -> dg.Definitions:

@@ -8,16 +8,18 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out
+from lakehouse.operations.drop import undeclared
 from lakehouse.operations.status import Status, statuses
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_duration, show_instant
+from lakehouse.storage.inventory import Made
 
 
 def show_status(module: str | None, as_json: bool) -> None:
     with open_project(module) as (_, context):
-        items = statuses(context)
+        items, left = statuses(context), [_undeclared(made) for made in undeclared(context)]
     if as_json:
-        print(json.dumps([_as_json(item) for item in items], indent=2))
+        print(json.dumps([_as_json(item) for item in (*items, *left)], indent=2))
         return
     numbers = (Column(name, justify="right", no_wrap=True) for name in ("rows", "late", "quarantined", "lag"))
     grid = Grid(
@@ -48,6 +50,14 @@ def show_status(module: str | None, as_json: bool) -> None:
             )
         if item.error:
             out.print(item.error, style="red")
+    for item in left:
+        out.print(*item.warnings, style="yellow")
+
+
+def _undeclared(made: Made) -> Status:
+    name, rows = made.state.name, made.state.rows
+    warning = f"{name} is no longer declared, and keeps {rows:,} rows. To delete it: lakehouse drop {name}"
+    return Status(name, "undeclared", "nothing", rows, made.state.head_id, warnings=[warning])
 
 
 def _as_json(item: Status) -> dict[str, object]:
@@ -71,6 +81,7 @@ def _as_json(item: Status) -> dict[str, object]:
         "waits_for": item.waits_for,
         "paused": item.is_paused,
         "mixed": _pairs(item.mixed),
+        "older_code": _pairs(item.older_code),
         "next_step": item.step
         and {"cause": item.step.cause, "ranges": _pairs(item.step.ranges), "bytes": item.step.size},
         "warnings": list(item.warnings),

@@ -3,12 +3,14 @@
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
 from lakehouse.declaring.table import Table
+from lakehouse.operations.older_code import older_code_warning
 from lakehouse.operations.verify import verify
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
 from lakehouse.runtime.scheduling.failures import describe_failure
+from lakehouse.runtime.view import View
 
 
 def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
@@ -22,16 +24,21 @@ def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
                 talk.print(describe_failure(table, with_missing_file_explained(context, table, error)), style="red")
                 all_right = False
                 continue
-            _show(table, verdict)
+            older = older_code_warning(View.of(context, [table]), table)
+            _show(table, verdict, is_older=bool(older))
+            if older:
+                out.print(f"  {older}", style="yellow", soft_wrap=True)
             all_right &= verdict.outcome != "wrong"
     return all_right
 
 
-def _advice(table: Table, verdict: Verdict, rebuild: str) -> str:
+def _advice(table: Table, verdict: Verdict, rebuild: str, is_older: bool) -> str:
     if not table.upstream:
         return ""
     if verdict.has_other_writer:
         return f". Another writer has changed it. To repair it: {rebuild}"
+    if is_older:
+        return f". The code at {table.declared_at} has changed."
     if not table.contract:
         return f". Its declaration may have changed since the rows were written. To rebuild them: {rebuild}"
     return (
@@ -40,7 +47,7 @@ def _advice(table: Table, verdict: Verdict, rebuild: str) -> str:
     )
 
 
-def _show(table: Table, verdict: Verdict) -> None:
+def _show(table: Table, verdict: Verdict, is_older: bool) -> None:
     difference = f"{verdict.missing:,} missing and {verdict.unexpected:,} unexpected"
     rebuild = f"lakehouse backfill {table.name} --all"
     text, style = {
@@ -56,7 +63,7 @@ def _show(table: Table, verdict: Verdict) -> None:
             f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",
             "yellow",
         ),
-        "wrong": (f"WRONG, {difference}{_advice(table, verdict, rebuild)}", "red"),
+        "wrong": (f"WRONG, {difference}{_advice(table, verdict, rebuild, is_older)}", "red"),
     }[verdict.outcome]
     pending = f" (not checked, because pending: {verdict.pending})" if verdict.pending else ""
     frozen = (

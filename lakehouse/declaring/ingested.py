@@ -22,7 +22,7 @@ from lakehouse.declaring.parsing import INPUT, parse_rows
 from lakehouse.declaring.screening import Expect, Screened, expectations
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.declaring.temporary_views import names_views
-from lakehouse.declaring.user_code import Function, call, function_of, result_of
+from lakehouse.declaring.user_code import Function, call, function_of, logic_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
 from lakehouse.querying.nodes import Column as Known
@@ -154,6 +154,10 @@ class Ingested(Table, ABC):
     @property
     def _first_intake(self) -> Intake:
         return Intake(Progress(self.version, self.shape), datetime.now(UTC))
+
+    def _logic(self) -> tuple[object, ...]:
+        settings = repr(self.reader.settings)
+        return declared_types(self.schema), logic_of(self.parse), settings, self.event_time, self.envelope, self.row_key
 
     def _request(self, plain: Request) -> Request:
         return plain

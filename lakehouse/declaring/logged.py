@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 from lakehouse.declaring.folding import IS_DELETE, Fold
 from lakehouse.declaring.ingested import Ingested, require_declared
 from lakehouse.declaring.options import a_table, names
-from lakehouse.declaring.table import Frames, Input, Keyed, Output, Table
+from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
 from lakehouse.declaring.user_code import blaming, require_columns, require_event_time, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.inputs import Watermarks
@@ -110,5 +110,5 @@ class Logged(Keyed, ABC):
     def _order(self, schema: StructType) -> Sequence[str]:
         return self.order_by or [LOG_POSITION if LOG_POSITION in schema.names else self.log.event_time or ""]
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         return (self.kind, sorted(self.key), list(self.order_by), self.deleted_when, self.event_time)

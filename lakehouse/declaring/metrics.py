@@ -9,7 +9,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StructType
 
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Naming, Table
 from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.spark import merges
@@ -77,9 +77,8 @@ class Metric(ABC):
             self._require_type(schema, self.column)
         return replace(self, type=schema[self.column].dataType.simpleString())
 
-    @property
-    def shape(self) -> tuple[object, ...]:
-        return (self.function, self.table.name, self.column, self.where, *["rolled up"] * self.rolls_up)
+    def shape(self, named: Naming) -> tuple[object, ...]:
+        return (self.function, named(self.table), self.column, self.where, *["rolled up"] * self.rolls_up)
 
     @abstractmethod
     def _parts(self, name: str, value: Column) -> list[Part]: ...
@@ -187,9 +186,8 @@ class Top(Metric):
     function = "top"
     is_figure = False
 
-    @property
-    def shape(self) -> tuple[object, ...]:
-        return (*super().shape, self.count)
+    def shape(self, named: Naming) -> tuple[object, ...]:
+        return (*super().shape(named), self.count)
 
     def _parts(self, name: str, value: Column) -> list[Part]:
         merge = merges.Greatest(self.count)
@@ -231,9 +229,8 @@ class Percentile(Metric):
 
     function = "percentile"
 
-    @property
-    def shape(self) -> tuple[object, ...]:
-        return (*super().shape, self.fraction)
+    def shape(self, named: Naming) -> tuple[object, ...]:
+        return (*super().shape(named), self.fraction)
 
     def result(self, name: str, state: State = col, beyond: float = 0) -> Column:
         fraction = min(1.0, max(0.0, self.fraction + beyond))

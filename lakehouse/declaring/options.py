@@ -26,6 +26,7 @@ class ReadOptions(TypedDict, total=False):
     partition: Literal["hour", "day"]
     retention: Duration
     max_lag: Duration
+    renamed_from: str
     description: str
     asset_key: str | Sequence[str]
     group: str
@@ -90,6 +91,9 @@ def described(
             raise DeclarationError(
                 f"{what} is {value!r}. Give {'text' if type_ is str else 'names with their values'}."
             )
+    former = options.get("renamed_from")
+    if former is not None and not (isinstance(former, str) and "." in former and former != name):
+        raise DeclarationError(f'renamed_from is {former!r}. Give the name that it had before, such as "raw.orders".')
     key = options.get("asset_key", name.split("."))
     key = getattr(key, "key", key)  # of an asset
     return {
@@ -97,6 +101,7 @@ def described(
         "kind": kind,
         "declared_at": users_line(),
         "grain": default_grain and Grain(choice(options.get("partition", default_grain), "partition", *Grain)),
+        "renamed_from": former,
         "retention": retention,
         "max_lag": optional_duration(options.get("max_lag"), "max_lag"),
         "description": options.get("description"),

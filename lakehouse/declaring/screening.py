@@ -132,6 +132,7 @@ class Screened:
         self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *lateness]
         self._gathers, self._first, self._second = False, Observation(), Observation()
         self._settled_counts: Mapping[str, int] = {}
+        self.can_fail = any(rule.action == "fail" for rule in rules)
 
     def in_one_pass(self) -> "Screened":
         """Returns a copy for a tiny batch: the query for `accepted` also gathers the rejected rows, if they are few."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.table import Frames
+from lakehouse.declaring.table import Frames, Naming, Table
 from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.querying.expressions import (
@@ -20,7 +20,7 @@ from lakehouse.querying.expressions import (
     selects_a_subquery,
     uses_unnamed_columns,
 )
-from lakehouse.querying.names import tables_named, with_plain_names
+from lakehouse.querying.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.parsing import Parsed, Refused, parse
 from lakehouse.querying.plan import VERSION
@@ -56,10 +56,23 @@ class Statement:
     def function(self) -> Query:
         return Query(self.parsed.text, list(self.tables), self.place)
 
-    @cached_property
-    def digest(self) -> str:
+    def digest(self, reads: Mapping[str, Table], named: Naming) -> str:
         """Changes with the query and with the planner's version, but not with layout or comments."""
-        return hashlib.sha256(repr((VERSION, self.parsed.words)).encode()).hexdigest()[:12]
+        return hashlib.sha256(repr((VERSION, self._words(reads, named))).encode()).hexdigest()[:12]
+
+    def nameless(self, reads: Mapping[str, Table]) -> list[str]:
+        """Its words, which stay the same when a table that it names is renamed."""
+        first_named = {word: index for index, word in reversed(list(enumerate(self.parsed.words)))}
+        order = sorted(reads.values(), key=lambda read: first_named.get(f"`{read.name.lower()}`", 0))
+        return self._words(reads, lambda read: f"table.t{order.index(read)}")
+
+    def _words(self, reads: Mapping[str, Table], named: Naming) -> list[str]:
+        """Its words as they would be with these names for its tables."""
+        words = self.parsed.words
+        for alias, read in reads.items():
+            if alias_under(alias, read, named) != alias:
+                words = with_table_renamed(words, read.name, named(read))
+        return words
 
     def run(self, frames: Frames) -> DataFrame:
         hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
@@ -109,6 +122,11 @@ class Statement:
     @cached_property
     def _may_use_any(self) -> bool:
         return any(map(uses_unnamed_columns, self.parsed.tree.walk())) or "|>" in self._names
+
+
+def alias_under(alias: str, read: Table, named: Naming) -> str:
+    """A query in a folder calls each table by its own name."""
+    return named(read).lower() if alias == read.name.lower() else alias
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.explanations import OF_KINDS
+from lakehouse.declaring.fingerprints import fingerprint
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
@@ -24,6 +25,7 @@ from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
+from lakehouse.querying.parsing import words_in
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -38,6 +40,7 @@ class Table:
     description: str | None = None
     since: datetime | Literal["now"] | None = None
     version: int = 1
+    renamed_from: str | None = None
     every: timedelta | None = None
     retention: timedelta | None = None
     max_lag: timedelta | None = None
@@ -198,12 +201,27 @@ class Table:
     @cached_property
     def shape(self) -> str:
         """A digest of the settings that give stored rows their meaning. If it changes, the table must be rebuilt."""
-        settings = (*self._shape(), str(self.since)) if self.since else self._shape()
+        return self.shape_under({})
+
+    def shape_under(self, formerly: Mapping[str, str]) -> str:
+        """Its shape from when some of its inputs had other names, which `formerly` gives by their present ones."""
+        settings = self._shape(lambda read: formerly.get(read.name, read.name))
+        settings = (*settings, str(self.since)) if self.since else settings
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: "Naming") -> tuple[object, ...]:
         """Lists the settings for `shape`. Their digest is stored, so use only plain values whose `repr` is stable."""
         return (self.kind,)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of its code. If that changes the table goes on, and its record tells old rows from new."""
+        rules = [words_in(rule.condition) for rule in self.expectations if rule.action == "quarantine"]
+        return fingerprint((rules, self._logic()), self.declared_at.rpartition(":")[0])
+
+    def _logic(self) -> tuple[object, ...]:
+        """Lists the code for `fingerprint`, without the name of any table."""
+        return ()
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
@@ -215,6 +233,7 @@ class Input(NamedTuple):
 
 
 Frames = Mapping[str, DataFrame]
+Naming = Callable[[Table], str]
 
 
 @dataclass(frozen=True)
@@ -241,6 +260,13 @@ class Output:
     @cached_property
     def rows(self) -> DataFrame:
         return self.finish(self.given.accepted if isinstance(self.given, Screened) else self.given)
+
+    def settled(self) -> DataFrame:
+        """Computes the rows now, outside any table. Raises if one breaks an expectation that fails a batch."""
+        rows = self.rows.localCheckpoint()
+        if self.screened and self.screened.can_fail:
+            self.screened.require_no_failure(self.screened.count_now())
+        return rows
 
     def then(self, step: Callable[[DataFrame], DataFrame]) -> "Output":
         return replace(self, finish=lambda rows: step(self.finish(rows)))

@@ -1,15 +1,14 @@
 """Finds out whether a user's function makes temporary views. Two that did so at once could read each other's."""
 
 import re
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from lakehouse.declaring.fingerprints import INSTALLED
+
 _MAKES_VIEW = re.compile(r"TempView$|^registerTempTable$|\bTEMP(ORARY)?\s+VIEW\b", re.IGNORECASE)
-_INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
 
 
 def names_views(function: object) -> bool:
@@ -36,7 +35,7 @@ def _used_by(value: object) -> Iterator[object]:
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # the variable has no value yet
                 yield cell.cell_contents
-        if not value.__code__.co_filename.startswith(_INSTALLED):
+        if not value.__code__.co_filename.startswith(INSTALLED):
             yield from (words := list(_words_in(value.__code__)))
             scopes = [value.__globals__]
             scopes += (vars(module) for word in words if isinstance(module := value.__globals__.get(word), ModuleType))

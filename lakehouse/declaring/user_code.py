@@ -15,6 +15,7 @@ from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.querying.parsing import words_in
 from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
 from lakehouse.spark.sql import run_sql
@@ -51,6 +52,11 @@ def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False)
     except TypeError:
         raise DeclarationError(f"The function must take ({', '.join(names)}).") from None
     return logic
+
+
+def logic_of(function: object) -> object:
+    """What counts of a function or a query, for a fingerprint."""
+    return words_in(function.sql) if isinstance(function, Query) else function
 
 
 def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[str] = ()) -> dict[str, Table]:

@@ -16,13 +16,14 @@ from sqlglot import exp
 from lakehouse.declaring.estimates import comparable
 from lakehouse.declaring.metrics import WIDE, Mean, Metric, Part, Percentile, large_sum, named_metrics, values_of
 from lakehouse.declaring.options import Options, a_stream, common, declaring, did_you_mean, micros, names
-from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_columns
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import Duration, parse_duration, require_zone
+from lakehouse.querying.parsing import words_in
 from lakehouse.spark.columns import col, union
 
 WINDOW_START = "window_start"
@@ -240,6 +241,9 @@ class Aggregate(Timed):
     def _parts(self) -> list[Part]:
         return [part for name, metric in self.metrics.items() for part in metric.parts(name)]
 
-    def _shape(self) -> tuple[object, ...]:
-        metrics = sorted((name, *metric.shape) for name, metric in self.metrics.items())
+    def _shape(self, named: Naming) -> tuple[object, ...]:
+        metrics = sorted((name, *metric.shape(named)) for name, metric in self.metrics.items())
         return (self.kind, sorted(self.key), micros(self.windows.after), self.windows.zone, metrics)
+
+    def _logic(self) -> tuple[object, ...]:
+        return tuple((name, words_in(sql)) for name, sql in self.derive.items())

@@ -13,7 +13,7 @@ from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbo
 from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros, optional_duration
 from lakehouse.declaring.past import PERIOD, Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history
-from lakehouse.declaring.table import Delta, Input, Output, Table
+from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.history import VersionHistory
 from lakehouse.kinds.latest import Latest
@@ -150,8 +150,8 @@ class AsOfJoin(PointInTime):
     def _reach(self) -> Lookback:
         return self.lookbacks[_RIGHT]
 
-    def _shape(self) -> tuple[object, ...]:
-        sides, reach = [read.name for read, _ in self.inputs.values()], self._reach
+    def _shape(self, named: Naming) -> tuple[object, ...]:
+        sides, reach = [named(read) for read, _ in self.inputs.values()], self._reach
         keys = list(zip(self.left_key, self.right_key, strict=True))
         windows = reach.windows and (micros(reach.windows.after), reach.windows.zone)
         return (self.kind, sides, keys, None if reach.is_endless else micros(reach.before), windows, self.how)

@@ -12,8 +12,17 @@ from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.rows import check_rows
 from lakehouse.declaring.carrying import carrying
 from lakehouse.declaring.screening import judged
-from lakehouse.declaring.table import Frames, Keyed, Output
-from lakehouse.declaring.user_code import ROWS, Function, call, own_columns, place_of, require_event_time, result_of
+from lakehouse.declaring.table import Frames, Keyed, Naming, Output
+from lakehouse.declaring.user_code import (
+    ROWS,
+    Function,
+    call,
+    logic_of,
+    own_columns,
+    place_of,
+    require_event_time,
+    result_of,
+)
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -68,5 +77,8 @@ class ByChangedRow(Keyed):
     def contract(self) -> str:
         return "A by_row function must treat each row alone. For windows, ranks and aggregates use lh.by_key."
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         return (self.kind, list(self.input_key), self.event_time)
+
+    def _logic(self) -> tuple[object, ...]:
+        return (logic_of(self.function),)

@@ -11,12 +11,13 @@ from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.keys import check_keys
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.options import Options, common, declaring, names, optional_column
-from lakehouse.declaring.table import Frames, Input, Keyed, Output, Table
+from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
 from lakehouse.declaring.user_code import (
     Function,
     Logic,
     call,
     function_of,
+    logic_of,
     named_tables,
     own_columns,
     require_columns,
@@ -110,5 +111,8 @@ class ByKey(Keyed):
             "Group, join and partition windows by the key."
         )
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         return (self.kind, sorted(self.key), *filter(None, [self.event_time]))
+
+    def _logic(self) -> tuple[object, ...]:
+        return (logic_of(self.function),)

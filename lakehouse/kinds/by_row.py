@@ -21,6 +21,7 @@ from lakehouse.declaring.user_code import (
     Logic,
     call,
     function_of,
+    logic_of,
     named_tables,
     own_columns,
     require_event_time,
@@ -142,6 +143,9 @@ class ByRow(Timed):
             "A by_row function must treat each row alone, give the same every time and keep the event time. "
             "For windows, ranks and aggregates use lh.by_time or lh.by_key."
         )
+
+    def _logic(self) -> tuple[object, ...]:
+        return logic_of(self.function), sorted(self.dedupe_by)
 
     @property
     @built_once

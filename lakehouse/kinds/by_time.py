@@ -14,12 +14,13 @@ from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.times import check_times
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
-from lakehouse.declaring.table import Frames, Input, Output, Table
+from lakehouse.declaring.table import Frames, Input, Naming, Output, Table
 from lakehouse.declaring.user_code import (
     Function,
     Logic,
     call,
     function_of,
+    logic_of,
     named_tables,
     own_columns,
     require_event_time,
@@ -128,5 +129,8 @@ class ByTime(Held):
             "Widen before= or after=, or bound how far the code looks."
         )
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         return (self.kind, micros(self.reach.before), micros(self.reach.after))
+
+    def _logic(self) -> tuple[object, ...]:
+        return (logic_of(self.function),)

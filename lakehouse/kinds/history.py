@@ -10,7 +10,7 @@ from lakehouse.declaring.folding import VALID_FROM, VALID_TO, Fold, Versions
 from lakehouse.declaring.ingested import Ingested, require_undeclared
 from lakehouse.declaring.logged import Logged, logged, require_in_log
 from lakehouse.declaring.options import Options, a_stream, common, declaring, names
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Naming, Table
 from lakehouse.declaring.user_code import blaming, require_columns
 from lakehouse.errors import LakehouseError
 from lakehouse.spark.columns import CHANGED_AT, LOG_POSITION
@@ -62,5 +62,5 @@ class VersionHistory(Logged):
         """Which of the log's columns keep one value throughout a version."""
         return self.track or [name for name in columns if name not in (LOG_POSITION, CHANGED_AT, VALID_TO)]
 
-    def _shape(self) -> tuple[object, ...]:
-        return (*super()._shape(), sorted(self.track))
+    def _shape(self, named: Naming) -> tuple[object, ...]:
+        return (*super()._shape(named), sorted(self.track))

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.joining import join_keys, joined_columns, unbooked
 from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros
-from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_key
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
@@ -217,8 +217,8 @@ class IntervalJoin(Timed):
         """Only a right row can change a left row's result, so only the right watermark decides."""
         return to_micros(watermarks[self.inputs["right"].table.name] or EARLIEST)
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         reach = self.inputs["right"].reach
-        sides = [input_.table.name for input_ in self.inputs.values()]
+        sides = [named(input_.table) for input_ in self.inputs.values()]
         keys = sorted(zip(self.left_key, self.right_key, strict=True))
         return (self.kind, sides, keys, micros(reach.before), micros(reach.after), self.how, self.match)

@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.screening import judged
-from lakehouse.declaring.statement import Statement
-from lakehouse.declaring.table import Frames, Keyed, Output
+from lakehouse.declaring.statement import Statement, alias_under
+from lakehouse.declaring.table import Frames, Keyed, Naming, Output
 from lakehouse.declaring.user_code import require_event_time, result_of
 from lakehouse.deltas.rows import Rows
 from lakehouse.deltas.totals import Totals, core_sql
@@ -94,10 +94,13 @@ class KeyedQuery(Keyed):
         reason = explain_plan(plan, {alias: read.name for alias, read in self.reads.items()}).reason
         return f'It has incremental="required", but would be computed in full. {reason}'
 
-    def _shape(self) -> tuple[object, ...]:
-        reads = sorted((alias, read.name) for alias, read in self.reads.items())
+    def _shape(self, named: Naming) -> tuple[object, ...]:
+        reads = sorted((alias_under(alias, read, named), named(read)) for alias, read in self.reads.items())
         rules = [(rule.condition, rule.action) for rule in self.expectations]
-        return (self.kind, self.statement.digest, reads, self.event_time, rules)
+        return (self.kind, self.statement.digest(self.reads, named), reads, self.event_time, rules)
+
+    def _logic(self) -> tuple[object, ...]:
+        return (self.statement.nameless(self.reads),)
 
 
 @cached(LRUCache(2048), lock=Lock())

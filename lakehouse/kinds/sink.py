@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.options import Options, a_table, common, declaring
 from lakehouse.declaring.table import Input, Table
-from lakehouse.declaring.user_code import with_function
+from lakehouse.declaring.user_code import logic_of, with_function
 from lakehouse.errors import DeclarationError
 
 Publish = Callable[[DataFrame, str], object]
@@ -47,3 +47,6 @@ class Sink(Table):
 
     def __call__(self, changes: DataFrame, batch: str) -> object:
         return self.function(changes, batch)
+
+    def _logic(self) -> tuple[object, ...]:
+        return (logic_of(self.function),)

@@ -17,7 +17,7 @@ from lakehouse.declaring.metrics import Metric, Part, Percentile, Top, named_met
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.past import PERIOD, Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history
-from lakehouse.declaring.table import Delta, Input, Output, Table
+from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.advance import Advance
@@ -279,14 +279,20 @@ class Trailing(PointInTime):
     def _listed(self) -> list[Metric]:
         return [self.metrics[name] for name in sorted(self.metrics)]
 
-    def _shape(self) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> tuple[object, ...]:
         columns = sorted(
-            (c, micros(self.lengths[i]), *self.metrics[name].shape) for c, (name, i) in self.columns.items()
+            (c, micros(self.lengths[i]), *self.metrics[name].shape(named)) for c, (name, i) in self.columns.items()
         )
         at = (
-            self.inputs[LEFT].table.name if self.steps is None else (micros(self.steps.length), not self.steps.lifetime)
+            named(self.inputs[LEFT].table)
+            if self.steps is None
+            else (micros(self.steps.length), not self.steps.lifetime)
         )
-        windows = sorted((n, micros(r.windows.after), r.windows.zone) for n, r in self.lookbacks.items() if r.windows)
+        windows = sorted(
+            (named(t), micros(w.after), w.zone)
+            for t in map(self.reads.__getitem__, self.lookbacks)
+            if (w := t.row_window)
+        )
         return (self.kind, at, list(zip(self.left_key, self.right_key, strict=True)), columns, windows)
 
 

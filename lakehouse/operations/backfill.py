@@ -23,7 +23,7 @@ from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.scheduling.scope import History
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import step_now
+from lakehouse.runtime.work import finish_renames, step_now
 
 
 class Cancelled(LakehouseError):
@@ -47,12 +47,13 @@ class Backfill:
     ) -> None:
         self._context, self._asked, self._ranges, self._listener = context, tables, ranges, listener or Listener()
         self.failures = Failures(self._listener)
-        self._view = View.of(context, followers := with_followers(context.tables, tables))
+        self._view = finish_renames(View.of(context, followers := with_followers(context.tables, tables)))
         self._moved = [table for table in followers if table in tables or self._view.state(table)]
-        code = context.code.digest
-        self.cause = BACKFILL + _digest(launch or uuid.uuid4().hex, code)
-        key = _digest(sorted(table.name for table in tables), list(ranges), code)
-        self._request = Request(datetime.now(UTC), code, key, launch=launch or "")
+        logic = sorted((table.name, table.version, table.shape, table.fingerprint) for table in tables)
+        self.cause = BACKFILL + _digest(launch or uuid.uuid4().hex, logic)
+        self._request = Request(
+            datetime.now(UTC), context.code.digest, _digest(logic, list(ranges)), launch=launch or ""
+        )
         self._resumed: set[str] = set()
 
     @property

@@ -8,10 +8,16 @@ from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
+from lakehouse.storage.state import TableState
 
 
 def explain(view: View, table: Table) -> Explanation:
     return table.explain(_inputs(view, table, {}))
+
+
+def columns_of(state: TableState) -> Columns:
+    fields = to_spark(state.iceberg.schema())
+    return Columns([Column(field.name, field.dataType.simpleString()) for field in fields], is_open=False)
 
 
 def _inputs(view: View, table: Table, known: dict[Table, Columns]) -> Mapping[str, Columns]:
@@ -25,7 +31,6 @@ def _columns(view: View, table: Table, known: dict[Table, Columns]) -> Columns:
     """A table's stored columns, or else what can be said of them before it is built."""
     with logged(f"Reading the columns of {table.name}"):
         if state := view.state(table):
-            fields = to_spark(state.iceberg.schema())
-            return Columns([Column(field.name, field.dataType.simpleString()) for field in fields], is_open=False)
+            return columns_of(state)
     is_any_built = any(view.progress(other) for other in table.ancestors)
     return table.columns_given(_inputs(view, table, known)) if is_any_built else table.declared_columns

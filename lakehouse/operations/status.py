@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
+from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
 from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
@@ -56,6 +57,9 @@ class Status:
     is_paused: bool = False
     mixed: Ranges = NOTHING
     """Where a cancelled backfill has left the rows as they were."""
+
+    older_code: Ranges = NOTHING
+    """Where rows were written by other code than the table has now."""
 
     step: Step | None = None
     """What a run would do next."""
@@ -134,10 +138,15 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         global_watermarks={c: time for c, time in rebuilds.watermarks.items() if c in progress.pending_by_cause},
         rebuilding=Ranges.union(claim.ranges for claim in claims_on(state)),
         mixed=progress.mixed & progress.kept,
+        older_code=by_older_code(view, table),
         late_rows=progress.late_rows,
         quarantined_rows=quarantined_rows(view, table),
         altered_files=unread.altered,
-        warnings=list(filter(None, [*warnings, mixed_warning(view, table), lag_warning(view, table)])),
+        warnings=list(
+            filter(
+                None, [*warnings, mixed_warning(view, table), older_code_warning(view, table), lag_warning(view, table)]
+            )
+        ),
     )
 
 
@@ -156,10 +165,9 @@ def mixed_warning(view: View, table: Table) -> str | None:
     progress = view.progress(table)
     if not (progress and (mixed := (progress.mixed & progress.kept) - progress.pending)):
         return None
-    flags = f"--from {mixed.start:%Y-%m-%dT%H:%M} --to {mixed.end:%Y-%m-%dT%H:%M}" if table.grain else "--all"
     return (
         f"{table.name} is mixed: a backfill was cancelled before it had rebuilt {mixed if table.grain else 'it'}. "
-        f"To finish it: lakehouse backfill {table.name} {flags}"
+        f"To finish it: {backfill_command(table, mixed)}"
     )
 
 

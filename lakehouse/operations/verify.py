@@ -1,11 +1,16 @@
 """Checks a table's stored rows, in the way of its family."""
 
 from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Verdict, family_of
+from lakehouse.runtime.renaming import rename_due
 from lakehouse.runtime.view import View
 
 
 def verify(context: Context, table: Table, ranges: Ranges = ALL_TIME) -> Verdict:
-    return family_of(table).verify(View.of(context, [table]), table, ranges)
+    view = View.of(context, [table])
+    if step := next(filter(None, (rename_due(view, each) for each in (*table.upstream, table))), None):
+        raise LakehouseError(f"{step.table} waits for {step.cause}. First: lakehouse run")
+    return family_of(table).verify(view, table, ranges)

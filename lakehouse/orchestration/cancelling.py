@@ -3,7 +3,6 @@
 from functools import cache
 
 import dagster as dg
-from dagster._core.execution.backfill import BulkActionStatus
 
 from lakehouse.declaring.table import Table
 from lakehouse.runtime.control import cancel, open_backfills
@@ -37,9 +36,9 @@ def _is_cancelled(instance: dg.DagsterInstance, launch: str) -> bool:
     if run := instance.get_run_by_id(launch):
         return _was_terminated(run)
     backfill = None if instance.is_ephemeral else instance.get_backfill(launch)
-    if backfill is None or backfill.status in (BulkActionStatus.FAILING, BulkActionStatus.FAILED):
+    if backfill is None or backfill.status.name in ("FAILING", "FAILED"):
         return False  # Dagster itself terminates the runs of a backfill that fails
-    if backfill.status in (BulkActionStatus.CANCELING, BulkActionStatus.CANCELED):
+    if backfill.status.name in ("CANCELING", "CANCELED"):
         return True
     runs = instance.get_runs(dg.RunsFilter(tags={_BACKFILL: launch}, statuses=_TERMINATED))
     return any(_was_terminated(run) and launch_of(run) == launch for run in runs)

@@ -6,21 +6,25 @@ whenever two runs touch one asset, results get hidden and must be written again.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
-from dagster._core.storage.asset_check_execution_record import (
-    COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
-)
-from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 
 from lakehouse.declaring.table import Table
 from lakehouse.orchestration.checks import Outcome, check_names
 from lakehouse.orchestration.history import release_check_row
 from lakehouse.orchestration.partitions import asset_key
+from lakehouse.orchestration.private import private
+
+if TYPE_CHECKING:
+    from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 
 _EVALUATED = "evaluated"
+_COMPLETED = ("SUCCEEDED", "FAILED")
+_TARGET = (
+    "dagster._core.definitions.asset_checks.asset_check_evaluation",
+    "AssetCheckEvaluationTargetMaterializationData",
+)
 
 
 class CheckResults:
@@ -33,14 +37,14 @@ class CheckResults:
         keys = [_key(table, name) for table in tables for name in check_names(table)]
         self._newest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
         self._materializations = latest_materializations(instance, tables)
-        planners = list({row.run_id for row in self._newest.values() if row.status not in COMPLETED})
+        planners = list({row.run_id for row in self._newest.values() if not _is_completed(row)})
         runs = instance.get_runs(dg.RunsFilter(run_ids=planners)) if planners else []
         self._unfinished = {run.run_id for run in runs if not run.is_finished}
 
     def outcome(self, table: Table, name: str) -> Outcome | None:
         """Returns the check's latest outcome, or None if it has none or a run has planned it again since."""
         row = self._newest.get(_key(table, name))
-        return _outcome(row) if row and row.status in COMPLETED else None
+        return _outcome(row) if row and _is_completed(row) else None
 
     def record(self, table: Table, name: str, outcome: Outcome) -> None:
         """Writes a result that has just been evaluated, unless Dagster shows the same already."""
@@ -53,12 +57,13 @@ class CheckResults:
         A check that a run has planned is left to that run, unless the table's step in it `has_ended`.
         """
         row = self._newest.get(key := _key(table, name))
-        if row is None or (row.status in COMPLETED and self._is_visible(table, row)):
+        if row is None or (_is_completed(row) and self._is_visible(table, row)):
             return
-        if row.status not in COMPLETED:
+        if not _is_completed(row):
             if row.run_id in self._unfinished and not has_ended:
                 return
-            history = self._instance.event_log_storage.get_asset_check_execution_history(key, 1, status=COMPLETED)
+            completed = {status for status in type(row.status) if status.name in _COMPLETED}
+            history = self._instance.event_log_storage.get_asset_check_execution_history(key, 1, status=completed)
             row = history[0] if history else None
         if row and row.event and row.evaluation:
             metadata = {_EVALUATED: dg.MetadataValue.timestamp(row.event.timestamp), **row.evaluation.metadata}
@@ -69,14 +74,14 @@ class CheckResults:
     ) -> dg.AssetCheckEvaluation:
         """Builds a check evaluation that targets the asset's latest materialization."""
         latest = self._materializations.get(table)
-        target = latest and AssetCheckEvaluationTargetMaterializationData(
-            storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
-        )
+        target_data, target = private(*_TARGET, without="a check's result may be hidden by a later run"), None
+        if latest and target_data:
+            target = target_data(storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp)
         return dg.AssetCheckEvaluation(
             asset_key(table), name, metadata=metadata, target_materialization_data=target, **outcome._asdict()
         )
 
-    def _is_visible(self, table: Table, row: AssetCheckExecutionRecord) -> bool:
+    def _is_visible(self, table: Table, row: "AssetCheckExecutionRecord") -> bool:
         latest = self._materializations.get(table)
         if latest is None or latest.run_id == row.run_id:
             return True
@@ -103,6 +108,10 @@ def _key(table: Table, name: str) -> dg.AssetCheckKey:
     return dg.AssetCheckKey(asset_key(table), name)
 
 
-def _outcome(row: AssetCheckExecutionRecord) -> Outcome:
+def _is_completed(row: "AssetCheckExecutionRecord") -> bool:
+    return row.status.name in _COMPLETED
+
+
+def _outcome(row: "AssetCheckExecutionRecord") -> Outcome:
     assert row.evaluation is not None
     return Outcome(row.evaluation.passed, row.evaluation.description, row.evaluation.severity)

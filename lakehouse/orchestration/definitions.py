@@ -18,6 +18,7 @@ def definitions(
     tables: Iterable[Table],
     *,
     start: Instant,
+    name: str = "lakehouse",
     resources: Mapping[str, object] | None = None,
     rebuilds: Rebuilds | None = None,
     parallel_steps: int = 4,
@@ -27,13 +28,14 @@ def definitions(
 
     Args:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
+        name: Prefixes the job and the sensors, and tells this project's tables from others' in the same lake.
         resources: Replaces any of "lake", "pyspark" and "global_watermark".
         rebuilds: Gives history runs of its own.
         parallel_steps: How many tables take new data in at once.
         step_timeout: A step that takes longer is stopped, and tried again with twice the time.
     """
     pipeline = Pipeline(
-        tables, start=start, rebuilds=rebuilds, parallel_steps=parallel_steps, step_timeout=step_timeout
+        tables, start=start, name=name, rebuilds=rebuilds, parallel_steps=parallel_steps, step_timeout=step_timeout
     )
     job = build_advance_job(pipeline)
     return dg.Definitions(

@@ -8,6 +8,7 @@ import dagster as dg
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.operations.explain import explain
+from lakehouse.operations.older_code import older_code_warning
 from lakehouse.operations.status import mixed_warning, quarantined_rows
 from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -77,7 +78,11 @@ def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, 
     if view.paused and (paused := sorted(t.name for t in table.ancestors if t.name in view.paused)):
         alerts.append((f"Paused upstream: {', '.join(paused[:10])}.", f"lakehouse resume {paused[0]}"))
     doubt = doubt_about(view, table) if view.progress(table) else None
-    warning = " ".join(filter(None, [*(text for text, _ in alerts), mixed_warning(view, table), doubt]))
+    warning = " ".join(
+        filter(
+            None, [*(text for text, _ in alerts), mixed_warning(view, table), older_code_warning(view, table), doubt]
+        )
+    )
     return ({WARNING: warning} if warning else {}) | ({WAITS_FOR: alerts[0][1]} if alerts else {})
 
 

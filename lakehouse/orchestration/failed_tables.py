@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import dagster as dg
-from dagster._core.events import AssetMaterializationPlannedData
 
 from lakehouse.declaring.table import Table
 from lakehouse.orchestration.history import delete_run
 from lakehouse.orchestration.partitions import asset_key, key_of, keys_in
+from lakehouse.orchestration.private import private
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.pipeline import Pipeline
 
@@ -58,7 +58,10 @@ def mark_failed(
     instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable, table: Table, key: str | None
 ) -> None:
     """Shows the partition as failed in Dagster, until it is materialized or the failure is removed."""
-    planned = AssetMaterializationPlannedData(asset_key(table), partition=key)
+    without = "the catalog does not show a failed table as failed"
+    if (planned_data := private("dagster._core.events", "AssetMaterializationPlannedData", without=without)) is None:
+        return
+    planned = planned_data(asset_key(table), partition=key)
     step = asset_key(table).to_python_identifier()
     event = dg.DagsterEvent.build_asset_materialization_planned_event(_job_name(pipeline), step, planned)
     instance.report_dagster_event(event, failure.run_id)

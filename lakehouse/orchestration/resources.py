@@ -186,7 +186,9 @@ def open_context(
         parallel_steps=pipeline.parallel_steps,
         step_timeout=pipeline.step_timeout,
     )
-    return Context(lake._store(), start_spark, pipeline.tables, drift, limits, code=pipeline.code)
+    return Context(
+        lake._store(), start_spark, pipeline.tables, drift, limits, code=pipeline.code, projects=[pipeline.name]
+    )
 
 
 @contextmanager

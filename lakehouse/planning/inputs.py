@@ -118,6 +118,10 @@ class TableView:
             giving, within = list(self.inputs), within & self.released(dict.fromkeys(now), now)
         return stored | Ranges.union(view.affected_within(within) for view in giving)
 
+    def covered(self, within: Ranges) -> Ranges:
+        """The partitions that are `occupied`."""
+        return self.grain.cover(self.occupied(within))
+
     def bytes_for(self, output: Ranges) -> int:
         if self.summarized_bytes:
             return self.summarized_bytes(output)

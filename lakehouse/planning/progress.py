@@ -57,7 +57,7 @@ class Request:
     """A digest of the project's code in the run that asked for the backfill."""
 
     key: str
-    """A value that is equal for requests of the same tables and ranges by the same code."""
+    """A value that is equal for requests of the same ranges of the same tables, with the same logic."""
 
     ranges: Ranges = NOTHING
     """All the ranges that the backfill has made pending in this table."""
@@ -101,6 +101,12 @@ class Progress:
     shape: str
     """A digest of the settings that give stored rows their meaning."""
 
+    logic: str = ""
+    """The fingerprint of the code that last moved the table."""
+
+    authors: Mapping[str, Ranges] = field(default_factory=dict)
+    """For each fingerprint, the ranges in which it has computed rows that are still there. They may overlap."""
+
     inputs: Mapping[str, Position] = field(default_factory=dict)
     lookups: Mapping[str, int | None] = field(default_factory=dict)
     cursor: Mapping[str, Any] = field(default_factory=dict)
@@ -119,7 +125,7 @@ class Progress:
     """For each side table, the id of the last batch that belongs in it."""
 
     summarized: str = ""
-    """A digest of the settings and input columns under which the summaries in its side tables were made."""
+    """A digest of the input columns under which the summaries in its side tables were made."""
 
     watermark: datetime | None = None
     latest: datetime | None = None

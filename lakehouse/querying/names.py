@@ -1,10 +1,10 @@
 """Finds the tables that a query names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlglot import exp
 
-from lakehouse.querying.parsing import Edit, Parsed, parse, quoted
+from lakehouse.querying.parsing import Edit, Parsed, parse, quoted, words_in
 
 
 def tables_named(parsed: Parsed) -> dict[str, int]:
@@ -24,6 +24,20 @@ def with_plain_names(parsed: Parsed) -> Parsed:
         if len(parts := column.parts) > 2 and f"{parts[0].name}.{parts[1].name}".lower() in names:
             edits.append(((parts[0].meta["start"], parts[1].meta["start"]), ""))
     return parse(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+
+
+def with_table_renamed(words: Sequence[str], name: str, other: str) -> list[str]:
+    """Renames `namespace.table` in the words of a query `with_plain_names`, also where it qualifies a column."""
+    short, other_short = name.rpartition(".")[2].lower(), other.rpartition(".")[2]
+    own = [quoted(name.lower()), "as", quoted(short)]
+    starts = {index for index in range(len(words)) if [word.lower() for word in words[index : index + 3]] == own}
+    renamed = [quoted(other.lower()) if word == own[0] else word for word in words]
+    for index, word in enumerate(words if starts else ()):
+        if index - 2 in starts:
+            renamed[index] = quoted(other_short)
+        elif word.lower() == short and words[index + 1 : index + 2] == ["."]:
+            renamed[index] = words_in(other_short)[0]
+    return renamed
 
 
 def name_of(table: exp.Table) -> str:

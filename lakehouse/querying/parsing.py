@@ -1,6 +1,6 @@
 """Parses Spark SQL so that each part remembers where it stands. Spark only ever runs the user's own words."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from itertools import accumulate
@@ -103,10 +103,21 @@ class Parsed:
 
     @property
     def words(self) -> list[str]:
-        """The text without its layout and comments, and with keywords in one letter case."""
-        keeps_case = (TokenType.STRING, TokenType.RAW_STRING, TokenType.IDENTIFIER, TokenType.VAR)
-        written = ((self.text[token.start : token.end + 1], token.token_type) for token in self.tokens)
-        return [word if type_ in keeps_case else " ".join(word.upper().split()) for word, type_ in written]
+        return _words(self.text, self.tokens)
+
+
+def words_in(sql: str) -> list[str]:
+    """The text without its layout and comments, and with keywords in one letter case."""
+    try:
+        return _words(sql, [token for token in _SPARK.tokenize(sql) if token.token_type != TokenType.SEMICOLON])
+    except TokenError:  # Spark says what is wrong with it.
+        return [sql]
+
+
+def _words(text: str, tokens: Sequence[Token]) -> list[str]:
+    keeps_case = (TokenType.STRING, TokenType.RAW_STRING, TokenType.IDENTIFIER, TokenType.VAR)
+    written = ((text[token.start : token.end + 1], token.token_type) for token in tokens)
+    return [word if type_ in keeps_case else " ".join(word.upper().split()) for word, type_ in written]
 
 
 def parse(text: str) -> Parsed:

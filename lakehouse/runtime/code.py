@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,7 +22,7 @@ class Code:
     """The project's own modules, which Spark's executors cannot be expected to have installed."""
 
 
-def code_of(tables: Iterable[Table]) -> Code:
+def code_of(tables: Sequence[Table]) -> Code:
     """Digests the source files that are loaded now: the packages that declare `tables`, and all that is not installed.
 
     Call it while the definitions load, since the files may be edited afterwards.
@@ -37,8 +37,8 @@ def code_of(tables: Iterable[Table]) -> Code:
         if name.partition(".")[0] in packages
         or not (name.startswith("__") or path.startswith(installed) or "site-packages" in path)
     }
-    digests = []
-    for path in own:
+    digests = [table.fingerprint.encode() for table in tables]  # They have the SQL that was read from any file.
+    for path in own | declaring:
         with suppress(FileNotFoundError, NotADirectoryError):  # built in, or in an archive
             digests.append(hashlib.sha256(Path(path).read_bytes()).digest())
     roots = {_root(name, path) for name, path in files.items() if path in declaring}

@@ -42,6 +42,9 @@ class Context:
 
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
     code: Code = field(default_factory=Code)
+    projects: Sequence[str] = ("lakehouse",)
+    """The names of the project's pipelines. The last is noted on the tables that are created."""
+
     assumed_watermarks: dict[str, datetime] = field(default_factory=dict)
     """The watermarks assumed for external tables, which have no progress record to store them in."""
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pyspark.sql import Column, DataFrame
 
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.alignment import PendingWork
-from lakehouse.planning.inputs import TableView
+from lakehouse.planning.inputs import TableView, Watermarks
 from lakehouse.planning.progress import Request
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Due, Step
@@ -83,6 +83,10 @@ class Family(ABC, Generic[Kind]):
         """Loads the table's state. Returns None until the table has its first commit."""
         state = context.store.load(table.name)
         return state if state and state.head else None
+
+    def computed(self, view: View, table: Kind, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
+        """What a rebuild would write, if the table's inputs held these rows."""
+        return table.batch(frames, watermarks, ranges)
 
     # Rebuilding
 

@@ -31,7 +31,8 @@ class Pipeline:
 
     Args:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
-        name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines.
+        name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines. It is
+            noted on the tables, by which projects that share a lake tell their own.
         rebuilds: By default the live run rebuilds history too.
         parallel_steps: How many tables take new data in at once. Slices have their own limit.
         step_timeout: A step that takes longer is stopped, and tried again with twice the time.
@@ -64,6 +65,14 @@ class Pipeline:
             if (other := seen.setdefault(table.name.lower(), table)) is not table:
                 raise DeclarationError(
                     f"{table.name} is declared twice, at {other.declared_at} and {table.declared_at}. Rename one."
+                )
+        for table in (table for table in self.tables if table.renamed_from):
+            former = str(table.renamed_from).lower()
+            if (other := seen.setdefault(former, table)) is not table:
+                raise DeclarationError(
+                    f"{table.name} ({table.declared_at}) is renamed from {table.renamed_from}, but {other.name} "
+                    f"({other.declared_at}) claims that name too. To use a name again, first deploy the rename alone, "
+                    "and then take renamed_from out."
                 )
 
     def __iter__(self) -> Iterator[Table]:

@@ -1,8 +1,10 @@
 """The one place that says whether a table has work, for runs, sensors and `status` alike."""
 
+import logging
 from collections.abc import Iterator
 
 from lakehouse.declaring.table import Table
+from lakehouse.logs import logged
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
@@ -10,6 +12,7 @@ from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.commit.create import CREATE
 from lakehouse.runtime.contracts import checked
 from lakehouse.runtime.family import family_of
+from lakehouse.runtime.renaming import RENAME, rename, rename_due
 from lakehouse.runtime.view import View
 from lakehouse.storage.sides import is_settled, settle
 
@@ -24,13 +27,15 @@ def due(view: View, table: Table) -> Due:
         return Due(waits_for=f"lakehouse resume {table.name}")
     if state and not all(is_settled(state, name, side) for name, side in sides.items()):
         return Due(Step(table.name, _FINISH, "a batch to finish", {table.name: state.head_id}, role="preparation"))
+    if step := rename_due(view, table):
+        return Due(step)
     return family_of(table).due(view, table)
 
 
 def pending_work(view: View, table: Table) -> PendingWork | None:
     """What can be rebuilt in slices now."""
     # A source's backlog comes in any order, so a slice that is rebuilt before its end may be needed again.
-    if not view.pending(table) or table.name in view.paused or view.is_behind(table):
+    if not view.pending(table) or table.name in view.paused or view.is_behind(table) or rename_due(view, table):
         return None
     return family_of(table).pending_work(view, table)
 
@@ -49,6 +54,8 @@ def ready_to_rebuild(table: Table, work: PendingWork, within: Ranges = ALL_TIME)
 def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
     if step.action == _FINISH:
         settle(view.context.store, view.built(table))
+    elif step.action == RENAME:
+        yield from rename(view, table)
     elif step.size == 0 and step.action != CREATE:  # It reads no row, and may need no Spark.
         yield from family_of(table).run(view, table, step)
     else:
@@ -62,3 +69,13 @@ def step_now(view: View, table: Table) -> Iterator[Commit]:
         if found.step.role != "preparation":
             return
         view = view.reloaded([table])
+
+
+def finish_renames(view: View) -> View:
+    """Takes the renames that are due, for work that does not go through a scheduler first."""
+    for table in view.tables:
+        with logged(f"Renaming {table.name}", logging.INFO):  # Its next step reports the error.
+            while table.name not in view.paused and (step := rename_due(view, table)):
+                list(execute(view, table, step))
+                view = view.reloaded([table])
+    return view

@@ -1,5 +1,6 @@
 """Opens the catalog, and loads and creates its tables."""
 
+import logging
 import re
 import sqlite3
 from collections.abc import Callable, Mapping
@@ -16,15 +17,18 @@ from pyiceberg.table import Table
 from sqlalchemy.exc import IntegrityError, ProgrammingError
 
 from lakehouse.errors import LakehouseError
+from lakehouse.logs import logged
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.formats import ICEBERG_FORMAT, TABLE_FORMAT, require_known_format
 from lakehouse.storage.origin import require_at_origin
+from lakehouse.storage.renames import free_location
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
 from lakehouse.storage.variant import teach_pyiceberg
 
 SQLITE = "sqlite:///"
+PROJECT_PROPERTY = "lakehouse.pipeline"
 
 teach_pyiceberg()
 
@@ -90,19 +94,27 @@ class Store:
         return state
 
     def create(
-        self, name: str, schema: Schema, event_time: str | None = None, grain: Grain | None = None
+        self, name: str, schema: Schema, event_time: str | None = None, grain: Grain | None = None, project: str = ""
     ) -> TableState:
-        """Creates the table, unless another run just has."""
-        properties, fields = dict(_TABLE_DEFAULTS), []
+        """Creates the table, unless another run just has. `project` is noted, so that it can list its own."""
+        properties, fields = _TABLE_DEFAULTS | ({PROJECT_PROPERTY: project} if project else {}), []
         if event_time and grain:
             transform = next(kind for kind, length in GRAINS.items() if length is grain)()
             source = schema.find_field(event_time).field_id
             fields.append(PartitionField(source, 1000, transform, f"_event_{grain}"))
             properties |= event_time_properties(event_time)
-        self.create_namespace(name.rpartition(".")[0])
+        self.create_namespace(namespace := name.rpartition(".")[0])
+        if project and not isinstance(self.catalog, CachingSqlCatalog):  # That kind lists all its tables at once.
+            with logged(f"Noting that {project} has tables in {namespace}", logging.INFO):
+                self.catalog.update_namespace_properties(namespace, updates={project_mark(project): "true"})
         with suppress(TableAlreadyExistsError):
-            self.catalog.create_table(name, schema, partition_spec=PartitionSpec(*fields), properties=properties)
+            location, spec = free_location(self.catalog, name), PartitionSpec(*fields)
+            self.catalog.create_table(name, schema, location, spec, properties=properties)
         return self.reload(name)
+
+
+def project_mark(project: str) -> str:
+    return f"{PROJECT_PROPERTY}.{project}"
 
 
 def event_time_properties(name: str) -> dict[str, str]:

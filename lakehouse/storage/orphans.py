@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pyarrow import fs
 from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
@@ -14,12 +15,18 @@ from lakehouse.storage.manifests import live_entries, manifests_of
 from lakehouse.storage.state import TableState
 
 
+def file_system(table: Table) -> tuple[fs.FileSystem, str]:
+    """The storage that holds the table, and its folder there."""
+    io = PyArrowFileIO(table.io.properties)
+    scheme, netloc, root = io.parse_location(table.location(), io.properties)
+    return io.fs_by_scheme(scheme, netloc), root
+
+
 def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
     """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit."""
-    io = PyArrowFileIO(state.iceberg.io.properties)
-    scheme, netloc, root = io.parse_location(state.iceberg.location(), io.properties)
-    system = io.fs_by_scheme(scheme, netloc)
-    cutoff = system.get_file_info(io.parse_location(older_than.manifest_list, io.properties)[2]).mtime_ns
+    system, root = file_system(state.iceberg)
+    mark = PyArrowFileIO.parse_location(older_than.manifest_list, state.iceberg.io.properties)[2]
+    cutoff = system.get_file_info(mark).mtime_ns
     folders = (fs.FileSelector(f"{root}/{name}", allow_not_found=True, recursive=True) for name in ("data", "metadata"))
     listed = [info for folder in folders for info in system.get_file_info(folder) if info.is_file]
     used = _names_in_use(store, state.name)

@@ -1,9 +1,11 @@
 """Describes one table as it was when it was loaded: its head, its progress record and its history."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
+from typing import Self
 
 from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntryStatus
 from pyiceberg.table import Table
@@ -90,6 +92,12 @@ class TableState:
             f"{self.name} has lost its progress record: its snapshots were expired and the tag "
             f"{PROGRESS_TAG} was removed. Nothing was changed. Drop it to build it from what input is left."
         )
+
+    def with_progress(self, progress: Progress) -> Self:
+        """A copy that has this record, as it would after a commit that changes nothing else."""
+        other = copy(self)
+        other.progress = progress
+        return other
 
     @property
     def position(self) -> Position:

@@ -1,12 +1,18 @@
+import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
 
 import dagster as dg
+import pytest
 
 import lakehouse as lh
-from lakehouse.orchestration import heartbeat
+from lakehouse.logs import log
+from lakehouse.orchestration import event_log, heartbeat
+from lakehouse.orchestration.history import prune_history
+from lakehouse.orchestration.private import private, skipped
 from tests.support.demo import eventually
 from tests.support.deployment import Deployment, hour, key
 from tests.support.lake import events, row
@@ -70,6 +76,29 @@ def test_a_run_has_a_heartbeat_and_a_redeploy_ends_it(lake, instance, monkeypatc
 
     eventually(has_ended)
     assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.SUCCESS]
+
+
+@pytest.mark.parametrize("change", ["a module has gone", "a table has another column"])
+def test_a_dagster_that_has_changed_inside_is_left_alone_with_a_warning(lake, instance, monkeypatch, caplog, change):
+    if change == "a module has gone":
+        monkeypatch.delitem(sys.modules, "lakehouse.orchestration.event_log", raising=False)
+        monkeypatch.setattr("lakehouse.orchestration.private.import_module", lambda name: import_module(f"{name}.gone"))
+    else:
+        monkeypatch.setitem(event_log._TESTED, event_log.Checks, "id")
+    monkeypatch.setattr(log, "propagate", True)
+    try:
+        for cached in (private, skipped):
+            cached.cache_clear()
+        deployment = Deployment(instance, [clean])
+        for number in range(2):
+            lake.land("events", [row(str(number), at(0))])
+            assert deployment.execute().success
+        assert lake.rows(clean, "id") == {"0": 1, "1": 1}
+        assert prune_history(instance, [deployment.job.name], [], datetime.now(UTC) + timedelta(days=1)) == 0
+        assert len(instance.get_runs()) == 2
+        assert "is not as lakehouse knows it" in caplog.text
+    finally:
+        private.cache_clear()
 
 
 def test_history_goes_to_a_run_with_its_own_settings_and_tags(lake, instance):

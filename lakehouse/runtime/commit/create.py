@@ -15,6 +15,7 @@ from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, ledger, quarantine, records
+from lakehouse.storage.renames import former
 from lakehouse.storage.schemas import require_layout
 from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, create_side, side_name
 from lakehouse.storage.snapshots import Edit
@@ -30,7 +31,8 @@ def floor_of(context: Context, table: Table, recorded: datetime | None = None) -
 
 def first_record(context: Context, table: Table) -> Progress:
     floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
-    return Progress(table.version, table.shape, floor=floor, arrived=arrived, sides=dict.fromkeys(sides_of(table), ""))
+    sides = dict.fromkeys(sides_of(table), "")
+    return Progress(table.version, table.shape, table.fingerprint, floor=floor, arrived=arrived, sides=sides)
 
 
 def sides_of(table: Table) -> list[str]:
@@ -42,12 +44,28 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
     store, record = context.store, first_record(context, table)
     with blaming(table):
         columns = to_iceberg(schema)
-    state = store.load(table.name) or store.create(table.name, columns, table.event_time, table.grain)
+    if (state := store.load(table.name)) is None:
+        require_name_free(context, table)
+        state = store.create(table.name, columns, table.event_time, table.grain, context.projects[-1])
     _create_sides(context, table, columns)
     if state.head is None:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
         state = fence.publish(store, state, Edit(summary=summary), tag=PROGRESS_TAG)
     return Commit(table, state, written=0, quarantined=0, counts={}, seconds=0)
+
+
+def require_name_free(context: Context, table: Table) -> None:
+    """Refuses code from before a rename, which would build the table again and read all its input a second time."""
+    noted = former(context.store.catalog, table.name)
+    if (
+        noted
+        and all(other.name != noted.to for other in context.tables)
+        and context.store.catalog.table_exists(noted.to)
+    ):
+        raise OutdatedCode(
+            f"{table.name} was renamed to {noted.to}, which this code does not declare. Nothing was changed. "
+            f'Run the newer code, or rename it back with renamed_from="{noted.to}".'
+        )
 
 
 def open_sides(context: Context, table: Table, state: TableState) -> Commit:

@@ -99,11 +99,11 @@ class Reads(Generic[Kind]):
     @property
     def loss_in_rebuild(self) -> str:
         """Describes, for a message, the rows that a rebuild would lose because an input was replaced or removed."""
-        inputs = [self.upstream[input_.table.name] for input_ in self.table.inputs.values()]
-        uuids = {state.uuid for state in inputs}
+        inputs = {read.name: self.upstream.get(read.name) for read, _ in self.table.inputs.values()}
+        uuids = {state.uuid for state in inputs.values() if state}
         if not (gone := [name for name, pin in self.state.progress.inputs.items() if pin.uuid not in uuids]):
             return ""
-        sizes = {state.name: f"{state.rows:,} row{'s' * (state.rows != 1)}" for state in inputs}
+        sizes = {name: f"{s.rows:,} row{'s' * (s.rows != 1)}" if s else "new" for name, s in inputs.items()}
         now = " and ".join(f"{name} ({size})" for name, size in sizes.items())
         return (
             f"A rebuild replaces its {self.state.rows:,} rows with what {now} can give, so rows that only the "
@@ -126,7 +126,7 @@ class Reads(Generic[Kind]):
                 f"{self.loss_in_rebuild}To rebuild it as declared, raise its version= or run: {restart}"
             )
         for input_, position in progress.inputs.items():
-            if position.uuid != self.upstream[input_].uuid:
+            if input_ not in self.upstream or position.uuid != self.upstream[input_].uuid:
                 raise Discontinuity(
                     f"{name} reads {input_}, which was dropped and created again. Nothing was changed. "
                     f"{self.loss_in_rebuild}To start over from the new table: {restart}"

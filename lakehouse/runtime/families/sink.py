@@ -115,5 +115,5 @@ def _published(context: Context, table: Sink, state: TableState, until: TableSta
     before = state.progress
     cursor = {"batch": before.delivery.number} if before.delivery else before.cursor
     inputs = {until.name: Position(until.uuid, until.head_id)}
-    record = replace(before.next("advance"), inputs=inputs, cursor=cursor, delivery=None)
+    record = replace(before.next("advance"), logic=table.fingerprint, inputs=inputs, cursor=cursor, delivery=None)
     return replace(Batch(context, table, state).publish(record), written=written)

@@ -127,6 +127,7 @@ def publish_rows(
     progress = replace(
         batch.with_written(progress),
         version=table.version,
+        logic=table.fingerprint,
         arrived=now if batch.files else progress.arrived,
         late_rows=progress.late_rows + batch.counts.get(LATE, 0),
     )

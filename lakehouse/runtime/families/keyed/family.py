@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Frames, Keyed
 from lakehouse.errors import LostRace, OutdatedCode
+from lakehouse.planning.authors import with_author
 from lakehouse.planning.buckets import ALL_BUCKETS, BUCKETS, after_buckets, next_buckets
 from lakehouse.planning.inputs import Changes
 from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, MAX_PENDING_RANGES, NEW_VERSION, UNKNOWN_CHANGE, Progress
@@ -145,7 +146,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             if keys:
                 self._follow(context, reads, pins, feeds, keys, merge)
                 stale = before.stale if before.lookups == reads.lookups else ALL_TIME
-                record = replace(merge.with_written(record), lookups=reads.lookups, stale=stale)
+                record = authored(table, replace(merge.with_written(record), lookups=reads.lookups, stale=stale))
             commit = batch.publish(inputs.with_watermark(table, record, context.clock()), merge.replaced)
         yield commit
 
@@ -176,7 +177,9 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             # Until the last slice, a table whose lookups have moved has rows from both of their states.
             is_mixed = buckets.start and (before.stale or before.lookups != reads.lookups)
             record = replace(merge.with_written(record), lookups=reads.lookups, stale=ALL_TIME if is_mixed else NOTHING)
-            record = inputs.with_watermark(table, after_buckets(record, buckets), context.clock())
+            record = inputs.with_watermark(
+                table, after_buckets(authored(table, record, is_first=not buckets.start), buckets), context.clock()
+            )
             return batch.publish(record, merge.replaced)
 
     def _frames(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None) -> Frames:
@@ -186,6 +189,11 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             rows = table.with_key(inputs.rows_at(context, read, reads.upstream[read.name], pins[read.name].snapshot))
             found[alias] = gathered(keys.select(rows) if keys else rows, size)
         return found
+
+
+def authored(table: Keyed, record: Progress, *, is_first: bool = False) -> Progress:
+    """Notes that the table's code has computed some keys. After the first slice, the others' rows are pending."""
+    return with_author(record, table.fingerprint, ALL_TIME, lambda ranges: ranges, ALL_TIME if is_first else NOTHING)
 
 
 def _size(reads: Reads[Kind]) -> int:

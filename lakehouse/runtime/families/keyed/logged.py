@@ -10,9 +10,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.logged import LOG, Logged
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
-from lakehouse.planning.inputs import extent
+from lakehouse.planning.inputs import Watermarks, extent
+from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import EARLIEST, LATEST
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit
@@ -45,6 +46,9 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         if view.state(table) is None or (reads := Reads.of(view, table)).must_restart:
             return None
         return _frozen(view.context, reads, view.sides(table)[MEMORY])
+
+    def computed(self, view: View, table: Logged, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
+        return Output(_folded(table, frames, self.frozen_input(view, table)))
 
     def erase_frozen(self, view: View, table: Logged, condition: Column) -> Commit | None:
         context, frozen = view.context, self.frozen_input(view, table)
@@ -86,10 +90,8 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         return False  # The log has all the changes that a batch has, and more.
 
     def _expected(self, context: Context, reads: Reads[Logged]) -> DataFrame:
-        changes = reads.table.changes_in(self._frames(context, reads, reads.state.progress.inputs, None)[LOG])
         frozen = _frozen(context, reads, load_side(context.store, reads.state, MEMORY))
-        known = changes if frozen is None else union([changes, frozen])
-        return reads.table.fold(changes.schema).apply(known, changes.schema).rows
+        return _folded(reads.table, self._frames(context, reads, reads.state.progress.inputs, None), frozen)
 
     def _require_rebuildable(self, context: Context, reads: Reads[Logged]) -> None:
         table, progress = reads.table, reads.state.progress
@@ -101,6 +103,13 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
                 f"{table.name} cannot change the type of {retyped[0].name}: retention has deleted its older changes, "
                 "whose rows would lose that column. Nothing was changed. Give the column a new name."
             )
+
+
+def _folded(table: Logged, frames: Frames, frozen: DataFrame | None) -> DataFrame:
+    changes = table.changes_in(frames[LOG])
+    return (
+        table.fold(changes.schema).apply(changes if frozen is None else union([changes, frozen]), changes.schema).rows
+    )
 
 
 def _is_frozen(table: Logged, pins: Pins) -> Column:

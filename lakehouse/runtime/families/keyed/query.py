@@ -30,7 +30,7 @@ from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed import inputs
-from lakehouse.runtime.families.keyed.family import KeyedFamily
+from lakehouse.runtime.families.keyed.family import KeyedFamily, authored
 from lakehouse.runtime.families.keyed.following import Follower, compute_all, part_of_memory
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
@@ -114,7 +114,7 @@ def _follow(context: Context, reads: Reads[KeyedQuery], record: Progress, change
         changes = _changes(context, reads, record.inputs, changed)
         merge = Follower(context, reads, batch, changes, only_inserts, inputs.input_bytes(reads)).follow()
         record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
-        return batch.publish(record, merge.replaced if merge else None)
+        return batch.publish(authored(table, record), merge.replaced if merge else None)
 
 
 def _require_worth_following(

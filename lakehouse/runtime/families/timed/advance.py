@@ -1,6 +1,6 @@
 """Consumes what has changed in a timed table's inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -9,7 +9,8 @@ from lakehouse.declaring.past import Past
 from lakehouse.declaring.table import Delta, Timed
 from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.planning.advance import Advance, Written, after_advance, after_restart
-from lakehouse.planning.inputs import FileStats, InputView, TableView, extent
+from lakehouse.planning.authors import with_author
+from lakehouse.planning.inputs import FileStats, InputView, Interim, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
@@ -39,7 +40,7 @@ def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) 
     """Starts over from the inputs' heads. All history becomes pending, and the table takes the code's columns."""
     table, progress = reads.table, reads.state.progress
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
-    columns = None
+    record, columns = with_author(record, table.fingerprint, NOTHING, view.covered), None
     if progress.inputs:
         schema = to_iceberg(frames.output_schema(context, table, reads.upstream))
         has_frozen_rows = record.frozen and reads.state.files(Ranges.between(None, record.frozen))
@@ -79,7 +80,12 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
                 written = replace(written, replaced=table.grain.cover(plan.compute))
                 partitions = table.grain.cover(extent(batch.stats))
         written = replace(written, outdated=outdated)
-        return batch.publish_over(lambda interim: after_advance(view, plan, written, interim), partitions)
+
+        def record(interim: Sequence[Interim]) -> Progress | None:
+            progress = after_advance(view, plan, written, interim)
+            return progress and with_author(progress, table.fingerprint, table.grain.cover(plan.compute), view.covered)
+
+        return batch.publish_over(record, partitions)
 
 
 def _require_same_columns(context: Context, reads: Reads[Timed]) -> None:

@@ -1,7 +1,12 @@
 """Replaces one slice of pending ranges with the batch definition."""
 
+from collections.abc import Sequence
+
 from lakehouse.declaring.table import Timed
 from lakehouse.errors import LostRace
+from lakehouse.planning.authors import with_author
+from lakehouse.planning.inputs import Interim
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.rebuild import after_rebuild
 from lakehouse.planning.watermarks import watermarks_of
@@ -32,7 +37,16 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
             batch.write(output, size, large_by=writers)
             frames.require_inside(batch.stats, slice_, table)
         batch.replace_quarantine(slice_)
-        return batch.publish_over(lambda interim: after_rebuild(view, slice_, reads.lookups, interim), slice_)
+
+        def record(interim: Sequence[Interim]) -> Progress | None:
+            if (progress := after_rebuild(view, slice_, reads.lookups, interim)) is None:
+                return None
+            # Rows that other code has appended meanwhile stay.
+            others = (other.changed for other, _ in interim if other and other.logic != table.fingerprint)
+            replaced = progress.changed - Ranges.union(others)
+            return with_author(progress, table.fingerprint, view.covered(progress.changed), view.covered, replaced)
+
+        return batch.publish_over(record, slice_)
 
 
 def _writers(context: Context, table: Timed, size: int, partitions: int) -> Writers:

@@ -147,7 +147,7 @@ def made_under(reads: Reads[Timed]) -> str:
     """Summaries hold their inputs' columns, and a change to those need not show as a change of any row."""
     inputs = (reads.upstream[reads.table.inputs[alias].table.name] for alias in reads.table.summarized)
     columns = [(state.uuid, state.iceberg.metadata.current_schema_id) for state in inputs]
-    return hashlib.sha256(repr((VERSION, reads.table.shape, columns)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr((VERSION, columns)).encode()).hexdigest()[:12]
 
 
 def drop_all(batch: Batch, progress: Progress) -> None:

@@ -1,0 +1,83 @@
+"""Warns of the rows and columns that a deployment would lose, as far as metadata tells."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from lakehouse.declaring.ingested import Ingested, declared_types
+from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.operations.explain import columns_of
+from lakehouse.operations.stored import Stored
+from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.retention import plan_retention
+from lakehouse.planning.times import EARLIEST, shift, show_instant
+from lakehouse.querying.nodes import Columns
+from lakehouse.runtime.commit.create import floor_of
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.reads import Reads
+from lakehouse.spark.columns import ADDED_COLUMNS
+from lakehouse.spark.types import to_spark
+from lakehouse.storage.state import TableState
+
+_ALIASES = {"tinyint": "int", "smallint": "int", "timestamp_ltz": "timestamp", "decimal": "decimal(10,0)"}
+_PLAIN = {"string", "boolean", "int", "bigint", "float", "double", "date", "timestamp", "timestamp_ntz", "binary"}
+_WIDTHS = ({"int", "bigint"}, {"float", "double"})
+
+
+def of_rows(context: Context, reads: Reads[Table]) -> Iterator[str]:
+    """For a table that is to be rebuilt."""
+    table, progress = reads.table, reads.state.progress
+    if loss := reads.loss_in_rebuild:
+        yield loss.strip()
+    floor = floor_of(context, table, progress.floor)
+    if floor and (rows := _rows_before(reads.state, floor)):
+        yield f"It loses about {rows:,} rows before {show_instant(floor)}, its new since=."
+
+
+def by_retention(context: Context, table: Table, state: TableState) -> Iterator[str]:
+    """Warns if its retention reaches further than runs have applied it, and so is new or shorter."""
+    if table.retention and table.grain:
+        floor = plan_retention(state.progress, table.grain, table.retention, context.clock(), [])
+        is_applied = shift(floor, -2 * max(table.grain.length, table.retention / 10)) < (
+            state.progress.expired or EARLIEST
+        )
+        if not is_applied and (rows := _rows_before(state, floor)):
+            yield f"Its retention deletes about {rows:,} rows before {show_instant(floor)}."
+
+
+def of_columns(stored: Stored, table: Table) -> Iterator[str]:
+    """Only a source's schema and a query tell their columns without Spark."""
+    state = stored.found(table)
+    if state is None or (columns := _declared(stored, table)).is_open or not all(c.name for c in columns.known):
+        return
+    names = {(column.name or "").lower() for column in columns.known}
+    if gone := [n for n in to_spark(state.iceberg.schema()).names if n.lower() not in names and n not in ADDED_COLUMNS]:
+        is_rebuilt = table.upstream and state.progress.version < table.version
+        fate = "Its stored values are dropped" if is_rebuilt else "It is null in new rows"
+        yield from (f"It no longer has the column {name}. {fate}." for name in gone)
+
+
+def require_source_types(table: Ingested, state: TableState) -> None:
+    """Raises if a declared column plainly has another type than the stored one."""
+    stored = {field.name.lower(): field.dataType.simpleString() for field in to_spark(state.iceberg.schema())}
+    for name, type_ in declared_types(table.schema).items() if table.parse is None else ():
+        types = {_ALIASES.get(type_, type_), stored.get(name.lower(), "")}
+        if len(types) > 1 and types <= _PLAIN and types not in _WIDTHS:
+            raise LakehouseError(
+                f"{table.name} stores {name} as {stored[name.lower()]}, and declares it {type_}. "
+                f"To convert it: lakehouse backfill {table.name} --all"
+            )
+
+
+def _declared(stored: Stored, table: Table) -> Columns:
+    """Its columns by the code, given those that its inputs are to have."""
+
+    def of(read: Table) -> Columns:
+        state, declared = stored.found(read), read.declared_columns
+        return columns_of(state) if state and declared.is_open else declared
+
+    return table.columns_given({alias: of(read) for alias, read in table.reads.items() if table.passes_columns})
+
+
+def _rows_before(state: TableState, floor: datetime) -> int:
+    return sum(file.rows for file in state.files(Ranges.between(None, floor)))

@@ -1,0 +1,164 @@
+"""`preview`: how a backfill with this code would change a table and its readers. It writes nothing to the lake.
+
+Each table is computed from the snapshots that its own record pins, so rows that a live run adds are no difference.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.table import Output, Table
+from lakehouse.errors import LakehouseError
+from lakehouse.operations.backfill import with_followers
+from lakehouse.operations.stored import Stored
+from lakehouse.planning.progress import Progress
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
+from lakehouse.planning.times import EARLIEST
+from lakehouse.runtime.commit.create import floor_of
+from lakehouse.runtime.context import Context
+from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.keyed.inputs import usable
+from lakehouse.runtime.family import family_of
+from lakehouse.runtime.view import View
+from lakehouse.spark.columns import SIGN, col, union, within
+from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.types import fit_together, to_iceberg, to_spark
+from lakehouse.storage.schemas import require_types
+from lakehouse.storage.state import TableState
+
+
+@dataclass(frozen=True)
+class Previewed:
+    table: str
+    ranges: Ranges
+    added: int
+    removed: int
+    columns: Mapping[str, str]
+    """What happens to each column that changes."""
+
+    samples: Sequence[str]
+
+
+class _Computed(NamedTuple):
+    ranges: Ranges
+    rows: DataFrame
+    """All that the table would have in `ranges`."""
+
+    output: Output
+
+
+class Preview:
+    def __init__(self, context: Context, table: Table, ranges: Ranges) -> None:
+        self._context, self._asked, self._ranges = context, table, ranges
+        self.tables = [other for other in with_followers(context.tables, [table]) if other.can_be_read]
+        self._stored = Stored(context, self.tables)
+        self._computed = cache(self._compute)
+
+    def run(self, working: Callable[[Table], object]) -> Iterator[Previewed]:
+        for table in self.tables:
+            working(table)
+            state = self._stored.state(table)
+            found = self._computed(table, state.head_id if state else None)
+            differing = self._difference(table, state, found).localCheckpoint()
+            signs = (F.coalesce(F.sum(F.greatest(sign * F.col(SIGN), F.lit(0))), F.lit(0)) for sign in (-1, 1))
+            added, removed = differing.agg(*signs).collect()[0]
+            # Sorted so, a row that changes lies beside what it becomes.
+            order = [col(name) for name in (*table.row_key, table.event_time) if name in differing.columns]
+            lines = samples(differing.orderBy(*order, F.col(SIGN).desc()), surplus="-", lacking="+")
+            yield Previewed(table.name, found.ranges, added, removed, self._columns(state, found), lines)
+
+    def _compute(self, table: Table, snapshot: int | None) -> _Computed:
+        """What the table would have held at a snapshot. A reader may be some snapshots behind its input."""
+        state = self._at(table, snapshot)
+        progress = self._stored.progress(table, state) if state else Progress(table.version, table.shape)
+        snapshots, watermarks = {}, {}
+        for read, _ in table.inputs.values():
+            head, pin = self._stored.state(read), progress.inputs.get(read.name)
+            is_pinned = head and pin and pin.uuid == head.uuid and (pin.snapshot is None or head.snapshot(pin.snapshot))
+            position = pin if is_pinned else head and head.position
+            snapshots[read] = position.snapshot if position else None
+            watermarks[read.name] = position.watermark if position else self._watermark(read)
+        floor = floor_of(self._context, table, progress.floor)
+        kept = replace(progress, floor=None).kept
+        ranges = table.grain.cover(self._reached(table, snapshots)) & kept if table.grain else ALL_TIME
+        wanted, given = ranges & Ranges.between(floor, None), {}
+        for alias, (read, reach) in table.inputs.items():
+            rows = self._rows(read, snapshots[read])
+            given[alias] = rows.where(within(read.event_time or "", reach.needed(wanted))) if table.grain else rows
+        for alias, read in table.lookups.items():
+            head = self._stored.state(read)
+            given[alias] = self._rows(read, head.head_id if head else None, is_lookup=True)
+        output = family_of(table).computed(View.of(self._context, [table]), table, given, watermarks, wanted)
+        rows = output.settled()
+        if state and ranges != kept:
+            require_types(state, to_iceberg(rows.schema))
+        return _Computed(ranges, rows, output)
+
+    def _reached(self, table: Table, snapshots: Mapping[Table, int | None]) -> Ranges:
+        """The event times to compute. Of a table that is new upstream, all may be needed."""
+        if table is self._asked or table not in self.tables:
+            return self._ranges if table is self._asked else ALL_TIME
+        moved = ((read, reach) for read, reach in table.inputs.values() if read in self.tables)
+        return Ranges.union(reach.affected(self._changed(read, snapshots[read])) for read, reach in moved)
+
+    def _changed(self, table: Table, snapshot: int | None) -> Ranges:
+        found = self._computed(table, snapshot)
+        if table.grain:
+            return found.ranges
+        differing = self._difference(table, self._at(table, snapshot), found)
+        return frames.partitions_of(differing, table.event_time, Grain.HOUR)
+
+    def _rows(self, table: Table, snapshot: int | None, *, is_lookup: bool = False) -> DataFrame:
+        """A table's rows as its readers would get them."""
+        state = self._stored.state(table)
+        if state is None and not table.upstream:
+            raise LakehouseError(f"{table.name} has no rows yet, so there is nothing to preview. First: lakehouse run")
+        stored = self._context.spark.at(state.iceberg, snapshot) if state else None
+        if state and stored is not None and (is_lookup or table not in self.tables):
+            return stored if is_lookup else usable(table, state, stored)
+        ranges, rows, _ = self._computed(table, snapshot)
+        if stored is None or ranges == ALL_TIME:
+            return rows
+        return union([rows, stored.where(~within(table.event_time or "", ranges))])
+
+    def _difference(self, table: Table, state: TableState | None, found: _Computed) -> DataFrame:
+        """The rows that `lakehouse changes` would show after the backfill, with the opposite `SIGN`."""
+        new = found.rows
+        if state is None:
+            return new.withColumn(SIGN, F.lit(-1))
+        old = self._context.spark.at(state.iceberg, state.head_id)
+        old = old.where(within(table.event_time or "", found.ranges)) if table.grain else old
+        changes = self._columns(state, found)
+        if not changes:
+            return difference(*table.comparable(old, replace(found.output, given=new, finish=lambda rows: rows)))
+        types = {field.name.lower(): field.dataType for field in new.schema}
+        unfit = [f.name for f in old.schema if not fit_together(f.dataType, types.get(f.name.lower(), f.dataType))]
+        old = old.drop(*unfit, *(name for name, change in changes.items() if change == "dropped"))
+        return difference(old, new)
+
+    def _columns(self, state: TableState | None, found: _Computed) -> dict[str, str]:
+        new = {field.name.lower(): field for field in to_spark(to_iceberg(found.rows.schema))}
+        changes = {}
+        for field in to_spark(state.iceberg.schema()) if state else ():
+            if (now := new.pop(field.name.lower(), None)) is None:
+                changes[field.name] = "dropped" if self._ranges == ALL_TIME else "null from now on"
+            elif now.dataType.simpleString() != field.dataType.simpleString():
+                changes[field.name] = f"from {field.dataType.simpleString()} to {now.dataType.simpleString()}"
+        return changes | {field.name: f"added, {field.dataType.simpleString()}" for field in new.values()}
+
+    def _at(self, table: Table, snapshot: int | None) -> TableState | None:
+        state = self._stored.state(table)
+        return TableState(state.name, state.iceberg, snapshot) if state and snapshot != state.head_id else state
+
+    def _watermark(self, table: Table) -> datetime | None:
+        """What a table's watermark would be, if it is not built."""
+        if state := self._stored.state(table):
+            return state.progress.watermark
+        awaited = [(read, reach) for read, reach in table.inputs.values() if read.event_time and reach.is_awaited]
+        least = min((self._watermark(read) or EARLIEST for read, _ in awaited), default=EARLIEST)
+        return min((reach.settled(least) for _, reach in awaited), default=None)

@@ -1,0 +1,87 @@
+"""Lists the tables that lakehouse has made in a lake, and deletes one with its files."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pyarrow import fs
+from pyiceberg.table import Table
+
+from lakehouse.logs import logged
+from lakehouse.storage.catalog import PROJECT_PROPERTY, Store, project_mark
+from lakehouse.storage.orphans import file_system
+from lakehouse.storage.sql_catalog import CachingSqlCatalog
+from lakehouse.storage.state import FORMAT_PROPERTY, PROGRESS_TAG, TableState
+
+
+@dataclass(frozen=True)
+class Made:
+    """A table that is no side table, with those that are named after it."""
+
+    state: TableState
+    sides: tuple[TableState, ...]
+
+    @property
+    def project(self) -> str | None:
+        """None for a table from a release that did not note it."""
+        return self.state.iceberg.properties.get(PROJECT_PROPERTY)
+
+    @property
+    def size(self) -> int:
+        return sum(state.size for state in (self.state, *self.sides))
+
+
+def tables_made(store: Store, projects: Collection[str], declared: Collection[str]) -> Mapping[str, Made]:
+    """Those that are not `declared`, of any project. A catalog service is searched only where these projects work."""
+    known, states = {name.lower() for name in declared}, {}
+    for name in sorted(_names(store, projects, declared)):
+        if name.lower() not in known and name.lower().rpartition("__")[0] not in known:
+            with logged(f"Loading {name}"):
+                if FORMAT_PROPERTY in (table := store.catalog.load_table(name)).properties:
+                    states[name] = TableState(name, table)
+    owners = {name: state for name, state in states.items() if not _is_side(name, state, states)}
+    sides = [state for name, state in states.items() if name not in owners]
+    return {
+        name: Made(state, tuple(side for side in sides if side.name.rpartition("__")[0] == name))
+        for name, state in owners.items()
+    }
+
+
+def folders_in_use(store: Store, projects: Collection[str], declared: Collection[str]) -> Mapping[str, str]:
+    """The folder of each table, whoever made it."""
+    return {
+        name: store.catalog.load_table(name).location().rstrip("/") + "/" for name in _names(store, projects, declared)
+    }
+
+
+def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
+    """Drops the table. Its data goes first, so that it is still listed if this is stopped before that is done."""
+    if not owns_folder:
+        store.catalog.purge_table(table.name())
+        return
+    system, root = file_system(table)
+    _delete_folder(system, f"{root}/data")
+    store.catalog.drop_table(table.name())
+    _delete_folder(system, root)
+
+
+def _delete_folder(system: fs.FileSystem, path: str) -> None:
+    with suppress(FileNotFoundError):
+        system.delete_dir(path)
+
+
+def _is_side(name: str, state: TableState, states: Mapping[str, TableState]) -> bool:
+    return name.rpartition("__")[0] in states and PROGRESS_TAG not in state.iceberg.refs()
+
+
+def _names(store: Store, projects: Collection[str], declared: Collection[str]) -> Iterator[str]:
+    catalog = store.catalog
+    if isinstance(catalog, CachingSqlCatalog):
+        yield from catalog.metadata_locations()
+        return
+    used, marks = {name.rpartition(".")[0] for name in declared}, set(map(project_mark, projects))
+    for namespace in catalog.list_namespaces():
+        with logged(f"Listing the tables of {'.'.join(namespace)}", logging.INFO):  # It may be closed to us.
+            if ".".join(namespace) in used or marks & catalog.load_namespace_properties(namespace).keys():
+                yield from map(".".join, catalog.list_tables(namespace))
