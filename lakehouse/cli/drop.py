@@ -13,9 +13,7 @@ def drop_table(module: str | None, name: str, is_confirmed: bool) -> None:
     with open_project(module) as (_, context):
         made = droppable(context, name)
         sides = "".join(f", {side.name}" for side in made.sides)
-        question = (
-            f"Delete {name} ({made.state.rows:,} rows){sides} and all their files ({decimal(made.size)}) for good?"
-        )
+        question = f"Delete {name} ({made.state.rows:,} rows){sides} with all files ({decimal(made.size)}) for good?"
         try:
             is_confirmed = is_confirmed or click.confirm(question, err=True)
         except click.Abort:

@@ -91,8 +91,8 @@ def test_a_dagster_that_has_changed_inside_is_left_alone_with_a_warning(lake, in
             cached.cache_clear()
         deployment = Deployment(instance, [clean])
         for number in range(2):
-            lake.land("events", [row(str(number), at(0))])
-            assert deployment.execute().success
+            lake.land("events", [row(str(number), hour(0))])
+            assert deployment.job.execute_in_process(instance=instance).success
         assert lake.rows(clean, "id") == {"0": 1, "1": 1}
         assert prune_history(instance, [deployment.job.name], [], datetime.now(UTC) + timedelta(days=1)) == 0
         assert len(instance.get_runs()) == 2
