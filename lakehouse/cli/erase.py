@@ -46,7 +46,7 @@ def _not_reached(table: Table, where: str, done: Erasure) -> Iterator[str]:
     if done.untold:
         yield f"{done.untold:,} of the records in the quarantine of {table.name} cannot be read far enough to tell."
     for line in done.held:
-        yield f"{line}. Run this again when they are gone."
+        yield line if line.endswith(".") else f"{line}. Run this again when they are gone."
     if not table.is_ours:
         yield f"The old snapshots of {table.name}, which its owner must expire."
     for origin in done.origins:

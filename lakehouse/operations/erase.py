@@ -55,7 +55,7 @@ class Erasure:
     """How many quarantined records are too damaged to tell whether they match."""
 
     held: list[str] = field(default_factory=list)
-    """A message for each table whose tags or branches keep an old snapshot."""
+    """A message for each table whose old snapshots or files could not all be removed."""
 
     elsewhere: dict[Table, int] = field(default_factory=dict)
     """How many rows meet the same condition in other sources, and in frozen ranges."""

@@ -19,13 +19,13 @@ from lakehouse.runtime.upkeep.tidy import expire_before
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.claims import claims_on, holding
 from lakehouse.storage.fence import BRANCH_PREFIX
-from lakehouse.storage.orphans import delete_orphans
+from lakehouse.storage.orphans import delete_orphans, folders_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
 from lakehouse.storage.state import TableState
 
 
 def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list[str]:
-    """Purges `tables`, given in dependency order with all consumers. Returns a line for each that a tag holds back."""
+    """Purges `tables`, given in dependency order with all consumers. Returns a line for each that is not reached."""
     # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
     _end_batches(context, tables)
     marks: dict[str, Snapshot] = {}
@@ -38,6 +38,10 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list
     for name, mark in marks.items():
         expire_before(context, context.store.reload(name), mark.timestamp_ms)
         delete_orphans(context.store, state := context.store.reload(name), mark)
+        held += (
+            f"{name} writes to {folder}, where files of failed batches may be left. Delete those yourself."
+            for folder in folders_elsewhere(state.iceberg)
+        )
         if older := {s.snapshot_id for s in state.iceberg.snapshots() if s.timestamp_ms < mark.timestamp_ms}:
             refs = [ref for ref, at in state.iceberg.refs().items() if at.snapshot_id in older]
             if not refs or any(ref.startswith(BRANCH_PREFIX) for ref in refs):

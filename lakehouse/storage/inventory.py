@@ -10,7 +10,7 @@ from pyiceberg.table import Table
 
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import PROJECT_PROPERTY, Store, project_mark
-from lakehouse.storage.orphans import file_system
+from lakehouse.storage.orphans import file_system, folders_elsewhere
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import FORMAT_PROPERTY, PROGRESS_TAG, TableState
 
@@ -57,7 +57,7 @@ def folders_in_use(store: Store, projects: Collection[str], declared: Collection
 
 def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
     """Drops the table. Its data goes first, so that it is still listed if this is stopped before that is done."""
-    if not owns_folder:
+    if not owns_folder or folders_elsewhere(table):
         store.catalog.purge_table(table.name())
         return
     system, root = file_system(table)
@@ -81,7 +81,10 @@ def _names(store: Store, projects: Collection[str], declared: Collection[str]) -
         yield from catalog.metadata_locations()
         return
     used, marks = {name.rpartition(".")[0] for name in declared}, set(map(project_mark, projects))
-    for namespace in catalog.list_namespaces():
+    namespaces: list[tuple[str, ...]] = [tuple(name.split(".")) for name in used]
+    with logged("Listing the namespaces", logging.INFO):
+        namespaces = catalog.list_namespaces()
+    for namespace in namespaces:
         with logged(f"Listing the tables of {'.'.join(namespace)}", logging.INFO):  # It may be closed to us.
             if ".".join(namespace) in used or marks & catalog.load_namespace_properties(namespace).keys():
                 yield from map(".".join, catalog.list_tables(namespace))

@@ -22,6 +22,12 @@ def file_system(table: Table) -> tuple[fs.FileSystem, str]:
     return io.fs_by_scheme(scheme, netloc), root
 
 
+def folders_elsewhere(table: Table) -> list[str]:
+    """The folders outside its own to which it writes files. Other tables may write there too."""
+    folders = (table.properties.get(f"write.{what}.path", "") for what in ("data", "metadata"))
+    return [folder for folder in folders if folder and not folder.startswith(f"{table.location().rstrip('/')}/")]
+
+
 def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
     """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit."""
     system, root = file_system(state.iceberg)
