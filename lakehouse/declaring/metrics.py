@@ -255,6 +255,11 @@ def values_of(parts: Iterable[Part], table: Table) -> list[Column]:
     return [part.value.alias(part.name) for part in parts if part.table is table]
 
 
+def state_columns(name: str) -> list[str]:
+    """The columns in which a metric of this name may keep its parts. Unlike `parts`, it needs no Spark."""
+    return [*(f"_{name}_{part}" for part in ("sum", "count", "row", "values")), sketch_of(name), large_sum(name)]
+
+
 def sketch_of(name: str) -> str:
     return f"_{name}_sketch"
 

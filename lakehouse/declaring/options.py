@@ -163,7 +163,7 @@ def micros(duration: timedelta) -> int:
 
 
 def did_you_mean(wrong: str, right: Sequence[str]) -> str:
-    close = get_close_matches(wrong, right, n=1)
+    close = [name for name in right if name.lower() == wrong.lower()] or get_close_matches(wrong, right, n=1)
     return f" Did you mean {close[0]}?" if close else f" There are: {', '.join(right)}."
 
 

@@ -11,13 +11,16 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.joining import require_fitting, unbooked
 from lakehouse.declaring.options import micros
 from lakehouse.declaring.past import Past
-from lakehouse.declaring.table import Frames, Output, Table, Timed
+from lakehouse.declaring.table import Frames, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import blaming, require_key
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.planning.reach import Lookback
+from lakehouse.planning.reach import Lead, Lookback
 from lakehouse.planning.summaries import Summary, Tiles, is_worth_storing
+from lakehouse.planning.times import show_duration
+from lakehouse.querying.explanation import Explanation
+from lakehouse.querying.nodes import Columns
 from lakehouse.spark.columns import col, union, within
 from lakehouse.spark.keys import probe
 
@@ -86,12 +89,24 @@ class PointInTime(Timed, ABC):
 
     def date_in(self, alias: str) -> Column:
         """The date of the fact that a row gives, by the rule of `Lookback`."""
-        time, windows = col(self.inputs[alias].table.event_time or ""), self.lookbacks[alias].windows
-        if windows is None:
-            return time
-        start = F.from_utc_timestamp(time, windows.zone) if windows.zone else time
-        end = F.timestamp_micros(F.unix_micros(start) + micros(windows.after))
-        return F.timestamp_micros(F.unix_micros(F.to_utc_timestamp(end, windows.zone) if windows.zone else end) - 1)
+        time, lead = col(self.inputs[alias].table.event_time or ""), self.lookbacks[alias].lead
+        if windows := lead.windows:
+            start = F.from_utc_timestamp(time, windows.zone) if windows.zone else time
+            end = F.timestamp_micros(F.unix_micros(start) + micros(windows.after))
+            time = F.to_utc_timestamp(end, windows.zone) if windows.zone else end
+        return F.timestamp_micros(F.unix_micros(time) + micros(lead.delay) - 1) if lead else time
+
+    def explain(self, reads: Mapping[str, Columns]) -> Explanation:
+        found = super().explain(reads)
+        counts = (
+            f" A row of {self.inputs[alias].table.name} counts from {_known_from(reach.lead)}."
+            for alias, reach in self.lookbacks.items()
+        )
+        return found._replace(reason=found.reason + "".join(counts))
+
+    def leads_shape(self, named: Naming) -> list[tuple[object, ...]]:
+        leads = ((named(self.inputs[alias].table), reach.lead) for alias, reach in self.lookbacks.items())
+        return sorted((n, micros(x.longest), micros(x.delay), x.windows and x.windows.zone) for n, x in leads)
 
     def packed(self, left: DataFrame) -> DataFrame:
         keys = (col(name).alias(alias) for name, alias in zip(self.left_key, self.keys, strict=True))
@@ -114,6 +129,20 @@ class PointInTime(Timed, ABC):
                 require_key(schema, key, "key", table)
             for index in range(len(self.keys)):
                 require_fitting([(table, schema[key[index]]) for table, schema, key in sides])
+
+
+def _known_from(lead: Lead) -> str:
+    start = f"the end of its window of {show_duration(lead.windows.after)}" if lead.windows else "its event time"
+    return f"{show_duration(lead.delay)} after {start}" if lead.delay else start
+
+
+def require_no_rewriting(table: Table) -> None:
+    if keyed := table.rewritten_by:
+        what = "replaces its rows" if keyed is table else f"is made from {keyed.name}, which replaces its rows"
+        raise DeclarationError(
+            f"{table.name} {what} when later events come, so it could show a row its future. Read the events behind "
+            "it, or give lh.as_of_join an lh.history of them. If its past never changes, say so with unchecked=True."
+        )
 
 
 def require_all_history(table: Table, remedy: str) -> None:

@@ -20,7 +20,7 @@ from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
-from lakehouse.planning.reach import Reach, Tumbling
+from lakehouse.planning.reach import Lead, Lookback, Reach
 from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
@@ -63,7 +63,7 @@ class Table:
     """Whether its code makes temporary views. A Spark session shares those, so such tables run one at a time."""
 
     is_unchecked: bool = False
-    """Whether its author vouches for its code, which is then not checked against the contract of its kind."""
+    """Whether its author vouches for it. Its code is then not checked against the contract of its kind."""
 
     ancestors: frozenset["Table"] = field(init=False)
     """All the tables that it reads, directly or through others."""
@@ -83,7 +83,7 @@ class Table:
         sources = frozenset[Table]().union(*(input_.table.sources for input_ in self.inputs.values()))
         object.__setattr__(self, "ancestors", ancestors)
         object.__setattr__(self, "sources", sources or frozenset([self]))
-        _ = self.row_window  # Asked for later, it would go up a whole chain at once.
+        _ = self.lead, self.rewritten_by  # Asked for later, they would go up a whole chain at once.
 
     @property
     def has_ledger(self) -> bool:
@@ -104,13 +104,20 @@ class Table:
         return frozenset()
 
     @cached_property
-    def row_window(self) -> Tumbling | None:
-        """The window that each row sums up, if its event time is only the start of that."""
-        if not self.grain:
-            return None
-        own = [reach for _, reach in self.inputs.values() if isinstance(reach, Tumbling)]
-        passed = [read.row_window for read, reach in self.inputs.values() if reach in (Reach(), *own)]
-        return max(filter(None, [*own, *passed]), key=lambda window: window.after, default=None)
+    def lead(self) -> Lead:
+        """How long after its event time a row is fully known."""
+        return Lead.of_all(read.lead.through(reach) for read, reach in self._flowing)
+
+    @cached_property
+    def rewritten_by(self) -> "Table | None":
+        """A keyed table whose rows it has or is made from. An event at any later time may change those."""
+        if isinstance(self, Keyed):
+            return self
+        return next(filter(None, (read.rewritten_by for read, _ in self._flowing)), None)
+
+    @property
+    def _flowing(self) -> Iterable["Input"]:
+        return (input_ for input_ in self.inputs.values() if not isinstance(input_.reach, Lookback))
 
     @property
     def row_key(self) -> Sequence[str]:

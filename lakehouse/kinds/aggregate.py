@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import reduce
 from operator import or_
 from typing import Unpack
@@ -14,7 +14,17 @@ from pyspark.sql.types import DecimalType
 from sqlglot import exp
 
 from lakehouse.declaring.estimates import comparable
-from lakehouse.declaring.metrics import WIDE, Mean, Metric, Part, Percentile, large_sum, named_metrics, values_of
+from lakehouse.declaring.metrics import (
+    WIDE,
+    Mean,
+    Metric,
+    Part,
+    Percentile,
+    large_sum,
+    named_metrics,
+    state_columns,
+    values_of,
+)
 from lakehouse.declaring.options import Options, a_stream, common, declaring, did_you_mean, micros, names
 from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_columns
@@ -54,7 +64,7 @@ def aggregate(
         streams = [a_stream(metric.table, f"The table of {label}") for label, metric in metrics.items()]
         key, windows = names(key, "key"), _windows(window, timezone)
         for metric in metrics.values():
-            if metric.rolls_up and (inner := metric.table.row_window) and not _holds_whole(windows, inner):
+            if metric.rolls_up and (inner := metric.table.lead.windows) and not windows.holds_whole(inner):
                 raise DeclarationError(
                     f"The windows of {metric.table.name} do not lie whole within those of this table, so "
                     f"{metric.column} cannot be rolled up. Give a multiple of their length, in a matching time zone."
@@ -84,12 +94,6 @@ def _windows(window: Duration, zone: str | None) -> Tumbling:
         if length % _DAY:
             raise DeclarationError(f"timezone aligns windows of whole days, and window is {window!r}. Leave it out.")
     return Tumbling(after=length, zone=zone)
-
-
-def _holds_whole(outer: Tumbling, inner: Tumbling) -> bool:
-    """Tries a window in winter and one in summer."""
-    starts = (outer.start_of(datetime(2030, month, 1, tzinfo=UTC)) for month in (1, 7))
-    return not outer.after % inner.after and all(inner.start_of(start) == start for start in starts)
 
 
 def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
@@ -127,7 +131,7 @@ class Aggregate(Timed):
 
     @property
     def state_columns(self) -> Set[str]:
-        return {*(part.name for part in self._parts), *map(large_sum, self.metrics)} - {*self.metrics, *self.derive}
+        return {column for name in self.metrics for column in state_columns(name)} - {*self.metrics, *self.derive}
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         typed = self._given(frames)

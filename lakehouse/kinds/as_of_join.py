@@ -10,16 +10,14 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.folding import VALID_FROM, VALID_TO
 from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbooked
-from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros, optional_duration
+from lakehouse.declaring.options import Options, a_stream, a_table, choice, common, declaring, micros, optional_duration
 from lakehouse.declaring.past import PERIOD, Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history
+from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
-from lakehouse.errors import DeclarationError
 from lakehouse.kinds.history import VersionHistory
-from lakehouse.kinds.latest import Latest
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.planning.reach import Lookback, Reach
+from lakehouse.planning.reach import Lead, Lookback, Reach
 from lakehouse.planning.summaries import Checkpoints, Summary, tiles_for
 from lakehouse.planning.times import TICK, Duration
 from lakehouse.spark.columns import SIGN, col, instant, union, within
@@ -37,6 +35,7 @@ def as_of_join(
     key: JoinKey,
     within: Duration | None = None,
     how: Literal["left", "inner"] = "left",
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
     """Gives each left row the last right row of its `key` at or before its time, as soon as the left row comes.
@@ -48,20 +47,22 @@ def as_of_join(
         key: Column names, or a mapping from left names to right names. A null key matches nothing.
         within: The most by which the right row may be older. By default it may be of any age.
         how: "inner" leaves out a left row without a match.
+        unchecked: Allows a right table whose rows later events may replace.
     """
     with declaring(name):
         left, event_time, grain = a_stream(left, "The left input")
-        if isinstance(right, Latest):
-            raise DeclarationError(f"{right.name} forgets the rows that it replaces. Join an lh.history of its log.")
+        if not (unchecked or isinstance(right, VersionHistory)):
+            require_no_rewriting(a_table(right, "The right input"))
         right, age = a_stream(right, "The right input")[0], optional_duration(within, "within")
         left_key, right_key = join_keys(key)
         if age is None:
             require_all_history(right, "Give within=, or join an lh.history of it.")
-        # A window's fact is dated one tick before it may be seen.
-        before = timedelta(0) if age is None else age + TICK * bool(right.row_window)
-        reach = Lookback(before, is_endless=age is None, windows=right.row_window, may_be_quiet=True)
+        lead = Lead() if isinstance(right, VersionHistory) else right.lead
+        # The fact of a row with a lead is dated one tick before it may be seen.
+        before = timedelta(0) if age is None else age + TICK * bool(lead)
+        reach = Lookback(before, is_endless=age is None, lead=lead, may_be_quiet=True)
         return AsOfJoin(
-            **common(name, "as_of_join", options, grain),
+            **common(name, "as_of_join", options, grain, unchecked),
             event_time=event_time,
             inputs={LEFT: Input(left), _RIGHT: Input(right, reach)},
             left_key=left_key,
@@ -119,7 +120,7 @@ class AsOfJoin(PointInTime):
     def _matched(self, lefts: DataFrame, facts: DataFrame, wanted: str) -> DataFrame:
         """Gives each left row the column `wanted` of its last fact. Sorting both together makes no pairs."""
         is_left = F.col("l").isNotNull()
-        order = [F.col(AT), ~is_left if self._reach.windows else is_left, self._tie(facts)]
+        order = [F.col(AT), ~is_left if self._reach.lead else is_left, self._tie(facts)]
         order += [F.col(SIGN).desc()] if wanted == SIGN else []
         so_far = Window.partitionBy(*self.keys).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
         last = F.last(F.when(~is_left, F.struct(AT, wanted)), ignorenulls=True).over(so_far)
@@ -153,5 +154,5 @@ class AsOfJoin(PointInTime):
     def _shape(self, named: Naming) -> tuple[object, ...]:
         sides, reach = [named(read) for read, _ in self.inputs.values()], self._reach
         keys = list(zip(self.left_key, self.right_key, strict=True))
-        windows = reach.windows and (micros(reach.windows.after), reach.windows.zone)
-        return (self.kind, sides, keys, None if reach.is_endless else micros(reach.before), windows, self.how)
+        age = None if reach.is_endless else micros(reach.before)
+        return (self.kind, sides, keys, age, self.leads_shape(named), self.how)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -17,9 +18,11 @@ from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.reach import Lead
 from lakehouse.querying.explanation import Explanation, explain_plan
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.plan import Method, Plan, plan_query
+from lakehouse.querying.times import Time
 
 _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
 
@@ -28,6 +31,8 @@ _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are kno
 class KeyedQuery(Keyed):
     statement: Statement
     must_be_incremental: bool
+    time: Time | None
+    """How its event time comes from an input's, if it does."""
 
     # Only a table that is `bound` has these, and a `key`.
     plan: Plan = Plan(None, Method.WHOLE)  # noqa: RUF009
@@ -35,6 +40,10 @@ class KeyedQuery(Keyed):
     totals: Sequence[Totals] = ()
 
     passes_columns = True
+
+    @cached_property
+    def lead(self) -> Lead:
+        return self.time.lead({alias: read.lead for alias, read in self.reads.items()}) if self.time else Lead()
 
     @property
     def has_hashed_key(self) -> bool:

@@ -24,7 +24,8 @@ from lakehouse.kinds.timed_query import timed_query
 from lakehouse.planning.ranges import Grain
 from lakehouse.querying.parsing import Refused, Unproven
 from lakehouse.querying.plan import tree_of
-from lakehouse.querying.timing import Timing, kept_time, timing_of
+from lakehouse.querying.times import Time
+from lakehouse.querying.timing import Timing, kept_times, timing_of
 
 # Each slice of a timed table reads all its reach, so beyond this it is cheaper to keep the rows by key.
 _MAX_REACH = timedelta(days=8)
@@ -100,7 +101,9 @@ def declare(name: str, statement: Statement, reads: Mapping[str, Table], keyword
         table = timed_query(timing, reads, fields)
     else:
         inputs = {alias: Input(read) for alias, read in reads.items()}
-        table = KeyedQuery(**fields, event_time=column or kept, inputs=inputs, key=(), must_be_incremental=is_required)
+        column = column or next(iter(kept), None)
+        fields |= {"event_time": column, "time": kept.get(column or "")}
+        table = KeyedQuery(**fields, inputs=inputs, key=(), must_be_incremental=is_required)
         table.require_incremental_so_far()
     _ = table.declared_columns  # Its readers ask for these, and would otherwise go up a whole chain at once.
     return table
@@ -108,14 +111,14 @@ def declare(name: str, statement: Statement, reads: Mapping[str, Table], keyword
 
 def _times(
     statement: Statement, reads: Mapping[str, Table], column: str | None, is_screened: bool
-) -> tuple[Timing | None, str | None]:
-    """The plan by time, if there is one, and any column that comes from an event time."""
+) -> tuple[Timing | None, Mapping[str, Time]]:
+    """The plan by time, if there is one, and the columns that come from an event time."""
     times = {alias: read.event_time for alias, read in reads.items()}
     try:
         root = tree_of(
             statement.parsed, statement.narrowed({alias: read.declared_columns for alias, read in reads.items()})
         )
         timing = timing_of(root, times, column, is_screened=is_screened) if root.inputs == reads.keys() else None
-        return timing, kept_time(root, times)
+        return timing, kept_times(root, times)
     except Unproven:
-        return None, None
+        return None, {}

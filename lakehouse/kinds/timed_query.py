@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -21,6 +21,7 @@ from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.planning.reach import Lead
 from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation, explain_timing
 from lakehouse.querying.nodes import Columns
@@ -47,6 +48,10 @@ class TimedQuery(Timed):
     """As planned from the declared columns."""
 
     passes_columns = True
+
+    @cached_property
+    def lead(self) -> Lead:
+        return self.timing.time.lead({alias: read.lead for alias, read in self.reads.items()})
 
     @property
     def builds_on_stored_rows(self) -> bool:

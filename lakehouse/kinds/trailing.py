@@ -16,7 +16,7 @@ from lakehouse.declaring.joining import JoinKey, join_keys, unbooked
 from lakehouse.declaring.metrics import Metric, Part, Percentile, Top, named_metrics, sketch_of, values_of
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.past import PERIOD, Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history
+from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import DeclarationError, LakehouseError
@@ -47,6 +47,7 @@ def trailing(
     over: Duration | Sequence[Duration],
     metrics: Mapping[str, Metric],
     keep_idle: bool = True,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
     """Gives each row of `at` the metrics of its `key` from `over` before its time, up to but without that time.
@@ -59,6 +60,7 @@ def trailing(
         key: Column names, or a mapping from those of `at` to those of the metrics' tables. A null key matches nothing.
         over: A duration, or a list of them. With several, a column is named as in `clicks_1h`.
         keep_idle: For steps. With False, a key's rows end with the first in which all its windows are empty.
+        unchecked: Allows metrics of a table whose rows later events may replace.
     """
     with declaring(name):
         metrics, lengths = named_metrics(metrics), _lengths(over)
@@ -85,11 +87,13 @@ def trailing(
             inputs[LEFT] = Input(left)
         is_endless = steps is not None and keep_idle
         for table, _, _ in streams:
-            inputs[table.name] = Input(table, Lookback(max(edges), is_endless=is_endless, windows=table.row_window))
+            inputs[table.name] = Input(table, Lookback(max(edges), is_endless=is_endless, lead=table.lead))
+            if not unchecked:
+                require_no_rewriting(table)
             if is_endless:
                 require_all_history(table, "It does so to know every key. Give keep_idle=False.")
         return Trailing(
-            **common(name, "trailing", options, grain),
+            **common(name, "trailing", options, grain, unchecked),
             event_time=event_time,
             inputs=inputs,
             left_key=left_key,
@@ -288,12 +292,7 @@ class Trailing(PointInTime):
             if self.steps is None
             else (micros(self.steps.length), not self.steps.lifetime)
         )
-        windows = sorted(
-            (named(t), micros(w.after), w.zone)
-            for t in map(self.reads.__getitem__, self.lookbacks)
-            if (w := t.row_window)
-        )
-        return (self.kind, at, list(zip(self.left_key, self.right_key, strict=True)), columns, windows)
+        return (self.kind, at, list(zip(self.left_key, self.right_key, strict=True)), columns, self.leads_shape(named))
 
 
 def _is_long(output: Ranges, read: Ranges) -> bool:

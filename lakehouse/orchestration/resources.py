@@ -100,6 +100,8 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def _load(self, table: Table | str, what: str) -> TableState | None:
         if isinstance(table, str):
+            if "." not in table:
+                raise LakehouseError(f'{what} is {table!r}. Give its whole name, such as "features.{table}".')
             state = self._store().load(table)
             return state if state and state.head else None
         return load(Context(self._store(), start_spark=None), a_table(table, what))

@@ -1,5 +1,6 @@
 """How far in event time a table's output depends on one of its inputs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -66,19 +67,60 @@ class Tumbling(Reach):
     def first_whole(self, start: datetime) -> datetime:
         return self.start_of(shift(start, -TICK), windows_later=1)
 
+    def holds_whole(self, inner: "Tumbling") -> bool:
+        """Whether no window of `inner` crosses the edge of one of these. Tries one in winter and one in summer."""
+        starts = (self.start_of(datetime(2030, month, 1, tzinfo=UTC)) for month in (1, 7))
+        return not self.after % inner.after and all(inner.start_of(start) == start for start in starts)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How far after its event time a row's input may lie: through the window that starts then, and `delay` further."""
+
+    windows: Tumbling | None = None
+    delay: timedelta = timedelta(0)
+
+    def __bool__(self) -> bool:
+        return bool(self.windows or self.delay)
+
+    @staticmethod
+    def of_all(leads: Iterable["Lead"]) -> "Lead":
+        """The lead of rows that may have any of these."""
+        leads = list(leads)
+        if len(windows := {lead.windows for lead in leads}) == 1:
+            return Lead(windows.pop(), max(lead.delay for lead in leads))
+        return Lead(delay=max((lead.longest for lead in leads), default=timedelta(0)))
+
+    @property
+    def longest(self) -> timedelta:
+        if self.windows is None:
+            return self.delay
+        return self.delay + self.windows.after + timedelta(hours=1 if self.windows.zone else 0)
+
+    def through(self, reach: Reach) -> "Lead":
+        """The lead of output that reads such rows with this reach."""
+        if not isinstance(reach, Tumbling):
+            return self if reach == Reach() else self.moved(reach.after)
+        is_whole = self.windows is None or reach.holds_whole(self.windows)
+        return Lead(reach, self.delay if is_whole else self.longest)
+
+    def moved(self, by: timedelta) -> "Lead":
+        """The lead of output that reads such rows up to `by` after its own time."""
+        return Lead(delay=max(timedelta(0), self.longest + by))
+
 
 @dataclass(frozen=True)
 class Lookback(Reach):
     """Output at time t looks up facts in the input, from t - `before` to t. The input gives no rows of its own.
 
-    A fact is dated by its row's event time. If that is the start of one of the `windows`, it is dated by the last
-    instant of that window, since only then is all of it known.
+    A fact is dated by its row's event time, or by the last instant of the row's `lead`, since only then is all of it
+    known.
     """
 
     is_endless: bool = False
     """Whether it looks back over all time."""
 
-    windows: Tumbling | None = None
+    lead: Lead = Lead()
     may_be_quiet: bool = False
 
     @property
@@ -99,13 +141,28 @@ class Lookback(Reach):
         """The output that can see facts of these dates."""
         return Ranges.between(facts.start, None) if self.is_endless and facts else super().affected(facts)
 
+    def first_whole(self, start: datetime) -> datetime:
+        return shift(start, self.before + self.lead.longest)
+
     def facts_of(self, rows: Ranges) -> Ranges:
         """The dates of the facts that rows at these event times give."""
-        return self.windows.needed(rows) if self.windows else rows
+        return _shifted(self.lead.windows.needed(rows) if self.lead.windows else rows, self._delay)
 
     def rows_of(self, facts: Ranges) -> Ranges:
-        return self.windows.affected(facts) if self.windows else facts
+        dates = _shifted(facts, -self._delay)
+        return self.lead.windows.affected(dates) if self.lead.windows else dates
 
     def known_until(self, watermark: datetime) -> datetime:
         """The date below which all facts have come."""
-        return shift(self.windows.first_whole(shift(watermark, TICK)), -TICK) if self.windows else watermark
+        if windows := self.lead.windows:
+            watermark = shift(windows.first_whole(shift(watermark, TICK)), -TICK)
+        return shift(watermark, self._delay)
+
+    @property
+    def _delay(self) -> timedelta:
+        """From a row's time, or from the last instant of its window, to its fact's date."""
+        return self.lead.delay - TICK if self.lead and not self.lead.windows else self.lead.delay
+
+
+def _shifted(ranges: Ranges, by: timedelta) -> Ranges:
+    return ranges.map(lambda r: (shift(r.start, by), shift(r.end, by)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from lakehouse.planning.reach import Reach, Tumbling
+from lakehouse.planning.reach import Lead, Reach, Tumbling
 from lakehouse.querying.core import Guard
 from lakehouse.querying.expressions import bare, called
 from lakehouse.querying.nodes import Node, Scan
@@ -62,6 +62,13 @@ class Time:
         least, most = self.inputs[input_]
         return Tumbling(after=self.tumbles) if self.tumbles else Reach(max(_ZERO, -least), max(_ZERO, most))
 
+    def lead(self, leads: Mapping[str, Lead]) -> Lead:
+        """The lead of the rows at this time, given those of the inputs."""
+        return Lead.of_all(
+            leads[name].through(self.reach(name)) if self.tumbles or most >= _ZERO else leads[name].moved(most)
+            for name, (_, most) in self.inputs.items()
+        )
+
     def moved(self, by: Offsets) -> "Time":
         if by == Offsets():
             return self
@@ -77,7 +84,10 @@ class _Moment(NamedTuple):
 
 
 def times_of(node: Node, event_times: Mapping[str, str | None], *, is_bounded: bool = True) -> dict[int, Time]:
-    """The event times among a node's columns, by index. Unless `is_bounded`, any that come from an input's will do."""
+    """The event times among a node's columns, by index. Unless `is_bounded`, any that come from an input's will do.
+
+    Such a time tells only of the input that it comes from.
+    """
     if isinstance(node, Scan):
         index = node.columns.index(event_times[node.input] or "")
         return {} if index is None else {index: Time({node.input: Offsets()})}
@@ -125,7 +135,7 @@ def _time(select: Select, item: Term, below: list[dict[int, Time]], is_bounded: 
     if moment.column.column not in below[slot] or not (is_key or item.identity.startswith("window.")):
         return None
     if not is_bounded:
-        return Time({})
+        return below[slot][moment.column.column].moved(moment.offsets)
     if (time := _of_core(select, moment.column, below)) is None:
         return None
     is_whole_windows = time.tumbles and moment.tumbles and not moment.tumbles % time.tumbles

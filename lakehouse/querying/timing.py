@@ -86,9 +86,9 @@ def timing_of(
     return Timing(root, name, time, Mode.REPLACE, tiled=Tiled(sums, exact.sql, tiles) if exact else None)
 
 
-def kept_time(root: Node, event_times: Mapping[str, str | None]) -> str | None:
-    """The first column that comes from an input's event time, although it may not bound the input."""
-    return next(iter(_named(root, times_of(root, event_times, is_bounded=False))), None)
+def kept_times(root: Node, event_times: Mapping[str, str | None]) -> dict[str, Time]:
+    """The columns that come from an input's event time, although they may not bound the input."""
+    return _named(root, times_of(root, event_times, is_bounded=False))
 
 
 def _named(root: Node, times: Mapping[int, Time]) -> dict[str, Time]:

@@ -10,6 +10,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
+from lakehouse.planning.times import from_micros, parse_duration
 from tests.support.features import SCHEMA, all_metrics, before, measured, require_rows
 from tests.support.lake import at, events, hour, hours, row
 
@@ -46,6 +47,66 @@ def test_events_after_a_rows_time_never_change_its_features(lake, summarizing):
     assert commits.rebuilt(joined) == commits.rebuilt(joined.upstream[0]) == []
     lake.backfill(joined.upstream[0])
     assert everything(lake, features) == expected
+
+
+LOOKING_AHEAD = {
+    "week": ("SELECT date_trunc('WEEK', t) AS ws, key, count(*) AS n FROM e GROUP BY ALL", "7d"),
+    "sliding": (
+        "SELECT window.start AS ws, key, count(*) AS n FROM e GROUP BY window(t, '2 hours', '1 hour'), key",
+        "2h",
+    ),
+    "offset": (
+        "SELECT window.start AS ws, key, count(*) AS n FROM e"
+        " GROUP BY window(t, '2 hours', '2 hours', '30 minutes'), key",
+        "2h",
+    ),
+    "running": (
+        "SELECT ws, key, sum(n) OVER (PARTITION BY key ORDER BY ws"
+        " RANGE BETWEEN INTERVAL 3 HOURS PRECEDING AND CURRENT ROW)"
+        " AS n FROM (SELECT date_trunc('HOUR', t) AS ws, key, count(*) AS n FROM e GROUP BY ALL)",
+        "1h",
+    ),
+    "for ever": (
+        "SELECT ws, key, sum(n) OVER (PARTITION BY key ORDER BY ws) AS n"
+        " FROM (SELECT date_trunc('HOUR', t) AS ws, key, count(*) AS n FROM e GROUP BY ALL)",
+        "1h",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOKING_AHEAD)
+def test_a_row_of_a_query_counts_from_the_end_of_all_that_it_sums_up(spark, name):
+    (sql, length), labels, clicks = LOOKING_AHEAD[name], events("labels"), events("clicks")
+    summed = lh.query("f.summed", sql, inputs={"e": clicks})
+    joined = lh.as_of_join("f.joined", labels, summed, key="key", unchecked=name == "for ever")
+    given = {clicks: [row("1", at(0, 40))]}
+    end = lh.testing.evaluate(summed, given).selectExpr("unix_micros(min(ws))").first()[0]
+    end = from_micros(end) + parse_duration(length, "length")
+    given[labels] = [row("before", end - timedelta(microseconds=1)), row("at", end)]
+    assert dict(lh.testing.evaluate(joined, given).select("id", "n").collect()) == {"before": None, "at": 1}
+
+
+def test_rows_that_look_ahead_or_have_different_windows_count_once_they_are_whole(lake, summarizing):
+    labels, shown, plays = events("labels"), events("shown"), events("plays")
+    played = lh.interval_join("f.played", shown, plays, key="key", before="0s", after="90m")
+    hourly = lh.aggregate("f.hourly", key="key", window="1h", metrics={"n": lh.count(played)})
+    sizes = [lh.aggregate(f"f.by_{w}", key="key", window=w, metrics={"m": lh.count(shown)}) for w in ("1h", "3h")]
+    joined = lh.as_of_join("f.with_hour", labels, hourly, key="key")
+    joined = lh.as_of_join("f.with_either", joined, lh.union("f.sizes", sizes), key="key")
+    features = lh.trailing("f.all", joined, key="key", over="4h", metrics={"plays": lh.count(played)})
+    times = {"a": at(2, 39), "b": at(2, 41), "c": at(3, 30), "d": at(4), "e": at(6, 41)}
+    lake.land("labels", [row(name, time) for name, time in times.items()])
+    for folder in ("shown", "plays"):
+        lake.land(folder, [row("other", at(12), key="other")])
+    lake.run(features)
+
+    lake.land("shown", [row("1", at(1, 10))])
+    lake.land("plays", [row("1", at(2, 40))])
+    lake.run(features)
+    # The match counts from 2:40 and its hour from 3:30. In the union, the rows of 0:00 and 1:00 count 3 hours later.
+    expected = [(0, None, None), (1, None, None), (1, 1, at(0)), (1, 1, at(1)), (0, 1, at(1))]
+    assert [(r["plays"], r["n"], r["window_start_right"]) for r in everything(lake, features)] == expected
+    assert "counts from 1h 30m after the end of its window of 1h" in joined.upstream[0].explain({}).reason
 
 
 def test_a_quiet_right_side_holds_nothing_back_and_a_late_row_repairs_only_what_it_changes(lake, summarizing):
@@ -210,6 +271,9 @@ def test_get_gives_the_rows_of_a_key_without_spark(lake, monkeypatch):
         lake.run(totals, last)
     monkeypatch.setenv("SPARK_REMOTE", "sc://127.0.0.1:1")
 
+    monkeypatch.setattr("pyspark.SparkContext._active_spark_context", None)
+    totals = lh.aggregate("f.totals", key="key", window="1h", metrics={"mean": lh.mean(clicks, "n")})
+
     get = lh.Lake().get
     assert get(totals, key="it's") == [{"window_start": at(n), "key": "it's", "mean": float(n)} for n in (1, 2, 3)]
     assert get("f.last", key="b") == [{"key": "b", "t": at(3), "n": 3, "tags": {"x": 1}}]
@@ -286,7 +350,11 @@ def test_wrong_declarations_say_what_to_write():
     metrics = {"about": lh.count_distinct(clicks, "id", True), "top": lh.top(clicks, "id", 2)}
     hourly = lh.aggregate("f.hourly", window="1h", metrics=metrics)
     rolled = {"top": lh.top(hourly, "top", 2)}
+    versions = lh.history("f.versions", clicks, key="key", track="id")
+    copied = lh.by_row("f.copied", versions)("SELECT * FROM rows")
     for declare, message in [
+        (lambda: lh.as_of_join("f.t", clicks, copied, key="key"), r"f\.copied replaces its rows"),
+        (lambda: lh.trailing("f.t", clicks, key="key", over="1h", metrics={"n": lh.count(versions)}), "its future"),
         (lambda: lh.union("f.t", clicks), "Give a list"),
         (lambda: lh.union("f.t", [clicks, clicks]), "twice"),
         (lambda: lh.union("f.t", [clicks, hourly]), "window_start in f.hourly"),
