@@ -1,4 +1,4 @@
-"""What 500 tables cost while nothing happens: the CPU and memory of `run --follow`, and the time of `status`."""
+"""What 500 idle tables cost: the CPU and memory of `run --follow`, and the time of `status` and `plan`."""
 
 import argparse
 import json
@@ -23,9 +23,9 @@ def command(*words: str) -> list[str]:
     return [sys.executable, "-m", "lakehouse", *words, "--module", chains.__file__]
 
 
-def time_status() -> float:
+def time_of(name: str) -> float:
     started = time.monotonic()
-    subprocess.run(command("status"), check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command(name), check=True, stdout=subprocess.DEVNULL)
     return time.monotonic() - started
 
 
@@ -50,7 +50,8 @@ def main() -> None:
         os.environ |= {VARIABLE: folder, "CHAINS": str(settings.chains)}
         tables = built_chains(Context(lh.Lake()._store(), None), settings.chains)
         result = {"tables": len(tables), **measure_run(settings.seconds)}
-        result["status_seconds"] = round(statistics.median(time_status() for _ in range(3)), 1)
+        for name in ("status", "plan"):
+            result[f"{name}_seconds"] = round(statistics.median(time_of(name) for _ in range(3)), 1)
     print(json.dumps(result))
 
 

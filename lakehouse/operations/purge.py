@@ -34,7 +34,7 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list
         marks |= insist(context.store, table.name, partial(_mark, context, table, listener))
     _catch_up(context, [t for t in tables if t.upstream], listener)  # so that none still reads a snapshot before a mark
     _end_batches(context, tables)
-    held = []
+    held: list[str] = []
     for name, mark in marks.items():
         expire_before(context, context.store.reload(name), mark.timestamp_ms)
         delete_orphans(context.store, state := context.store.reload(name), mark)
