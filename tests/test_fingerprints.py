@@ -149,3 +149,31 @@ def test_layout_comments_names_and_places_are_no_change(changed_by):
 )
 def test_an_edit_changes_just_the_table_that_uses_it(changed_by, file, old, new, table):
     assert changed_by((file, old, new)) == {table, "digest"}
+
+
+HELD = {
+    "model": ("class model(pydantic.BaseModel):\n    k: int = 1", "model().k"),
+    "factory": ("@dataclass\nclass factory:\n    k: list = field(default_factory=lambda: [1])", "factory().k"),
+    "proxy": ("proxy = types.MappingProxyType({'a': 1})", "proxy['a']"),
+    "default": ("default = collections.defaultdict(lambda: 1)", "default['a']"),
+    "by_type": ("by_type = functools.singledispatch(lambda x: 0)\nby_type.register(int, lambda x: 1)", "by_type(0)"),
+    "template": ("template = string.Template('1 + $x')", "template.substitute(x=0)"),
+    "jinja": ("jinja = jinja2.Template('1 + {{x}}')", "jinja.render(x=0)"),
+    "ini": ("ini = configparser.ConfigParser()\nini.read_dict({'a': {'k': 1}})", "ini['a']['k']"),
+    "arrow": ("arrow = pyarrow.table({'a': [1]})", "arrow['a'][0]"),
+}
+
+
+def test_a_constant_counts_in_whatever_usually_holds_one(tmp_path):
+    def loaded(folder, number):
+        text = "import collections, configparser, functools, string, types, jinja2, pyarrow, pydantic\n"
+        text += "from dataclasses import dataclass, field\n"
+        for name, (definition, use) in HELD.items():
+            text += (
+                f"{definition.replace('1', number)}\ntables.append(lh.by_row('h.{name}', raw)(lambda rows: {use}))\n"
+            )
+        return fingerprints(tmp_path / folder, ("project.py", "tables=[raw])]\n", f"tables=[raw])]\n{text}"))
+
+    first, same, other = loaded("first", "1"), loaded("same", "1"), loaded("other", "2")
+    assert first == same
+    assert {name for name in first if first[name] != other[name]} == {"digest", *(f"h.{name}" for name in HELD)}

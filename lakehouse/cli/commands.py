@@ -167,7 +167,6 @@ def backfill(
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
 def plan(module: str | None, check: bool, as_json: bool) -> None:
     """Show what deploying this code would do, table by table. It needs no Spark, and changes nothing."""
-    startup.spare_pandas()
     from lakehouse.cli.plan import show_plan
 
     if not show_plan(module, as_json) and check:
@@ -240,7 +239,6 @@ def quarantine(module: str | None, table: str, retry: bool, samples: int, as_jso
 @click.option("--json", "as_json", is_flag=True, help="A JSON list with one object a table.")
 def status(module: str | None, as_json: bool) -> None:
     """Show where each table stands and what it waits for."""
-    startup.spare_pandas()
     from lakehouse.cli.status import show_status
 
     show_status(module, as_json)
@@ -252,7 +250,6 @@ def status(module: str | None, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each table.")
 def explain(module: str | None, table: str | None, as_json: bool) -> None:
     """Show how TABLE, or every table, is kept up to date, and why. It needs no Spark."""
-    startup.spare_pandas()
     from lakehouse.cli.explain import show_plans
 
     show_plans(module, table, as_json)

@@ -2,10 +2,8 @@
 
 import atexit
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 
 @contextmanager
@@ -23,13 +21,3 @@ def loaded() -> None:
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
-
-
-def spare_pandas() -> None:
-    """For commands that read no rows. PyIceberg imports Arrow's datasets, which import pandas only if they can."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        try:
-            import_module("pyarrow.dataset")
-        finally:
-            del sys.modules["pandas"]

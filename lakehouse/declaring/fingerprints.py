@@ -11,16 +11,21 @@ import importlib.util
 import re
 import sys
 import sysconfig
+from collections import ChainMap, UserDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
+from configparser import RawConfigParser, SectionProxy
 from contextlib import suppress
+from dataclasses import Field
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
 from functools import cached_property, partial
 from numbers import Number
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from string import Template
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from uuid import UUID
 
+from pydantic.fields import FieldInfo
 from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
@@ -29,6 +34,8 @@ from lakehouse.declaring.syntax import definition_of, global_names
 INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
 
 _VALUES = (type(None), str, bytes, Number, range, date, time, timedelta, tzinfo, UUID, DataType, Column)
+# Another mapping may be a live thing, such as the environment or a client of a store.
+_MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict, RawConfigParser, SectionProxy)
 _UNCOUNTED = frozenset({"annotation", "returns", "type_comment", "type_params", "kind", "ctx"})
 _UNKNOWN = object()
 
@@ -60,8 +67,9 @@ class _Digests:
             return [*map(self.of, value)]
         if isinstance(value, Set):
             return sorted(map(self.of, value))
-        if isinstance(value, dict):
-            return [(self.of(key), self.of(each)) for key, each in value.items()]
+        if isinstance(value, _MAPPINGS):
+            items = [(self.of(key), self.of(each)) for key, each in value.items()]
+            return (items, self.of(value.default_factory)) if isinstance(value, defaultdict) else items
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
@@ -82,6 +90,10 @@ class _Digests:
             return value.name  # Its folder differs from one checkout to the next.
         if isinstance(value, re.Pattern):
             return value.pattern, int(value.flags)
+        if isinstance(value, Template):
+            return value.template
+        if isinstance(value, Field | FieldInfo):
+            return value.default, value.default_factory
         if isinstance(value, SimpleNamespace) or self._is_own_class(type(value)):
             slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
             held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
@@ -89,8 +101,11 @@ class _Digests:
         held = getattr(value, "__dict__", {})
         if wrapped := held.get("__wrapped__") or held.get("function"):  # such as a cached helper, or a callable table
             return wrapped
-        if (listed := getattr(type(value), "tolist", None) or getattr(type(value), "to_dict", None)) is not None:
-            return listed(value)  # an array or a data frame
+        if render := held.get("root_render_func"):  # a template of Jinja's
+            return _compiled(render.__code__)
+        for name in ("tolist", "to_dict", "to_pydict"):  # an array, a data frame or a table of Arrow's
+            if listed := getattr(type(value), name, None):
+                return listed(value)
         return type(value), getattr(value, "__qualname__", None) if callable(value) else None
 
     def _function(self, function: FunctionType) -> object:
@@ -100,6 +115,8 @@ class _Digests:
                 closure[name] = cell.cell_contents
         if not self._is_own(code.co_filename):
             held = (each for each in (vars(function).get("__wrapped__"), *closure.values()))
+            if isinstance(overloads := vars(function).get("registry"), MappingProxyType):  # of singledispatch
+                return self.of(overloads)
             if own := [f for f in held if isinstance(f, FunctionType) and self._is_own(f.__code__.co_filename)][:1]:
                 return self.of((own, vars(function).get("returnType")))  # such as a UDF
             return _library_name(function)
@@ -158,7 +175,8 @@ class _Digests:
     def _class(self, class_: type) -> object:
         if not self._is_own_class(class_):
             return _library_name(class_)
-        return self.of(class_.__bases__), self._members(vars(class_))
+        fields = vars(class_).get("__dataclass_fields__") or vars(class_).get("__pydantic_fields__") or {}
+        return self.of(class_.__bases__), self._members({**vars(class_), **fields})
 
     def _members(self, members: Mapping[str, object]) -> object:
         def counts(name: str, member: object) -> bool:

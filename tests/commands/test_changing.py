@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from tests.support.command import lakehouse
+from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.lake import at
 
 READERS = ["attributions", "take_rate", "title_totals", "visits", "with_trend", "examples"]
@@ -30,7 +30,7 @@ def test_an_edited_filter_goes_through_plan_preview_and_backfill_and_a_removed_t
     lake.land("impressions", [each | {"impression_id": str(n)} for n, each in enumerate(shown)])
     lake.land("playbacks", [{"playback_id": "1", "profile_id": "p", "title_id": "t", "event_time": at(1)}])
     lakehouse("run", "--assume-complete", cwd=project)
-    assert lakehouse("plan", "--check", cwd=project).stdout == ""
+    assert lakehouse("plan", "--check", cwd=project, program=LAKEHOUSE).stdout == ""
 
     edit(project / "assets/cleaned.py", '"title_id", "left")', '"title_id", "left").where("device != \'tv\'")')
     before, locations, hours = files(lake.home), lake.store.locations(), ["--from", "2026-03-01", "--to", "2026-03-02"]
