@@ -160,13 +160,17 @@ HELD = {
     "template": ("template = string.Template('1 + $x')", "template.substitute(x=0)"),
     "jinja": ("jinja = jinja2.Template('1 + {{x}}')", "jinja.render(x=0)"),
     "ini": ("ini = configparser.ConfigParser()\nini.read_dict({'a': {'k': 1}})", "ini['a']['k']"),
+    "method": ("method = {'a': 1}.get", "method('a')"),
+    "getter": ("getter = operator.itemgetter(1)", "getter(rows)"),
+    "queue": ("queue = collections.deque([1])", "queue[0]"),
+    "attribute": ("attribute = lambda: 0\nattribute.k = 1", "attribute.k"),
     "arrow": ("arrow = pyarrow.table({'a': [1]})", "arrow['a'][0]"),
 }
 
 
 def test_a_constant_counts_in_whatever_usually_holds_one(tmp_path):
     def loaded(folder, number):
-        text = "import collections, configparser, functools, string, types, jinja2, pyarrow, pydantic\n"
+        text = "import collections, configparser, functools, operator, string, types, jinja2, pyarrow, pydantic\n"
         text += "from dataclasses import dataclass, field\n"
         for name, (definition, use) in HELD.items():
             text += (

@@ -11,7 +11,7 @@ import importlib.util
 import re
 import sys
 import sysconfig
-from collections import ChainMap, UserDict, defaultdict
+from collections import ChainMap, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Set
 from configparser import RawConfigParser, SectionProxy
 from contextlib import suppress
@@ -22,7 +22,7 @@ from functools import cached_property, partial
 from numbers import Number
 from pathlib import Path, PurePath
 from string import Template
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from uuid import UUID
 
 from pydantic.fields import FieldInfo
@@ -61,9 +61,9 @@ class _Digests:
     def _described(self, value: object) -> object:
         if isinstance(value, Enum):
             return value.name, self.of(value.value)
-        if isinstance(value, _VALUES):
+        if isinstance(value, _VALUES) or type(value).__module__ in ("operator", "ipaddress"):
             return repr(value)
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | deque):
             return [*map(self.of, value)]
         if isinstance(value, Set):
             return sorted(map(self.of, value))
@@ -84,6 +84,8 @@ class _Digests:
             return value.func, value.args, value.keywords
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
+        if isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType | None):
+            return value.__name__, value.__self__  # such as RATES.get
         if isinstance(value, property | cached_property):
             return value.fget if isinstance(value, property) else value.func
         if isinstance(value, PurePath):
@@ -121,7 +123,10 @@ class _Digests:
                 return self.of((own, vars(function).get("returnType")))  # such as a UDF
             return _library_name(function)
         known = {name: function.__globals__[name] for name in global_names(code) if name in function.__globals__}
-        known, defaults = known | closure, self.of((function.__defaults__, function.__kwdefaults__))
+        known, defaults = (
+            known | closure,
+            self.of((function.__defaults__, function.__kwdefaults__, self._members(vars(function)))),
+        )
         if (node := definition_of(code)) is None:
             return _compiled(code), defaults, self.of(known)
         known |= dict(self._imported(node, function.__globals__.get("__package__")))
