@@ -25,7 +25,7 @@ test-end-to-end: setup  ## The slow ones: a browser, an install and replays. Nee
 	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)
 
 test-services: services  ## A Spark cluster, PostgreSQL, S3, a REST catalog and a short chaos run
-	$(BIN)/pytest tests/services $(ARGS)
+	$(BIN)/pytest tests/services -m "not long" $(ARGS)
 
 chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 2 --faults 20"
 	$(BIN)/python -m tests.services.chaos $(ARGS)
@@ -36,7 +36,7 @@ soak: setup  ## 2,000 commits on one table, which must not slow it down
 bench: setup  ## NAME=replay, live, hop, growth, wide, idle, changes, tpch, as_queries or features
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
-test-long: setup  ## What CI has no time for
+test-long: services  ## What CI has no time for
 	$(BIN)/pytest -m long $(ARGS)
 
 lint: $(INSTALLED)
@@ -62,4 +62,4 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@touch $@
 
 pins:  ## After changing the dependencies in pyproject.toml. Needs uv.
-	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt
+	uv pip compile pyproject.toml --extra dev --extra postgres --extra tls --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt

@@ -237,11 +237,24 @@ def quarantine(module: str | None, table: str, retry: bool, samples: int, as_jso
 @main.command()
 @_module
 @click.option("--json", "as_json", is_flag=True, help="A JSON list with one object a table.")
-def status(module: str | None, as_json: bool) -> None:
+@click.option("--format", "format_", type=click.Choice(["table", "json", "prometheus"]), default="table")
+def status(module: str | None, as_json: bool, format_: str) -> None:
     """Show where each table stands and what it waits for."""
+    if as_json and format_ == "prometheus":
+        raise click.UsageError("Give --json or --format, not both.")
     from lakehouse.cli.status import show_status
 
-    show_status(module, as_json)
+    show_status(module, "json" if as_json else format_)
+
+
+@main.command()
+@_module
+def doctor(module: str | None) -> None:
+    """Try all that a run will need: Java, the catalog, the warehouse and each source. Exits 1 on a failure."""
+    from lakehouse.cli.doctor import examine
+
+    if not examine(module):
+        sys.exit(1)
 
 
 @main.command()

@@ -22,7 +22,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import end_for_shutdown
-from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
+from lakehouse.spark.settings import REMOTE_VARIABLE, prepare_local_spark, remote_environment
 from lakehouse.storage.catalog import SQLITE
 
 _DAGSTER_YAML = """\
@@ -78,13 +78,14 @@ def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextMana
 
 
 def _start(target: Target, port: int, running: ExitStack) -> list[Supervised]:
-    resources = Project.load(target).resources
+    resources = (project := Project.load(target)).resources
     with resources["lake"].process_config_and_initialize_cm() as lake:
         if lake.catalog_properties().get("uri", "").startswith(SQLITE):
             lake.catalog()  # refuses a home that was copied or moved
     config = resources["pyspark"].spark_config
     env, children, ports = {**os.environ, VARIABLE: str(home())}, list[Supervised](), [port]
     if not (address := config.get("spark.remote") or env.get(REMOTE_VARIABLE)):
+        prepare_local_spark(config := dict(config), [jar for pipeline in project.pipelines for jar in pipeline.jars])
         ports.append(spark_port := free_port())
         children.append(Supervised(partial(_start_spark, config, spark_port)))
         running.callback(children[-1].stop)

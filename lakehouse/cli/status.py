@@ -15,10 +15,15 @@ from lakehouse.planning.times import show_duration, show_instant
 from lakehouse.storage.inventory import Made
 
 
-def show_status(module: str | None, as_json: bool) -> None:
+def show_status(module: str | None, format_: str) -> None:
     with open_project(module) as (_, context):
         items, left = statuses(context), [_undeclared(made) for made in undeclared(context)]
-    if as_json:
+    if format_ == "prometheus":
+        from lakehouse.cli.prometheus import as_prometheus
+
+        print(as_prometheus(items), end="")
+        return
+    if format_ == "json":
         print(json.dumps([_as_json(item) for item in (*items, *left)], indent=2))
         return
     numbers = (Column(name, justify="right", no_wrap=True) for name in ("rows", "late", "quarantined", "lag"))

@@ -23,6 +23,7 @@ def definitions(
     rebuilds: Rebuilds | None = None,
     parallel_steps: int = 4,
     step_timeout: Duration = "30m",
+    start_timeout: Duration = "5m",
 ) -> dg.Definitions:
     """Assets, sensors, the maintenance schedule and resources for `tables` and all that they read.
 
@@ -33,9 +34,16 @@ def definitions(
         rebuilds: Gives history runs of its own.
         parallel_steps: How many tables take new data in at once.
         step_timeout: A step that takes longer is stopped, and tried again with twice the time.
+        start_timeout: A run that Dagster has launched, and that has not begun after this long, is taken for dead.
     """
     pipeline = Pipeline(
-        tables, start=start, name=name, rebuilds=rebuilds, parallel_steps=parallel_steps, step_timeout=step_timeout
+        tables,
+        start=start,
+        name=name,
+        rebuilds=rebuilds,
+        parallel_steps=parallel_steps,
+        step_timeout=step_timeout,
+        start_timeout=start_timeout,
     )
     job = build_advance_job(pipeline)
     return dg.Definitions(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from threading import Event, Thread
 
 import dagster as dg
@@ -17,7 +18,6 @@ _NO_HEARTBEAT = "none"
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_BEATS = 5
 _SECONDS_OF_SILENCE = 60
-_SECONDS_TO_START = 300
 
 _LAUNCHED = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 UNFINISHED = [dg.DagsterRunStatus.QUEUED, *_LAUNCHED]
@@ -82,17 +82,35 @@ def sensor_name(pipeline: Pipeline, role: str) -> str:
     return f"{pipeline.name}_{role}_sensor"
 
 
-def fail_dead_runs(instance: dg.DagsterInstance, job_names: list[str]) -> None:
+def is_from(run: dg.DagsterRun, location: str | None) -> bool:
+    """Whether the run may be of this code location. Another may have jobs of the same names."""
+    return location is None or location_of(run) in (None, location)
+
+
+def location_of(run: dg.DagsterRun) -> str | None:
+    return run.remote_job_origin.location_name if run.remote_job_origin else None
+
+
+def fail_dead_runs(
+    instance: dg.DagsterInstance, job_names: list[str], location: str | None, start_timeout: timedelta
+) -> None:
     """Fails any run whose heartbeat has stopped, and the runs of these jobs that never had one.
 
     A mistake costs little: such a run ends by itself, and until then its commits are fenced like any other's.
+    The times come from tags and events, since a database that is not on UTC shifts those of a run's own row.
     """
     for record in instance.get_run_records(dg.RunsFilter(statuses=[*_LAUNCHED, dg.DagsterRunStatus.CANCELING])):
-        run, silence = record.dagster_run, time.time() - record.update_timestamp.timestamp()
+        run, beat = record.dagster_run, record.dagster_run.tags.get(_HEARTBEAT, _NO_HEARTBEAT)
         # A run that is executed again starts with the tags of the first.
-        had_heartbeat = run.tags.get(_HEARTBEAT, _NO_HEARTBEAT) != _NO_HEARTBEAT and record.start_time is not None
-        never_began = run.job_name in job_names and silence > _SECONDS_TO_START
-        if (had_heartbeat and silence > _SECONDS_OF_SILENCE) or never_began:
+        if beat != _NO_HEARTBEAT and record.start_time is not None:
+            last, patience = max(float(beat), record.start_time), _SECONDS_OF_SILENCE
+        elif run.job_name in job_names and is_from(run, location):
+            events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+            last = events[0].timestamp if events else record.update_timestamp.timestamp()
+            patience = round(start_timeout.total_seconds())
+        else:
+            continue
+        if (silence := time.time() - last) > patience:
             instance.report_run_failed(run, f"The run has given no sign of life for {silence:.0f} s.")
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED
+from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED, is_from, location_of
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
@@ -93,6 +93,7 @@ def _build_job(
 
 def _has_earlier_run(context: dg.OpExecutionContext) -> bool:
     """Whether a sensor started this run while another was unfinished. Both would be correct, but double the work."""
-    runs = context.instance.get_run_records(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
+    runs = context.instance.get_runs(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
+    runs = [run for run in runs if is_from(run, location_of(context.run))]
     is_by_sensor = SENSOR in context.run.tags
-    return is_by_sensor and bool(runs) and runs[-1].dagster_run.run_id != context.run_id
+    return is_by_sensor and bool(runs) and runs[-1].run_id != context.run_id

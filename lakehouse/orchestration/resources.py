@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
@@ -29,6 +29,7 @@ from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
 from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
 from lakehouse.spark.tables import Tables
+from lakehouse.spark.tls import tls_settings
 from lakehouse.storage.catalog import SQLITE, Store
 from lakehouse.storage.state import TableState
 
@@ -53,7 +54,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         configured = Config().get_catalog_config(self.name) or {}
         # Before a run, a variable may be unset: a code server need not have the credentials.
         own = {k: v.get_value("") if isinstance(v, dg.EnvVar) else v for k, v in self.properties.items()}
-        properties = cast(dict[str, str], {**configured, **own})
+        properties = dict(_flattened(configured)) | dict(_flattened(own))
         if "uri" in properties or properties.get("type", "sql") != "sql":
             return properties
         local = {"type": "sql", "uri": f"{SQLITE}{home()}/catalog.db", "warehouse": f"file://{home()}/warehouse"}
@@ -110,6 +111,17 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         return Store(self.name, self.catalog_properties())
 
 
+def _flattened(block: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Gives the entries of YAML's nested blocks dotted names, as variables of the environment have."""
+    for key, value in block.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            # The name of a variable cannot tell an underscore from a hyphen, and a login's arguments have underscores.
+            name = (prefix + key).replace("-", "_") if (prefix + key).startswith("auth.") else prefix + key
+            yield name, " ".join(value) if isinstance(value, list) else str(value)
+
+
 class GlobalWatermark(dg.ConfigurableResource):  # type: ignore[type-arg]
     """Keeps rebuilds in step: a slice starts only within `max_drift` of the oldest one that can run.
 
@@ -145,7 +157,7 @@ def spark_config(lake: Lake | None = None, *, master: str | None = None) -> dict
         return session
     jars = jars_for(properties)
     application = cluster_settings(master, jars) if master else local_settings(jars)
-    return application | blanked_secrets(lake.name, properties) | session
+    return application | tls_settings(properties) | blanked_secrets(lake.name, properties) | session
 
 
 def default_resources(given: Mapping[str, object]) -> dict[str, object]:
@@ -174,7 +186,7 @@ def open_context(
     def start_spark() -> SparkSession:
         config = getattr(pyspark, "spark_config", {})
         config.update(spark_config or {})
-        prepare_local_spark(config)
+        prepare_local_spark(config, pipeline.jars)
         session = pyspark.spark_session
         for key, value in (spark_config or {}).items():
             if session.conf.isModifiable(key):

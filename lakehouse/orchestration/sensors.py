@@ -13,7 +13,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.due_work import Tick, history_work, live_work
-from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, sensor_name, stop_if_outdated
+from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, is_from, sensor_name, stop_if_outdated
 from lakehouse.orchestration.job import build_rebuild_job
 from lakehouse.orchestration.resources import SPARK_LOST
 from lakehouse.orchestration.watch import file_evaluations, has_changed, lag_evaluations, observations, refresh_pages
@@ -81,8 +81,8 @@ def _build_sensor(
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         lake = Context(context.resources.lake._store(), start_spark=None)
         tick = Tick(context.instance, pipeline, lake, json.loads(context.cursor or "{}"))
-        fail_dead_runs(context.instance, [job.name for job, _ in jobs])
-        running = [_is_under_way(context.instance, job) for job, _ in jobs]
+        fail_dead_runs(context.instance, [job.name for job, _ in jobs], _location(context), pipeline.start_timeout)
+        running = [_is_under_way(context.instance, job, _location(context)) for job, _ in jobs]
         events = list(watch(tick, running[0]))
         reasons = {
             job.name: "A run is under way, and takes new data by itself."
@@ -98,9 +98,14 @@ def _build_sensor(
     return evaluate
 
 
-def _is_under_way(instance: dg.DagsterInstance, job: dg.JobDefinition) -> bool:
+def _location(context: dg.SensorEvaluationContext) -> str | None:
+    return context.code_location_origin.location_name if context.code_location_origin else None
+
+
+def _is_under_way(instance: dg.DagsterInstance, job: dg.JobDefinition, location: str | None) -> bool:
     """Whether the job has an unfinished run. It also asks any such run with older code to end."""
-    unfinished = instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
+    runs = instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
+    unfinished = [run for run in runs if is_from(run, location)]
     for run in unfinished if CODE in job.run_tags else ():
         stop_if_outdated(instance, run, job.run_tags[CODE])
     return bool(unfinished)
@@ -114,7 +119,7 @@ def _reason_to_skip(
     if not steps:
         paused = sorted(tick.view(()).paused)
         return f"No table has work. Paused: {', '.join(paused[:10])}." if paused else "Every table is up to date."
-    if (seconds := _seconds_until_retry(context.instance, job.name, is_repeat)) > 0:
+    if (seconds := _seconds_until_retry(context, job.name, is_repeat)) > 0:
         return f"The last run failed. Trying again in {seconds:.0f} s."
     lines = [_shown(step) for step in steps[:_MAX_STEPS_LOGGED]]
     context.log.info("\n".join(lines) + f"\nand {len(steps) - len(lines):,} more" * (len(steps) > len(lines)))
@@ -127,9 +132,10 @@ def _shown(step: Step) -> str:
     return f"{step.table}: {step.cause} ({step.action}{ranges}{size})"
 
 
-def _seconds_until_retry(instance: dg.DagsterInstance, job_name: str, is_repeat: bool) -> float:
+def _seconds_until_retry(context: dg.SensorEvaluationContext, job_name: str, is_repeat: bool) -> float:
     """Returns the backoff left after failed runs. New work skips it, unless those runs lost Spark."""
-    runs = instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=10)
+    records = context.instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=30)
+    runs = [record for record in records if is_from(record.dagster_run, _location(context))]
     failed = list(takewhile(lambda run: run.dagster_run.status == dg.DagsterRunStatus.FAILURE, runs))
     if not is_repeat:
         failed = list(takewhile(lambda run: SPARK_LOST in run.dagster_run.tags, failed))[:-1]

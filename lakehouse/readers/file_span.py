@@ -87,7 +87,11 @@ class FileSpan(Span):
         ]
 
     def is_unchanged(self) -> bool:
-        changed = set(self.files) - set(self.folder.describe((file.name for file in self.files), afresh=True))
+        # MinIO lists an object's time in milliseconds, and gives it in seconds when it is asked for that object alone.
+        unit = 10**9 if self.folder.is_bucket else 1
+        now = self.folder.describe((file.name for file in self.files), afresh=True)
+        then, found = ({f._replace(modified_ns=f.modified_ns // unit) for f in files} for files in (self.files, now))
+        changed = then - found
         self.note_changing(file.name for file in changed)
         return not changed
 

@@ -1,7 +1,7 @@
 """`lh.Files`: a folder in which files land. It is only ever read."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -21,6 +21,7 @@ from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader, SourceState, Unread
 from lakehouse.readers.text.names import FORMATS, format_of
 from lakehouse.readers.unfinished import PATIENCE, time_to_wait
+from lakehouse.spark.jars import S3, Jar
 
 
 class _Look(NamedTuple):
@@ -69,6 +70,10 @@ class Files(Reader):
     @property
     def settings(self) -> object:
         return self.format, self.options
+
+    @property
+    def jars(self) -> Sequence[Jar]:
+        return S3 if self.path.startswith(("s3://", "s3a://")) else ()
 
     def poll(self, source: SourceState, limits: Limits) -> FileSpan | None:
         folder, ledger, look = Folder(self.path, source.storage), source.ledger, self._last_look

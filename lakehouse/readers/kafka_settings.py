@@ -12,6 +12,9 @@ _JAAS_LINE = re.compile(
     rf"\s*[\w.$]+\s+(?i:required|requisite|sufficient|optional)(?:\s+{_JAAS_VALUE.pattern})*\s*;\s*"
 )
 
+# A consumer's properties are often pasted whole. These are for lakehouse to decide, and Spark would refuse them.
+_OURS = ("key.deserializer", "value.deserializer", "enable.auto.commit", "auto.commit.interval.ms", "auto.offset.reset")
+
 _LIBRDKAFKA_NAMES = {
     **{name: name for name in ("security.protocol", "sasl.mechanism", _USER, _PASSWORD, "ssl.key.password")},
     **{name: name for name in ("client.id", "client.rack", "sasl.kerberos.service.name")},
@@ -26,6 +29,15 @@ class Settings:
 
     def __init__(self, servers: str, properties: Mapping[str, object], polling: Mapping[str, object]) -> None:
         self._given = {name.removeprefix("kafka."): value for name, value in properties.items()}
+        self._given = {name: value for name, value in self._given.items() if name not in _OURS}
+        for name, value in self._given.items():
+            if name == "interceptor.classes":
+                raise DeclarationError("Spark refuses interceptor.classes. Leave it out of lh.Kafka's properties.")
+            if callable(value):
+                raise DeclarationError(
+                    f"The property {name} is a function, which Spark cannot call. Give it in polling_properties=, and "
+                    "in properties= Java's own sasl.login.callback.handler.class and sasl.jaas.config."
+                )
         self._given["bootstrap.servers"], self._polling = servers, polling
         is_pem = str(self._given.get("ssl.truststore.type")).upper() == "PEM"
         if "ssl.truststore.location" in self._given and not (is_pem or any("ssl.ca." in name for name in polling)):
@@ -53,7 +65,7 @@ class Settings:
         }
         return {f"kafka.{name}": value for name, value in (defaults | given).items()}
 
-    def for_polling(self) -> dict[str, str]:
+    def for_polling(self) -> dict[str, object]:
         given = _resolved(self._given)
         if _JAAS in given and not _JAAS_LINE.fullmatch(given[_JAAS]):  # Java would log the part that it stumbles on
             raise LakehouseError(f'{_JAAS} is not of the form: module.Class required name="value" ...;')
@@ -70,7 +82,8 @@ class Settings:
             elif not any(name.startswith("ssl.key") for name in self._polling):  # PKCS #12
                 names = "ssl.keystore.location", "ssl.keystore.password"
                 settings |= {name: given[name] for name in names if name in given}
-        return settings | {"bootstrap.servers": self.servers, "enable.metrics.push": "false"} | _resolved(self._polling)
+        own = _resolved(self._polling) | {name: value for name, value in self._polling.items() if callable(value)}
+        return {**settings, "bootstrap.servers": self.servers, "enable.metrics.push": "false", **own}
 
     def redact(self, text: str) -> str:
         secrets = set()

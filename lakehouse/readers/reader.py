@@ -16,6 +16,7 @@ from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.values import Request
 from lakehouse.spark.columns import REASON
+from lakehouse.spark.jars import Jar
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,11 @@ class Reader(ABC):
     @property
     def settings(self) -> object:
         return self.options
+
+    @property
+    def jars(self) -> Sequence[Jar]:
+        """What Spark needs for it, whatever the lake is."""
+        return ()
 
     @abstractmethod
     def poll(self, source: SourceState, limits: Limits) -> Span | None: ...

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
+from lakehouse.declaring.ingested import Ingested
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 from lakehouse.runtime.code import code_of
+from lakehouse.spark.jars import Jar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class Pipeline:
         rebuilds: By default the live run rebuilds history too.
         parallel_steps: How many tables take new data in at once. Slices have their own limit.
         step_timeout: A step that takes longer is stopped, and tried again with twice the time.
+        start_timeout: A run that Dagster has launched, and that has not begun after this long, is taken for dead.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Pipeline:
         rebuilds: Rebuilds | None = None,
         parallel_steps: int = 4,
         step_timeout: Duration = "30m",
+        start_timeout: Duration = "5m",
     ) -> None:
         if type(parallel_steps) is not int or parallel_steps < 1:
             raise DeclarationError(f"parallel_steps is {parallel_steps!r}. Give a whole number from 1.")
@@ -56,6 +60,7 @@ class Pipeline:
         if not isinstance(rebuilds, Rebuilds | None):
             raise DeclarationError(f"rebuilds is {rebuilds!r}. Write it as lh.Rebuilds(spark_config=..., tags=...).")
         self.rebuilds = rebuilds
+        self.start_timeout = parse_duration(start_timeout, "start_timeout")
         self.start = parse_instant(start, "start")
         self.name = name
         self.tables = with_upstream(a_table(table, "An item of the pipeline", is_read=False) for table in tables)
@@ -74,6 +79,11 @@ class Pipeline:
                     f"({other.declared_at}) claims that name too. To use a name again, first deploy the rename alone, "
                     "and then take renamed_from out."
                 )
+
+    @property
+    def jars(self) -> list[Jar]:
+        """What Spark needs for its sources."""
+        return list({jar: None for table in self.tables if isinstance(table, Ingested) for jar in table.reader.jars})
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self.tables)

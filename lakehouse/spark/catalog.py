@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from pyspark.sql import SparkSession
 from sqlalchemy import make_url
@@ -11,16 +12,20 @@ from sqlalchemy import make_url
 from lakehouse.errors import LakehouseError
 from lakehouse.home import landing_uri
 from lakehouse.spark import jars
+from lakehouse.spark.login import rest_settings
 
 Properties = Mapping[str, str]
 
 SECRET_NAMES = (
     r"(?i)secret|password|token|credential|access[.-]?key|account-key|connection-string|header\.|(^|\.)auth\b"
 )
+_SECRET_VALUES = r"(?i)secret|password|token$|credential$|account-key|connection-string|header\.authorization"
 
+# Hadoop's own chain of credentials knows neither profiles nor web identities.
+_AWS_CHAIN = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
 _SQLITE = "sqlite:///"
 # These properties are PyIceberg's alone. Java would refuse the first, and would mistake the rest for its own.
-_PYTHON_ONLY = ("py-catalog-impl", "py-io-impl", "pool_pre_ping", "echo", "init_catalog_tables")
+_PYTHON_ONLY = ("py-catalog-impl", "py-io-impl", "pool_pre_ping", "echo", "init_catalog_tables", "auth", "ssl")
 _LIBPQ_NAMES = {"connect_timeout": "connectTimeout", "application_name": "ApplicationName"}
 _S3A_NAMES = {
     "s3.endpoint": "endpoint",
@@ -34,11 +39,13 @@ _S3A_NAMES = {
 
 def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
     """Returns Spark's settings for the catalog. They may hold credentials, so never show or store them."""
-    settings = {key: value for key, value in properties.items() if key not in _PYTHON_ONLY}
+    settings = {key: value for key, value in properties.items() if key.partition(".")[0] not in _PYTHON_ONLY}
     settings |= _of_catalog(properties) | (_of_s3(properties) if _uses_s3(properties) else {})
     settings["cache-enabled"] = "false"  # Spark's cache would not see PyIceberg's commits.
     prefix = f"spark.sql.catalog.{name}"
     landing = {f"fs.s3a.{theirs}": settings[ours] for ours, theirs in _S3A_NAMES.items() if ours in settings}
+    if _uses_s3(properties) and "s3.access-key-id" not in settings:
+        landing["fs.s3a.aws.credentials.provider"] = _AWS_CHAIN
     return (
         {f"{prefix}.{k}": v for k, v in settings.items()} | landing | {prefix: "org.apache.iceberg.spark.SparkCatalog"}
     )
@@ -63,6 +70,15 @@ def blanked_secrets(name: str, properties: Properties) -> dict[str, str]:
     return {key: "" for key in settings if key.startswith("spark.") and re.search(SECRET_NAMES, key)}
 
 
+def without_secrets(text: str, properties: Properties) -> str:
+    in_uri = re.findall(r"://[^/:]*:(.+)@|password=([^&]+)", properties.get("uri", ""))
+    named = (value for name, value in properties.items() if re.search(_SECRET_VALUES, name))
+    secrets = {form for value in (*named, *chain(*in_uri)) for form in (value, unquote(value), value.partition(":")[2])}
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    return text
+
+
 def jars_for(properties: Properties) -> list[jars.Jar]:
     is_postgres = properties.get("uri", "").startswith("postgresql")
     return [*jars.CORE, *(jars.POSTGRES if is_postgres else ()), *(jars.S3 if _uses_s3(properties) else ())]
@@ -82,7 +98,8 @@ def _of_catalog(properties: Properties) -> dict[str, str]:
         return sql | login | {"uri": f"jdbc:postgresql://{host}:{url.port or 5432}/{quote(url.database or '')}"}
     if properties.get("type") == "sql":
         raise LakehouseError("A SQL catalog's uri starts with sqlite:/// or postgresql://. Spark shares no other.")
-    return {"type": properties.get("type") or ("hive" if uri.startswith("thrift") else "rest")}
+    kind = properties.get("type") or ("hive" if uri.startswith("thrift") else "rest")
+    return {"type": kind} | (rest_settings(properties) if kind == "rest" else {})
 
 
 def _uses_s3(properties: Properties) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from lakehouse.home import home
 from lakehouse.spark.catalog import SECRET_NAMES
 from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, ivy_settings, require_jars
+from lakehouse.spark.tls import add_key_stores
 
 REMOTE_VARIABLE = "SPARK_REMOTE"
 
@@ -19,7 +20,7 @@ SESSION = {
 # A run sets these on its session while it lasts. Substitution is off because Spark would replace ${...} even in quotes.
 REQUIRED = SESSION | {"spark.sql.variable.substitute": "false"}
 
-_PACKAGES = "spark.jars.packages"
+_PACKAGES, _CLASS_PATH = "spark.jars.packages", "spark.driver.extraClassPath"
 # These fix the heap's layout and return freed native memory to the system, so a server's size settles in minutes.
 _MEMORY_OPTIONS = (
     "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:-UseAdaptiveSizePolicy -XX:TrimNativeHeapInterval=30000"
@@ -93,9 +94,14 @@ def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
     )
 
 
-def prepare_local_spark(config: dict[str, str]) -> None:
-    """Checks Java and fetches the jars before a local Spark starts, since Spark would fail with only a stack trace."""
+def prepare_local_spark(config: dict[str, str], also: Sequence[Jar] = ()) -> None:
+    """Checks Java and fetches the jars before a local Spark starts, since Spark would fail with only a stack trace.
+
+    `also` are jars that the tables need, of which the settings may not know.
+    """
     if "lakehouse" in config.get("spark.driver.defaultJavaOptions", "") and "spark.remote" not in config:
+        add_key_stores(config)
+        _add_jars(config, also)
         packages = config.get(_PACKAGES, "").split(",")
         require_jars(jars := [BY_COORDINATES[name] for name in packages if name in BY_COORDINATES])
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -104,10 +110,19 @@ def prepare_local_spark(config: dict[str, str]) -> None:
             config.update(_jar_settings(jars, ships=not config.get("spark.master", "local").startswith("local")))
 
 
+def _add_jars(config: dict[str, str], jars: Sequence[Jar]) -> None:
+    if _PACKAGES in config:
+        config[_PACKAGES] = ",".join(dict.fromkeys([*config[_PACKAGES].split(","), *(jar.coordinates for jar in jars)]))
+    elif missing := [jar for jar in jars if str(jar.path) not in config.get(_CLASS_PATH, "")]:
+        require_jars(missing)
+        for name, more in _jar_settings(missing, ships="spark.jars" in config).items():
+            config[name] = (os.pathsep if name == _CLASS_PATH else ",").join(filter(None, [config.get(name), more]))
+
+
 def _jar_settings(jars: Sequence[Jar], *, ships: bool = False) -> dict[str, str]:
     if not all(jar.path.exists() for jar in jars):
         packages = ",".join(jar.coordinates for jar in jars)
         mirror = {"spark.jars.ivySettings": settings} if (settings := ivy_settings()) else {}
         return mirror | {_PACKAGES: packages, "spark.jars.excludes": "software.amazon.awssdk:bundle"}
     shipped = {"spark.jars": ",".join(jar.path.as_uri() for jar in jars)} if ships else {}
-    return shipped | {"spark.driver.extraClassPath": os.pathsep.join(str(jar.path) for jar in jars)}
+    return shipped | {_CLASS_PATH: os.pathsep.join(str(jar.path) for jar in jars)}

@@ -75,8 +75,10 @@ class Store:
         return self.catalog.metadata_locations() if isinstance(self.catalog, CachingSqlCatalog) else None
 
     def create_namespace(self, namespace: str) -> None:
+        """It looks first, since a role may be allowed to create tables but no namespaces."""
         with suppress(NamespaceAlreadyExistsError, IntegrityError):  # Two racing runs can get IntegrityError.
-            self.catalog.create_namespace(namespace)
+            if not self.catalog.namespace_exists(namespace):
+                self.catalog.create_namespace(namespace)
 
     def load_foreign(self, name: str) -> Table:
         try:
@@ -134,6 +136,10 @@ def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
             "uri": uri.replace("postgresql:", "postgresql+psycopg2:", 1),
         }
         open_ = CachingSqlCatalog
+    elif properties.get("type", "rest" if uri.startswith("http") else "") == "rest":
+        from lakehouse.storage.rest_catalog import PatientRestCatalog  # Only these need its imports.
+
+        open_ = PatientRestCatalog
     try:
         with suppress(IntegrityError, ProgrammingError):  # Another process is creating the catalog's own tables.
             return open_(name, **properties)

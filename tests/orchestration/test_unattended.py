@@ -7,6 +7,9 @@ from threading import Thread
 
 import dagster as dg
 import pytest
+from dagster._core.code_pointer import ModuleCodePointer
+from dagster._core.origin import JobPythonOrigin, RepositoryPythonOrigin
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 
 import lakehouse as lh
 from lakehouse.logs import log
@@ -50,6 +53,22 @@ def test_while_a_slow_run_is_under_way_no_other_is_asked_for_and_a_dead_one_is_g
     later(monkeypatch, 70)
     assert deployment.asking() == {"landing"}
     assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_run_has_its_start_timeout_and_one_of_another_code_location_is_left_alone(lake, instance, monkeypatch):
+    job = Deployment(instance, [clean]).job
+    origins = (RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(name), "__repository__") for name in ("a", "b"))
+    code = JobPythonOrigin(
+        job.name, RepositoryPythonOrigin(sys.executable, ModuleCodePointer("definitions", "defs", None))
+    )
+    runs = [
+        instance.create_run_for_job(job, remote_job_origin=each.get_job_origin(job.name), job_code_origin=code)
+        for each in origins
+    ]
+    for seconds, failed in [(400, [False, False]), (700, [True, False])]:
+        later(monkeypatch, seconds)
+        heartbeat.fail_dead_runs(instance, [job.name], "a", timedelta(minutes=10))
+        assert [instance.get_run_by_id(run.run_id).is_failure for run in runs] == failed
 
 
 def test_a_run_has_a_heartbeat_and_a_redeploy_ends_it(lake, instance, monkeypatch):

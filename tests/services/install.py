@@ -9,7 +9,7 @@ from pathlib import Path
 from lakehouse.spark import jars
 from tests.support import maven
 
-PACKAGES = ("postgresql=18", "seaweedfs=4.18", "valkey-server=9")
+PACKAGES = ("postgresql=18", "seaweedfs=4.18", "minio-server=2025", "valkey-server=9")
 
 
 def program(name):

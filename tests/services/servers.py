@@ -117,6 +117,17 @@ class S3(Server):
             "s3.access-key-id": "lake",
             "s3.secret-access-key": S3_SECRET,
         }
+        child = self._start(port)
+        self.files = fs.S3FileSystem(
+            access_key="lake",
+            secret_key=S3_SECRET,
+            region="us-east-1",
+            endpoint_override=self.properties["s3.endpoint"],
+            allow_bucket_creation=True,
+        )
+        self.wait_until(child, lambda: is_listening(port) and self._is_writable())
+
+    def _start(self, port):
         user = {"name": "lake", "credentials": [{"accessKey": "lake", "secretKey": S3_SECRET}], "actions": ["Admin"]}
         (self.folder / "users.json").write_text(json.dumps({"identities": [user]}))
         ports = [
@@ -131,15 +142,7 @@ class S3(Server):
             "-volume.minFreeSpace=0",
             "-s3.config=users.json",
         ]
-        child = self.spawn("weed", program("weed"), "server", "-s3", *options, *ports, *sockets)
-        self.files = fs.S3FileSystem(
-            access_key="lake",
-            secret_key=S3_SECRET,
-            region="us-east-1",
-            endpoint_override=self.properties["s3.endpoint"],
-            allow_bucket_creation=True,
-        )
-        self.wait_until(child, lambda: is_listening(port) and self._is_writable())
+        return self.spawn("weed", program("weed"), "server", "-s3", *options, *ports, *sockets)
 
     def put(self, path, content):
         with self.files.open_output_stream(path, compression=None) as stream:
@@ -153,6 +156,18 @@ class S3(Server):
         self.files.create_dir("lake")
         self.put("lake/ready", b"x" * 4096)
         return True
+
+
+class Minio(S3):
+    def _start(self, port):
+        env = {
+            "MINIO_ROOT_USER": "lake",
+            "MINIO_ROOT_PASSWORD": S3_SECRET,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        options = ["--address", f"127.0.0.1:{port}", "--certs-dir", "certs", "--quiet"]
+        return self.spawn("minio", program("minio"), "server", *options, "data", **env)
 
 
 class RestCatalog(Server):

@@ -1,0 +1,50 @@
+"""`doctor`, and `status` for Prometheus."""
+
+import os
+from datetime import UTC, datetime
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.command import lakehouse
+from tests.support.lake import at, row
+
+PROJECT = """
+import lakehouse as lh
+
+raw = lh.source("raw.events", lh.Files("events"), schema="id string, key string, t timestamp", event_time="t")
+copy = lh.by_row("raw.copy", raw)("SELECT * FROM rows")
+defs = lh.definitions([copy], start="2026-03-01")
+"""
+
+
+def test_doctor_leaves_nothing_and_prometheus_gets_rows_lag_and_quarantines(lake, tmp_path):
+    def metrics():
+        families = text_string_to_metric_families(lakehouse("status", "--format", "prometheus", cwd=tmp_path).stdout)
+        samples = (sample for family in families for sample in family.samples if sample.labels["table"] == "raw.events")
+        return {sample.name.removeprefix("lakehouse_table_"): sample.value for sample in samples}
+
+    (tmp_path / "definitions.py").write_text(PROJECT)
+    lake.land("events", [row("a", at(0)), row("b", at(1)), "broken"])
+    lines = lakehouse("doctor", cwd=tmp_path).stdout.splitlines()
+    assert {line.split()[0] for line in lines} == {"ok"}
+    assert "ok      Spark reads the input of raw.events" in lines
+    assert lake.store.catalog.list_namespaces() == []
+    assert [path for path in (lake.home / "warehouse").rglob("*") if path.is_file()] == []
+    assert metrics()["has_work"] == 1
+
+    lakehouse("run", cwd=tmp_path)
+    found = metrics()
+    assert found.items() >= {"rows": 2, "quarantined_rows": 1, "has_work": 0, "pending": 0, "stopped": 0}.items()
+    assert found["lag_seconds"] == pytest.approx((datetime.now(UTC) - at(1)).total_seconds(), abs=60)
+
+
+def test_doctor_names_what_fails_and_skips_what_needs_it(home, tmp_path):
+    (tmp_path / "definitions.py").write_text(PROJECT)
+    (blocked := tmp_path / "a file").touch()
+    env = os.environ | {"PYICEBERG_CATALOG__LAKE__WAREHOUSE": f"file://{blocked}/below"}
+    report = lakehouse("doctor", cwd=tmp_path, env=env, code=1).stdout
+    assert "FAILED  PyIceberg creates a table and writes the warehouse" in report
+    assert "Check the warehouse's address" in report
+    assert "skipped The catalog has branches" in report
+    assert "ok      Spark starts" in report
