@@ -50,6 +50,7 @@ from lakehouse.spark.columns import (
     union,
 )
 from lakehouse.spark.evaluation import built_once
+from lakehouse.spark.jars import Jar
 
 Parse = Callable[[DataFrame], DataFrame] | str
 
@@ -76,6 +77,10 @@ class Ingested(Table, ABC):
     @property
     def has_ledger(self) -> bool:
         return self.reader.keeps_ledger
+
+    @property
+    def jars(self) -> Sequence[Jar]:
+        return self.reader.jars
 
     def columns_given(self, reads: Mapping[str, Columns]) -> Columns:
         if self.parse:

@@ -26,6 +26,7 @@ from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
 from lakehouse.querying.parsing import words_in
+from lakehouse.spark.jars import Jar
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -88,6 +89,11 @@ class Table:
     @property
     def has_ledger(self) -> bool:
         return False
+
+    @property
+    def jars(self) -> Sequence[Jar]:
+        """What Spark needs for it, whatever the lake is."""
+        return ()
 
     @property
     def has_memory(self) -> bool:

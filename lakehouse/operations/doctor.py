@@ -9,13 +9,12 @@ from typing import NamedTuple
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
 
-from lakehouse.declaring.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.inputs import Limits
 from lakehouse.readers.reader import Span
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.families.ingested.ingest import source_state
+from lakehouse.runtime.families.ingested.probing import first_span, has_reader, try_reading
 from lakehouse.runtime.family import load
 from lakehouse.spark.tables import Writers
 from lakehouse.storage import fence, inventory
@@ -58,7 +57,7 @@ class Doctor:
         yield Check(fenced, self._lose, _NO_FENCE, [tags])
         yield Check("Spark reads the warehouse", self._count, storage, [tags])
         for table in self._context.tables:
-            if isinstance(table, Ingested):
+            if has_reader(table):
                 fix = f"Check the address and the credentials at {table.declared_at}."
                 yield Check(listed := f"{table.name} finds its input", partial(self._poll, table), fix)
                 yield Check(f"Spark reads the input of {table.name}", partial(self._peek, table), fix, [listed, start])
@@ -129,24 +128,17 @@ class Doctor:
         if (rows := len(self._context.spark.at(state.iceberg, state.head_id).collect())) != 3:
             raise LakehouseError(f"It finds {rows} of 3 rows.")
 
-    def _poll(self, table: Ingested) -> str | None:
+    def _poll(self, table: Table) -> str | None:
         return None if self._span(table) else "there is none yet"
 
-    def _peek(self, table: Ingested) -> str | None:
+    def _peek(self, table: Table) -> str | None:
         if not ((span := self._span(table)) and span.count):
             return "there is none to try"
-        try:
-            span.read(self._context.spark.session, table.request).rows.limit(1).collect()
-        except Exception as error:
-            if plainer := table.reader.reword(error):
-                raise LakehouseError(plainer) from None
-            raise
+        try_reading(self._context, table, span)
         return None
 
-    def _span(self, table: Ingested) -> Span | None:
-        """The first file or message, as if none had been read."""
-        source = source_state(self._context, table, None, None)
-        return table.reader.poll(source, Limits(ingest_files=1, ingest_messages=1))
+    def _span(self, table: Table) -> Span | None:
+        return first_span(self._context, table, Limits(ingest_files=1, ingest_messages=1))
 
     def _external(self, table: Table) -> None:
         state = load(self._context, table)

@@ -6,7 +6,8 @@ from functools import reduce
 from typing import Any
 
 import pyarrow as pa
-from pyiceberg.expressions import AlwaysFalse, And, BooleanExpression, EqualTo, Reference
+from pyiceberg import expressions
+from pyiceberg.expressions import AlwaysFalse, And, BooleanExpression, EqualTo
 from pyiceberg.expressions.literals import literal
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.types import NestedField, TimestampType, TimestamptzType
@@ -56,4 +57,4 @@ def _equals(table: str, field: NestedField, value: Any) -> BooleanExpression:
             f"{field.name} is of type {field.field_type} in {table}, and cannot be looked up by the "
             f"{type(value).__name__} {value!r}."
         )
-    return EqualTo(term=Reference(field.name), value=literal(held))
+    return EqualTo(term=expressions.Reference(field.name), value=literal(held))

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from lakehouse.declaring.ingested import Ingested, declared_types
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError
 from lakehouse.operations.explain import columns_of
 from lakehouse.operations.stored import Stored
 from lakehouse.planning.ranges import Ranges
@@ -18,10 +16,6 @@ from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import ADDED_COLUMNS
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.state import TableState
-
-_ALIASES = {"tinyint": "int", "smallint": "int", "timestamp_ltz": "timestamp", "decimal": "decimal(10,0)"}
-_PLAIN = {"string", "boolean", "int", "bigint", "float", "double", "date", "timestamp", "timestamp_ntz", "binary"}
-_WIDTHS = ({"int", "bigint"}, {"float", "double"})
 
 
 def of_rows(context: Context, reads: Reads[Table]) -> Iterator[str]:
@@ -55,18 +49,6 @@ def of_columns(stored: Stored, table: Table) -> Iterator[str]:
         is_rebuilt = table.upstream and state.progress.version < table.version
         fate = "Its stored values are dropped" if is_rebuilt else "It is null in new rows"
         yield from (f"It no longer has the column {name}. {fate}." for name in gone)
-
-
-def require_source_types(table: Ingested, state: TableState) -> None:
-    """Raises if a declared column plainly has another type than the stored one."""
-    stored = {field.name.lower(): field.dataType.simpleString() for field in to_spark(state.iceberg.schema())}
-    for name, type_ in declared_types(table.schema).items() if table.parse is None else ():
-        types = {_ALIASES.get(type_, type_), stored.get(name.lower(), "")}
-        if len(types) > 1 and types <= _PLAIN and types not in _WIDTHS:
-            raise LakehouseError(
-                f"{table.name} stores {name} as {stored[name.lower()]}, and declares it {type_}. "
-                f"To convert it: lakehouse backfill {table.name} --all"
-            )
 
 
 def _declared(stored: Stored, table: Table) -> Columns:

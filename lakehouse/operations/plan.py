@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lakehouse.declaring.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
@@ -20,7 +19,7 @@ from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.commit.create import floor_of, require_current, require_name_free
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.families.ingested.ingest import source_state
+from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.storage.state import TableState
 
@@ -91,7 +90,7 @@ class _Planner:
             return Planned(table.name, "new", "build", "It is built from all its input.", self._bytes(table, None))
         require_current(table, state)
         progress = self.stored.progress(table)
-        planned = self._source(table, state) if isinstance(table, Ingested) else self._computed(table, state, progress)
+        planned = self._source(table, state) if has_reader(table) else self._computed(table, state, progress)
         if lost := list(losses.by_retention(self.context, table, state)):
             planned = planned or Planned(table.name, "changed", "continue", "Its retention deletes old rows.")
             planned = replace(planned, warnings=[*planned.warnings, *lost])
@@ -100,10 +99,10 @@ class _Planner:
             return replace(planned, change="renamed", detail=f"It was {state.name}. {planned.detail}")
         return planned or self._downstream(table, progress)
 
-    def _source(self, table: Ingested, state: TableState) -> Planned | None:
+    def _source(self, table: Table, state: TableState) -> Planned | None:
         if state.progress.inputs:
             raise LakehouseError(f"{table.name} was computed from other tables, and is now a {table.kind}. Rename it.")
-        losses.require_source_types(table, state)
+        require_source_types(table, state)
         if state.progress.logic in ("", table.fingerprint):
             return None
         detail = "New rows get the new declaration. Its input is not read again."
@@ -153,7 +152,7 @@ class _Planner:
 
     def _bytes(self, table: Table, progress: Progress | None) -> int:
         """What building the table reads. An input that is not built yet counts as much as it reads itself."""
-        if isinstance(table, Ingested):
+        if has_reader(table):
             return self._landed(table)
         floor = floor_of(self.context, table, progress.floor if progress else None)
         kept = Ranges.between(floor, None) & (replace(progress, floor=None).kept if progress else ALL_TIME)
@@ -168,9 +167,9 @@ class _Planner:
             else:
                 yield sum(file.size for file in state.files(table.inputs[alias].reach.needed(kept)))
 
-    def _landed(self, table: Ingested) -> int:
+    def _landed(self, table: Table) -> int:
         with logged(f"Looking at the input of {table.name}", logging.INFO):  # It may be out of this machine's reach.
             everything = Limits(ingest_bytes=sys.maxsize, ingest_files=sys.maxsize, ingest_messages=sys.maxsize)
-            if span := table.reader.poll(source_state(self.context, table, None, None), everything):
+            if span := first_span(self.context, table, everything):
                 return span.size
         return 0

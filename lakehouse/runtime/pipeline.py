@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from lakehouse.declaring.ingested import Ingested
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
@@ -83,7 +82,7 @@ class Pipeline:
     @property
     def jars(self) -> list[Jar]:
         """What Spark needs for its sources."""
-        return list({jar: None for table in self.tables if isinstance(table, Ingested) for jar in table.reader.jars})
+        return list(dict.fromkeys(jar for table in self.tables for jar in table.jars))
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self.tables)

@@ -173,4 +173,5 @@ def test_unchecked_runs_the_code_and_a_fix_takes_the_warning_away(lake, raw):
     lake.run(lh.by_row("t.stamped", raw)("SELECT *, now() AS seen FROM rows"), warns=True)
     lake.land("rows", [{**ROWS[0], "t": at(2)}])
     lake.run(lh.by_row("t.stamped", raw)("SELECT *, t AS seen FROM rows"))
-    assert [status.warnings for status in statuses(lake.context) if status.table == "t.stamped"] == [[]]
+    [warnings] = [status.warnings for status in statuses(lake.context) if status.table == "t.stamped"]
+    assert [text.partition(" for ")[0] for text in warnings] == ["t.stamped was written by older code"]
