@@ -48,7 +48,7 @@ def test_a_project_is_run_queried_checked_and_repaired(lake, project):
         (4, 1),
     ]
     assert status["features.attributions"]["pending"] == []
-    assert lakehouse("verify", cwd=project).stdout.count(": ok") == 10
+    assert lakehouse("verify", cwd=project).stdout.count(": ok") == 12
 
     sql("UPDATE features.take_rate SET plays = 3")
     after = ["--after", str(status["features.take_rate"]["snapshot"])]
@@ -138,7 +138,7 @@ def test_explain_needs_no_spark_and_plans_with_the_stored_columns_of_external_ta
     catalog.create_table("erp.customers", pa.schema({"id": pa.int64()}))
     (folder := tmp_path / "models" / "shop").mkdir(parents=True)
     (folder / "spent.sql").write_text("SELECT id, cents FROM erp.customers LEFT JOIN erp.orders ON buyer = id")
-    (folder / "usual.sql").write_text("SELECT median(cents) AS cents FROM shop.spent")
+    (folder / "usual.sql").write_text("SELECT mode(cents, true) AS cents FROM shop.spent")
     (tmp_path / "definitions.py").write_text(
         "import lakehouse as lh\n"
         "tables = [lh.external('erp.orders'), lh.external('erp.customers')]\n"

@@ -63,7 +63,7 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
 
         eventually(is_still)
         assert {run["status"] for run in demo.runs()} <= {"STARTED", "SUCCESS"}
-        assert lakehouse("verify", cwd=tmp_path).stdout.count(": ok") == 10
+        assert lakehouse("verify", cwd=tmp_path).stdout.count(": ok") == 12
 
         listening = {c.laddr.ip for p in demo.processes() for c in p.net_connections() if c.status == "LISTEN"}
         assert listening <= {"127.0.0.1", "::ffff:127.0.0.1"}

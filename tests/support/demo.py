@@ -53,7 +53,7 @@ class Demo:
 
     def all_materialized(self):
         nodes = self.graphql("{ assetNodes { assetMaterializations(limit: 1) { timestamp } } }")["assetNodes"]
-        return len(nodes) == 11 and all(node["assetMaterializations"] for node in nodes)
+        return len(nodes) == 13 and all(node["assetMaterializations"] for node in nodes)
 
     def processes(self):
         """By a mark in their environment, which finds even those that have lost their parent."""
