@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from tests.support.command import lakehouse
 from tests.support.demo import eventually, materialize, running
 
+LATEST_TAKE_RATE = """{ assetNodeOrError(assetKey: {path: ["features", "take_rate"]}) {
+    ... on AssetNode { assetMaterializations(limit: 1) { runId } } } }"""
 ASSETS = [
     "raw/impressions",
     "raw/playbacks",
@@ -35,13 +37,14 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         return (heads(), demo.runs()) == before
 
     with running(tmp_path, "demo", "--history", "3h", "--traffic-for", "120s") as demo:
-        eventually(demo.all_materialized)
+        eventually(lambda: demo.graphql(LATEST_TAKE_RATE)["assetNodeOrError"].get("assetMaterializations"))
         page.goto(f"{demo.url}/assets/features/take_rate")
         expect(page.locator("table").last).to_contain_text(re.compile(r"take_rate.*0\.\d"))
         expect(metadata(page, "take_rate by hour").get_by_role("img", name="chart")).to_be_visible()
         for _ in range(2):  # without a reload
             expect(metadata(page, "snapshot")).not_to_have_text(metadata(page, "snapshot").inner_text())
 
+        eventually(demo.all_materialized)  # only now, since the traffic may end before the last table is built
         for asset in ASSETS:
             page.goto(f"{demo.url}/assets/{asset}?view=partitions")
             expect(page.get_by_text(re.compile(r"Materialized \([45]\)"))).to_be_visible()
