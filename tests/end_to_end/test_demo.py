@@ -36,7 +36,7 @@ def test_the_demo_updates_by_itself_materializes_on_request_falls_still_and_stop
         time.sleep(32)  # six turns of the sensors, and longer than any table rests
         return (heads(), demo.runs()) == before
 
-    with running(tmp_path, "demo", "--history", "3h", "--traffic-for", "120s") as demo:
+    with running(tmp_path, "demo", "--history", "3h", "--traffic-for", "200s") as demo:
         eventually(lambda: demo.graphql(LATEST_TAKE_RATE)["assetNodeOrError"].get("assetMaterializations"))
         page.goto(f"{demo.url}/assets/features/take_rate")
         expect(page.locator("table").last).to_contain_text(re.compile(r"take_rate.*0\.\d"))
