@@ -37,6 +37,8 @@ _VALUES = (type(None), str, bytes, Number, range, date, time, timedelta, tzinfo,
 # Another mapping may be a live thing, such as the environment or a client of a store.
 _MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict, RawConfigParser, SectionProxy)
 _UNCOUNTED = frozenset({"annotation", "returns", "type_comment", "type_params", "kind", "ctx"})
+# These methods do not read what their collection holds.
+_ADDING = frozenset({"append", "extend", "add", "update"})
 _UNKNOWN = object()
 
 
@@ -85,7 +87,7 @@ class _Digests:
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType | None):
-            return value.__name__, value.__self__  # such as RATES.get
+            return value.__name__, None if value.__name__ in _ADDING else value.__self__  # such as RATES.get
         if isinstance(value, property | cached_property):
             return value.fget if isinstance(value, property) else value.func
         if isinstance(value, PurePath):
