@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 WHOLE_COMMANDS := tests/commands tests/compatibility/release_59f441c/program
 IN_TWO := --numprocesses 2 --dist loadgroup
 
-.PHONY: demo shop test test-fast test-commands test-end-to-end test-services test-long chaos soak bench lint setup services pins
+.PHONY: demo shop test test-fast test-commands test-end-to-end test-services test-long serve chaos soak bench lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
@@ -27,13 +27,16 @@ test-end-to-end: setup  ## The slow ones: a browser, an install and replays. Nee
 test-services: services  ## A Spark cluster, PostgreSQL, S3, a REST catalog and a short chaos run
 	$(BIN)/pytest tests/services -m "not long" $(ARGS)
 
+serve: services  ## Starts a catalog and prints its settings. NAME=rest, seaweedfs, login, postgres, glue or hive
+	@$(BIN)/python -m tests.services.catalogs $(NAME)
+
 chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 2 --faults 20"
 	$(BIN)/python -m tests.services.chaos $(ARGS)
 
 soak: setup  ## 2,000 commits on one table, which must not slow it down
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: setup  ## NAME=replay, live, hop, growth, wide, idle, changes, tpch, as_queries or features
+bench: setup  ## NAME=replay, live, hop, growth, wide, idle, changes, tpch, as_queries, features or ledger
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
 test-long: services  ## What CI has no time for
@@ -62,4 +65,4 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@touch $@
 
 pins:  ## After changing the dependencies in pyproject.toml. Needs uv.
-	uv pip compile pyproject.toml --extra dev --extra postgres --extra tls --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt
+	uv pip compile pyproject.toml --extra dev --extra postgres --extra tls --extra hive --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt

@@ -18,6 +18,7 @@ _GAUGES: Mapping[str, tuple[str, Callable[[Status], float | None]]] = {
     "pending": ("1 if any part of it waits to be built or rebuilt.", lambda s: bool(s.pending)),
     "pending_seconds": ("The event time that is pending, if it has partitions.", lambda s: _seconds(s.pending)),
     "stopped": ("1 if it has an error that keeps it from going on.", lambda s: bool(s.error)),
+    "failing": ("1 if a run has failed at work that is still not done.", lambda s: s.failing_since is not None),
     "paused": ("1 if it is paused.", lambda s: s.is_paused),
     "quarantined_rows": ("Rows in its quarantine.", lambda s: s.quarantined_rows),
     "late_rows": ("Rows that have come behind a watermark.", lambda s: s.late_rows),

@@ -91,6 +91,7 @@ def _as_json(item: Status) -> dict[str, object]:
         and {"cause": item.step.cause, "ranges": _pairs(item.step.ranges), "bytes": item.step.size},
         "warnings": list(item.warnings),
         "error": item.error,
+        "failing_since": item.failing_since.isoformat() if item.failing_since else None,
     }
 
 

@@ -39,7 +39,7 @@ class Doctor:
         self._context, self._store, self._batch = context, context.store, fence.new_batch_id()
         self._namespace = next((table.name.partition(".")[0] for table in context.tables if table.is_ours), "default")
         self._name = f"{self._namespace}.lakehouse_doctor_{uuid.uuid4().hex[:8]}"
-        self._had_namespace = True
+        self._had_namespace, self._spans = True, dict[Table, Span | None]()
 
     def checks(self) -> Iterator[Check]:
         create, start = "PyIceberg creates a table and writes the warehouse", "Spark starts"
@@ -129,16 +129,14 @@ class Doctor:
             raise LakehouseError(f"It finds {rows} of 3 rows.")
 
     def _poll(self, table: Table) -> str | None:
-        return None if self._span(table) else "there is none yet"
+        self._spans[table] = first_span(self._context, table, Limits(ingest_files=1, ingest_messages=1))
+        return None if self._spans[table] else "there is none yet"
 
     def _peek(self, table: Table) -> str | None:
-        if not ((span := self._span(table)) and span.count):
+        if not ((span := self._spans[table]) and span.count):
             return "there is none to try"
         try_reading(self._context, table, span)
         return None
-
-    def _span(self, table: Table) -> Span | None:
-        return first_span(self._context, table, Limits(ingest_files=1, ingest_messages=1))
 
     def _external(self, table: Table) -> None:
         state = load(self._context, table)

@@ -16,6 +16,7 @@ from lakehouse.planning.times import greatest, show_duration
 from lakehouse.planning.watermarks import clock_warning
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.contracts import doubt_about
+from lakehouse.runtime.failing import Failed, failures_noted
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
@@ -54,6 +55,9 @@ class Status:
     altered_files: Sequence[str] = ()
     warnings: Sequence[str] = ()
     error: str | None = None
+    failing_since: datetime | None = None
+    """When a run first failed at work that is still not done."""
+
     is_paused: bool = False
     mixed: Ranges = NOTHING
     """Where a cancelled backfill has left the rows as they were."""
@@ -91,7 +95,15 @@ def statuses(context: Context) -> list[Status]:
     for table in moving:  # A run lets what is upstream go first, however long that takes.
         if first := next((other for other in moving if other in table.ancestors), None):
             found_for[table] = replace(found_for[table], waits_for=f"{found_for[table].waits_for}, after {first.name}")
-    return list(found_for.values())
+    noted = failures_noted(view)
+    return [_with_failure(view, table, status, noted.get(table.name)) for table, status in found_for.items()]
+
+
+def _with_failure(view: View, table: Table, status: Status, failed: Failed | None) -> Status:
+    if status.error or not (failed and status.step and failed.stands(view, table)):
+        return status
+    warning = f"{table.name} has been failing since {failed.since:%Y-%m-%d %H:%M} UTC. The run's log says why."
+    return replace(status, failing_since=failed.since, warnings=[*status.warnings, warning])
 
 
 def _status(view: View, table: Table, rebuilds: _Rebuilds) -> Status:

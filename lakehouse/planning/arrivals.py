@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lakehouse.errors import LakehouseError
@@ -17,8 +17,7 @@ class Landed(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, slots=True)
-class LedgerEntry:
+class LedgerEntry(NamedTuple):
     name: str
     size: int
     modified_ns: int
@@ -29,26 +28,22 @@ class LedgerEntry:
 
 @dataclass(frozen=True)
 class Ledger:
-    entries: Mapping[str, LedgerEntry] = field(default_factory=dict)
+    entries: dict[str, LedgerEntry] = field(default_factory=dict)
     """The newest entry for each file name."""
 
     gave_no_rows: frozenset[str] = frozenset()
     """The files that were empty or refused. No row came from them, so another try cannot double any."""
 
     def with_entries(self, added: Iterable[LedgerEntry]) -> "Ledger":
-        entries, gave_no_rows = dict(self.entries), set(self.gave_no_rows)
-        for entry in added:
-            if entry.name not in entries or entries[entry.name].ordinal < entry.ordinal:
-                entries[entry.name] = entry
-                (gave_no_rows.add if entry.refused_under is not None or not entry.size else gave_no_rows.discard)(
-                    entry.name
-                )
-        return Ledger(entries, frozenset(gave_no_rows))
+        """`added` are newer than the entries so far, and in order."""
+        newest = {entry.name: entry for entry in added}
+        without_rows = {name for name, entry in newest.items() if entry.refused_under is not None or not entry.size}
+        return Ledger(self.entries | newest, self.gave_no_rows.difference(newest) | without_rows)
 
     def retrying_refused(self, before_ordinal: int) -> "Ledger":
         """Returns a ledger in which the files refused before `before_ordinal` are due for another try."""
         old = (entry for name in self.gave_no_rows if (entry := self.entries[name]).ordinal < before_ordinal)
-        retried = {entry.name: replace(entry, refused_under="") for entry in old if entry.refused_under}
+        retried = {entry.name: entry._replace(refused_under="") for entry in old if entry.refused_under}
         return Ledger({**self.entries, **retried}, self.gave_no_rows)
 
 

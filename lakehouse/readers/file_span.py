@@ -91,7 +91,8 @@ class FileSpan(Span):
         unit = 10**9 if self.folder.is_bucket else 1
         now = self.folder.describe((file.name for file in self.files), afresh=True)
         then, found = ({f._replace(modified_ns=f.modified_ns // unit) for f in files} for files in (self.files, now))
-        changed = then - found
+        if changed := then - found:
+            self.folder.listing.doubt()
         self.note_changing(file.name for file in changed)
         return not changed
 

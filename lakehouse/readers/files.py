@@ -76,7 +76,8 @@ class Files(Reader):
         return S3 if self.path.startswith(("s3://", "s3a://")) else ()
 
     def poll(self, source: SourceState, limits: Limits) -> FileSpan | None:
-        folder, ledger, look = Folder(self.path, source.storage), source.ledger, self._last_look
+        ledger, look = source.ledger, self._last_look
+        folder = Folder(self.path, source.storage, look.folder if look else None)
         if not (look and look.ledger is ledger and folder.repeats(look.folder)):
             require_told_apart(partial(self._described, folder), folder.uri, source.progress.cursor, ledger)
             look = self._last_look = _Look(folder, ledger, self._without_rows(folder, ledger))
@@ -88,7 +89,7 @@ class Files(Reader):
         return span.taking(*next_batch(new, source.progress.backlog_end, limits))
 
     def unread(self, source: SourceState) -> Unread:
-        folder = Folder(self.path, source.storage)
+        folder = Folder(self.path, source.storage, self._last_look.folder if self._last_look else None)
         new = unread(folder.describe(self._without_rows(folder, source.ledger)), source.ledger, source.settings)
         waits = {f.name: wait for f in new if (wait := self._wait_for(folder, f, source))}
         waiting = [f"{name} is still being written, it seems" for name in waits]

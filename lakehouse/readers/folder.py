@@ -12,6 +12,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from lakehouse.home import landing_uri
 from lakehouse.planning.arrivals import Landed
+from lakehouse.readers.bucket import Listing
 from lakehouse.readers.text.content import File
 
 # By convention these are not data, or not yet.
@@ -33,7 +34,7 @@ def is_data(name: str) -> bool:
 class Folder:
     """A cached listing of a folder, so make a new one for each poll. A path to a file lists that file alone."""
 
-    def __init__(self, path: str, storage: Mapping[str, str]) -> None:
+    def __init__(self, path: str, storage: Mapping[str, str], earlier: "Folder | None" = None) -> None:
         if "://" not in path and not Path(path := os.path.expanduser(path)).is_absolute():  # noqa: PTH111
             path = f"{landing_uri()}/{quote(path) if landing_uri().startswith('file://') else path}"
         scheme, is_uri, rest = path.partition("://")
@@ -56,7 +57,8 @@ class Folder:
         self.closed: list[str] = []
         """The subfolders that the listing was not allowed into."""
 
-        self._listed: dict[str, fs.FileInfo] = {}
+        is_known = earlier and earlier.listing.serves(self._system, self.root)
+        self.listing: Listing = earlier.listing if earlier and is_known else Listing(self._system, self.root, storage)
         self._walked: dict[str, tuple[int, list[str]] | None] = {}
         """Each local folder's modification time and entries, or None if those cannot prove that it is unchanged."""
 
@@ -67,8 +69,6 @@ class Folder:
             return {self._only}
         if isinstance(self._system, fs.LocalFileSystem):
             return set(self._walk(""))
-        found = self._system.get_file_info(fs.FileSelector(self.root, allow_not_found=True, recursive=True))
-        self._listed = {info.path[len(self.root) + 1 :]: info for info in found if info.is_file}
         return set(self._listed)
 
     def repeats(self, earlier: "Folder") -> bool:
@@ -76,6 +76,8 @@ class Folder:
 
         Modification times alone will not do: they are coarse, and mounted buckets do not keep them.
         """
+        if self._is_listed:
+            return self._listed is earlier._listed
         if self.root != earlier.root or not earlier._walked:
             return False
         try:
@@ -89,14 +91,21 @@ class Folder:
     def describe(self, names: Iterable[str], *, afresh: bool = False) -> list[Landed]:
         """Returns the size and modification time of each of these files that still exists."""
         names = list(names)
-        if self._listed and not afresh:
-            infos = [self._listed[name] for name in names]
-        else:
-            infos = self._system.get_file_info([f"{self.root}/{name}" for name in names])
+        if self._is_listed and not afresh:
+            return [self._listed[name] for name in names]
+        infos = self._system.get_file_info([f"{self.root}/{name}" for name in names])
         return [Landed(i.mtime_ns or 0, name, i.size) for name, i in zip(names, infos, strict=True) if i.is_file]
 
     def file(self, landed: Landed) -> File:
         return File(self._system, f"{self.root}/{landed.name}", landed.size)
+
+    @property
+    def _is_listed(self) -> bool:
+        return not (self._only or isinstance(self._system, fs.LocalFileSystem))
+
+    @cached_property
+    def _listed(self) -> Mapping[str, Landed]:
+        return self.listing.files()
 
     def _walk(self, prefix: str) -> list[str]:
         path = f"{self.root}/{prefix}"

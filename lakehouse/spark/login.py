@@ -20,10 +20,16 @@ _DEFAULTS = {
 def rest_settings(properties: Mapping[str, str]) -> dict[str, str]:
     """Java's own names, where they are given, count first."""
     given = {name.lower() for name in properties}
-    settings = _DEFAULTS | ({} if _TYPE in properties else _of_login(properties))
+    settings = _DEFAULTS | ({} if _TYPE in properties else _of_login(properties)) | _of_signing(properties)
     if "credential" not in settings | dict(properties):  # A fixed token can be renewed only by an exchange.
         del settings["token-exchange-enabled"]
     return {name: value for name, value in settings.items() if name.lower() not in given}
+
+
+def _of_signing(properties: Mapping[str, str]) -> dict[str, str]:
+    """The keys with which requests are signed as for AWS."""
+    names = ("access-key-id", "secret-access-key", "session-token") if "rest.sigv4-enabled" in properties else ()
+    return {f"rest.{name}": properties[f"client.{name}"] for name in names if f"client.{name}" in properties}
 
 
 def _of_login(properties: Mapping[str, str]) -> dict[str, str]:

@@ -25,6 +25,7 @@ from lakehouse.storage.renames import free_location
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
+from lakehouse.storage.unfit import require_fit
 from lakehouse.storage.variant import teach_pyiceberg
 
 SQLITE = "sqlite:///"
@@ -76,6 +77,7 @@ class Store:
 
     def create_namespace(self, namespace: str) -> None:
         """It looks first, since a role may be allowed to create tables but no namespaces."""
+        require_fit(self.name, self.catalog.properties)
         with suppress(NamespaceAlreadyExistsError, IntegrityError):  # Two racing runs can get IntegrityError.
             if not self.catalog.namespace_exists(namespace):
                 self.catalog.create_namespace(namespace)
@@ -127,29 +129,47 @@ def event_time_properties(name: str) -> dict[str, str]:
 @lru_cache(maxsize=8)  # A sensor opens the catalog every few seconds, and a server's connections are limited.
 def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
     properties = dict(items)
-    open_: Callable[..., Catalog] = load_catalog
-    if (uri := properties.get("uri", "")).startswith("postgresql"):
+    if (kind := _kind_of(properties)) == "postgres":
         # This uses the same driver as dagster-postgres. The ping replaces connections that an outage has broken.
         properties = {
             "pool_pre_ping": "true",
             **properties,
-            "uri": uri.replace("postgresql:", "postgresql+psycopg2:", 1),
+            "uri": properties["uri"].replace("postgresql:", "postgresql+psycopg2:", 1),
         }
-        open_ = CachingSqlCatalog
-    elif properties.get("type", "rest" if uri.startswith("http") else "") == "rest":
-        from lakehouse.storage.rest_catalog import PatientRestCatalog  # Only these need its imports.
-
-        open_ = PatientRestCatalog
     try:
+        open_ = _opener(kind)
         with suppress(IntegrityError, ProgrammingError):  # Another process is creating the catalog's own tables.
             return open_(name, **properties)
         return open_(name, **properties)
     except Exception as error:
         cause = re.sub(r"://\S*@", "://", str(getattr(error, "orig", error)).strip().partition("\n")[0])
-        advice = (
-            " Install lakehouse with its extra: [postgres]." if "psycopg2" in str(getattr(error, "name", "")) else ""
-        )
+        is_missing = isinstance(error, ImportError) and kind in ("postgres", "hive")
+        advice = f" Install lakehouse with its extra: [{kind}]." if is_missing else ""
         raise LakehouseError(f"The catalog {name} cannot be opened: {cause.rstrip('.')}.{advice}") from None
+
+
+def _kind_of(properties: Mapping[str, str]) -> str:
+    uri = properties.get("uri", "")
+    if uri.startswith("postgresql"):
+        return "postgres"
+    return properties.get("type") or ("rest" if uri.startswith("http") else "hive" if uri.startswith("thrift") else "")
+
+
+def _opener(kind: str) -> Callable[..., Catalog]:
+    """Each is imported late, since it needs packages that are slow to load or optional."""
+    if kind == "rest":
+        from lakehouse.storage.rest_catalog import PatientRestCatalog
+
+        return PatientRestCatalog
+    if kind == "glue":
+        from lakehouse.storage.glue_catalog import TidyGlueCatalog
+
+        return TidyGlueCatalog
+    if kind == "hive":
+        from lakehouse.storage.hive_catalog import ThreadSafeHiveCatalog
+
+        return ThreadSafeHiveCatalog
+    return CachingSqlCatalog if kind == "postgres" else load_catalog
 
 
 def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:

@@ -20,12 +20,10 @@ from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import commit, retry_collisions
-from lakehouse.storage.state import TableState
+from lakehouse.storage.state import CLAIM_PREFIX, TableState
 
 # The slices of a run that was killed are free again after this long.
 LIFETIME = timedelta(seconds=15)
-
-_PREFIX = "lakehouse.claim."
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ _CLAIM = TypeAdapter(Claim)
 
 
 def claims_on(state: TableState) -> list[Claim]:
-    stored = ({"id": key.removeprefix(_PREFIX), **json.loads(text)} for key, text in _properties(state).items())
+    stored = ({"id": key.removeprefix(CLAIM_PREFIX), **json.loads(text)} for key, text in _properties(state).items())
     return [_CLAIM.validate_python(claim) for claim in stored if claim["until"] > time.time()]
 
 
@@ -96,20 +94,20 @@ def holding(store: Store, name: str, ranges: Ranges) -> Iterator[None]:
 def renew(store: Store, name: str, claim: Claim) -> TableState:
     until = round(time.time() + LIFETIME.total_seconds(), 1)
     text = json.dumps({**_CLAIM.dump_python(claim, mode="json", exclude={"id"}), "until": until})
-    return _commit(store, store.reload(name), [SetPropertiesUpdate(updates={_PREFIX + claim.id: text})])
+    return _commit(store, store.reload(name), [SetPropertiesUpdate(updates={CLAIM_PREFIX + claim.id: text})])
 
 
 @retry_collisions
 def release(store: Store, name: str, claim: Claim) -> None:
     """Removes this claim, along with any that have lapsed."""
     state = store.reload(name)
-    kept = {_PREFIX + other.id for other in claims_on(state) if other.id != claim.id}
+    kept = {CLAIM_PREFIX + other.id for other in claims_on(state) if other.id != claim.id}
     if removals := [key for key in _properties(state) if key not in kept]:
         _commit(store, state, [RemovePropertiesUpdate(removals=removals)])
 
 
 def _properties(state: TableState) -> dict[str, str]:
-    return {key: text for key, text in state.iceberg.properties.items() if key.startswith(_PREFIX)}
+    return {key: text for key, text in state.iceberg.properties.items() if key.startswith(CLAIM_PREFIX)}
 
 
 def _commit(store: Store, state: TableState, updates: Sequence[TableUpdate]) -> TableState:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -68,7 +69,12 @@ def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
 
 def _delete_folder(system: fs.FileSystem, path: str) -> None:
     with suppress(FileNotFoundError):
-        system.delete_dir(path)
+        if isinstance(system, fs.S3FileSystem):  # It has no folders, and a catalog's bucket may refuse their names.
+            files = (info.path for info in system.get_file_info(fs.FileSelector(path, recursive=True)) if info.is_file)
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(system.delete_file, files))
+        else:
+            system.delete_dir(path)
 
 
 def _is_side(name: str, state: TableState, states: Mapping[str, TableState]) -> bool:

@@ -1,10 +1,12 @@
 """The ledger: one row for each time that a source took in a landed file."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from threading import Lock
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from cachetools import LRUCache
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -26,33 +28,53 @@ SCHEMA = Schema(
     NestedField(6, "refused_under", StringType(), doc="If set, no row was read, under these settings."),
 )
 
-# This caches each ledger's entries and the data files that they came from, so that a poll reads only new files.
-_read: LRUCache[str, tuple[frozenset[str], Ledger]] = LRUCache(256)
+
+class _Known(NamedTuple):
+    """A ledger as it was last read, so that a poll reads only what is new in it."""
+
+    files: frozenset[str] = frozenset()
+    rows: int = 0
+    last: LedgerEntry | None = None
+    ledger: Ledger = Ledger()
+
+
+_known: LRUCache[str, _Known] = LRUCache(256)
 _lock = Lock()
 
 
 def read_ledger(state: TableState) -> Ledger:
-    paths = frozenset(file.file_path for file in state.timeline.files(state.head))
+    rows = {file.file_path: file.record_count for file in state.timeline.files(state.head)}
     with _lock:
-        known, ledger = _read.get(state.uuid, (frozenset(), Ledger()))
-    if paths == known:
-        return ledger
-    if not known <= paths:
-        known, ledger = frozenset(), Ledger()
-    ledger = ledger.with_entries(entry for path in paths - known for entry in _entries_in(state, path))
+        known = _known.get(state.uuid, _Known())
+    if rows.keys() == known.files:
+        return known.ledger
+    # A compaction brings known entries back in new files.
+    added = _entries_in(state, rows.keys() - known.files, known.last.ordinal if known.last else 0)
+    repeated = [entry for entry in added[:1] if known.last and entry.ordinal == known.last.ordinal]
+    added = added[len(repeated) :]
+    if repeated not in ([], [known.last]) or known.rows + len(added) != sum(rows.values()):  # It was rolled back.
+        known, added = _Known(), _entries_in(state, rows, 0)
+    last = added[-1] if added else known.last
+    known = _Known(frozenset(rows), sum(rows.values()), last, known.ledger.with_entries(added))
     with _lock:
-        _read[state.uuid] = (paths, ledger)
-    return ledger
+        _known[state.uuid] = known
+    return known.ledger
 
 
-def _entries_in(state: TableState, path: str) -> list[LedgerEntry]:
-    with state.iceberg.io.new_input(path).open() as stream:
-        return [LedgerEntry(**row) for row in pq.ParquetFile(stream).read(use_threads=False).to_pylist()]
+def _entries_in(state: TableState, paths: Iterable[str], from_ordinal: int) -> list[LedgerEntry]:
+    """In the order of their ordinals."""
+    entries: list[LedgerEntry] = []
+    for path in paths:
+        with state.iceberg.io.new_input(path).open() as stream:
+            rows = pq.ParquetFile(stream).read(use_threads=False)
+        rows = rows.filter(pc.greater_equal(rows["ordinal"], from_ordinal))
+        entries += map(LedgerEntry._make, zip(*(rows[name].to_pylist() for name in LedgerEntry._fields), strict=True))
+    return sorted(entries, key=attrgetter("ordinal"))
 
 
 def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequence[LedgerEntry]) -> None:
     table, buffer = ledger.iceberg, pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([asdict(entry) for entry in entries], schema=SCHEMA.as_arrow()), buffer)
+    pq.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], schema=SCHEMA.as_arrow()), buffer)
     content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{batch}.parquet")
     with table.io.new_output(path).create() as stream:
         stream.write(content)

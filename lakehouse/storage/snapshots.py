@@ -94,7 +94,7 @@ def write_snapshot(state: TableState, edit: Edit, parent: Snapshot | None = None
                 (writer.delete if entry.data_file in removed else writer.existing)(entry)
         written.append(writer.to_manifest_file())
 
-    path = table.location_provider().new_metadata_location(f"snap-{snapshot_id}-{uuid.uuid4()}.avro")
+    path = table.location_provider().new_metadata_location(f"snap-{snapshot_id}-1-{uuid.uuid4()}.avro")
     output, parent_id = table.io.new_output(path), parent.snapshot_id if parent else None
     with write_manifest_list(2, output, snapshot_id, parent_id, sequence, "deflate") as manifest_list:
         manifest_list.add_manifests(written + kept)

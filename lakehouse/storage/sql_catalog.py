@@ -31,13 +31,15 @@ class CachingSqlCatalog(SqlCatalog):
             rows = connection.execute(select(*columns).where(IcebergTables.catalog_name == self.name)).all()
         return {f"{namespace}.{name}": location for namespace, name, location in rows}
 
-    def namespace_keys(self, prefix: str) -> list[tuple[str, str]]:
-        """Returns the namespace and name of each namespace property that starts with `prefix`, in one query."""
+    def namespace_properties(self, prefix: str) -> list[tuple[str, str, str]]:
+        """Returns the namespace, name and value of each property that starts with `prefix`, in one query."""
         stored = IcebergNamespaceProperties
         wanted = stored.catalog_name == self.name, stored.property_key.startswith(prefix)
         with self.engine.connect() as connection:
-            rows = connection.execute(select(stored.namespace, stored.property_key).where(*wanted))
-            return [(namespace, key) for namespace, key in rows]
+            rows = connection.execute(
+                select(stored.namespace, stored.property_key, stored.property_value).where(*wanted)
+            )
+            return [(namespace, key, value) for namespace, key, value in rows]
 
     def load_table(self, identifier: str | Identifier) -> Table:
         """Checks the cached table with a prepared query, which takes a fifth of the time of PyIceberg's own."""

@@ -20,6 +20,7 @@ from lakehouse.storage.manifests import differing_files, manifests_of, touched_e
 from lakehouse.storage.records import SUMMARY_KEY, record_of
 from lakehouse.storage.timeline import Timeline
 
+CLAIM_PREFIX = "lakehouse.claim."
 FORMAT_PROPERTY = "lakehouse.format"
 EVENT_TIME_PROPERTY = "lakehouse.event-time"
 PROGRESS_TAG = "lakehouse_progress"

@@ -39,6 +39,29 @@ def test_doctor_leaves_nothing_and_prometheus_gets_rows_lag_and_quarantines(lake
     assert found["lag_seconds"] == pytest.approx((datetime.now(UTC) - at(1)).total_seconds(), abs=60)
 
 
+def test_a_step_that_fails_in_a_run_shows_until_its_work_is_done(lake, tmp_path):
+    def failing():
+        families = text_string_to_metric_families(lakehouse("status", "--format", "prometheus", cwd=tmp_path).stdout)
+        samples = (sample for family in families if family.name.endswith("_failing") for sample in family.samples)
+        return {sample.labels["table"] for sample in samples if sample.value}
+
+    (tmp_path / "definitions.py").write_text(
+        PROJECT.replace("FROM rows", "FROM rows WHERE assert_true(id < 'b') IS NULL")
+    )
+    lake.land("events", [row("a", at(0))])
+    lakehouse("run", cwd=tmp_path)
+    lake.land("events", [row("b", at(1))])
+    lakehouse("run", cwd=tmp_path, code=1)
+    assert failing() == {"raw.copy"}
+    assert "raw.copy has been failing since" in lakehouse("status", cwd=tmp_path).stdout
+
+    (tmp_path / "definitions.py").write_text(PROJECT)
+    lakehouse("run", cwd=tmp_path)
+    lake.land("events", [row("c", at(2))])
+    lakehouse("run", "raw.events", cwd=tmp_path)
+    assert failing() == set()
+
+
 def test_doctor_names_what_fails_and_skips_what_needs_it(home, tmp_path):
     (tmp_path / "definitions.py").write_text(PROJECT)
     (blocked := tmp_path / "a file").touch()

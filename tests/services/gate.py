@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import parse_qs
 
+from pyiceberg.catalog.rest import RestCatalog as Client
+
 from tests.services.servers import Server
 
 CLIENT_ID, CLIENT_SECRET = "pipeline", "oauth-secret-91f3ab"
@@ -52,6 +54,10 @@ class Gate(Server):
             server.shutdown()
             server.server_close()
         super().__exit__()
+
+    def direct(self):
+        """A client of the catalog behind it, which may do all."""
+        return Client("direct", uri=f"http://{self.backend}", **self.storage)
 
     def yaml(self):
         return f"""

@@ -109,6 +109,9 @@ class Valkey(Server):
 class S3(Server):
     """SeaweedFS, with one bucket named lake, which wants a key."""
 
+    def __init__(self, catalog_port=0):
+        self.catalog_port = catalog_port
+
     def launch(self):
         port = free_port()
         self.properties = {
@@ -133,7 +136,7 @@ class S3(Server):
         ports = [
             f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
         ]
-        ports += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
+        ports += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}", f"-s3.port.iceberg={self.catalog_port}"]
         sockets = [f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")]
         options = ["-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"]
         options += [

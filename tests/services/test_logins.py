@@ -9,7 +9,6 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 
 import pytest
-from pyiceberg.catalog.rest import RestCatalog as Client
 from pyiceberg.exceptions import NoSuchTableError
 
 import lakehouse as lh
@@ -38,7 +37,7 @@ def minio():
 @pytest.fixture
 def gate(minio, tmp_path):
     with RestCatalog(minio, "s3://lake/gated") as catalog, Gate(catalog, minio) as gate:
-        gate.client = Client("direct", uri=catalog.uri, **minio.properties)
+        gate.client = gate.direct()
         gate.client.create_namespace("raw")
         (tmp_path / ".pyiceberg.yaml").write_text(gate.yaml())
         (tmp_path / "definitions.py").write_text(PROJECT.format(folder="events"))

@@ -1,8 +1,10 @@
 import json
+import random
 import re
 import time
 from collections import Counter
 from datetime import timedelta
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -238,3 +240,44 @@ def test_a_topic_that_keeps_its_messages_under_a_new_id_stops_until_it_is_told_w
     broker.send(topic, [row("d", at(0))])
     lake.run(table := messages(broker, topic))
     assert (lake.rows(table, "id"), lake.quarantine(table, "origin")) == (Counter("abcd"), {})
+
+
+def test_a_scram_login_serves_both_polling_and_spark(lake, broker):
+    def secured(password):
+        properties = {
+            "security.protocol": "SASL_SSL",
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": "scrambled",
+            "sasl.password": password,
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": broker.certificate,
+            "ssl.keystore.location": broker.key_store,
+            "ssl.keystore.password": kafka.STORE_PASSWORD,
+        }
+        return events("events", reader=lh.Kafka(topic, broker.secure_address, properties=properties))
+
+    broker.add_scram_user("scrambled", kafka.PASSWORD)
+    broker.send(topic := broker.create(), [row("a", at(0))])
+    with pytest.raises(lh.LakehouseError, match="Authentication failed"):
+        lake.run(secured("wrong"))
+    lake.run(secured(kafka.PASSWORD))
+    assert lake.rows("raw.events", "id") == {"a": 1}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_a_topic_of_a_thousand_partitions_keeps_its_metadata_under_two_megabytes(lake, broker):
+    topic, producer, rng, sizes = broker.create(1000), broker.producer(), random.Random(1), []
+    table = events("events", reader=lh.Kafka(topic, broker.address))
+    sent = 0
+    for batch in range(150):
+        for partition in range(1000) if batch == 0 else rng.sample(range(1000), 20):
+            for _ in range(rng.randrange(1, 100) if batch == 0 else 1):
+                message = row(str(sent := sent + 1), at(0, batch, microseconds=rng.randrange(60 * 10**6)).isoformat())
+                producer.produce(topic, json.dumps(message), partition=partition)
+        assert producer.flush(120) == 0
+        lake.run(table)
+        sizes.append(Path(lake.iceberg(table).metadata_location.removeprefix("file://")).stat().st_size)
+    assert lake.rows(table, "id") == Counter(map(str, range(1, sent + 1)))
+    assert sizes[-1] < max(sizes) < 2_000_000, sizes
+    print(max(sizes))

@@ -11,7 +11,13 @@ from datetime import datetime
 from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    NewTopic,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 
 from lakehouse.cli.processes import Child, free_port
 from lakehouse.spark import jars
@@ -20,6 +26,7 @@ from tests.support import maven
 COORDINATES = ("org.apache.kafka", "kafka_2.13", "4.1.1")
 USER, PASSWORD, STORE_PASSWORD = "reader", 'pass "word\\ 7f3a', "store-9c1e"
 QUIET = {"log_level": 0, "enable.metrics.push": False}
+_SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 
 
 def broker_jars():
@@ -47,7 +54,8 @@ class Broker:
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{controller}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
-            "sasl.enabled.mechanisms": "PLAIN",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{_SCRAM_MODULE} required;",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login.replace("\\", "\\\\"),
             "listener.name.sasl_ssl.ssl.client.auth": "required",
             "ssl.keystore.location": self.key_store,
@@ -83,6 +91,12 @@ class Broker:
         self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
         self.await_partitions(name, partitions)
         return name
+
+    def add_scram_user(self, name, password):
+        login = UserScramCredentialUpsertion(
+            name, ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), password.encode()
+        )
+        self.admin.alter_user_scram_credentials([login])[name].result()
 
     def await_partitions(self, name, count):
         self._await(lambda metadata: len(getattr(metadata.topics.get(name), "partitions", ())) == count)

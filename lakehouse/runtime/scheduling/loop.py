@@ -8,8 +8,10 @@ from functools import partial
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LostRace, SetupError, Stopped
+from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.failing import note_failure
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.listener import Listener, report
 from lakehouse.runtime.scheduling.agenda import Agenda, Turn
@@ -204,7 +206,7 @@ class Loop:
         try:
             is_taken = claims.take(store, table.name, claim)
         except Exception as error:
-            self._failures.add(table, error, step.cause, step.ranges)
+            self._fail(table, error, step.cause, step.ranges)
             return
         if is_taken:
             # Slices that began together may all lose to one commit, so only a second try counts as a loss.
@@ -297,7 +299,7 @@ class Loop:
             self._adopt(self.view.reloaded(table.upstream), turn)
             self.agenda.wake([table], turn)
         elif isinstance(error, Exception):
-            self._failures.add(table, error)
+            self._fail(table, error)
         elif job.step and job.step.role == "preparation":
             self.agenda.wake([table], turn)
         else:
@@ -312,7 +314,7 @@ class Loop:
         if not isinstance(job.error, Exception) or isinstance(job.error, LostRace):
             self.slices.tried(job.step, self.view.pending(job.table))
         elif not self._is_first_hang(job):
-            self._failures.add(job.table, job.error, job.step.cause, job.step.ranges)
+            self._fail(job.table, job.error, job.step.cause, job.step.ranges)
 
     def _upkeep_ended(self, job: Job) -> None:
         """Only warns of a failure, which leaves the table slower but correct. A later commit queues upkeep again."""
@@ -324,6 +326,10 @@ class Loop:
         if is_first := isinstance(job.error, Hung) and self._jobs.hangs[job.table] == 1:
             self._listener.warned(str(job.error))
         return is_first
+
+    def _fail(self, table: Table, error: Exception, cause: str | None = None, ranges: Ranges = NOTHING) -> None:
+        self._failures.add(table, error, cause, ranges)
+        note_failure(self.view, table, ranges)
 
     def _recovered(self, table: Table) -> None:
         if self._failures.stepped(table):

@@ -14,12 +14,14 @@ from lakehouse.runtime.family import load
 from lakehouse.spark.columns import within_sql
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.claims import claims_on, holding
-from lakehouse.storage.records import record_of
+from lakehouse.storage.records import record_bytes, record_of
 from lakehouse.storage.state import TableState
 
 _MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
 _DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's
 _FEW_HIDDEN_ROWS = 1000
+# Each commit writes every snapshot's record again, so a table with large records keeps fewer snapshots.
+_BYTES_OF_RECORDS, _FEWEST_SNAPSHOTS = 900_000, 20
 
 
 def compact(context: Context, state: TableState, owner: Progress, *, in_closed: int) -> int:
@@ -53,7 +55,9 @@ def expire(context: Context, state: TableState, *, at_least: int) -> int:
     history, least = list(state.ancestry()), int(properties.get(_MIN_KEPT, 1))
     cutoff_ms = now_ms - int(properties.get(_MAX_AGE, _DEFAULT_MAX_AGE / timedelta(milliseconds=1)))
     if _MAX_AGE not in properties:
-        cutoff_ms = max(cutoff_ms, history[: context.limits.snapshots][-1].timestamp_ms)
+        fitting = max(_FEWEST_SNAPSHOTS, _BYTES_OF_RECORDS // max([1, *map(record_bytes, history[:3])]))
+        cutoff_ms = max(cutoff_ms, history[: min(context.limits.snapshots, fitting)][-1].timestamp_ms)
+        at_least = min(at_least, fitting // 2)
     return expire_before(context, state, min(cutoff_ms, history[:least][-1].timestamp_ms), at_least)
 
 
