@@ -28,6 +28,9 @@ class Past:
     is_worth_probing: bool = False
     """Whether the step has few keys and reads many rows, so that it pays to pick out those keys first."""
 
+    gathers_summaries: bool = False
+    """Whether many tasks read the summaries, of which one task can take those that are picked out."""
+
     @classmethod
     def of(cls, frames: Mapping[str, DataFrame]) -> "Past":
         return cls(lambda alias, _: frames[alias])

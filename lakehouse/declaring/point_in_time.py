@@ -113,8 +113,15 @@ class PointInTime(Timed, ABC):
         return left.select(*keys, col(self.event_time).alias(AT), F.struct(*map(col, unbooked(left))).alias("l"))
 
     def near(self, rows: DataFrame, left: DataFrame, past: Past) -> DataFrame:
-        """Leaves out the facts or summaries of other keys than those of `left`, if that pays."""
+        """Leaves out the facts of other keys than those of `left`, if that pays."""
         return probe(rows, self.keys, left.select(*map(col, self.left_key))) if past.is_worth_probing else rows
+
+    def summaries_near(self, rows: DataFrame | None, left: DataFrame, past: Past) -> DataFrame | None:
+        """Gathering them at once keeps each batch's times out of the scan's code, so Java compiles that only once."""
+        if rows is None:
+            return None
+        near = self.near(rows, left, past)
+        return near.repartition(1) if past.gathers_summaries else near
 
     def _times_to_read(self, alias: str, dates: Ranges) -> Ranges:
         return self.lookbacks[alias].rows_of(dates)

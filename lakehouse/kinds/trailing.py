@@ -214,7 +214,7 @@ class Trailing(PointInTime):
         facts, parts = self.facts(past, dates, left), _parts(self._listed)
         if left is not None:
             left = left.where(within(self.event_time, ranges))
-            facts, stored = self.near(facts, left, past), None if stored is None else self.near(stored, left, past)
+            facts, stored = self.near(facts, left, past), self.summaries_near(stored, left, past)
         if stored is None and not (self.steps or any(part.gather for part in parts)) and _is_long(ranges, dates):
             states = facts.withColumn(TIME, F.unix_micros(AT))  # Few of them would merge.
         else:

@@ -18,7 +18,7 @@ from lakehouse.spark.sql import run_sql
 TIME = "_time"
 """In microseconds."""
 
-_IS_POINT, _IS_CHANGE = "_is_point", "_is_change"
+_IS_POINT, _IS_CHANGE, _GAP = "_is_point", "_is_change", "_gap"
 # Spark gives up on a query that nests much deeper.
 _SELECTS_A_QUERY = 18
 _BEFORE = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
@@ -56,17 +56,24 @@ def slide(
         so_far = f"OVER (PARTITION BY {keyed} ORDER BY {TIME}, {_IS_POINT} IS NULL {_BEFORE})"
         passes.add({_IS_CHANGE: _IS_CHANGE} | {name: f"sum({name}) {so_far}" for name in numbers})
         passes.add({}, where=f"{_IS_CHANGE} IS NULL")
-    # All the passes forward come first, since they leave the rows in the order that the next one needs.
-    for half, index in product(("end", "start"), windows if halved else ()):
-        time = TIME if half == "end" else f"if({_IS_POINT}, {TIME} - {lengths[index]}, {TIME})"
-        block = f"{keyed}, {time} - pmod({time}, {lengths[index]})"
-        # A row at a window's start is in it, and one at its end is not.
-        order = f"2 * {time} + int({_IS_POINT} IS NULL) {'ASC' if half == 'end' else 'DESC'}"
-        found = {name: _running(passes, name, merge, block, order) for name, merge in halved.items()}
-        passes.add({f"{name}_{half}{index}": f"if({_IS_POINT}, {state}, NULL)" for name, state in found.items()})
+    longest_first = sorted(windows if halved else (), key=lambda index: -lengths[index])
+    for turn, index in enumerate(longest_first):
+        length = lengths[index]
+        if turn:
+            passes.add({}, where=f"{_IS_POINT} OR {_GAP} <= {length}")
+        # The direction changes once for each window, so that half of the sorts find their rows in order.
+        for half in ("start", "end") if turn % 2 else ("end", "start"):
+            time = TIME if half == "end" else f"if({_IS_POINT}, {TIME} - {length}, {TIME})"
+            block = f"{keyed}, {time} - pmod({time}, {length})"
+            # A row at a window's start is in it, and one at its end is not.
+            order = f"2 * {time} + int({_IS_POINT} IS NULL) {'ASC' if half == 'end' else 'DESC'}"
+            found = ", ".join(f"{_running(passes, n, merge, block, order)} AS {n}" for n, merge in halved.items())
+            added = {f"_{half}{index}": f"if({_IS_POINT}, struct({found}), NULL)"}  # One column keeps most rows narrow.
+            is_first_of_several = (turn, half) == (0, "end") and len(lengths) > 1
+            passes.add(added | ({_GAP: _gap(block, order, length)} if is_first_of_several else {}))
     whole = [in_window(name, index) for name in distinct for index in windows]
     for (name, merge), index in product(halved.items(), windows):
-        halves = (_addable(f"{name}_{half}{index}", merge, states.schema[name].dataType) for half in ("start", "end"))
+        halves = (_addable(f"_{half}{index}.{name}", merge, states.schema[name].dataType) for half in ("start", "end"))
         whole.append(f"{merge.two(*halves)} AS {in_window(name, index)}")
     return passes.run(rows).where(_IS_POINT).selectExpr(*points.columns, *whole)
 
@@ -90,6 +97,12 @@ class _Passes:
                 sql = f"(SELECT {listed} FROM {sql} WHERE {where})"
             rows = run_sql(rows.sparkSession, sql, {"passed": rows})
         return rows
+
+
+def _gap(block: str, order: str, length: int) -> str:
+    """The least time from a row to a later point. A window that is shorter than that has no use for the row."""
+    following = f"lead(if({_IS_POINT}, {TIME}, NULL)) IGNORE NULLS OVER (PARTITION BY {block} ORDER BY {order})"
+    return f"coalesce({following} - {TIME}, {length} - pmod({TIME}, {length}))"
 
 
 def _addable(state: str, merge: AnyMerge, type_: DataType) -> str:

@@ -41,7 +41,8 @@ class TimedFamily(Family[Timed], serves=Timed):
         now, is_polled = at_heads(view, reads), bool(may_be_idle(table))
         plan = plan_advance(now, view.context.limits)
         # Summaries and live batches take turns, so that neither starves the other.
-        if not (plan and state.progress.operation == SUMMARIZE) and (summary := next_summary(view.context, reads)):
+        has_turn = not (plan and state.progress.operation == SUMMARIZE)
+        if has_turn and (summary := next_summary(view.context, reads, is_live=bool(plan and plan.compute))):
             return Due(summary, is_polled=is_polled)
         if plan is None:
             return Due(is_polled=is_polled)

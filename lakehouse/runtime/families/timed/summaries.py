@@ -26,7 +26,9 @@ from lakehouse.storage.sides import QUARANTINE
 from lakehouse.storage.state import TableState
 
 # Sorting in many small tasks is a third quicker than in one for each core.
-_BYTES_A_TASK = 2 * 2**20
+_BYTES_A_TASK, _ROWS_A_TASK = 2 * 2**20, 500_000
+# More rows than this are likely to have most of the keys, so that picking those out would leave nearly all.
+_FEW_KEYS = 100_000
 
 IS_MARKER = "_is_marker"
 """Each period has one such row, so that a period without any other is known to be stored."""
@@ -114,10 +116,13 @@ class Summaries:
             return Past(rows)
         keys, amounts = sum(view.rows_in(output) for view in self._others), self.amounts(self._all[0])
         dates, periods = self._reading(self._all[0], output)
-        probes = is_worth_probing(keys, amounts.rows(dates) + amounts.summary_rows(periods))
-        size = self.bytes_for(output)
+        probes = keys <= _FEW_KEYS and is_worth_probing(keys, amounts.rows(dates) + amounts.summary_rows(periods))
+        # Picking out a few keys leaves few summaries, however many were read.
+        leaves_few = probes and keys * self._all[0].grain.partitions_in(periods) <= _ROWS_A_TASK
+        size = self.bytes_for(output) - leaves_few * _size(self._files(self._all[0].side, periods))
         tasks = max(context.spark.shuffle_tasks, size // _BYTES_A_TASK) if size >= SMALL_BYTES else 1
-        return Past(rows, self.stored, side, None if probes and tasks > 1 else tasks, probes)
+        is_scattered = tasks == 1 and _size(self._files(self._all[0].side, periods)) >= SMALL_BYTES
+        return Past(rows, self.stored, side, None if probes and tasks > 1 else tasks, probes, is_scattered)
 
     def _reading(self, summary: Summary, output: Ranges) -> Reading:
         return summary.reading(output, self.periods(summary))

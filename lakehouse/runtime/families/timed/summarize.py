@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.past import PERIOD
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.advance import after_summary
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.summaries import Summary
 from lakehouse.planning.times import to_micros
@@ -26,20 +26,34 @@ from lakehouse.storage.sides import create_side, side_name
 SUMMARIZE = "summarize"
 
 
-def next_summary(context: Context, reads: Reads[Timed]) -> Step | None:
-    """Plans the next summaries that live batches or pending ranges would otherwise have to do without."""
+def next_summary(context: Context, reads: Reads[Timed], *, is_live: bool = False) -> Step | None:
+    """Plans the next summaries that live batches or pending ranges would otherwise have to do without.
+
+    Tiles for live batches wait for the first one, so that a table that is built once makes none.
+    """
     table, progress = reads.table, reads.state.progress
     if not (table.summaries and reads.is_intact):
         return None
     found = Summaries.of(reads, as_recorded(reads).inputs)
-    output = (progress.pending | Ranges.between(progress.watermark, None)) & progress.kept
     for summary in table.summaries:
-        stored = found.periods(summary)
-        if periods := summary.to_make(output, found.settled, stored, found.amounts(summary), context.limits):
+        stored, slices, live = found.periods(summary), progress.pending, Ranges.between(progress.watermark, None)
+        if _needs_none(context, found, summary, slices):
+            slices, live = NOTHING, live & Ranges.between(slices.end, None)
+        wanted = (slices | (live if is_live or summary.side in progress.sides else NOTHING)) & progress.kept
+        if periods := summary.to_make(wanted, found.settled, stored, found.amounts(summary), context.limits):
             size = found.bytes_of(summary, summary.making(periods, stored))
             pins = {name: position.snapshot for name, position in progress.inputs.items()}
             return Step(table.name, SUMMARIZE, "history to summarize", pins, periods, size, "preparation", summary)
     return None
+
+
+def _needs_none(context: Context, found: Summaries, summary: Summary, pending: Ranges) -> bool:
+    """Whether one slice builds all that is pending, and would read every period as rows anyway."""
+    limits, grain = context.limits, found.reads.table.grain
+    is_one_slice = (
+        grain.partitions_in(pending) <= limits.slice_partitions and found.bytes_for(pending) <= limits.slice_bytes
+    )
+    return bool(pending) and is_one_slice and not summary.reading(pending, ALL_TIME).periods
 
 
 def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
