@@ -1,6 +1,7 @@
 """What taking in one landed file costs, as the ledger of the files before it grows."""
 
 import argparse
+import gc
 import json
 import statistics
 import time
@@ -58,6 +59,7 @@ def main() -> None:
     with scratch_lake() as spark:
         tables = {files: source_after(files) for files in given.files}
         for files, table in tables.items():
+            gc.collect()
             before = psutil.Process().memory_info().rss
             figures[files] = {"first_seconds": round(take_one(table, files), 2)}
             figures[files]["added_megabytes"] = (psutil.Process().memory_info().rss - before) // 10**6

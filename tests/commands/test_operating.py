@@ -58,7 +58,9 @@ def test_a_step_that_fails_in_a_run_shows_until_its_work_is_done(lake, tmp_path)
     (tmp_path / "definitions.py").write_text(PROJECT)
     lakehouse("run", cwd=tmp_path)
     lake.land("events", [row("c", at(2))])
-    lakehouse("run", "raw.events", cwd=tmp_path)
+    lakehouse("pause", "raw.copy", cwd=tmp_path)
+    lakehouse("run", cwd=tmp_path)
+    lakehouse("resume", cwd=tmp_path)
     assert failing() == set()
 
 

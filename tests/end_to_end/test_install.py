@@ -26,7 +26,7 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("source", [from_a_wheel, pytest.param(from_git, marks=pytest.mark.long)])
-def test_init_run_and_demo_work(tmp_path, monkeypatch, spark, source):
+def test_init_run_doctor_and_demo_work(tmp_path, monkeypatch, spark, source):
     monkeypatch.delenv("LAKEHOUSE_HOME")
     python, program = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/lakehouse")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
@@ -48,6 +48,8 @@ def test_init_run_and_demo_work(tmp_path, monkeypatch, spark, source):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].split()[2:] == ["t", "1", "0", "0.0"]
+
+    assert {line.split()[0] for line in lakehouse("doctor", cwd=project, program=program).stdout.splitlines()} == {"ok"}
 
     if source is from_a_wheel:  # it starts its own Spark and builds every table; pip makes the same wheel from git
         monkeypatch.delenv("SPARK_REMOTE")

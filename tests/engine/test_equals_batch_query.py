@@ -317,6 +317,7 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.long
 def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lake, compiled, seed, monkeypatch):
     probes = []
     monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))

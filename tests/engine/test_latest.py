@@ -19,6 +19,7 @@ def price(sku, version, price=0, op="U", hours=0):
     return {"sku": sku, "version": version, "op": op, "price": price, "t": at(hours)}
 
 
+@pytest.mark.long
 def test_rows_outlive_their_log_through_late_changes_a_backfill_and_an_erasure(lake):
     raw = events("prices", SCHEMA, retention="2h")
     prices, versions = (

@@ -74,6 +74,7 @@ def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
     assert FELL_BACK not in caplog.text
 
 
+@pytest.mark.long
 def test_written_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
     world = World(lake, spark, 5, monkeypatch)
     assert [sql for sql in (*WRITTEN, *IN_FULL) if not world.add(sql)] == []

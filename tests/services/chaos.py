@@ -23,9 +23,11 @@ from threading import Event
 
 from pyiceberg.exceptions import NoSuchTableError
 
+import lakehouse as lh
 from lakehouse.demo.traffic import Traffic
 from tests.services.faults import Faults
-from tests.services.servers import QUICK_JAVA, Postgres
+from tests.services.gate import CLIENT_SECRET, Gate
+from tests.services.servers import QUICK_JAVA, S3_SECRET, Minio, Postgres, RestCatalog
 from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.demo import eventually, running
 from tests.support.lake import Lake
@@ -89,27 +91,54 @@ def seconds_to_count_an_impression(lake, landing):
     return time.monotonic() - started
 
 
-def run(folder, postgres, seed, count):
+@contextmanager
+def in_postgres(folder, seed):
+    """Gives the catalog's server, and the lake as the checks reach it."""
+    with Postgres() as server:
+        os.environ["PYICEBERG_CATALOG__LAKE__URI"] = server.database("catalog")
+        os.environ["PYICEBERG_CATALOG__LAKE__WAREHOUSE"] = f"file://{folder}/home/warehouse"
+        yield server, None
+
+
+@contextmanager
+def behind_a_login(folder, seed):
+    """A REST catalog that fails some requests all the time. In the end no log may hold a secret."""
+    with Minio() as storage, RestCatalog(storage, "s3://lake/tables") as catalog, Gate(catalog, storage) as gate:
+        for namespace in ("raw", "cleaned", "features"):
+            gate.direct().create_namespace(namespace)
+        (folder / ".pyiceberg.yaml").write_text(gate.yaml())
+        os.environ |= {"PYICEBERG_HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
+        gate.fail_some(random.Random(seed), of_reads=0.005, of_changes=0.03)
+        yield gate, lh.Lake(name="direct", properties=storage.properties | {"uri": catalog.uri})
+        assert {fault for _, fault in gate.seen} >= {429, 503, 504, "hang"}
+        kept = (path for part in ("logs", "dagster") for path in (folder / "home" / part).rglob("*") if path.is_file())
+        said = b"".join(path.read_bytes() for path in kept)
+        assert not [secret for secret in (CLIENT_SECRET, S3_SECRET, *gate.tokens) if secret.encode() in said]
+        print(f"The catalog's faults: {dict(gate.seen)}")
+
+
+CATALOGS = {"postgres": in_postgres, "login": behind_a_login}
+
+
+def run(folder, catalog, checked, seed, count):
     project, landing, home, rng = folder / "project", folder / "landing", folder / "home", random.Random(seed)
     os.environ |= {
         "LAKEHOUSE_HOME": str(home),
         "LAKEHOUSE_LANDING": str(landing),
-        "PYICEBERG_CATALOG__LAKE__URI": postgres.database("catalog"),
-        "PYICEBERG_CATALOG__LAKE__WAREHOUSE": f"file://{home}/warehouse",
         "TAKE_RATE_START": f"{datetime.fromtimestamp(time.time() - 86_400, UTC):%Y-%m-%d}",
         "SPARK_SUBMIT_OPTS": QUICK_JAVA.split()[0],
     }
     lakehouse("init", project.name, cwd=folder, program=LAKEHOUSE)
     resources = project / "resources/__init__.py"
     resources.write_text(resources.read_text().replace('max_drift="6h"', "slice_mb=0.5"))  # several to a backfill
-    lake, done, recoveries, during_backfill = Lake(home, None), Counter(), [], 0
+    lake, done, recoveries, during_backfill = Lake(home, None, checked), Counter(), [], 0
 
     def is_backfilling():
         states = (lake.store.load(name) for name in ("cleaned.impressions", "features.attributions"))
         return any(state and state.progress.history for state in states)
 
     with running(project, "dev") as dev:
-        faults = Faults(dev, postgres, project, home, random.Random(seed))
+        faults = Faults(dev, catalog, project, home, random.Random(seed))
         with traffic_into(landing, seed):
             seconds_to_count_an_impression(lake, landing)
             for burst in plan(rng, count):
@@ -122,6 +151,8 @@ def run(folder, postgres, seed, count):
                     done[kind] += 1
                 recoveries.append(seconds_to_count_an_impression(lake, landing))
                 print(f"{done.total():3} {', '.join(burst)}: counting again after {recoveries[-1]:.0f} s", flush=True)
+
+        catalog.calm()
 
         def has_caught_up():
             with suppress(FileNotFoundError):
@@ -147,6 +178,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--catalog", choices=CATALOGS, default="postgres")
     given, started = parser.parse_args(), time.monotonic()
     if _IN_NAMESPACE not in os.environ:  # where a small disk can be mounted without privileges, and is seen by no other
         command = ["unshare", "--map-root-user", "--mount", sys.executable, "-m", __spec__.name, *sys.argv[1:]]
@@ -155,8 +187,8 @@ def main():
     (folder / "home").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", folder / "home"], check=True)
     try:
-        with Postgres() as postgres:
-            figures = run(folder, postgres, given.seed, given.faults)
+        with CATALOGS[given.catalog](folder, given.seed) as (catalog, checked):
+            figures = run(folder, catalog, checked, given.seed, given.faults)
     except BaseException:
         shutil.copytree(folder / "home", folder / "home-at-failure")
         print(f"The lake and the logs are kept in {folder}.", file=sys.stderr)

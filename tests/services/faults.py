@@ -12,8 +12,8 @@ from tests.support.command import LAKEHOUSE
 
 
 class Faults:
-    def __init__(self, dev, postgres, project, home, rng):
-        self._dev, self._postgres, self._project, self._home, self._rng = dev, postgres, project, home, rng
+    def __init__(self, dev, catalog, project, home, rng):
+        self._dev, self._catalog, self._project, self._home, self._rng = dev, catalog, project, home, rng
         self.commands = []
 
     def kill_run(self):
@@ -27,9 +27,7 @@ class Faults:
         return self._kill(self._with("dagster._daemon"))
 
     def catalog_outage(self):
-        self._postgres.crash()
-        time.sleep(self._rng.uniform(1, 6))
-        self._postgres.start()
+        self._catalog.be_away(self._rng.uniform(1, 6))
         return True
 
     def full_disk(self):

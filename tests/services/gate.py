@@ -55,6 +55,20 @@ class Gate(Server):
             server.server_close()
         super().__exit__()
 
+    def fail_some(self, rng, of_reads, of_changes):
+        faults = [429, 503, 504, "lose"] * 4 + ["hang"]
+        self.fault = lambda method, client: (
+            rng.choice(faults) if rng.random() < (of_reads if method == "GET" else of_changes) else None
+        )
+
+    def be_away(self, seconds):
+        usual, self.fault = self.fault, lambda method, client: "hang"
+        time.sleep(seconds)
+        self.fault = usual
+
+    def calm(self):
+        self.fault = lambda method, client: None
+
     def direct(self):
         """A client of the catalog behind it, which may do all."""
         return Client("direct", uri=f"http://{self.backend}", **self.storage)

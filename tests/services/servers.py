@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -72,6 +73,14 @@ class Postgres(Server):
         options = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "fsync=off"]
         self._child = self.spawn("postgres", *self._as_user, program("postgres"), *options)
         self.wait_until(self._child, lambda: self._execute("SELECT 1"))
+
+    def be_away(self, seconds):
+        self.crash()
+        time.sleep(seconds)
+        self.start()
+
+    def calm(self):
+        """It has no faults between its outages."""
 
     def crash(self):
         """It ends every connection at once, and recovers from its log when it starts."""

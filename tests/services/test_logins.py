@@ -60,10 +60,7 @@ def test_a_run_logs_in_outlives_its_tokens_and_ends_with_exact_rows_through_faul
     wrong = command("doctor", code=1, PYICEBERG_CATALOG__LAKE__AUTH__OAUTH2__CLIENT_SECRET=f"not-{CLIENT_SECRET}")
     assert "FAILED  The project loads, and PyIceberg opens the catalog" in wrong
 
-    faults = [429, 503, 504, "lose"] * 4 + ["hang"]
-    gate.fault = lambda method, client: (
-        rng.choice(faults) if rng.random() < (0.03 if method == "GET" else 0.2) else None
-    )
+    gate.fail_some(rng, of_reads=0.03, of_changes=0.2)
     keys = Counter("a")
     with ExitStack() as stack:
         run = Child("run", [LAKEHOUSE, "run", "--follow"], home / "logs/run.log", dict(os.environ), tmp_path)
@@ -73,7 +70,7 @@ def test_a_run_logs_in_outlives_its_tokens_and_ends_with_exact_rows_through_faul
             keys[key := rng.choice("abc")] += 1
             lake.land("events", [row(str(keys.total()), at(1), key)])
             time.sleep(3)
-        gate.fault = lambda method, client: None
+        gate.calm()
 
         def has_all():
             with suppress(NoSuchTableError):

@@ -22,6 +22,7 @@ def record(name, **types):
     }
 
 
+@pytest.mark.long
 def test_one_source_reads_several_topics_through_a_backlog_and_gains_another(lake, broker):
     topics = [broker.create(2), broker.create(), broker.create()]
     for topic, count in zip(topics, (6, 3, 1), strict=True):

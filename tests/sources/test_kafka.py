@@ -187,6 +187,7 @@ def test_the_sensor_sees_messages_behind_tls_and_a_password_and_no_secret_is_kep
     assert not re.search("word.{1,20} 7f3a|store-9c1e", spark_server[1].read_text())
 
 
+@pytest.mark.long
 def test_the_take_rate_pipeline_reads_kafka_exactly_once_through_kills_and_a_broker_restart(lake, broker, tmp_path):
     lakehouse("init", "project", cwd=tmp_path)
     project, topics = tmp_path / "project", {name: broker.create(2) for name in ("impressions", "playbacks")}
