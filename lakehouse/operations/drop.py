@@ -1,6 +1,6 @@
 """Tables that the project made and no longer declares, and `drop`, which removes one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
@@ -26,7 +26,7 @@ def droppable(context: Context, name: str) -> Made:
             )
         if name == table.renamed_from and name in _waiting_for_rename(context):
             raise LakehouseError(f"{name} is to be renamed to {table.name}. Nothing was changed.")
-    others = _others(context)
+    others = _others(context, beside=[name])
     if (made := others.get(name)) is None:
         known = did_you_mean(name, list(others)) if others else ""
         cause = (
@@ -47,7 +47,7 @@ def droppable(context: Context, name: str) -> Made:
 def drop(context: Context, made: Made) -> None:
     """The table itself goes last, so that the same command finishes a drop that was stopped."""
     store, going = context.store, (*made.sides, made.state)
-    folders = inventory.folders_in_use(store, context.projects, [t.name for t in context.tables])
+    folders = inventory.folders_in_use(store, context.projects, [t.name for t in (*context.tables, made.state)])
     for state in going:
         own = state.iceberg.location().rstrip("/") + "/"
         is_shared = any(folder.startswith(own) for name, folder in folders.items() if name != state.name)
@@ -55,9 +55,9 @@ def drop(context: Context, made: Made) -> None:
     pauses.resume(store, [made.state.name])
 
 
-def _others(context: Context) -> Mapping[str, Made]:
+def _others(context: Context, beside: Sequence[str] = ()) -> Mapping[str, Made]:
     declared = [*(table.name for table in context.tables), *_waiting_for_rename(context)]
-    return inventory.tables_made(context.store, context.projects, declared)
+    return inventory.tables_made(context.store, context.projects, declared, beside)
 
 
 def _waiting_for_rename(context: Context) -> list[str]:

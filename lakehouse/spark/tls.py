@@ -1,7 +1,10 @@
 """Gives a Spark that is started here the certificates of a catalog's `ssl` block. Java cannot read PEM files."""
 
+import re
 import secrets
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import certifi
@@ -43,7 +46,10 @@ def _stores(files: Mapping[str, Path]) -> dict[str, bytes]:
 
     stores, locked = {}, serialization.BestAvailableEncryption(_PASSWORD.encode())
     if _BUNDLE in files:  # Storage is reached with the same store, so the public authorities stay in it.
-        trusted = x509.load_pem_x509_certificates(files[_BUNDLE].read_bytes() + b"\n" + certifi.contents().encode())
+        trusted = x509.load_pem_x509_certificates(files[_BUNDLE].read_bytes())
+        for public in re.findall("-----BEGIN.*?END CERTIFICATE-----", certifi.contents(), re.DOTALL):
+            with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # A few old ones break today's rules.
+                trusted.append(x509.load_pem_x509_certificate(public.encode()))
         named = [pkcs12.PKCS12Certificate(each, str(index).encode()) for index, each in enumerate(trusted)]
         stores["trustStore"] = pkcs12.serialize_java_truststore(named, locked)
     if _CERTIFICATE in files:

@@ -33,10 +33,15 @@ class Made:
         return sum(state.size for state in (self.state, *self.sides))
 
 
-def tables_made(store: Store, projects: Collection[str], declared: Collection[str]) -> Mapping[str, Made]:
-    """Those that are not `declared`, of any project. A catalog service is searched only where these projects work."""
+def tables_made(
+    store: Store, projects: Collection[str], declared: Collection[str], beside: Collection[str] = ()
+) -> Mapping[str, Made]:
+    """Those that are not `declared`, of any project.
+
+    A catalog service is searched only where these projects work, and in the namespaces of the tables `beside`.
+    """
     known, states = {name.lower() for name in declared}, {}
-    for name in sorted(_names(store, projects, declared)):
+    for name in sorted(_names(store, projects, [*declared, *beside])):
         if name.lower() not in known and name.lower().rpartition("__")[0] not in known:
             with logged(f"Loading {name}"):
                 if FORMAT_PROPERTY in (table := store.catalog.load_table(name)).properties:

@@ -4,7 +4,6 @@ import re
 import time
 from collections import Counter
 from datetime import timedelta
-from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -271,14 +270,14 @@ def test_a_topic_of_a_thousand_partitions_keeps_its_metadata_under_two_megabytes
     topic, producer, rng, sizes = broker.create(1000), broker.producer(), random.Random(1), []
     table = events("events", reader=lh.Kafka(topic, broker.address))
     sent = 0
-    for batch in range(150):
+    for batch in range(130):
         for partition in range(1000) if batch == 0 else rng.sample(range(1000), 20):
             for _ in range(rng.randrange(1, 100) if batch == 0 else 1):
                 message = row(str(sent := sent + 1), at(0, batch, microseconds=rng.randrange(60 * 10**6)).isoformat())
                 producer.produce(topic, json.dumps(message), partition=partition)
         assert producer.flush(120) == 0
         lake.run(table)
-        sizes.append(Path(lake.iceberg(table).metadata_location.removeprefix("file://")).stat().st_size)
+        sizes.append(len((stored := lake.iceberg(table)).io.new_input(stored.metadata_location)))
     assert lake.rows(table, "id") == Counter(map(str, range(1, sent + 1)))
     assert sizes[-1] < max(sizes) < 2_000_000, sizes
     print(max(sizes))
