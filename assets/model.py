@@ -193,7 +193,8 @@ def _latest(lake: lh.Lake) -> Model | None:
 def _table(lake: lh.Lake) -> Table:
     catalog = lake.catalog()
     if not catalog.table_exists(TABLE):
-        catalog.create_namespace_if_not_exists(TABLE.split(".")[0])
+        if not catalog.namespace_exists(namespace := TABLE.split(".")[0]):  # The role may not be allowed to create one.
+            catalog.create_namespace_if_not_exists(namespace)
         # With retries, an append would go on top of another run's.
         properties = {"commit.retry.num-retries": "0", "commit.manifest-merge.enabled": "true"}
         catalog.create_table_if_not_exists(TABLE, _SCHEMA, properties=properties)

@@ -24,10 +24,10 @@ class _Commands(click.Group):
         try:
             with startup.loading():
                 return super().invoke(ctx)
-        except (LakehouseError, PermissionError, NotADirectoryError, FileExistsError) as error:
+        except (LakehouseError, OSError) as error:
             from lakehouse.cli.terminal import DEBUG_VARIABLE, without_controls
 
-            if os.environ.get(DEBUG_VARIABLE):
+            if os.environ.get(DEBUG_VARIABLE) or isinstance(error, BrokenPipeError):  # Click ends quietly on that.
                 raise
             raise click.ClickException(without_controls(str(error))) from error
 

@@ -31,7 +31,7 @@ def examine(module: str | None) -> bool:
             report.context.store.catalog.table_exists("lakehouse.doctor")
 
         report.run([] if is_remote else [Check("Java is there", require_java, "")])
-        report.run([Check(_OPENS, open_, "Check the catalog's uri and login, in lh.Lake or PyIceberg's settings.")])
+        report.run([Check(_OPENS, open_, "Check the catalog's address and login, in lh.Lake or PyIceberg's settings.")])
         if (context := report.context) and _OPENS in report.passed:
             jars, doctor = jars_for(context.store.properties), Doctor(context)
             report.run(

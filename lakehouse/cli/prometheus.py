@@ -8,7 +8,7 @@ from lakehouse.operations.status import Status
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 
 _GAUGES: Mapping[str, tuple[str, Callable[[Status], float | None]]] = {
-    "rows": ("Rows in the table.", lambda s: s.rows),
+    "rows": ("Rows in the table.", lambda s: None if s.error and s.snapshot is None else s.rows),
     "lag_seconds": (
         "How far its watermark is behind the clock.",
         lambda s: None if s.lag is None else s.lag.total_seconds(),
@@ -21,6 +21,7 @@ _GAUGES: Mapping[str, tuple[str, Callable[[Status], float | None]]] = {
     "failing": ("1 if a run has failed at work that is still not done.", lambda s: s.failing_since is not None),
     "paused": ("1 if it is paused.", lambda s: s.is_paused),
     "quarantined_rows": ("Rows in its quarantine.", lambda s: s.quarantined_rows),
+    "altered_files": ("Landed files that have changed since they were read.", lambda s: len(s.altered_files)),
     "late_rows": ("Rows that have come behind a watermark.", lambda s: s.late_rows),
 }
 

@@ -108,7 +108,7 @@ class View:
                 for table, entry in self._entries.items()
                 if entry.error or any(locations.get(name) != at for name, at in entry.locations.items())
             ]
-        return replace(self.reloaded(due), paused=paused, _turn=self._turn + _QUIET_TABLES_A_REFRESH)
+        return replace(self, paused=paused, _turn=self._turn + _QUIET_TABLES_A_REFRESH).reloaded(due)
 
     def reloaded(self, tables: Collection[Table]) -> "View":
         """Returns a view with these tables reloaded, along with any input of which they have read a newer state."""
@@ -121,7 +121,11 @@ class View:
                 if not (known and (known.locations, str(known.error)) == (entry.locations, str(entry.error))):
                     entries[table] = entry
                 due.update(read for read in table.upstream if _is_ahead(entry, read, entries.get(read)))
-        return replace(self, _entries=entries)
+        # A rename brings its pause along.
+        absent = (table for table in due if table in self._entries and not self._entries[table].state)
+        arrived = {table.name for table in absent if table.renamed_from and entries[table].state}
+        paused = self.paused | paused_among(self.context.store, arrived) if arrived else self.paused
+        return replace(self, _entries=entries, paused=paused)
 
     def _paused_now(self) -> frozenset[str]:
         return paused_among(self.context.store, {table.name for table in self.tables if table.is_ours})

@@ -28,7 +28,7 @@ from pyiceberg.table.update import (
 )
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from lakehouse.errors import LostRace, UnknownOutcome
+from lakehouse.errors import LakehouseError, LostRace, UnknownOutcome
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.manifests import touched_entries
@@ -206,7 +206,7 @@ def _add_snapshot(
             return after
         is_refusal = isinstance(error, CommitFailedException) or type(error) is ValueError
         if after.iceberg.metadata_location == state.iceberg.metadata_location:
-            if is_refusal:
+            if is_refusal or isinstance(error, LakehouseError):
                 raise
             raise UnknownOutcome(
                 f"The catalog did not say whether it took a commit to {state.name}: {error}. "

@@ -2,10 +2,16 @@
 
 import logging
 
+from hive_metastore.ttypes import InvalidOperationException, UnlockRequest
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.catalog.hive import HiveCatalog, _HiveClient
-from pyiceberg.typedef import Identifier
+from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.update import TableRequirement, TableUpdate
+from pyiceberg.typedef import EMPTY_DICT, Identifier, Properties
 
+from lakehouse.errors import LakehouseError
+
+_NO_TABLE, _COLUMN_CHECK = "lakehouse_namespace", "hive.metastore.disallow.incompatible.col.type.changes"
 _DEFAULTS = {
     "hive.hive2-compatible": "true",  # It only changes how Hive's copy of the schema names a timestamp.
     # A commit holds its table's lock for a moment, and PyIceberg would wait two seconds before it asks again.
@@ -27,6 +33,27 @@ class ThreadSafeHiveCatalog(HiveCatalog):
 
     @_client.setter
     def _client(self, shared: _HiveClient) -> None: ...
+
+    def create_namespace(self, namespace: str | Identifier, properties: Properties = EMPTY_DICT) -> None:
+        """It takes a lock, since the loser of a race has the metastore delete the folder that the winner is using."""
+        name = self.identifier_to_database(namespace)
+        with self._client as client:
+            lock = client.lock(self._create_lock_request(name, _NO_TABLE))
+            try:
+                self._wait_for_lock(name, _NO_TABLE, lock.lockid, client)
+                super().create_namespace(namespace, properties)
+            finally:
+                client.unlock(UnlockRequest(lockid=lock.lockid))
+
+    def commit_table(
+        self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
+    ) -> CommitTableResponse:
+        try:
+            return super().commit_table(table, requirements, updates)
+        except InvalidOperationException as error:
+            advice = f" Set {_COLUMN_CHECK} to false there." * ("incompatible" in error.message)
+            cause = " ".join(error.message.split())
+            raise LakehouseError(f"Hive refuses a change to {'.'.join(table.name())}: {cause}.{advice}") from error
 
     def purge_table(self, identifier: str | Identifier) -> None:
         MetastoreCatalog.purge_table(self, identifier)

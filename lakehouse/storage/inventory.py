@@ -56,9 +56,11 @@ def tables_made(
 
 def folders_in_use(store: Store, projects: Collection[str], declared: Collection[str]) -> Mapping[str, str]:
     """The folder of each table, whoever made it."""
-    return {
-        name: store.catalog.load_table(name).location().rstrip("/") + "/" for name in _names(store, projects, declared)
-    }
+    folders = {}
+    for name in _names(store, projects, declared):
+        with suppress(FileNotFoundError):  # A table that has lost its metadata must not keep others from being dropped.
+            folders[name] = store.catalog.load_table(name).location().rstrip("/") + "/"
+    return folders
 
 
 def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
@@ -74,10 +76,12 @@ def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
 
 def _delete_folder(system: fs.FileSystem, path: str) -> None:
     with suppress(FileNotFoundError):
-        if isinstance(system, fs.S3FileSystem):  # It has no folders, and a catalog's bucket may refuse their names.
+        if isinstance(system, fs.S3FileSystem):  # A catalog's own bucket may refuse every name but those of files.
             files = (info.path for info in system.get_file_info(fs.FileSelector(path, recursive=True)) if info.is_file)
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(system.delete_file, files))
+            with logged(f"Deleting the markers of {path}", logging.INFO):
+                system.delete_dir(path)
         else:
             system.delete_dir(path)
 

@@ -251,7 +251,9 @@ def test_a_name_that_is_used_again_gets_its_own_folder_and_a_pause_goes_with_the
     pause(lake.context, [first])
     renamed = events("kept", reader=lh.Files("e"), renamed_from="raw.e")
     deploy(lake, renamed)
+    lake.land("e", [row("b", at(1))])
     lake.run(renamed)
+    assert lake.rows(renamed, "id") == {"a": 1}
     assert resume(lake.context, [first, renamed]) == ["raw.kept"]
     with pytest.raises(lh.LakehouseError, match="claims that name too"):
         lh.Pipeline([first, renamed], start=at(0))

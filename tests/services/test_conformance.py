@@ -10,6 +10,8 @@ from threading import Barrier
 
 import dagster as dg
 import pytest
+from pyiceberg.schema import Schema
+from pyiceberg.types import NestedField, StringType, TimestamptzType
 from pyspark.sql import SparkSession
 
 import lakehouse as lh
@@ -23,6 +25,8 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.control import pause, resume
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage import fence
+from lakehouse.storage.catalog import Store
+from lakehouse.storage.snapshots import Edit
 from tests.services.catalogs import CATALOGS
 from tests.services.servers import S3_SECRET
 from tests.support.demo import eventually
@@ -150,3 +154,15 @@ def test_tables_are_built_raced_backfilled_maintained_erased_and_dropped(running
     drop(lake.context, droppable(lake.context, totals.name))
     assert [path for path in files if "/totals/" in path] != []
     assert [path for path in stored() if "/totals/" in path] == []
+
+
+@pytest.mark.long
+def test_hive_keeps_the_tables_of_a_namespace_that_several_create_at_once_and_names_a_refusal():
+    schema = Schema(NestedField(1, "a", StringType()), NestedField(2, "b", TimestamptzType()))
+    with CATALOGS["hive"]() as running, ThreadPoolExecutor(4) as pool:
+        store, names = Store("lake", running.properties), [f"n{i}.t{j}" for i in range(5) for j in range(4)]
+        list(pool.map(lambda name: store.create(name, schema), names))
+        assert [store.reload(name).name for name in names] == names
+        without_a = Schema(schema.fields[1], schema_id=1)
+        with pytest.raises(lh.LakehouseError, match=r"Hive refuses .* Set hive\.metastore\.disallow"):
+            fence.publish(store, store.reload(names[0]), Edit(schema=without_a))

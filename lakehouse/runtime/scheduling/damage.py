@@ -32,7 +32,10 @@ def with_missing_file_explained(context: Context, table: Table, error: Exception
                     if not _is_needed(context, name, path):
                         return error
                     way_out = _way_out(context, owner, path) if name == owner.name else None
-                    way_out = way_out or f"Restore it, or drop {owner.name} to build it from what input is left."
+                    way_out = way_out or (
+                        f"Restore it, or drop {owner.name} and its side tables in the catalog, as with "
+                        f"lh.Lake().catalog().drop_table({owner.name!r}), to build it from what input is left."
+                    )
                     explained = LakehouseError(f"{name} has lost its file {path}. {way_out}")
                     explained.__cause__ = error
                     return explained
