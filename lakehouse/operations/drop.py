@@ -47,7 +47,7 @@ def droppable(context: Context, name: str) -> Made:
 def drop(context: Context, made: Made) -> None:
     """The table itself goes last, so that the same command finishes a drop that was stopped."""
     store, going = context.store, (*made.sides, made.state)
-    folders = inventory.folders_in_use(store, context.projects, [t.name for t in (*context.tables, made.state)])
+    folders = inventory.folders_in_use(store, context.projects, [made.state.name, *(t.name for t in context.tables)])
     for state in going:
         own = state.iceberg.location().rstrip("/") + "/"
         is_shared = any(folder.startswith(own) for name, folder in folders.items() if name != state.name)

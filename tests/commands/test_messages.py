@@ -80,6 +80,7 @@ def test_a_missing_metadata_file_gets_one_line_in_status(lake):
     ):
         local(uri).unlink()
         assert status_of(shown)["error"].startswith(f"{name} has lost its file {local(uri)}. Restore it, or drop")
+    assert "No such file" in lakehouse("plan", "--module", __name__, cwd=ROOT, code=1).stderr
 
 
 @pytest.mark.parametrize("table", [shown, clean], ids=["source", "derived"])
