@@ -1,10 +1,13 @@
 """Java's names are those in Iceberg's AwsClientProperties, AzureProperties and GCPProperties."""
 
+import sys
+
 import pytest
 
 import lakehouse as lh
 from lakehouse.spark.catalog import catalog_settings
 from lakehouse.storage.catalog import Store
+from lakehouse.storage.rest_catalog import PatientRestCatalog
 from lakehouse.storage.unfit import require_fit
 
 AZURE = {"uri": "sqlite:///x", "warehouse": "abfss://lake@acme.dfs.core.windows.net/tables"}
@@ -58,3 +61,11 @@ def test_nothing_is_created_in_a_catalog_that_says_it_is_nessie():
     with pytest.raises(lh.LakehouseError, match=r"Nessie, .* no branches or tags"):
         store.create("raw.events", None)
     assert store.catalog.list_namespaces() == []
+
+
+def test_a_catalog_that_asks_for_fsspec_gets_the_name_of_the_extra(monkeypatch):
+    monkeypatch.setattr(PatientRestCatalog, "_fetch_config", lambda self: None)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    catalog = PatientRestCatalog("lake", uri="http://127.0.0.1:1")
+    with pytest.raises(lh.LakehouseError, match=r"\[fsspec\]"):
+        catalog._load_file_io({"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}, "s3://lake/table")
