@@ -8,8 +8,6 @@ from pyspark.sql import DataFrame
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.summaries import Summary
 
-PERIOD = "_period"
-
 Read = Callable[[str, Ranges], DataFrame]
 
 

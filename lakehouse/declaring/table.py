@@ -297,6 +297,9 @@ class Delta:
     """The appended rows of each input. An input that has none is left out."""
 
     lookups: Frames
+    find_old: Callable[[str, Ranges, DataFrame | None], DataFrame]
+    """Reads an `indexed` input's old rows in these ranges. Given a frame of keys, it may leave out those of others."""
+
     late: Set[str]
     """The inputs with a new row below their earlier watermark."""
 
@@ -391,6 +394,11 @@ class Timed(Table, ABC):
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
         """Removes from the plan's fast path the ranges that this kind need not or cannot compute there."""
         return plan
+
+    @property
+    def indexed(self) -> Mapping[str, Sequence[str]]:
+        """The key by which it looks up old rows, for each of its inputs or for none."""
+        return {}
 
     @property
     def summaries(self) -> Sequence[Summary]:

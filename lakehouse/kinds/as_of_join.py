@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.folding import VALID_FROM, VALID_TO
 from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbooked
 from lakehouse.declaring.options import Options, a_stream, a_table, choice, common, declaring, micros, optional_duration
-from lakehouse.declaring.past import PERIOD, Past
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.kinds.history import VersionHistory
@@ -20,7 +20,7 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead, Lookback, Reach
 from lakehouse.planning.summaries import Checkpoints, Summary, tiles_for
 from lakehouse.planning.times import TICK, Duration
-from lakehouse.spark.columns import SIGN, col, instant, union, within
+from lakehouse.spark.columns import PERIOD, SIGN, col, instant, union, within
 from lakehouse.spark.keys import probe
 from lakehouse.spark.types import canonical
 

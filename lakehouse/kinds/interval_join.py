@@ -15,7 +15,7 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
-from lakehouse.spark.columns import BOOKKEEPING, col, union, within
+from lakehouse.spark.columns import col, union
 from lakehouse.spark.keys import is_worth_probing, probe
 from lakehouse.spark.types import sortable
 
@@ -109,8 +109,14 @@ class IntervalJoin(Timed):
     def deciding(self) -> Sequence[str]:
         return ["right"]
 
+    @property
+    def indexed(self) -> Mapping[str, Sequence[str]]:
+        """The columns are sorted, since declaring them in another order changes nothing else either."""
+        left, right = zip(*sorted(zip(self.left_key, self.right_key, strict=True)), strict=True)
+        return {"left": left, "right": right}
+
     def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
-        """Leaves out the old rows of keys to which nothing happens, so that a large window is scanned but not sorted.
+        """Leaves out the old rows of keys to which nothing happens, so that a large window is not sorted.
 
         An old left row's result changes only if its window closes, or a right row of its key is new or now decided.
         """
@@ -119,18 +125,19 @@ class IntervalJoin(Timed):
         passed = Ranges.between(delta.watermarks_before[read.name] or EARLIEST, delta.watermarks[read.name] or EARLIEST)
         closing = passed.map(lambda r: (shift(r.start, -reach.after), shift(r.end, -reach.after)))
         window = delta.count_old("left", delta.ranges) + delta.count_old("right", reach.needed(delta.ranges))
-        keys = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
-        if not is_worth_probing(keys, window):
+        news = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
+        if not is_worth_probing(news, window):
             return [left], right
-        closes = within(self.event_time, closing)
+        closed = delta.find_old("left", closing, None)
         rights = [delta.new["right"]] if "right" in delta.new else []
-        rights.append(right.where(within(self.right_time, passed if self.match == "first" else NOTHING)))
-        lefts = [left.where(closes), *([delta.new["left"]] if "left" in delta.new else [])]
-        right_keys = union(rows.select(*map(col, self.right_key)).toDF(*self._keys) for rows in rights)
-        left_keys = union(rows.select(*map(col, self.left_key)).toDF(*self._keys) for rows in lefts)
+        rights.append(delta.find_old("right", passed if self.match == "first" else NOTHING, None))
+        lefts = [closed, *([delta.new["left"]] if "left" in delta.new else [])]
+        left_key, right_key = self.indexed.values()
+        right_keys = union(rows.select(*map(col, right_key)).toDF(*self._keys) for rows in rights)
+        keys = union([right_keys, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
         return (
-            [lefts[0], probe(left.where(~closes), self.left_key, right_keys)],
-            probe(right, self.right_key, union([left_keys, right_keys])),
+            [closed, probe(delta.find_old("left", ALL_TIME - closing, right_keys), left_key, right_keys)],
+            probe(delta.find_old("right", ALL_TIME, keys), right_key, keys),
         )
 
     def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
@@ -182,7 +189,7 @@ class IntervalJoin(Timed):
         return rows.select(*self._packed("l", rows, self.left_key, self.event_time, new))
 
     def _pack_right(self, rows: DataFrame, new: bool) -> DataFrame:
-        tie = F.struct(*(sortable(f).alias(f"c{i}") for i, f in enumerate(rows.schema) if f.name not in BOOKKEEPING))
+        tie = F.struct(*(sortable(rows.schema[name]).alias(f"c{i}") for i, name in enumerate(unbooked(rows))))
         packed = rows.select(*self._packed("r", rows, self.right_key, self.right_time, new), tie.alias("tie"))
         return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
 

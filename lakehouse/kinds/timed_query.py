@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import micros
-from lakehouse.declaring.past import PERIOD, Past
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.statement import Statement
 from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
@@ -28,7 +28,7 @@ from lakehouse.querying.nodes import Columns
 from lakehouse.querying.parsing import Unproven
 from lakehouse.querying.plan import tree_of
 from lakehouse.querying.timing import Mode, Timing, timing_of
-from lakehouse.spark.columns import SIGN, col, union, within
+from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
 from lakehouse.spark.difference import copies, netted, with_sign
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.

@@ -15,7 +15,7 @@ from lakehouse.declaring.grid import Grid
 from lakehouse.declaring.joining import JoinKey, join_keys, unbooked
 from lakehouse.declaring.metrics import Metric, Part, Percentile, Top, named_metrics, sketch_of, values_of
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
-from lakehouse.declaring.past import PERIOD, Past
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.declaring.user_code import blaming
@@ -26,7 +26,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Lookback, Reach
 from lakehouse.planning.summaries import Checkpoints, Summary, Tiles, tiles_for
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, Duration, parse_duration, shift, to_micros
-from lakehouse.spark.columns import col, instant, union, within
+from lakehouse.spark.columns import PERIOD, col, instant, union, within
 from lakehouse.spark.keys import probe
 from lakehouse.spark.merges import MAX, Distinct
 from lakehouse.spark.sliding import TIME, in_window, slide

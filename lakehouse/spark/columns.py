@@ -39,6 +39,9 @@ ORIGIN = "_origin"
 FORM = "_form"
 RETRY = "_retry"
 
+# Side tables of summaries and indexes are partitioned by this column.
+PERIOD = "_period"
+
 # A row of a change has this column, which is 1 if it came and -1 if it went.
 SIGN = "_lakehouse_sign"
 

@@ -22,7 +22,7 @@ FILE, POSITION = "_stored_in", "_stored_at"
 HAS_KEY = "_has_key"
 
 # Iceberg skips files by a list of up to 200 values. A longer one is quicker than a join, but needs ranges beside it.
-_MAX_PRUNING, _MAX_LISTED = 200, 5000
+MAX_PRUNING, _MAX_LISTED = 200, 5000
 # One task deals with the rows of this many keys sooner than Spark plans a shuffle.
 _FEW_KEYS = 20_000
 _MAX_GROUPS = 4
@@ -178,7 +178,7 @@ def is_among(name: str, values: Sequence[Any], spell: Callable[[Any], str] = lit
     """Builds the test as SQL text, to save calls to Java."""
     known = [value for value in values if value is not None]
     tests = [f"{quote(name)} IN ({', '.join(map(spell, known))})"] if known else []
-    if len(known) > _MAX_PRUNING:
+    if len(known) > MAX_PRUNING:
         tests = [f"{tests[0]} AND ({within_any(name, [(value, value) for value in known], spell)})"]
     return " OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)) or "false"
 

@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import BACKLOG
+from tests.support.indexes import index_eagerly
 from tests.support.lake import MIDNIGHT, at, events
 
 # Times are whole multiples of five minutes, so rows often lie exactly on a bound or a watermark.
@@ -318,8 +319,9 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.long
-def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lake, compiled, seed, monkeypatch):
-    probes = []
+@pytest.mark.parametrize("is_indexed", [False, True], ids=["scanned", "indexed"])
+def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, is_indexed, monkeypatch):
+    probes, lookups = [], index_eagerly(lake, monkeypatch) if is_indexed else []
     monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
     sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
@@ -328,7 +330,7 @@ def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lak
     waiting = {name: arrivals(rng, name, [*"abcdef", None]) for name in sources}
     for name in sources:
         oracle.execute(f"CREATE TABLE {name} (seq INTEGER PRIMARY KEY, id, key, t, amount)")
-    for since, now in pairwise([-1, 150, 180, 250, 2 * SPAN]):
+    for since, now in pairwise([-1, 150, 180, 200, 250, 2 * SPAN]):
         for name, queue in waiting.items():
             rows = [row for minute, row in queue if since < minute <= now]
             lake.land(name, [row | {"t": at(minutes=row["t"])} for row in rows])
@@ -339,3 +341,4 @@ def test_a_join_that_probes_its_window_for_a_few_keys_equals_its_batch_query(lak
             stored = lake.rows(table, "id", "key", "t", "amount", "id_right", "t_right", "amount_right")
             assert in_minutes(stored) == Counter(oracle.execute(joined("left", match, latest - DELAY))), (match, now)
     assert len(probes) >= 3 * len(joins)
+    assert any(lookups) == is_indexed

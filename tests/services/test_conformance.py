@@ -6,7 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, BrokenBarrierError
 
 import dagster as dg
 import pytest
@@ -71,7 +71,7 @@ def lines(*rows):
 
 def race(lake, table, monkeypatch):
     """Two runs stage the same batch, and then publish at once. Gives how each ended."""
-    both_staged, publish = Barrier(2, timeout=120), fence.publish
+    both_staged, publish = Barrier(2, timeout=60), fence.publish
 
     def publish_together(*arguments, **keywords):
         both_staged.wait()
@@ -80,6 +80,9 @@ def race(lake, table, monkeypatch):
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fence, "publish", publish_together)
         runs = [pool.submit(lake.step, table) for _ in range(2)]
+    for run in runs:
+        if not isinstance(run.exception(), LostRace | BrokenBarrierError):
+            run.result()
     return Counter(type(run.exception()) for run in runs)
 
 

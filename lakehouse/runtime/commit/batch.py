@@ -32,7 +32,7 @@ from lakehouse.storage.deletes import Positions, deleting
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
-from lakehouse.storage.schemas import conform_columns
+from lakehouse.storage.schemas import conform_columns, conform_settings
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, REMOVED_ROWS, TableState
@@ -201,11 +201,19 @@ class Batch:
             rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
         self._stage(state, rows, writers)
 
-    def write_summaries(self, side: str, rows: DataFrame, writers: Writers) -> None:
-        """Stages rows for a side table of summaries, which takes their columns."""
+    def write_summaries(
+        self,
+        side: str,
+        rows: DataFrame,
+        writers: Writers,
+        sort_by: Sequence[str] = (),
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        """Stages rows for a side table of summaries or of an index, which takes their columns and these settings."""
         self._stage_nothing()
         self._sides_used.add(side)
         state = conform_columns(self._store, self._sides[side], to_iceberg(rows.schema), anew=True)
+        conform_settings(self._store, state, sort_by, properties or {})
         self._stage(state, rows, writers)
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:

@@ -20,6 +20,7 @@ from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.indexes import Index
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
@@ -64,8 +65,10 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
     with Batch(context, table, reads.state) as batch:
         changed, outdated = trace(context, reads, view)
         summaries = Summaries.of(reads, view.inputs, batch).without(changed, batch)
+        indexes = Index.all(reads, batch)
         if plan.compute:
-            output = table.on_append(_delta(context, reads, view, plan, late, summaries.past(context, plan.compute)))
+            past = summaries.past(context, plan.compute)
+            output = table.on_append(_delta(context, reads, view, plan, late, past, indexes))
             if output.outdated is not None:
                 outdated |= frames.partitions_of(output.outdated, None, table.grain)
             if outdated:
@@ -79,6 +82,8 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             if output.replaces:
                 written = replace(written, replaced=table.grain.cover(plan.compute))
                 partitions = table.grain.cover(extent(batch.stats))
+        for index, input_ in zip(indexes.values(), view.inputs, strict=False):
+            index.follow(context, batch, input_)
         written = replace(written, outdated=outdated)
 
         def record(interim: Sequence[Interim]) -> Progress | None:
@@ -120,7 +125,13 @@ def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:
 
 
 def _delta(
-    context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int], past: Past
+    context: Context,
+    reads: Reads[Timed],
+    view: TableView,
+    plan: Advance,
+    late: Mapping[str, int],
+    past: Past,
+    indexes: Mapping[str, Index],
 ) -> Delta:
     table, state = reads.table, reads.state
     old = dict(zip(table.inputs, as_recorded(reads).inputs, strict=True))
@@ -134,6 +145,10 @@ def _delta(
     def old_frame(alias: str) -> DataFrame:
         return _gathered(old_rows[alias], old[alias].files(old[alias].reach.needed(plan.compute)))
 
+    def find_old(alias: str, ranges: Ranges, keys: DataFrame | None) -> DataFrame:
+        ranges &= old[alias].reach.needed(plan.compute)
+        return _gathered(indexes[alias].rows(context, old_rows[alias], ranges, keys), old[alias].files(ranges))
+
     def stored() -> DataFrame:
         rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
         return _gathered(rows, view.files(partitions))
@@ -143,6 +158,7 @@ def _delta(
         old=frames.OnDemand(old, old_frame),
         new=new,
         lookups=frames.lookups_now(context, reads),
+        find_old=find_old,
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         watermarks=plan.watermarks,

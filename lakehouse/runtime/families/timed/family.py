@@ -18,6 +18,7 @@ from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
 from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
+from lakehouse.runtime.families.timed.indexes import INDEX, make_index, next_index
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
 from lakehouse.runtime.families.timed.rebuild import rebuild
 from lakehouse.runtime.families.timed.summarize import SUMMARIZE, next_summary, summarize
@@ -44,6 +45,10 @@ class TimedFamily(Family[Timed], serves=Timed):
         has_turn = not (plan and state.progress.operation == SUMMARIZE)
         if has_turn and (summary := next_summary(view.context, reads, is_live=bool(plan and plan.compute))):
             return Due(summary, is_polled=is_polled)
+        new_rows = sum(file.rows for input_ in now.inputs for file in input_.changes.appended)
+        is_live = bool(plan and plan.compute and new_rows)
+        if (is_live or not plan) and (indexing := next_index(view.context, reads, new_rows if is_live else None)):
+            return Due(indexing, is_polled=is_polled)
         if plan is None:
             return Due(is_polled=is_polled)
         is_claimed = any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state))
@@ -73,6 +78,8 @@ class TimedFamily(Family[Timed], serves=Timed):
             yield rebuild(context, reads, step.ranges)
         elif step.action == SUMMARIZE:
             yield from summarize(context, reads, step)
+        elif step.action == INDEX:
+            yield from make_index(context, reads, step)
         elif step.action == "restart":
             yield restart(context, reads, at_heads(view, reads, with_changes=False), NEW_VERSION)
         else:

@@ -8,7 +8,7 @@ from functools import cache
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.past import PERIOD, Past
+from lakehouse.declaring.past import Past
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.inputs import FileStats, InputView, extent
 from lakehouse.planning.progress import Progress
@@ -20,7 +20,7 @@ from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import within
+from lakehouse.spark.columns import PERIOD, within
 from lakehouse.spark.keys import is_worth_probing
 from lakehouse.storage.sides import QUARANTINE
 from lakehouse.storage.state import TableState

@@ -1,16 +1,15 @@
 """The step that makes a timed table's missing summaries, from the inputs that its record pins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, TimestamptzType
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.past import PERIOD
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.advance import after_summary
-from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.summaries import Summary
 from lakehouse.planning.times import to_micros
@@ -19,7 +18,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import IS_MARKER, Summaries, drop_all, made_under
-from lakehouse.spark.columns import union
+from lakehouse.spark.columns import PERIOD, union
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import create_side, side_name
 
@@ -58,8 +57,8 @@ def _needs_none(context: Context, found: Summaries, summary: Summary, pending: R
 
 def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
     table, summary, periods = reads.table, step.plan, step.ranges
-    if summary.side not in reads.state.progress.sides:
-        yield (commit := _open(context, reads, summary))
+    if commit := open_sides(context, reads, [summary.side], summary.grain):
+        yield commit
         reads = replace(reads, state=commit.state)
     base, digest = reads.state.progress, made_under(reads)
     with Batch(context, table, reads.state) as batch:
@@ -77,11 +76,14 @@ def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Com
     yield commit
 
 
-def _open(context: Context, reads: Reads[Timed], summary: Summary) -> Commit:
-    """Creates the side table, which a table with little input never needs. Its other columns come with its rows."""
-    schema = Schema(NestedField(1, PERIOD, TimestamptzType()))
-    create_side(context.store, side_name(reads.table.name, summary.side), schema, PERIOD, summary.grain)
-    progress = reads.state.progress.next("summarize")
-    return Batch(context, reads.table, reads.state).publish(
-        replace(progress, sides={**progress.sides, summary.side: ""})
-    )
+def open_sides(context: Context, reads: Reads[Timed], sides: Sequence[str], grain: Grain) -> Commit | None:
+    """Creates the side tables that are missing, which a table with little input never needs.
+
+    Their other columns come with their rows.
+    """
+    progress, schema = reads.state.progress.next("summarize"), Schema(NestedField(1, PERIOD, TimestamptzType()))
+    if not (missing := {side: "" for side in sides if side not in progress.sides}):
+        return None
+    for side in missing:
+        create_side(context.store, side_name(reads.table.name, side), schema, PERIOD, grain)
+    return Batch(context, reads.table, reads.state).publish(replace(progress, sides={**progress.sides, **missing}))
