@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from pyspark.sql import DataFrame, SparkSession
 
@@ -117,7 +116,7 @@ def _figures(schedule: Schedule, watch: Watch, ended: dict[int, float], cores: f
     return figures
 
 
-def _rows(_: Table, snapshot: Snapshot) -> list[int]:
+def _rows(snapshot: Snapshot) -> list[int]:
     return [int(snapshot.summary["total-records"] or 0)]
 
 

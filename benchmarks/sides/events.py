@@ -41,14 +41,22 @@ class Events:
 
     def between(self, start: float, end: float) -> dict[str, DataFrame]:
         device = f"array('tv', 'phone', 'laptop')[{self._draw('device', 3)}] AS device"
-        longest = f"if({self._draw('slow', 10)} = 0, {_LONGEST_WAIT * 1000}, 60000)"
-        played = self._numbered(max(0, start - _LONGEST_WAIT), end).where(f"{self._draw('played', 4)} = 0")
-        played = played.selectExpr("id", f"ms + {self._draw('wait', longest)} AS ms")
+        played = self._numbered(max(0, start - _LONGEST_WAIT), end).selectExpr("id", f"ms + {self._wait} AS ms")
         played = played.where(f"ms >= {round(start * 1000)} AND ms < {round(end * 1000)}")
         return {
             "raw.impressions": self._as_sent(self._numbered(start, end), "impression_id", device),
             "raw.playbacks": self._as_sent(played, "playback_id"),
         }
+
+    def outcomes(self, end: float) -> DataFrame:
+        """What a pipeline should count by `end`, from the draws themselves and with no join.
+
+        Each sound impression has its `title_id`, and the milliseconds at which it was `shown` and `played`.
+        """
+        counts = f"NOT {self._is_broken('playback_id')} AND {self._wait} <= {6 * HOUR * 1000}"
+        played = f"if({counts} AND ms + {self._wait} < {round(end * 1000)}, ms + {self._wait}, NULL)"
+        sound = self._numbered(0, end).where(f"NOT {self._is_broken('impression_id')}")
+        return sound.selectExpr(f"{self._title} AS title_id", "ms AS shown", f"{played} AS played")
 
     def _numbered(self, start: float, end: float) -> DataFrame:
         ids = self.spark.range(round(start * self.rate), round(end * self.rate))
@@ -56,17 +64,32 @@ class Events:
 
     def _as_sent(self, rows: DataFrame, name: str, *others: str) -> DataFrame:
         rows = rows.selectExpr("*", f"explode(array_repeat(0, if({self._draw(f'{name} copied', 50)} = 0, 2, 1)))")
-        # Each profile is shown four titles a day, six hours apart.
-        in_six_hours = round(6 * HOUR * self.rate)
-        profile, turn = f"id % {in_six_hours}", f"id div {in_six_hours} % 4"
-        title = f"concat('t', (pmod(xxhash64({profile}), {TITLES}) + {turn} * 251) % {TITLES})"
         return rows.selectExpr(
             f"hex(xxhash64(id, '{name}', {self.seed})) AS {name}",
-            f"hex(xxhash64({profile}, {self.seed})) AS profile_id",
-            f"if({self._draw(f'{name} broken', 1000)} = 0, NULL, {title}) AS title_id",
+            f"hex(xxhash64({self._profile}, {self.seed})) AS profile_id",
+            f"if({self._is_broken(name)}, NULL, {self._title}) AS title_id",
             f"timestamp_millis({round(START.timestamp() * 1000)} + ms) AS event_time",
             *others,
         )
+
+    @property
+    def _wait(self) -> str:
+        """The milliseconds until an impression is played, or null."""
+        longest = f"if({self._draw('slow', 10)} = 0, {_LONGEST_WAIT * 1000}, 60000)"
+        return f"if({self._draw('played', 4)} = 0, {self._draw('wait', longest)}, NULL)"
+
+    @property
+    def _profile(self) -> str:
+        return f"id % {round(6 * HOUR * self.rate)}"
+
+    @property
+    def _title(self) -> str:
+        """Each profile is shown four titles a day, six hours apart."""
+        turn = f"id div {round(6 * HOUR * self.rate)} % 4"
+        return f"concat('t', (pmod(xxhash64({self._profile}), {TITLES}) + {turn} * 251) % {TITLES})"
+
+    def _is_broken(self, name: str) -> str:
+        return f"({self._draw(f'{name} broken', 1000)} = 0)"
 
     def _draw(self, purpose: str, below: int | str) -> str:
         return f"CAST(pmod(xxhash64(id, '{purpose}', {self.seed}), {below}) AS int)"

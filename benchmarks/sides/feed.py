@@ -3,12 +3,12 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from pyiceberg.exceptions import NoSuchTableError
-from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
 import lakehouse as lh
@@ -35,19 +35,20 @@ class Feed:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Commit 0 is history. Then come some to warm up, and the rounds."""
+    """Commit 0 is history. Then come some to warm up, the rounds, and some that keep the last round loaded."""
 
     warm_up: int
     rounds: int
     in_round: int
+    after: int = 0
 
     @property
     def last(self) -> int:
-        return self.warm_up + self.rounds * self.in_round
+        return self.warm_up + self.rounds * self.in_round + self.after
 
     @property
     def measured(self) -> list[range]:
-        return [range(*ends) for ends in pairwise(range(self.warm_up + 1, self.last + 2, self.in_round))]
+        return [range(*ends) for ends in pairwise(range(self.warm_up + 1, self.last - self.after + 2, self.in_round))]
 
     def play(self, side: Running, publish: Callable[[int], float], jitter: float = 1) -> tuple[dict[int, float], float]:
         """When each commit was published, and how many cores the side kept busy in the median round."""
@@ -63,25 +64,27 @@ class Schedule:
 
 
 class Watch:
-    """When a table first held given totals. It goes by the times of snapshots, so nothing polls during a round."""
+    """When a table first held given totals, which only grow. It goes by snapshots, so nothing polls during a round."""
 
-    def __init__(self, name: str, totals: Callable[[Table, Snapshot], Sequence[int]]) -> None:
+    def __init__(self, name: str, totals: Callable[[Snapshot], Sequence[int]]) -> None:
         self._catalog, self._name, self._totals = lh.Lake().catalog(), name, totals
-        self._seen: dict[int, tuple[float, Sequence[int]]] = {}
+        self._snapshots: list[Snapshot] = []
+        self._seen: dict[int, Sequence[int]] = {}
 
     def has(self, *wanted: int) -> bool:
         try:
             table = self._catalog.load_table(self._name)
         except NoSuchTableError:
             return False
-        for snapshot in ancestors_of(table.current_snapshot(), table.metadata):
-            if snapshot.snapshot_id not in self._seen:
-                self._seen[snapshot.snapshot_id] = snapshot.timestamp_ms / 1000, self._totals(table, snapshot)
-        return any(self._times_with(wanted))
+        self._snapshots = [*ancestors_of(table.current_snapshot(), table.metadata)][::-1]
+        return bool(self._snapshots) and self._holds(self._snapshots[-1], wanted)
 
     def first_had(self, *wanted: int) -> float:
         """Ask `has` first."""
-        return min(self._times_with(wanted))
+        first = bisect_left(self._snapshots, True, key=lambda snapshot: self._holds(snapshot, wanted))
+        return self._snapshots[first].timestamp_ms / 1000
 
-    def _times_with(self, wanted: Sequence[int]) -> Iterable[float]:
-        return (at for at, held in self._seen.values() if all(h >= w for h, w in zip(held, wanted, strict=True)))
+    def _holds(self, snapshot: Snapshot, wanted: Sequence[int]) -> bool:
+        if snapshot.snapshot_id not in self._seen:
+            self._seen[snapshot.snapshot_id] = self._totals(snapshot)
+        return all(held >= least for held, least in zip(self._seen[snapshot.snapshot_id], wanted, strict=True))

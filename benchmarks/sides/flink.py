@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -31,10 +31,16 @@ _SETTINGS = {
     "restart-strategy.type": "none",
     "state.backend.type": "rocksdb",
     "state.backend.rocksdb.use-bloom-filter": "true",  # most keys that are looked up are new
+    "state.backend.rocksdb.compression.per.level": "NO_COMPRESSION;NO_COMPRESSION;LZ4_COMPRESSION",
+    "state.backend.rocksdb.memory.partitioned-index-filters": "true",  # a large state's filters outgrow the cache
+    "taskmanager.network.memory.buffer-debloat.enabled": "true",  # or checkpoints queue behind a backlog
+    "pipeline.object-reuse": "true",
+    "table.exec.state.ttl": "2min",  # for deduplication. The join and the windows clean up by event time.
     "execution.checkpointing.incremental": "true",
     "taskmanager.memory.managed.size": "2g",
     "table.local-time-zone": "UTC",
 }
+_LIVE = {"table.exec.sink.upsert-materialize": "NONE", "execution.checkpointing.min-pause": "1s"}
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def replaying() -> Iterator[Callable[[str], None]]:
         def replay(namespace: str) -> None:
             _create_tables(namespace)
             run(*chain.from_iterable(_cleaned(namespace, name, key) for name, key in batch.KEYS.items()))
-            run(*_joined(namespace))
+            run(_joined(namespace), _together(*_copies(namespace)))
             run(*_counted(namespace))
 
         try:
@@ -62,14 +68,49 @@ def replaying() -> Iterator[Callable[[str], None]]:
             flink.kill()
 
 
+def start_live(namespace: str) -> Running:
+    """One job, which passes rows on in memory. The counts are upserted as they change."""
+    spark, rates = SparkSession.active(), f"{namespace}.take_rate"
+    spark.sql(f"CREATE NAMESPACE {namespace}")
+    _create_tables(namespace)
+    spark.sql(f"""CREATE OR REPLACE TABLE {rates} (
+        window_start timestamp NOT NULL, title_id string NOT NULL, impressions bigint, plays bigint, take_rate double
+    ) USING iceberg PARTITIONED BY (hours(window_start)) TBLPROPERTIES ('write.upsert.enabled' = 'true')""")
+    spark.sql(f"ALTER TABLE {rates} SET IDENTIFIER FIELDS window_start, title_id")
+    hour = "FLOOR(CAST(event_time AS TIMESTAMP_LTZ(6)) TO HOUR) AS shown_in"
+    events = f"""CREATE VIEW events AS SELECT *, PROCTIME() AS seen FROM (
+        SELECT {hour}, title_id, 1 AS shown, 0 AS played FROM {namespace}_impressions UNION ALL
+        SELECT {hour}, title_id, 0, 1 FROM {namespace}_attributions WHERE playback_id IS NOT NULL
+    )"""
+    # Mini-batches would make deduplication give updates, which the join refuses. Windows of a second do their work.
+    counts = f"""INSERT INTO lake.{rates}
+        SELECT /*+ STATE_TTL('seconds' = '1d') */
+            shown_in, title_id, sum(shown), sum(played), CAST(sum(played) AS DOUBLE) / nullif(sum(shown), 0)
+        FROM (
+            SELECT shown_in, title_id, sum(shown) AS shown, sum(played) AS played
+            FROM TUMBLE(TABLE events, DESCRIPTOR(seen), INTERVAL '1' SECOND)
+            GROUP BY window_start, window_end, shown_in, title_id
+        ) `seconds` GROUP BY shown_in, title_id"""
+    cleaned = chain.from_iterable(_cleaned(namespace, name, key, _following("1s")) for name, key in batch.KEYS.items())
+    return _start([*cleaned, _joined(namespace), events, _together(*_copies(namespace), counts)], "2s", _LIVE)
+
+
 def start_hop(namespace: str) -> Running:
     spark = SparkSession.active()
     spark.sql(f"CREATE NAMESPACE {namespace}")
     create_like(f"{namespace}.messages", spark.table("raw.messages"))
-    options = "'streaming'='true', 'monitor-interval'='250ms', 'starting-strategy'='TABLE_SCAN_THEN_INCREMENTAL'"
-    copy = f"INSERT INTO lake.{namespace}.messages SELECT * FROM lake.`raw`.messages /*+ OPTIONS({options}) */"
-    (script := home() / "hop.sql").write_text(f"{_catalog()}\n{copy}\n")
-    return Running("flink", _command(str(script), checkpoint_every="1s"))  # each checkpoint is a commit
+    source = f"lake.`raw`.messages /*+ OPTIONS({_following('250ms')}) */"
+    return _start([f"INSERT INTO lake.{namespace}.messages SELECT * FROM {source}"], "1s", {})
+
+
+def _following(every: str) -> str:
+    return f"'streaming'='true', 'monitor-interval'='{every}', 'starting-strategy'='TABLE_SCAN_THEN_INCREMENTAL'"
+
+
+def _start(statements: Sequence[str], checkpoint_every: str, settings: Mapping[str, str]) -> Running:
+    """Each checkpoint is a commit."""
+    (script := home() / "job.sql").write_text("\n".join(" ".join(s.split()) for s in [_catalog(), *statements]))
+    return Running("flink", [*_command(str(script), checkpoint_every), *chain.from_iterable(settings.items())])
 
 
 def _command(script: str, checkpoint_every: str) -> list[str]:
@@ -115,31 +156,34 @@ def _source(namespace: str, name: str, called: str) -> str:
     )"""
 
 
-def _cleaned(namespace: str, name: str, key: str) -> list[str]:
+def _cleaned(namespace: str, name: str, key: str, options: str = "") -> list[str]:
     columns = SparkSession.active().table(f"raw.{name}").columns
+    hint = f"/*+ OPTIONS({options}) */" if options else ""
     return [
         _source("raw", name, called=f"{namespace}_raw_{name}"),
         f"""CREATE VIEW {namespace}_{name} AS SELECT {", ".join(columns)} FROM (
             SELECT *,
             ROW_NUMBER() OVER (PARTITION BY {key}, CAST(event_time AS TIMESTAMP_LTZ(6)) ORDER BY PROCTIME()) AS n
-            FROM {namespace}_raw_{name} WHERE title_id IS NOT NULL
+            FROM {namespace}_raw_{name} {hint} WHERE title_id IS NOT NULL
         ) WHERE n = 1""",
     ]
 
 
-def _joined(namespace: str) -> list[str]:
-    copies = (
-        f"INSERT INTO lake.{namespace}.{name} SELECT * FROM {namespace}_{name};"
-        for name in [*batch.KEYS, "attributions"]
-    )
-    return [
-        f"""CREATE VIEW {namespace}_attributions AS
-            SELECT s.*, playback_id, CAST(p.event_time AS TIMESTAMP_LTZ(6)) AS event_time_right
-            FROM {namespace}_impressions s LEFT JOIN {namespace}_playbacks p
-            ON s.profile_id = p.profile_id AND s.title_id = p.title_id
-            AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL '6' HOUR""",
-        f"EXECUTE STATEMENT SET BEGIN {' '.join(copies)} END",
-    ]
+def _joined(namespace: str) -> str:
+    return f"""CREATE VIEW {namespace}_attributions AS
+        SELECT s.*, playback_id, CAST(p.event_time AS TIMESTAMP_LTZ(6)) AS event_time_right
+        FROM {namespace}_impressions s LEFT JOIN {namespace}_playbacks p
+        ON s.profile_id = p.profile_id AND s.title_id = p.title_id
+        AND p.event_time BETWEEN s.event_time AND s.event_time + INTERVAL '6' HOUR"""
+
+
+def _copies(namespace: str) -> list[str]:
+    names = [*batch.KEYS, "attributions"]
+    return [f"INSERT INTO lake.{namespace}.{name} SELECT * FROM {namespace}_{name}" for name in names]
+
+
+def _together(*inserts: str) -> str:
+    return f"EXECUTE STATEMENT SET BEGIN {'; '.join(inserts)}; END"
 
 
 def _counted(namespace: str) -> list[str]:

@@ -4,14 +4,13 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import psutil
 
 from lakehouse.cli.processes import Child
 from lakehouse.home import home
-
-_SECONDS_OF_PATIENCE = 1200
 
 
 class Running(Child):
@@ -31,15 +30,19 @@ class Running(Child):
                 total += times.user + times.system + times.children_user + times.children_system
         return total
 
-    def wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+    def wait_until(self, condition: Callable[[], bool], patience: float = 1200, every: float = 0.5) -> None:
+        deadline = time.monotonic() + patience
         while not condition():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"{self.name} has stopped, or does not catch up.\n{self.log.read_text()[-6000:]}")
-            time.sleep(0.5)
+                raise SystemExit(f"{self.name} has stopped, or does not catch up.\n{_without_stacks(self.log)}")
+            time.sleep(every)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop(20)
+
+
+def _without_stacks(log: Path) -> str:
+    return "\n".join(line for line in log.read_text().splitlines() if not line.startswith("\tat "))[-6000:]

@@ -27,6 +27,7 @@ _SETTINGS = {
     # On a local disk the default manager starts a process for each rename, and checksums double the files.
     "spark.sql.streaming.checkpointFileManagerClass": f"{_PACKAGE}.checkpointing.FileSystemBasedCheckpointFileManager",
     "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
+    "spark.sql.streaming.join.stateFormatVersion": "3",  # one store for each partition of a join, and not four
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
 }
 # With no pause at all, polling the catalog takes a core. Four queries at once are no sooner done for polling faster.

@@ -1,0 +1,102 @@
+"""The take-rate pipeline at one rate, with six hours in its window and a commit every 10 s.
+
+Latency is from a raw commit until `take_rate` counts all of its impressions and plays.
+"""
+
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from pyiceberg.table.snapshots import Snapshot
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from benchmarks.sides import batch, flink, ours, streaming
+from benchmarks.sides.events import HOUR, Events, instant
+from benchmarks.sides.feed import INTERVAL, Feed, Schedule, Watch
+from benchmarks.sides.harness import drop
+from benchmarks.sides.running import Running
+
+HISTORY = 6 * HOUR + 600
+SCHEDULE = Schedule(warm_up=12, rounds=3, in_round=5, after=2)
+SIDES: dict[str, Callable[[str], Running]] = {
+    "lakehouse": partial(ours.start, "take_rate"),
+    "streaming": partial(streaming.start, "live"),
+    "flink": flink.start_live,
+}
+
+
+class Result(NamedTuple):
+    latency_seconds: float
+    last_round_seconds: float
+    greatest_latency_seconds: float
+    cores: float
+    loading_seconds: int
+    """How long the side took to fill its window."""
+
+
+class Live:
+    def __init__(self, spark: SparkSession, rate: int, schedule: Schedule) -> None:
+        self._spark, self._rate, self._schedule = spark, rate, schedule
+        ends = [HISTORY + number * INTERVAL for number in range(schedule.last + 1)]
+        self._feed = write_feed(events := Events(spark, rate), ends)
+        outcomes = events.outcomes(ends[-1])
+        self._rates = _take_rates(outcomes)
+        self._totals = list(zip(*(_totals(outcomes, column, len(ends)) for column in ("shown", "played")), strict=True))
+
+    def measure(self, name: str) -> Result:
+        schedule, totals, namespace = self._schedule, self._totals, f"{name}_{self._rate}"
+        watch, started = Watch(table := f"{namespace}.take_rate", partial(self._sums, table)), self._feed.publish(0)
+        with SIDES[name](namespace) as side:
+            side.wait_until(partial(watch.has, *totals[0]), patience=HISTORY, every=INTERVAL)
+            loading = round(time.time() - started)
+            published, cores = schedule.play(side, self._feed.publish)
+            side.wait_until(partial(watch.has, *totals[-1]), every=INTERVAL / 2)
+        stored = self._spark.table(table).select("window_start", "title_id", "impressions", "plays", "take_rate")
+        if sorted((row[0].astimezone(UTC), *row[1:]) for row in stored.collect()) != self._rates:
+            raise SystemExit(f"The take rates of {name} are not those of the events.")
+        waits = {number: round(watch.first_had(*totals[number]) - at, 1) for number, at in published.items()}
+        print(f"{name} at {self._rate}: {cores} cores, {list(waits.values())}", file=sys.stderr)
+        drop(namespace)
+        rounds = [[waits[number] for number in numbers] for numbers in schedule.measured]
+        medians = [statistics.median(latencies) for latencies in rounds]
+        return Result(statistics.median(medians), medians[-1], max(map(max, rounds)), cores, loading)
+
+    def _sums(self, table: str, snapshot: Snapshot) -> list[int]:
+        """With Spark, since PyIceberg cannot read the equality deletes that Flink writes."""
+        rows = self._spark.read.option("versionAsOf", snapshot.snapshot_id).table(table)
+        return [total or 0 for total in rows.selectExpr("sum(impressions)", "sum(plays)").collect()[0]]
+
+
+def write_feed(events: Events, ends: Sequence[int]) -> Feed:
+    """Writes the history as commit 0, and then a commit up to each of the other `ends`."""
+    feed = Feed(*(f"raw.{name}" for name in batch.KEYS))
+    events.create()
+    for start, end in pairwise([*range(0, HISTORY, HOUR // 2), HISTORY]):
+        events.append(start, end)
+    feed.mark()
+    live = {name: rows.localCheckpoint() for name, rows in events.between(HISTORY, ends[-1]).items()}
+    for start, end in pairwise(map(instant, ends)):
+        for name, rows in live.items():
+            rows.where((rows.event_time >= start) & (rows.event_time < end)).writeTo(name).append()
+        feed.mark()
+    return feed
+
+
+def _take_rates(outcomes: DataFrame) -> list[tuple[object, ...]]:
+    hours = outcomes.selectExpr(f"shown div {HOUR * 1000} AS hour", "title_id", "played")
+    counts = hours.groupBy("hour", "title_id").agg(F.count("*"), F.count("played")).collect()
+    return sorted((instant(hour * HOUR), title, shown, played, played / shown) for hour, title, shown, played in counts)
+
+
+def _totals(outcomes: DataFrame, column: str, commits: int) -> list[int]:
+    """How many rows have a time in this column by each commit."""
+    commit = f"greatest(0, floor(({column} - {HISTORY * 1000}) / {INTERVAL * 1000}) + 1)"
+    counts = Counter(dict(outcomes.dropna(subset=column).groupBy(F.expr(commit)).count().collect()))
+    return list(accumulate(counts[number] for number in range(commits)))
