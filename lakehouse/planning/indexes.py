@@ -3,6 +3,7 @@
 They are a cache, like summaries. A time that is not indexed is read from the input.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -13,7 +14,8 @@ from lakehouse.planning.times import EARLIEST, shift
 
 # A scan of the window costs about as much as looking up a fiftieth of its rows.
 _WINDOW_OVER_BATCH = 50
-# In multiples of `summary_rows`: how many rows are indexed in a pause, and how many even though a batch must wait.
+# How much must be due for it to be done in a pause, and even though a batch must wait. Rows to index count in
+# multiples of `summary_rows`, and rows to merge in multiples of the buckets.
 _IN_A_PAUSE, _BEFORE_A_BATCH = 4, 20
 
 
@@ -26,6 +28,15 @@ def spent(view: InputView, progress: Progress, grain: Grain) -> Ranges:
     """The partitions that the window has left. The last of them is kept, for late rows."""
     start = view.reach.needed(Ranges.between(progress.watermark, None)).start
     return Ranges.between(None, shift(grain.floor(start), -grain.length))
+
+
+def to_merge(files: Iterable[FileStats], buckets: int, grain: Grain, *, is_waited_for: bool) -> Ranges:
+    """A partition whose hash table has so many rows for each of its `buckets` that they slow every batch."""
+    rows: Counter[datetime] = Counter()
+    for file in files:
+        rows[grain.floor(file.range.start)] += file.rows
+    limit = buckets * (_BEFORE_A_BATCH if is_waited_for else _IN_A_PAUSE)
+    return Ranges((start, start + grain.length) for start, count in rows.most_common(1) if count > limit)
 
 
 def to_index(

@@ -45,6 +45,9 @@ PERIOD = "_period"
 # A row of a change has this column, which is 1 if it came and -1 if it went.
 SIGN = "_lakehouse_sign"
 
+# With a column's name and the value "false", this table property has the column written without a dictionary.
+NO_DICTIONARY = "write.parquet.dict-encoding-enabled.column."
+
 _ROW_BITS = 30
 
 

@@ -1,8 +1,8 @@
 """The two tables of an index, and how a batch finds the rows of its keys in them.
 
 One holds a copy of the rows, in time order and in small row groups. Neighbouring rows share a block number. The other
-holds one number for each row: its key's hash, with its block in the lowest bits. A batch scans those numbers, and then
-reads only the row groups of the blocks that it found.
+is a hash table with a row for each bucket, whose entries are packed into bytes. An entry has the rest of a key's hash,
+and a block. A batch searches the buckets of its keys, and then reads only the row groups of the blocks that it found.
 """
 
 from collections.abc import Collection, Sequence
@@ -14,20 +14,24 @@ from pyspark.sql import types as T
 
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import TICK, to_micros
-from lakehouse.spark.columns import PERIOD, col
-from lakehouse.spark.keys import MAX_PRUNING, probe
+from lakehouse.spark.columns import NO_DICTIONARY, PERIOD, col
+from lakehouse.spark.keys import MAX_PRUNING
 
-BLOCK, ENTRY = "_block", "_entry"
+BLOCK, BUCKET, ENTRIES = "_block", "_bucket", "_entries"
+BUCKETS = 2**16
 
 # Block numbers wrap around, and hashes may collide. Either only makes a batch read a few more rows.
-_BLOCK_BITS = 22
+_HASH_BYTES = _BLOCK_BYTES = 3
 _ROWS_A_BLOCK = 1024
 _ROWS_A_GROUP = 4 * _ROWS_A_BLOCK
 _MAX_BLOCKS = 20_000
 _EXACT = (T.IntegralType, T.StringType, T.BinaryType, T.BooleanType, T.DecimalType, T.DateType, T.TimestampType)
 
-_NO_DICTIONARY = "write.parquet.dict-encoding-enabled.column."
-ENTRY_PROPERTIES = {_NO_DICTIONARY + ENTRY: "false"}
+ENTRY_PROPERTIES = {
+    "write.parquet.compression-codec": "uncompressed",  # Hashes do not shrink, and each batch reads them all.
+    "write.parquet.row-group-size-bytes": str(16 * 2**20),
+    **{NO_DICTIONARY + name: "false" for name in (BUCKET, ENTRIES)},
+}
 
 
 def copy_properties(columns: Sequence[str], bytes_a_row: float) -> dict[str, str]:
@@ -36,7 +40,7 @@ def copy_properties(columns: Sequence[str], bytes_a_row: float) -> dict[str, str
         "write.parquet.row-group-size-bytes": str(2 ** round(_ROWS_A_GROUP * (bytes_a_row + 16)).bit_length()),
         # By default a task takes at most 32 row groups, and each task parses the whole footer again.
         "read.split.open-file-cost": "1",
-        _NO_DICTIONARY + PERIOD: "false",
+        NO_DICTIONARY + PERIOD: "false",
         **{f"write.parquet.stats-enabled.column.{name}": "false" for name in columns if name not in (PERIOD, BLOCK)},
     }
 
@@ -50,7 +54,7 @@ def hash_alike(types: Collection[T.DataType]) -> bool:
 def block_of(time: str, rows: int, span: timedelta) -> Column:
     """Numbers the blocks of about so many `rows`, which lie within `span`."""
     micros = max(1, span // TICK * _ROWS_A_BLOCK // max(rows, _ROWS_A_BLOCK))
-    return F.pmod(F.floor(F.unix_micros(col(time)) / F.lit(micros)), F.lit(2**_BLOCK_BITS))
+    return F.pmod(F.floor(F.unix_micros(col(time)) / F.lit(micros)), F.lit(256**_BLOCK_BYTES))
 
 
 def copy_of(rows: DataFrame, columns: Sequence[str], time: str, block: Column) -> DataFrame:
@@ -66,20 +70,33 @@ def restored(copy: DataFrame, columns: Sequence[str], time: str) -> DataFrame:
 def entries_of(
     rows: DataFrame, key: Sequence[str], time: str, block: Column, grain: Grain, markers: Sequence[datetime]
 ) -> DataFrame:
-    """An entry has only the start of its partition as its time. A marker has a time and no entry."""
-    entry = F.shiftleft(_hash(rows, key), _BLOCK_BITS) + block
-    entries = rows.select(F.date_trunc(str(grain), col(time)).alias(PERIOD), entry.alias(ENTRY))
+    """A bucket has only the start of its partition as its time. A marker has a time and nothing else."""
+    bucket, rest = _hash(rows, key)
+    entry = F.concat(rest, _hex(block, _BLOCK_BYTES)).alias(ENTRIES)
+    entries = rows.select(F.date_trunc(str(grain), col(time)).alias(PERIOD), bucket.alias(BUCKET), entry)
+    # Shuffling first spares Spark a second sort, for partial results that would hardly be fewer.
+    buckets = entries.repartition(BUCKET).groupBy(PERIOD, BUCKET)
+    entries = buckets.agg(F.unhex(F.array_join(F.collect_set(ENTRIES), "")).alias(ENTRIES))
     if not markers:
         return entries
     times = rows.sparkSession.range(0, 1, 1, 1).select(F.explode(F.lit([*map(to_micros, markers)])).alias(PERIOD))
     return entries.unionByName(times.select(F.timestamp_micros(PERIOD).alias(PERIOD)), allowMissingColumns=True)
 
 
+def merged(entries: DataFrame) -> DataFrame:
+    """Each addition to an index has rows of its own. This leaves one for each bucket of a partition."""
+    return entries.groupBy(PERIOD, BUCKET).agg(F.listagg(ENTRIES).alias(ENTRIES))
+
+
 def blocks_with(entries: DataFrame, keys: DataFrame) -> list[int]:
     """The blocks that may have a row of one of the `keys`, in order."""
-    parts = entries.selectExpr(f"shiftright({ENTRY}, {_BLOCK_BITS}) AS _hash", f"{ENTRY} & {2**_BLOCK_BITS - 1} AS _in")
-    found = probe(parts, ["_hash"], keys.select(_hash(keys, keys.columns)))
-    return sorted(found.agg(F.collect_set("_in")).collect()[0][0])
+    (bucket, rest), size = _hash(keys, keys.columns), _HASH_BYTES + _BLOCK_BYTES
+    wanted = keys.select(bucket.alias(BUCKET), F.unhex(rest).alias("_rest")).coalesce(1).distinct()
+    likely = entries.join(wanted.hint("broadcast"), BUCKET).where(f"contains({ENTRIES}, _rest)")
+    places = likely.withColumn("_at", F.expr(f"explode(sequence(1, length({ENTRIES}), {size}))"))
+    found = places.where(f"substring({ENTRIES}, _at, {_HASH_BYTES}) = _rest")
+    blocks = found.selectExpr(f"collect_set(hex(substring({ENTRIES}, _at + {_HASH_BYTES}, {_BLOCK_BYTES})))")
+    return sorted(int(block, 16) for block in blocks.collect()[0][0])
 
 
 def in_blocks(blocks: Sequence[int]) -> Column:
@@ -91,7 +108,14 @@ def in_blocks(blocks: Sequence[int]) -> Column:
     return F.expr(" OR ".join(tests) or "false")
 
 
-def _hash(rows: DataFrame, key: Sequence[str]) -> Column:
+def _hash(rows: DataFrame, key: Sequence[str]) -> tuple[Column, Column]:
+    """A key's bucket, and the rest of its hash in hexadecimal."""
     fields = rows.select(*map(col, key)).schema
     values = (col(f.name).cast("bigint") if isinstance(f.dataType, T.IntegralType) else col(f.name) for f in fields)
-    return F.shiftright(F.xxhash64(*values), _BLOCK_BITS)
+    hashed = F.xxhash64(*values)
+    return F.pmod(F.shiftright(hashed, 32), BUCKETS).cast("int"), _hex(hashed, _HASH_BYTES)
+
+
+def _hex(number: Column, size: int) -> Column:
+    """The lowest `size` bytes of a number."""
+    return F.lpad(F.hex(F.pmod(number, 256**size)), 2 * size, "0")

@@ -10,12 +10,12 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.joining import unbooked
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.advance import after_summary
-from lakehouse.planning.indexes import indexed_times, spent, to_index
+from lakehouse.planning.indexes import indexed_times, spent, to_index, to_merge
 from lakehouse.planning.inputs import FileStats, InputView, extent
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.times import TICK, to_micros
-from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit, gathered
+from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
@@ -49,10 +49,15 @@ class Index:
         return {alias: cls(reads, alias, view, {name: side(name) for name in _sides(alias)}) for alias, view in views}
 
     @property
+    def files(self) -> Sequence[FileStats]:
+        """Those of its hash table."""
+        _, entries = self.sides.values()
+        return entries.files(ALL_TIME) if entries else ()
+
+    @property
     def stored(self) -> Ranges:
         """The times for which it has files."""
-        entries = self.sides[_sides(self.alias)[1]]
-        return indexed_times(entries.files(ALL_TIME), self.reads.table.grain) if entries else NOTHING
+        return indexed_times(self.files, self.reads.table.grain)
 
     @property
     def times(self) -> Ranges:
@@ -94,6 +99,13 @@ class Index:
         for side in self.sides:
             batch.replace_in_side(side, ranges)
 
+    def merge(self, context: Context, batch: Batch, ranges: Ranges) -> None:
+        _, (side, entries) = self.sides.items()
+        if entries and ranges & self.times:
+            rows = context.spark.at(entries.iceberg, entries.head_id).where(within(PERIOD, ranges))
+            batch.write_summaries(side, index.merged(rows), Writers.FEW)
+            batch.replace_in_side(side, ranges)
+
     def add(self, batch: Batch, rows: DataFrame, files: Sequence[FileStats], times: Ranges, *, marks: bool) -> None:
         """Stages the input's `rows`, which lie in these `files` and `times`. With `marks`, those times are new."""
         table, time, (copies, entries) = self.reads.table, self._time, self.sides
@@ -109,7 +121,7 @@ class Index:
         batch.write_summaries(copies, copy, Writers.AS_COMPUTED if tasks > 1 else Writers.ONE, [PERIOD], properties)
         ends = (min(start + table.grain.length, times.end) for start in table.grain.starts(times))
         markers = [end - TICK for end in ends] if marks else []
-        found = index.entries_of(gathered(rows, size), table.indexed[self.alias], time, block, table.grain, markers)
+        found = index.entries_of(rows, table.indexed[self.alias], time, block, table.grain, markers)
         writers = Writers.ONE if size < 4 * SMALL_BYTES else Writers.FEW
         batch.write_summaries(entries, found, writers, (), index.ENTRY_PROPERTIES)
 
@@ -119,7 +131,7 @@ class Index:
 
 
 def next_index(context: Context, reads: Reads[Timed], new_rows: int | None) -> Step | None:
-    """Plans what to index or to drop next. `new_rows` are those of the live batch that waits, if one does."""
+    """Plans what to index, drop or merge next. `new_rows` are those of the live batch that waits, if one does."""
     table, progress = reads.table, reads.state.progress
     if not (table.indexed and reads.is_intact):
         return None
@@ -129,14 +141,16 @@ def next_index(context: Context, reads: Reads[Timed], new_rows: int | None) -> S
         if ranges and _has_hashable_keys(reads):
             pins = {name: position.snapshot for name, position in progress.inputs.items()}
             size = sum(file.size for file in view.files(ranges))
-            return Step(table.name, INDEX, "a window to index", pins, ranges, size, "preparation", (alias, True))
+            return Step(table.name, INDEX, "a window to index", pins, ranges, size, "preparation", (alias, "add"))
         if ranges := times & spent(view, progress, table.grain):
-            return Step(table.name, INDEX, "an index to trim", {}, ranges, 0, "preparation", (alias, False))
+            return Step(table.name, INDEX, "an index to trim", {}, ranges, 0, "preparation", (alias, "drop"))
+        if ranges := times and to_merge(found.files, index.BUCKETS, table.grain, is_waited_for=bool(new_rows)):
+            return Step(table.name, INDEX, "an index to merge", {}, ranges, 0, "preparation", (alias, "merge"))
     return None
 
 
 def make_index(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
-    (alias, adds), table = step.plan, reads.table
+    (alias, work), table = step.plan, reads.table
     if commit := open_sides(context, reads, _sides(alias), table.grain):
         yield commit
         reads = replace(reads, state=commit.state)
@@ -145,8 +159,10 @@ def make_index(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Co
         found = Index.all(reads, batch)[alias]
         # The plan may have seen side tables that were not published yet, and so more or less than they hold.
         ranges = (table.grain.cover(step.ranges) & Ranges.between(None, step.ranges.end)) - found.times
-        if not adds:
+        if work == "drop":
             found.drop(batch, table.grain.cover(step.ranges))
+        elif work == "merge":
+            found.merge(context, batch, step.ranges)
         elif ranges:
             state = reads.upstream[found.recorded.table]
             rows = frames.cut(context.spark.at(state.iceberg, found.recorded.position.snapshot), state, ranges)

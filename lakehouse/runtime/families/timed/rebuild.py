@@ -16,7 +16,10 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries
+from lakehouse.spark.columns import NO_DICTIONARY
 from lakehouse.spark.tables import Writers
+from lakehouse.storage.dictionaries import unique_columns
+from lakehouse.storage.schemas import conform_settings
 
 
 def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
@@ -34,6 +37,7 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
                 output = table.from_past(past, watermarks_of(view.progress), kept)
             else:
                 output = frames.batch_query(context, reads, kept)
+            _spare_dictionaries(context, reads, kept, output.rows.columns)
             batch.write(output, size, large_by=writers)
             frames.require_inside(batch.stats, slice_, table)
         batch.replace_quarantine(slice_)
@@ -47,6 +51,14 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
             return with_author(progress, table.fingerprint, view.covered(progress.changed), view.covered, replaced)
 
         return batch.publish_over(record, slice_)
+
+
+def _spare_dictionaries(context: Context, reads: Reads[Timed], slice_: Ranges, columns: Sequence[str]) -> None:
+    """Spares Parquet the dictionaries that it would discard. A setting that the table has, or declares, stays."""
+    samples = ((reads.upstream[read.name], reach.needed(slice_)) for read, reach in reads.table.inputs.values())
+    given = {**reads.state.iceberg.properties, **reads.table.table_properties}
+    keys = {NO_DICTIONARY + name for name in unique_columns(samples).intersection(columns)} - given.keys()
+    conform_settings(context.store, reads.state, (), dict.fromkeys(keys, "false"))
 
 
 def _writers(context: Context, table: Timed, size: int, partitions: int) -> Writers:
