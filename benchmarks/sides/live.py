@@ -38,13 +38,13 @@ class Result(NamedTuple):
     greatest_latency_seconds: float
     cores: float
     loading_seconds: int
-    """How long the side took to fill its window."""
+    """How long the side took to fill its window, and for its first live batch."""
 
 
 class Live:
     def __init__(self, spark: SparkSession, rate: int, schedule: Schedule) -> None:
         self._spark, self._rate, self._schedule = spark, rate, schedule
-        ends = [HISTORY + number * INTERVAL for number in range(schedule.last + 1)]
+        ends = [HISTORY + number * INTERVAL for number in range(schedule.last + 2)]
         self._feed = write_feed(events := Events(spark, rate), ends)
         outcomes = events.outcomes(ends[-1])
         self._rates = _take_rates(outcomes)
@@ -55,13 +55,15 @@ class Live:
         watch, started = Watch(table := f"{namespace}.take_rate", partial(self._sums, table)), self._feed.publish(0)
         with SIDES[name](namespace) as side:
             side.wait_until(partial(watch.has, *totals[0]), patience=HISTORY, every=INTERVAL)
+            self._feed.publish(1)  # The first live batch is part of loading, since lakehouse makes its index then.
+            side.wait_until(partial(watch.has, *totals[1]), patience=HISTORY, every=INTERVAL / 2)
             loading = round(time.time() - started)
-            published, cores = schedule.play(side, self._feed.publish)
+            published, cores = schedule.play(side, lambda number: self._feed.publish(number + 1))
             side.wait_until(partial(watch.has, *totals[-1]), every=INTERVAL / 2)
         stored = self._spark.table(table).select("window_start", "title_id", "impressions", "plays", "take_rate")
         if sorted((row[0].astimezone(UTC), *row[1:]) for row in stored.collect()) != self._rates:
             raise SystemExit(f"The take rates of {name} are not those of the events.")
-        waits = {number: round(watch.first_had(*totals[number]) - at, 1) for number, at in published.items()}
+        waits = {number: round(watch.first_had(*totals[number + 1]) - at, 1) for number, at in published.items()}
         print(f"{name} at {self._rate}: {cores} cores, {list(waits.values())}", file=sys.stderr)
         drop(namespace)
         rounds = [[waits[number] for number in numbers] for numbers in schedule.measured]

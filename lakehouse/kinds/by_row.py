@@ -46,7 +46,7 @@ from lakehouse.spark.columns import (
     union,
 )
 from lakehouse.spark.evaluation import built_once
-from lakehouse.spark.keys import split_keys, with_keys
+from lakehouse.spark.keys import is_worth_probing, probe, split_keys, with_keys
 from lakehouse.spark.types import sortable
 
 _NEW = "_new"
@@ -110,10 +110,13 @@ class ByRow(Timed):
 
     def on_append(self, delta: Delta) -> Output:
         new = delta.new[ROWS]
-        if not self.dedupe_by:
-            return self.batch({**delta.lookups, ROWS: new}, delta.watermarks)
         # Duplicates share their event time, so the input's old rows at those times are the only state that is needed.
-        both = union([new.withColumn(_NEW, F.lit(True)), delta.old[ROWS].withColumn(_NEW, F.lit(False))])
+        if not (self.dedupe_by and (count_old := delta.count_old(ROWS, delta.ranges))):
+            return self.batch({**delta.lookups, ROWS: new}, delta.watermarks)
+        old = delta.old[ROWS]
+        if is_worth_probing(delta.count_new, count_old):  # One late row would otherwise have hours of rows sorted.
+            old = probe(old, [self.event_time], new.select(col(self.event_time)))
+        both = union([new.withColumn(_NEW, F.lit(True)), old.withColumn(_NEW, F.lit(False))])
         winners = self._ranked(both, new).withColumn("_seen", F.bool_or(~F.col(_NEW)).over(self._copies))
         winners = winners.where(f"_first AND {_NEW}")
         screened = self._transform(winners.where("NOT _seen").drop("_first", "_seen", _NEW), new, delta.lookups)

@@ -27,7 +27,7 @@ from lakehouse.planning.times import EARLIEST, Duration, parse_duration
 from lakehouse.readers import debezium
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values import Request
-from lakehouse.spark.columns import CHANGED_AT, col, instant
+from lakehouse.spark.columns import CHANGED_AT, col, instant, steady_instant
 
 
 def source(
@@ -108,14 +108,14 @@ class Source(Ingested):
         name, time = self.event_time, col(self.event_time)
         return [
             F.when(time.isNull(), f"{name} is null"),
-            F.when(time > instant(intake.now + self.max_future), f"{name} is too far in the future"),
+            F.when(time > steady_instant(intake.now + self.max_future, name), f"{name} is too far in the future"),
             F.when(time <= instant(EARLIEST), f"{name} is before the year {EARLIEST.year}, the earliest that is taken"),
             F.when(time < instant(intake.progress.floor or EARLIEST), f"{name} is before the table's start"),
             F.when(time < instant(intake.progress.expired or EARLIEST), f"{name} is older than the table's retention"),
         ]
 
     def _is_late(self, intake: Intake) -> Column:
-        return col(self.event_time) < instant(intake.progress.watermark or EARLIEST)
+        return col(self.event_time) < steady_instant(intake.progress.watermark or EARLIEST, self.event_time)
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
         return Output(screened)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple
 
 from lakehouse.planning.progress import Position, Progress, Request
@@ -75,9 +76,9 @@ class InputView:
         return self.reach.affected(extent(self.files(self.reach.needed(output)))) & output
 
     def rows_in(self, ranges: Ranges) -> int:
-        """Estimates the rows in `ranges`, assuming that each file's rows are spread evenly over its time range."""
+        """Estimates the rows in `ranges`, as if each file's were spread evenly. It is 0 only if there are none."""
         parts = ((file, part) for file in self.files(ranges) for part in Ranges([file.range]) & ranges)
-        return round(sum(f.rows * ((part.end - part.start) / (f.range.end - f.range.start)) for f, part in parts))
+        return ceil(sum(f.rows * ((part.end - part.start) / (f.range.end - f.range.start)) for f, part in parts))
 
     def bytes_for(self, output: Ranges) -> int:
         return sum(file.size for file in self.files(self.reach.needed(output)))

@@ -12,7 +12,7 @@ from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.kafka_settings import Settings
 from lakehouse.readers.reader import Reading, Span
 from lakehouse.readers.values import Request, no_rows
-from lakehouse.spark.columns import DELETED, KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in
+from lakehouse.spark.columns import DELETED, KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in, steady
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class KafkaSpan(Span):
         return messages.select(
             "value",
             F.concat_ws("-", "topic", "partition").alias(SOURCE_FILE),
-            sequence_in(F.lit(self.block)).alias(SEQUENCE),
+            sequence_in(F.expr(steady(str(self.block), "value"))).alias(SEQUENCE),
             F.struct("key", "partition", "offset", "timestamp").alias(KAFKA),
         )
 

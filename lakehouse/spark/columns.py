@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import reduce
+from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -70,6 +72,24 @@ def sequence_in(block: Column, row: Column | None = None) -> Column:
 def instant(value: datetime) -> Column:
     """Builds a timestamp literal which, unlike a `datetime` literal, does not depend on the machine's time zone."""
     return F.expr(f"timestamp_micros({to_micros(value)})")
+
+
+def steady(value: str, beside: str) -> str:
+    """Keeps a constant out of the code that Spark generates, so that the next batch can run the same compiled code.
+
+    `value` is SQL, and `beside` names any column that may be null. Iceberg cannot prune files by such a constant.
+    """
+    return f"array({value}, {value})[int({quote(beside)} IS NULL)]"
+
+
+def steady_instant(value: datetime, beside: str) -> Column:
+    return F.expr(steady(f"timestamp_micros({to_micros(value)})", beside))
+
+
+def steadily_within(name: str, ranges: Ranges) -> Column:
+    time = col(name)
+    tests = ((time >= steady_instant(start, name)) & (time < steady_instant(end, name)) for start, end in ranges)
+    return reduce(or_, tests, F.lit(False))
 
 
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:

@@ -7,6 +7,7 @@ and a block. A batch searches the buckets of its keys, and then reads only the r
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from itertools import groupby
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -22,9 +23,8 @@ BUCKETS = 2**16
 
 # Block numbers wrap around, and hashes may collide. Either only makes a batch read a few more rows.
 _HASH_BYTES = _BLOCK_BYTES = 3
-_ROWS_A_BLOCK = 1024
-_ROWS_A_GROUP = 4 * _ROWS_A_BLOCK
-_MAX_BLOCKS = 20_000
+_ROWS_A_BLOCK, _ROWS_A_GROUP = 256, 4096
+_MAX_BLOCKS, _BLOCKS_A_BOUND, _PADDING = 20_000, 2**15, range(-10, 0)
 _EXACT = (T.IntegralType, T.StringType, T.BinaryType, T.BooleanType, T.DecimalType, T.DateType, T.TimestampType)
 
 ENTRY_PROPERTIES = {
@@ -84,8 +84,8 @@ def entries_of(
 
 
 def merged(entries: DataFrame) -> DataFrame:
-    """Each addition to an index has rows of its own. This leaves one for each bucket of a partition."""
-    return entries.groupBy(PERIOD, BUCKET).agg(F.listagg(ENTRIES).alias(ENTRIES))
+    """Each addition to an index has rows of its own. Of one partition, this leaves one a bucket, and one marker."""
+    return entries.groupBy(BUCKET).agg(F.max(PERIOD).alias(PERIOD), F.listagg(ENTRIES).alias(ENTRIES))
 
 
 def blocks_with(entries: DataFrame, keys: DataFrame) -> list[int]:
@@ -100,11 +100,18 @@ def blocks_with(entries: DataFrame, keys: DataFrame) -> list[int]:
 
 
 def in_blocks(blocks: Sequence[int]) -> Column:
-    """Iceberg skips row groups only by short lists. The bounds before each spare it and Spark most of them."""
+    """Iceberg skips row groups only by short lists. The bounds before each spare it and Spark most of them.
+
+    The bounds are round, and each list is long enough for Spark to keep as a set, so batches share their compiled code.
+    """
     if len(blocks) > _MAX_BLOCKS:
         return F.lit(True)
-    lists = (blocks[start : start + MAX_PRUNING] for start in range(0, len(blocks), MAX_PRUNING))
-    tests = (f"{BLOCK} BETWEEN {part[0]} AND {part[-1]} AND {BLOCK} IN ({', '.join(map(str, part))})" for part in lists)
+    tests = []
+    for number, group in groupby(blocks, lambda block: block // _BLOCKS_A_BOUND):
+        near, first = list(group), number * _BLOCKS_A_BOUND
+        for start in range(0, len(near), MAX_PRUNING):
+            listed = ", ".join(map(str, [*near[start : start + MAX_PRUNING], *_PADDING][:MAX_PRUNING]))
+            tests.append(f"{BLOCK} BETWEEN {first} AND {first + _BLOCKS_A_BOUND - 1} AND {BLOCK} IN ({listed})")
     return F.expr(" OR ".join(tests) or "false")
 
 

@@ -26,6 +26,32 @@ def test_the_first_copy_ingested_wins_within_and_across_batches(lake):
     assert commits.rebuilt(clean) == []
 
 
+def test_late_rows_are_compared_only_with_the_old_rows_of_their_times(lake, monkeypatch):
+    probes = []
+    monkeypatch.setattr("lakehouse.kinds.by_row.is_worth_probing", lambda *sizes: not probes.append(sizes))
+    clean = lh.by_row("clean.events", raw, dedupe_by="id")(same)
+    lake.land(
+        "events", [row(id_, at(minute // 60, minute % 60), n=1) for id_, minute in [("a", 0), ("b", 9), ("c", 70)]]
+    )
+    lake.run(clean)
+    lake.land("events", [row("a", at(0), n=0), row("b", at(0), n=2), row("c", at(1, 10), n=0), row("d", at(0, 9), n=2)])
+    lake.run(clean)
+    assert sorted(lake.rows(clean, "id", "n").elements()) == [("a", 1), ("b", 1), ("b", 2), ("c", 1), ("d", 2)]
+    assert probes == [(4, 3)]
+
+
+def test_a_rebuild_writes_no_dictionary_for_a_column_that_is_unique_in_its_input(lake):
+    setting = "write.parquet.dict-encoding-enabled.column."
+    wide = events("wide", "id string, key string, t timestamp, other string, unset int")
+    clean = lh.by_row("clean.wide", wide, table_properties={setting + "other": "true"})(same)
+    lake.land("wide", [row(f"id{n}", at(0), f"k{n % 7}", other=f"o{n}") for n in range(20_000)])
+    lake.run(clean)
+    found = {
+        key.removeprefix(setting): value for key, value in lake.iceberg(clean).properties.items() if setting in key
+    }
+    assert {name: found[name] for name in found if name[0] != "_"} == {"id": "false", "other": "true"}
+
+
 def test_table_properties_apply_from_the_first_file(lake):
     properties = {"write.parquet.dict-encoding-enabled.column.id": "false"}
     clean = lh.by_row("clean.events", raw, table_properties=properties)(same)

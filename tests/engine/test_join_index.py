@@ -84,3 +84,21 @@ def test_keys_that_are_equal_but_may_hash_apart_are_not_indexed(lake, lookups):
         lake.land("played", [row(f"p{key}", at(4, minute), key)])
         lake.run(joined)
     assert (pairs(lake, joined), lookups, lake.progress(joined).sides) == ([("a", "p7")], [], {})
+
+
+def test_the_buckets_of_many_additions_are_merged_and_still_find_every_row(lake, lookups, monkeypatch):
+    monkeypatch.setattr("lakehouse.spark.index.BUCKETS", 2)
+    monkeypatch.setattr("lakehouse.planning.indexes._IN_A_PAUSE", 2)
+    shown, played = events("shown"), events("played")
+    joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
+    lake.land("played", [row("none", at(2), "nobody")])
+    for minute in range(4):
+        lake.land("shown", [row(f"{key}{minute}", at(1, 10 * minute), key) for key in "abcdefgh"])
+        lake.run(joined)
+    buckets = [bucket for bucket in lake.rows("j.joined__left_keys", "_bucket").elements() if bucket is not None]
+    assert sorted(buckets) == [0, 1]
+
+    lake.land("played", [row("p", at(2, 5), "b")])
+    lake.run(joined)
+    assert pairs(lake, joined) == [(f"b{minute}", "p") for minute in range(4)]
+    assert [len(blocks) for blocks in lookups] == [3]  # the last row is not behind the watermark, and so not indexed

@@ -147,7 +147,7 @@ def _delta(
 
     def find_old(alias: str, ranges: Ranges, keys: DataFrame | None) -> DataFrame:
         ranges &= old[alias].reach.needed(plan.compute)
-        return _gathered(indexes[alias].rows(context, old_rows[alias], ranges, keys), old[alias].files(ranges))
+        return _gathered(indexes[alias].rows(context, ranges, keys), old[alias].files(ranges))
 
     def stored() -> DataFrame:
         rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)

@@ -23,7 +23,7 @@ from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import drop_all, made_under
 from lakehouse.runtime.families.timed.summarize import open_sides
 from lakehouse.spark import index
-from lakehouse.spark.columns import BOOKKEEPING, PERIOD, col, union, within
+from lakehouse.spark.columns import BOOKKEEPING, PERIOD, col, steadily_within, union, within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.state import TableState
@@ -64,21 +64,27 @@ class Index:
         """The times for which it may be used."""
         return self.stored if self.reads.state.progress.summarized == made_under(self.reads) else NOTHING
 
-    def rows(self, context: Context, whole: DataFrame, ranges: Ranges, keys: DataFrame | None) -> DataFrame:
-        """Of the `whole` input, the rows in `ranges` that have one of the `keys`, and maybe others at those times."""
+    def rows(self, context: Context, ranges: Ranges, keys: DataFrame | None) -> DataFrame:
+        """The input's rows in `ranges` that have one of the `keys`, and maybe others at those times."""
         copy, entries = self.sides.values()
         grain, times, time = self.reads.table.grain, self.times, self._time
         if not (copy and entries and ranges & times):
-            return whole.where(within(time, ranges))
-        found = context.spark.at(copy.iceberg, copy.head_id).where(within(PERIOD, ranges))
+            return self.whole(context, ranges)
+        # A lookup passes over many rows, so its filters seldom change, and Java can keep its compiled loops.
+        coarse = ranges if keys is None else grain.cover(ranges)
+        found = context.spark.at(copy.iceberg, copy.head_id).where(within(PERIOD, coarse))
         if keys is not None:
-            # Iceberg applies a filter on whole partitions alone, so Java can keep the compiled loop for the next batch.
-            near = context.spark.at(entries.iceberg, entries.head_id).where(within(PERIOD, grain.cover(ranges)))
+            near = context.spark.at(entries.iceberg, entries.head_id).where(within(PERIOD, coarse))
             found = found.where(index.in_blocks(index.blocks_with(near, keys)))
+        whole = self.whole(context, rest := (coarse - times) & grain.cover(extent(self.recorded.files(coarse - times))))
         parts = [index.restored(found, columns := unbooked(whole), time)]
-        if rest := (ranges - times) & grain.cover(extent(self.recorded.files(ranges - times))):
-            parts.append(whole.where(within(time, rest)).select(*map(col, columns)))
-        return union(parts)
+        parts += [whole.select(*map(col, columns))] if rest else []
+        return union(parts).where(steadily_within(time, ranges))
+
+    def whole(self, context: Context, ranges: Ranges) -> DataFrame:
+        """The input's own rows."""
+        state = self.reads.upstream[self.recorded.table]
+        return frames.cut(context.spark.at(state.iceberg, self.recorded.position.snapshot), state, ranges)
 
     def follow(self, context: Context, batch: Batch, view: InputView) -> None:
         """Has the batch add the input's late rows, or else drop the partitions in which the input has changed."""
@@ -164,9 +170,7 @@ def make_index(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Co
         elif work == "merge":
             found.merge(context, batch, step.ranges)
         elif ranges:
-            state = reads.upstream[found.recorded.table]
-            rows = frames.cut(context.spark.at(state.iceberg, found.recorded.position.snapshot), state, ranges)
-            found.add(batch, rows, found.recorded.files(ranges), ranges, marks=True)
+            found.add(batch, found.whole(context, ranges), found.recorded.files(ranges), ranges, marks=True)
         if base.summarized != digest:
             drop_all(batch, base)
         commit = batch.publish_over(lambda interim: after_summary(base, digest, interim), NOTHING)
