@@ -138,7 +138,12 @@ def main() -> None:
     given = parser.parse_args()
     schedule = Schedule(warm_up=3, rounds=given.rounds, in_round=3)
     with scratch_lake() as spark:
-        print(json.dumps({f"from_{name}": dict(inputs[name](spark, schedule)) for name in given.inputs}))
+        found = {f"from_{name}": dict(inputs[name](spark, schedule)) for name in given.inputs}
+    worst = {
+        f"worst_{key}_over_streaming": round(max(s["lakehouse"][of] / s["streaming"][of] for s in found.values()), 2)
+        for key, of in {"cpu": "cores", "latency": "latency_seconds"}.items()
+    }
+    print(json.dumps(found | worst))
 
 
 if __name__ == "__main__":
