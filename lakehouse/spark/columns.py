@@ -1,9 +1,7 @@
 """Names lakehouse's own columns, and builds expressions in which users' names and values are never parsed as SQL."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import reduce
-from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -71,7 +69,11 @@ def sequence_in(block: Column, row: Column | None = None) -> Column:
 
 def instant(value: datetime) -> Column:
     """Builds a timestamp literal which, unlike a `datetime` literal, does not depend on the machine's time zone."""
-    return F.expr(f"timestamp_micros({to_micros(value)})")
+    return F.expr(instant_sql(value))
+
+
+def instant_sql(value: datetime) -> str:
+    return f"timestamp_micros({to_micros(value)})"
 
 
 def steady(value: str, beside: str) -> str:
@@ -83,13 +85,11 @@ def steady(value: str, beside: str) -> str:
 
 
 def steady_instant(value: datetime, beside: str) -> Column:
-    return F.expr(steady(f"timestamp_micros({to_micros(value)})", beside))
+    return F.expr(steady(instant_sql(value), beside))
 
 
 def steadily_within(name: str, ranges: Ranges) -> Column:
-    time = col(name)
-    tests = ((time >= steady_instant(start, name)) & (time < steady_instant(end, name)) for start, end in ranges)
-    return reduce(or_, tests, F.lit(False))
+    return F.expr(_between_bounds(name, ranges, lambda time: steady(instant_sql(time), name)))
 
 
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
@@ -98,9 +98,10 @@ def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
 
 
 def within_sql(name: str, ranges: Ranges, *, zoneless: bool = False) -> str:
-    def bound(time: datetime) -> str:
-        return f"timestamp_micros({to_micros(time)}){'::timestamp_ntz' * zoneless}"
+    return _between_bounds(name, ranges, lambda time: instant_sql(time) + "::timestamp_ntz" * zoneless)
 
+
+def _between_bounds(name: str, ranges: Ranges, bound: Callable[[datetime], str]) -> str:
     tests = (f"({quote(name)} >= {bound(start)} AND {quote(name)} < {bound(end)})" for start, end in ranges)
     return " OR ".join(tests) or "false"
 

@@ -24,7 +24,9 @@ BUCKETS = 2**16
 # Block numbers wrap around, and hashes may collide. Either only makes a batch read a few more rows.
 _HASH_BYTES = _BLOCK_BYTES = 3
 _ROWS_A_BLOCK, _ROWS_A_GROUP = 256, 4096
-_MAX_BLOCKS, _BLOCKS_A_BOUND, _PADDING = 20_000, 2**15, range(-10, 0)
+_MAX_BLOCKS = 20_000
+_BLOCKS_A_BOUND = 2**15
+_PADDING = range(-10, 0)  # No block has these numbers. Spark keeps a list of more than ten as a set.
 _EXACT = (T.IntegralType, T.StringType, T.BinaryType, T.BooleanType, T.DecimalType, T.DateType, T.TimestampType)
 
 ENTRY_PROPERTIES = {

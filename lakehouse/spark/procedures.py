@@ -8,8 +8,7 @@ from pyiceberg.table import Table
 from pyspark.sql import Row
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
-from lakehouse.planning.times import to_micros
-from lakehouse.spark.columns import quote
+from lakehouse.spark.columns import instant_sql, quote
 from lakehouse.spark.tables import Tables
 
 
@@ -39,9 +38,7 @@ class Procedures:
     def remove_orphans(self, older_than: datetime) -> int:
         # Hadoop lists a local or HDFS folder. A bucket is listed by prefix, which uses the catalog's credentials.
         by_prefix = f"prefix_listing => {not self.table.location().startswith(('file:', '/', 'hdfs:'))}"
-        return len(
-            self._call("remove_orphan_files", f"older_than => timestamp_micros({to_micros(older_than)})", by_prefix)
-        )
+        return len(self._call("remove_orphan_files", f"older_than => {instant_sql(older_than)}", by_prefix))
 
     def _rewrite(self, options: str, where: str) -> int:
         (result,) = self._call("rewrite_data_files", f"options => map({options})", "where => :rows", rows=where)

@@ -76,9 +76,13 @@ class Index:
         if keys is not None:
             near = context.spark.at(entries.iceberg, entries.head_id).where(within(PERIOD, coarse))
             found = found.where(index.in_blocks(index.blocks_with(near, keys)))
-        whole = self.whole(context, rest := (coarse - times) & grain.cover(extent(self.recorded.files(coarse - times))))
-        parts = [index.restored(found, columns := unbooked(whole), time)]
-        parts += [whole.select(*map(col, columns))] if rest else []
+        unindexed = coarse - times
+        unindexed &= grain.cover(extent(self.recorded.files(unindexed)))
+        rest = self.whole(context, unindexed)
+        columns = unbooked(rest)
+        parts = [index.restored(found, columns, time)]
+        if unindexed:
+            parts.append(rest.select(*map(col, columns)))
         return union(parts).where(steadily_within(time, ranges))
 
     def whole(self, context: Context, ranges: Ranges) -> DataFrame:
