@@ -6,7 +6,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.readers.debezium import ENVELOPE, unwrapper
-from lakehouse.readers.json_values import OBJECT, has_twins, parse, with_declared_names
+from lakehouse.readers.json_values import OBJECT, has_twins, may_have_fractions, parse, with_declared_names
 from lakehouse.readers.values import JSON, Request, converter, rescue
 from lakehouse.spark.columns import FORM, REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
@@ -35,10 +35,14 @@ def _row_parser(request: Request, record: Column, form: Column) -> Transform:
     """`record` is the text that arrived, which is what the quarantine keeps."""
     line, fields, names = F.col("value"), F.col("fields"), request.schema.names
     # The line is parsed as an array, since from_json would take the first of two objects on it and ignore the rest.
-    quoted = F.when(line.contains("NaN") | line.contains("Infinity"), F.regexp_replace(line, _NOT_A_NUMBER, '$1"$2"'))
+    bracketed, objects, rough = F.concat(F.lit("["), line, F.lit("]")), f"array<{OBJECT}>", F.col("rough")
+    # A clean line is parsed once. It is searched only if the result shows a need.
+    has_nan = line.contains("NaN") | line.contains("Infinity")
+    mended = F.when(has_nan, parse(F.regexp_replace(bracketed, _NOT_A_NUMBER, '$1"$2"'), objects))
+    exact = F.when(may_have_fractions(F.get(rough, 0)), parse(bracketed, objects, rough)).otherwise(rough)
     opened = {
-        "bracketed": F.concat(F.lit("["), F.coalesce(quoted, line), F.lit("]")),
-        "objects": once(parse(F.col("bracketed"), f"array<{OBJECT}>")),
+        "rough": once(F.from_json(bracketed, objects, {"allowNonNumericNumbers": "false"})),
+        "objects": once(F.when(rough.isNull(), mended).otherwise(exact)),
         "found": F.when(F.size("objects") == 1, F.get("objects", 0)),
         "matched": F.size(F.array_intersect(F.lit(names), F.map_keys("found"))),
     }

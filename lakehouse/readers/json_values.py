@@ -14,9 +14,15 @@ OBJECT = "map<string,string>"
 _LONG_FRACTION = r"[:,\[]\s*+-?(?:\d{8,}+\.|\d++\.\d{8}|0\.000)"
 
 
-def parse(text: Column, type_: str) -> Column:
+def parse(text: Column, type_: str, roughly: Column | None = None) -> Column:
+    """Keeps every digit of a fraction. `roughly` is what from_json has made of the text, if it has read it already."""
     exact = F.when(text.rlike(_LONG_FRACTION), F.try_parse_json(text).try_cast(type_))
-    return F.coalesce(exact, F.from_json(text, type_))
+    return F.coalesce(exact, F.from_json(text, type_) if roughly is None else roughly)
+
+
+def may_have_fractions(fields: Column) -> Column:
+    """Whether a value is a fraction, or nested, or has overflowed into "Infinity". A long string is not searched."""
+    return F.coalesce(F.exists(F.map_values(fields), lambda value: value.rlike(r'^(?:-?\d++\.|[\[{"])')), F.lit(False))
 
 
 def with_declared_names(fields: Column, names: Sequence[str]) -> Column:

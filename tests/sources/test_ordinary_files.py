@@ -113,6 +113,19 @@ def test_nan_and_infinities_are_read_as_python_writes_them(lake):
     assert sorted(f"{r['f']} {r['fs']}" for r in stored) == ["-inf [-inf]", "inf [inf]", "nan [nan]"]
 
 
+def test_a_fraction_keeps_its_digits_wherever_it_is_the_only_one_on_its_line(lake):
+    table, digits = (
+        events("events", "id string, t timestamp, d decimal(38,22), ds array<decimal(38,22)>"),
+        "1." + "0" * 20 + "1",
+    )
+    fields = {"plain": f'"d": {digits}', "nested": f'"ds": [{digits}]', "undeclared": f'"other": {digits}'}
+    lake.land("events", [f'{{"id": "{id_}", "t": "2026-03-01", {field}}}' for id_, field in fields.items()])
+    lake.run(table)
+    stored = {r["id"]: r for r in lake.iceberg(table).scan().to_arrow().to_pylist()}
+    assert (stored["plain"]["d"], stored["nested"]["ds"]) == (Decimal(digits), [Decimal(digits)])
+    assert json.loads(stored["undeclared"]["_rescued"]) == {"other": digits}
+
+
 def test_a_file_that_is_not_unicode_is_named_once_and_a_damaged_line_does_not_make_it_so(lake):
     polish, table = "id,t\nŁódź,2026-03-01\n".encode("cp1250"), events("events")
     lake.land("events", polish, "polish.csv")
