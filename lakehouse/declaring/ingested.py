@@ -54,6 +54,9 @@ from lakehouse.spark.jars import Jar
 
 Parse = Callable[[DataFrame], DataFrame] | str
 
+# What a source measures of a batch: its late rows, and the greatest event time of each of a topic's partitions.
+LATE, LATEST_IN = "_late", "_latest_in_{}"
+
 
 @dataclass(frozen=True)
 class Intake:
@@ -61,6 +64,8 @@ class Intake:
 
     progress: Progress
     now: datetime
+    partitions: Sequence[str] = ()
+    """The topic partitions to measure."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -176,9 +181,9 @@ class Ingested(Table, ABC):
 
     def _screen(self, rows: DataFrame, intake: Intake) -> Output:
         labels = {REASON: F.coalesce(REASON, *self._faults(intake)), **_labels(self.request)}
-        rows, late = rows.withColumns(labels).drop(FORM), self._is_late(intake)
+        rows, measures = rows.withColumns(labels).drop(FORM), self._measures(intake)
         rules = [replace(rule, spares_deletes=DELETED in self.request.added) for rule in self.expectations]
-        screened = Screened(rows, rules, event_time=self.event_time, late=late, can_retry=True)
+        screened = Screened(rows, rules, event_time=self.event_time, measures=measures, can_retry=True)
         return self._output(screened, intake)
 
     @abstractmethod
@@ -188,8 +193,8 @@ class Ingested(Table, ABC):
     def _faults(self, intake: Intake) -> list[Column]:
         """Returns a column for each check of a readable row: the reason to reject the row, or null if it passes."""
 
-    def _is_late(self, intake: Intake) -> Column | None:
-        return None
+    def _measures(self, intake: Intake) -> Sequence[Column]:
+        return ()
 
     @abstractmethod
     def _output(self, screened: Screened, intake: Intake) -> Output: ...

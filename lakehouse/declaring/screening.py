@@ -17,7 +17,6 @@ from lakehouse.spark.evaluation import Transform, built_once, observed
 
 ROWS = "_rows"
 REJECTED = "_rejected"
-LATE = "_late"
 _DIGEST = "_digest"
 
 # The second query reads only the rows whose event time hashes like a rejected row's, unless such hashes are too many.
@@ -113,6 +112,8 @@ class Screened:
     rejected rows, unless `in_one_pass` has gathered them. If the frame `is_costly`, that query reads only part of the
     input. Code that reads the clock may judge a row differently the second time, so both queries take a digest of the
     rows that they reject. If the digests differ, use `checkpointed`.
+
+    `measures` are more aggregates to take with the counts. They see all rows, and the accepted ones have no `_reason`.
     """
 
     def __init__(
@@ -121,15 +122,14 @@ class Screened:
         rules: Sequence[Expectation] = (),
         *,
         event_time: str | None,
-        late: Column | None = None,
+        measures: Sequence[Column] = (),
         trace: Callable[[DataFrame], DataFrame] | None = None,
         can_retry: bool = False,
         is_costly: bool = False,
     ) -> None:
         self._judge, self._event_time, self._trace = _judge(tuple(rules), can_retry), event_time, trace
         self._rules, self._can_retry, self._is_marked = rules, can_retry, is_costly and bool(event_time)
-        lateness = [] if late is None else [F.count_if(self._judge.passes & late).alias(LATE)]
-        self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *lateness]
+        self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *measures]
         self._gathers, self._first, self._second = False, Observation(), Observation()
         self._settled_counts: Mapping[str, int] = {}
         self.can_fail = any(rule.action == "fail" for rule in rules)
@@ -163,7 +163,7 @@ class Screened:
 
     @property
     def counts(self) -> Mapping[str, int]:
-        """The numbers of rows, rejected rows, late rows and violations by rule. Ask only after writing `accepted`."""
+        """The numbers of rows, rejected rows and violations, and the measures. Ask only after writing `accepted`."""
         if self._settled_counts:
             return self._settled_counts
         values = _result(self._first).items()

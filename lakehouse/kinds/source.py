@@ -1,5 +1,6 @@
 """`lh.source`: events from files or Kafka, appended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Literal, Unpack
@@ -9,6 +10,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.ingested import (
+    LATE,
+    LATEST_IN,
     Ingested,
     Intake,
     Parse,
@@ -23,11 +26,12 @@ from lakehouse.declaring.table import Output, Table
 from lakehouse.declaring.user_code import require_event_time
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.ranges import Grain
-from lakehouse.planning.times import EARLIEST, Duration, parse_duration
+from lakehouse.planning.times import EARLIEST, Duration, parse_duration, to_micros
 from lakehouse.readers import debezium
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values import Request
-from lakehouse.spark.columns import CHANGED_AT, col, instant, steady_instant
+from lakehouse.spark.columns import CHANGED_AT, REASON, SOURCE_FILE, col, instant, steady_instant
+from lakehouse.spark.evaluation import built_once
 
 
 def source(
@@ -114,8 +118,18 @@ class Source(Ingested):
             F.when(time < instant(intake.progress.expired or EARLIEST), f"{name} is older than the table's retention"),
         ]
 
-    def _is_late(self, intake: Intake) -> Column:
-        return col(self.event_time) < steady_instant(intake.progress.watermark or EARLIEST, self.event_time)
+    def _measures(self, intake: Intake) -> Sequence[Column]:
+        is_late = col(self.event_time) < steady_instant(intake.progress.watermark or EARLIEST, self.event_time)
+        late = F.count_if(F.col(REASON).isNull() & is_late).alias(LATE)
+        return [late, *_latest_in(self.event_time, *intake.partitions)]
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
         return Output(screened)
+
+
+@built_once
+def _latest_in(event_time: str, *partitions: str) -> list[Column]:
+    """In microseconds, of the accepted rows. A partition without any has the earliest time, which none can have."""
+    micros, none = F.when(F.col(REASON).isNull(), F.unix_micros(col(event_time))), F.lit(to_micros(EARLIEST))
+    greatest = (F.coalesce(F.max(F.when(F.col(SOURCE_FILE) == name, micros)), none) for name in partitions)
+    return [value.alias(LATEST_IN.format(place)) for place, value in enumerate(greatest)]

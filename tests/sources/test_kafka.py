@@ -112,6 +112,18 @@ def test_a_slow_partition_holds_the_watermark_until_it_is_idle_and_a_backlog_unt
     assert (lake.progress(table).watermark, lake.rows(table, "id").total()) == (at(11), 6)
 
 
+@pytest.mark.parametrize("partitions", [3, 17], ids=["measured in the write", "by a query"])
+def test_only_accepted_rows_move_a_partitions_time(lake, broker, is_tiny, partitions):
+    topic = broker.create(partitions)
+    table = messages(broker, topic, table={"expect": {"named": "id != 'bad'"}})
+    broker.send(topic, [row("a", at(5)), row("b", at(3)), row("bad", at(9))])
+    broker.send(topic, [row("c", at(4))], partition=1)
+    broker.send(topic, [row("bad", at(1))], partition=2)
+    lake.run(table)
+    latest = {name: partition.latest for name, partition in lake.progress(table).partitions.items()}
+    assert latest == {f"{topic}-0": at(5), f"{topic}-1": at(4)}
+
+
 def test_offsets_that_kafka_has_deleted_stop_the_table_until_it_is_told_to_skip_them(lake, broker):
     topic = broker.create()
     table, skipping = messages(broker, topic), messages(broker, topic, skip_gaps=True)

@@ -8,13 +8,12 @@ from pyiceberg.manifest import DataFile
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.ingested import Ingested, Intake
-from lakehouse.declaring.screening import LATE
+from lakehouse.declaring.ingested import LATE, LATEST_IN, Ingested, Intake
 from lakehouse.declaring.table import Output
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.arrivals import Ledger
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.times import TICK, from_micros, greatest
+from lakehouse.planning.times import EARLIEST, TICK, from_micros, greatest
 from lakehouse.planning.watermarks import clock_warning, with_partitions, with_source_watermark
 from lakehouse.readers.reader import SourceState, Span
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
@@ -22,10 +21,13 @@ from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
 from lakehouse.spark.keys import KeySet
+from lakehouse.spark.tables import Writers
 from lakehouse.storage.ledger import read_ledger
 from lakehouse.storage.state import TableState
 
 _CHANGED = "a landed file changed while it was read"
+# Measuring a topic's partitions while a batch is written costs each row a test for each. With more, a query is cheaper.
+_MAX_MEASURED = 16
 
 
 def source_state(context: Context, table: Ingested, state: TableState | None, ledger: TableState | None) -> SourceState:
@@ -60,12 +62,13 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
 def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
     with Batch(context, table, state) as batch:
         rows, refused, warnings = span.read(context.spark.session, table.request)
-        output = table.ingest(rows, intake_of(context, state))
+        measured = list(span.partitions) if len(span.partitions) <= _MAX_MEASURED else []
+        output = table.ingest(rows, replace(intake_of(context, state), partitions=measured))
         kept = None
         if span.once_refused:  # These files are read again, so the quarantine rows for their refusal are removed.
             was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
-        replaced = write_rows(context, table, batch, output, span.size, refused, kept)
+        replaced = write_rows(context, table, batch, output, span.size, refused, kept, _writers(table, state, span))
         if not span.is_unchanged():
             raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
         if entries := span.ledger_entries(refused):
@@ -75,6 +78,13 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
         commit = publish_rows(context, table, batch, replaced, progress, list(span.partitions))
     left = None if span.backlog_end is None else (span.left - span.count, f"{table.reader.unit}s")
     return replace(commit, warnings=[*commit.warnings, *(f"{table.name}: {text}" for text in warnings)], left=left)
+
+
+def _writers(table: Ingested, state: TableState, span: Span) -> Writers:
+    """A topic that is followed closely fills one partition at a time, so its rows need no shuffle."""
+    is_live = span.partitions and span.backlog_end is None and not table.sort_by
+    is_narrow = is_live and table.grain and 0 < table.grain.partitions_in(state.progress.changed) <= 2
+    return Writers.FEW if is_narrow else Writers.BY_PARTITION
 
 
 def former_columns(state: TableState) -> list[str]:
@@ -98,6 +108,7 @@ def write_rows(
     size: int,
     refused: Mapping[str, str] | None = None,
     kept: DataFrame | None = None,
+    large_by: Writers = Writers.BY_PARTITION,
 ) -> list[DataFile] | None:
     """Stages a batch's rows, which a reference upserts. Returns the files to replace, if it is written again whole."""
     replaced = None
@@ -110,7 +121,7 @@ def write_rows(
             merge.fold(fold, changes)
             replaced = merge.replaced
 
-    batch.write(output, size, refused, kept, upsert=upsert if table.row_key else None)
+    batch.write(output, size, refused, kept, large_by, upsert=upsert if table.row_key else None)
     return replaced
 
 
@@ -140,8 +151,9 @@ def publish_rows(
 def _latest_by_partition(table: Ingested, batch: Batch, partitions: list[str]) -> dict[str, datetime]:
     if not (partitions and table.event_time and batch.files):
         return {}
-    if len(partitions) == 1:
-        return {partitions[0]: max(file.range.end for file in batch.stats) - TICK}
+    if LATEST_IN.format(0) in batch.counts:
+        times = {name: from_micros(batch.counts[LATEST_IN.format(place)]) for place, name in enumerate(partitions)}
+        return {name: time for name, time in times.items() if time > EARLIEST}
     latest = batch.staged_rows.coalesce(1).groupBy(SOURCE_FILE).agg(F.unix_micros(F.max(col(table.event_time))))
     return {name: from_micros(micros) for name, micros in latest.collect()}
 
