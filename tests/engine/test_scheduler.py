@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
+from lakehouse.runtime.scheduling.polling import Polling
 from lakehouse.runtime.work import step_now
 from lakehouse.spark.procedures import Procedures
 from tests.support.demo import eventually
@@ -50,6 +51,28 @@ def test_independent_tables_run_at_once_and_no_more_than_the_limit(lake):
     lake.run(*(tables := copies(4, meets_another)))
     assert max(most) == 2
     assert all(lake.rows(table, "id") == {"first": 1, "second": 1} for table in tables)
+
+
+def test_a_table_with_every_rests_between_batches_and_then_takes_all_that_came(lake):
+    resting = lh.by_row("clean.resting", raw, every="6s")(same)
+    build(lake, resting)
+    began = time.monotonic()
+    with following(lake, resting) as commits:
+        for id_, table in (("second", resting), ("third", raw), ("fourth", resting)):
+            lake.land("events", [row(id_, at(0))])
+            eventually(lambda id_=id_, table=table: id_ in lake.rows(table, "id"), pause=0.1)
+    assert time.monotonic() - began > 6
+    assert sum(commit.written for commit in commits.all if commit.table is resting) == 3
+
+
+def test_the_end_of_a_rest_brings_the_next_poll_forward_unless_polls_are_costly():
+    cheap, costly = Polling(60), Polling(60)
+    for _ in range(3):
+        costly.found_nothing(cpu_seconds=0.9)
+        costly.begin()
+    for polling in (cheap, costly):
+        polling.come_at(time.monotonic() + 5)
+    assert (cheap.seconds_left, costly.seconds_left) == (pytest.approx(5, abs=0.5), pytest.approx(30, abs=2))
 
 
 def test_both_sides_of_a_diamond_reach_its_end_in_one_batch(lake):

@@ -103,6 +103,8 @@ class Loop:
         self._adopt(self.view.refreshed(), turn)
         for table in (waking := [table for table, at in self._wake_at.items() if at <= now]):
             del self._wake_at[table]
+        if self._wake_at:
+            self._polling.come_at(min(self._wake_at.values()))
         self.agenda.wake([*waking, *self._failures.due_for_retry()], replace(turn, is_live=True))
 
     def _new_turn(self) -> Turn:
@@ -268,6 +270,7 @@ class Loop:
             return True
         if time.monotonic() < (until := self._resting_until.get(table, 0)) and not self.view.pending(table):
             self._wake_at[table] = until
+            self._polling.come_at(until)
             return False
         return self.agenda.active[table].is_live
 
