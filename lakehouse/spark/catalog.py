@@ -24,6 +24,11 @@ _SQLITE = "sqlite:///"
 # These properties are PyIceberg's alone. Java would refuse the first, and would mistake the rest for its own.
 _PYTHON_ONLY = ("py-catalog-impl", "py-io-impl", "pool_pre_ping", "echo", "init_catalog_tables", "auth", "ssl")
 _LIBPQ_NAMES = {"connect_timeout": "connectTimeout", "application_name": "ApplicationName"}
+# These are for the lake's files only, since that file system does not list a folder that is a link.
+QUICK_LOCAL_FILES = {
+    "fs.file.impl": "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem",
+    "fs.file.impl.disable.cache": "true",
+}
 
 
 def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
@@ -37,7 +42,10 @@ def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
 
 
 def attach(session: SparkSession, name: str, properties: Properties) -> None:
-    for key, value in catalog_settings(name, properties).items():
+    settings = catalog_settings(name, properties)
+    if _has_quick_local_files(session):
+        settings = {f"spark.sql.catalog.{name}.hadoop.{k}": value for k, value in QUICK_LOCAL_FILES.items()} | settings
+    for key, value in settings.items():
         session.conf.set(key, value)
 
 
@@ -67,6 +75,11 @@ def without_secrets(text: str, properties: Properties) -> str:
 def jars_for(properties: Properties) -> list[jars.Jar]:
     is_postgres = properties.get("uri", "").startswith("postgresql")
     return [*jars.CORE, *(jars.POSTGRES if is_postgres else ()), *(jars.S3 if uses_s3(properties) else ())]
+
+
+def _has_quick_local_files(session: SparkSession) -> bool:
+    master, class_path = (session.conf.get(f"spark.{key}", "") or "" for key in ("master", "driver.extraClassPath"))
+    return master.partition("[")[0] == "local" and jars.LOCAL_FILES.path.name in class_path
 
 
 def _of_catalog(properties: Properties) -> dict[str, str]:

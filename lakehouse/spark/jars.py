@@ -41,7 +41,15 @@ class Jar(NamedTuple):
         return folder() / f"{self.artifact}-{self.version}.jar"
 
 
+# Without its native library, Hadoop starts two `chmod` processes for each local file that it writes. This does not.
+LOCAL_FILES = Jar(
+    "com.globalmentor",
+    "hadoop-bare-naked-local-fs",
+    "0.1.0",
+    "e0cc30fb0531eb0b59468dc0abf5b257533d2365b5e9f45e795edd707aa78c62",
+)
 CORE = (
+    LOCAL_FILES,
     Jar(
         "org.apache.iceberg",
         "iceberg-spark-runtime-4.1_2.13",
