@@ -2,9 +2,18 @@
 
 import os
 
+import dagster as dg
+
 import lakehouse as lh
 from benchmarks.sides import ours
-from benchmarks.sides.events import START
+from lakehouse.orchestration.resources import default_resources
 
 _work, *_arguments = os.environ["BENCHMARK"].split()
-defs = lh.definitions(getattr(ours, _work)(*_arguments).tables, start=START)
+_pipeline = getattr(ours, _work)(*_arguments)
+_job = lh.build_advance_job(_pipeline, poll="250ms" if _work == "hop" else "1s")  # as often as the peers
+defs = dg.Definitions(
+    assets=lh.build_assets(_pipeline),
+    sensors=[lh.build_landing_sensor(_pipeline, _job), lh.build_snapshot_sensor(_pipeline, _job)],
+    schedules=[lh.build_maintenance_schedule(_pipeline)],
+    resources=default_resources({}),
+)

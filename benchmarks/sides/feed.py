@@ -26,6 +26,13 @@ class Feed:
         """What the tables hold now is the next commit, counted from 0."""
         self._heads.append([self._catalog.load_table(name).metadata.current_snapshot_id for name in self._names])
 
+    def copy_as(self, *names: str) -> "Feed":
+        """A feed of the same commits in tables of its own, which share the files."""
+        for name, copy in zip(self._names, names, strict=True):
+            self._catalog.register_table(copy, self._catalog.load_table(name).metadata_location)
+        (other := Feed(*names))._heads = self._heads
+        return other
+
     def publish(self, number: int) -> float:
         """Moves the tables back or forth, and gives the time."""
         for name, head in zip(self._names, self._heads[number], strict=True):

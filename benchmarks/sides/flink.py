@@ -15,7 +15,7 @@ from benchmarks.sides.events import create_like
 from benchmarks.sides.running import Running
 from lakehouse.home import home
 from lakehouse.spark import jars
-from lakehouse.spark.catalog import catalog_settings
+from lakehouse.spark.catalog import QUICK_LOCAL_FILES, catalog_settings
 from tests.support import maven
 
 _PARTS = "clients table-api-java-bridge table-runtime table-planner-loader statebackend-rocksdb connector-files"
@@ -35,6 +35,8 @@ _SETTINGS = {
     "state.backend.rocksdb.memory.partitioned-index-filters": "true",  # a large state's filters outgrow the cache
     "taskmanager.network.memory.buffer-debloat.enabled": "true",  # or checkpoints queue behind a backlog
     "pipeline.object-reuse": "true",
+    # Without this, each INSERT that reads the join gets a join of its own.
+    "table.optimizer.reuse-optimize-block-with-digest-enabled": "true",
     "table.exec.state.ttl": "2min",  # for deduplication. The join and the windows clean up by event time.
     "execution.checkpointing.incremental": "true",
     "taskmanager.memory.managed.size": "2g",
@@ -68,7 +70,7 @@ def replaying() -> Iterator[Callable[[str], None]]:
             flink.kill()
 
 
-def start_live(namespace: str) -> Running:
+def start_live(namespace: str, rate: int) -> Running:
     """One job, which passes rows on in memory. The counts are upserted as they change."""
     spark, rates = SparkSession.active(), f"{namespace}.take_rate"
     spark.sql(f"CREATE NAMESPACE {namespace}")
@@ -92,14 +94,16 @@ def start_live(namespace: str) -> Running:
             GROUP BY window_start, window_end, shown_in, title_id
         ) `seconds` GROUP BY shown_in, title_id"""
     cleaned = chain.from_iterable(_cleaned(namespace, name, key, _following("1s")) for name, key in batch.KEYS.items())
-    return _start([*cleaned, _joined(namespace), events, _together(*_copies(namespace), counts)], "2s", _LIVE)
+    statements = [*cleaned, _joined(namespace), events, _together(*_copies(namespace), counts)]
+    # Each checkpoint flushes RocksDB, so under load fewer of them let it take more rows.
+    return _start(statements, "2s" if rate < 1000 else "5s", _LIVE)
 
 
 def start_hop(namespace: str) -> Running:
     spark = SparkSession.active()
     spark.sql(f"CREATE NAMESPACE {namespace}")
-    create_like(f"{namespace}.messages", spark.table("raw.messages"))
-    source = f"lake.`raw`.messages /*+ OPTIONS({_following('250ms')}) */"
+    create_like(f"{namespace}.messages", spark.table(f"raw.{namespace}"))
+    source = f"lake.`raw`.`{namespace}` /*+ OPTIONS({_following('250ms')}) */"
     return _start([f"INSERT INTO lake.{namespace}.messages SELECT * FROM {source}"], "1s", {})
 
 
@@ -116,6 +120,7 @@ def _start(statements: Sequence[str], checkpoint_every: str, settings: Mapping[s
 def _command(script: str, checkpoint_every: str) -> list[str]:
     borrowed = [*(jars.spark_home() / "jars").glob("hadoop-client-*.jar"), *jars.folder().glob("sqlite-jdbc-*.jar")]
     borrowed += (jars.spark_home() / "jars").glob("commons-logging-*.jar")
+    borrowed += [jars.LOCAL_FILES.path, _hadoop_settings()]
     path = os.pathsep.join(map(str, [maven.fetch("flink-2.1.1", *_COORDINATES) / "*", *borrowed]))
     opened = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "nio", "time", "util")]
     settings = _SETTINGS | {
@@ -124,6 +129,14 @@ def _command(script: str, checkpoint_every: str) -> list[str]:
     }
     java = [jars.require_java(), "-Xmx4g", "-XX:+UseParallelGC", *opened, "-cp", path]
     return [*java, str(Path(__file__).with_name("RunSql.java")), script, *chain.from_iterable(settings.items())]
+
+
+def _hadoop_settings() -> Path:
+    """A folder for the class path, by which it writes local files as quickly as the sides on Spark."""
+    (folder := home() / "hadoop").mkdir(exist_ok=True)
+    setting = f"<name>fs.file.impl</name><value>{QUICK_LOCAL_FILES['fs.file.impl']}</value>"
+    (folder / "core-site.xml").write_text(f"<configuration><property>{setting}</property></configuration>")
+    return folder
 
 
 def _lake() -> str:

@@ -38,7 +38,7 @@ def scratch_lake() -> Iterator[SparkSession]:
 
 def default_spark() -> SparkSession:
     prepare_local_spark(config := lh.spark_config())
-    return SparkSession.builder.config(map={**config}).getOrCreate()
+    return lh.Lake().attach(SparkSession.builder.config(map={**config}).getOrCreate())
 
 
 def drop(namespace: str) -> None:

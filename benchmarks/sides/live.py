@@ -25,11 +25,12 @@ from benchmarks.sides.running import Running
 
 HISTORY = 6 * HOUR + 600
 SCHEDULE = Schedule(warm_up=12, rounds=3, in_round=5, after=2)
-SIDES: dict[str, Callable[[str], Running]] = {
-    "lakehouse": partial(ours.start, "take_rate"),
-    "streaming": partial(streaming.start, "live"),
+SIDES: dict[str, Callable[[str, int], Running]] = {
+    "lakehouse": lambda namespace, _: ours.start("take_rate", namespace),
+    "streaming": lambda namespace, _: streaming.start("live", namespace),
     "flink": flink.start_live,
 }
+"""How each side starts, given its namespace and the rate."""
 
 
 class Result(NamedTuple):
@@ -53,7 +54,7 @@ class Live:
     def measure(self, name: str) -> Result:
         schedule, totals, namespace = self._schedule, self._totals, f"{name}_{self._rate}"
         watch, started = Watch(table := f"{namespace}.take_rate", partial(self._sums, table)), self._feed.publish(0)
-        with SIDES[name](namespace) as side:
+        with SIDES[name](namespace, self._rate) as side:
             side.wait_until(partial(watch.has, *totals[0]), patience=HISTORY, every=INTERVAL)
             self._feed.publish(1)  # The first live batch is part of loading, since lakehouse makes its index then.
             side.wait_until(partial(watch.has, *totals[1]), patience=HISTORY, every=INTERVAL / 2)

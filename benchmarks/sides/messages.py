@@ -8,7 +8,6 @@ from pyspark.sql import DataFrame, SparkSession
 from benchmarks.sides.events import START, instant
 
 RATE = 3900
-TOPIC = "messages"
 SCHEMA = "id bigint, event_time timestamp, body string"
 _PARTS, _FILLER = 4, "x" * 448
 _START_MS = round(START.timestamp() * 1000)

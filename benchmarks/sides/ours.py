@@ -1,4 +1,4 @@
-"""The steps as lakehouse tables, with nothing set that a user would not get."""
+"""The steps as lakehouse tables, with the defaults."""
 
 import sys
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 import lakehouse as lh
 from benchmarks.sides.events import START
 from benchmarks.sides.feed import INTERVAL
-from benchmarks.sides.messages import SCHEMA, TOPIC
+from benchmarks.sides.messages import SCHEMA
 from benchmarks.sides.running import Running
 from lakehouse.cli.processes import free_port
 from lakehouse.orchestration.resources import default_resources, open_context
@@ -52,9 +52,9 @@ def replay(namespace: str) -> None:
 def hop(namespace: str, broker: str = "") -> lh.Pipeline:
     name, time = f"{namespace}.messages", {"event_time": "event_time", "partition": "hour"}
     if broker:
-        table = lh.source(name, lh.Kafka(TOPIC, broker), schema=SCHEMA, every=f"{INTERVAL}s", **time)
+        table = lh.source(name, lh.Kafka(namespace, broker), schema=SCHEMA, every=f"{INTERVAL}s", **time)
     else:
-        table = lh.by_row(name, lh.external("raw.messages", **time))(_unchanged)
+        table = lh.by_row(name, lh.external(f"raw.{namespace}", **time))(_unchanged)
     return lh.Pipeline([table], start=START)
 
 

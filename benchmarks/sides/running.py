@@ -21,13 +21,14 @@ class Running(Child):
         first = psutil.Process(self.process.pid)
         return [first, *first.children(recursive=True)]
 
-    def cpu_seconds(self) -> float:
-        """Of all its processes, those that have ended too."""
+    def cpu_seconds(self, module: str = "") -> float:
+        """Of all its processes, those that have ended too. With `module`, only of those that Python runs from it."""
         total = 0.0
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
                 times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
+                if not module or f" -m {module}" in " ".join(process.cmdline()):
+                    total += times.user + times.system + times.children_user + times.children_system
         return total
 
     def wait_until(self, condition: Callable[[], bool], patience: float = 1200, every: float = 0.5) -> None:

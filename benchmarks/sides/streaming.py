@@ -10,17 +10,20 @@ from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.streaming.readwriter import DataStreamWriter
 
+import lakehouse as lh
 from benchmarks.sides.batch import KEYS, attribute, clean, take_rate
 from benchmarks.sides.events import create_like
 from benchmarks.sides.feed import INTERVAL
 from benchmarks.sides.harness import default_spark
-from benchmarks.sides.messages import SCHEMA, TOPIC
+from benchmarks.sides.messages import SCHEMA
 from benchmarks.sides.running import Running
 from lakehouse.home import home
+from lakehouse.spark.catalog import QUICK_LOCAL_FILES
 
 _STATE = "spark.sql.streaming.stateStore"
 _PACKAGE = "org.apache.spark.sql.execution.streaming"
 _SETTINGS = {
+    **QUICK_LOCAL_FILES,  # for its checkpoints too
     f"{_STATE}.providerClass": f"{_PACKAGE}.state.RocksDBStateStoreProvider",
     f"{_STATE}.rocksdb.changelogCheckpointing.enabled": "true",
     f"{_STATE}.rocksdb.trackTotalNumberOfRows": "false",  # saves a read before every write
@@ -37,7 +40,7 @@ _JOIN_DELAY = "7 hours"
 
 
 def replay(namespace: str) -> None:
-    spark = _tuned(SparkSession.active().newSession())
+    spark = _tuned(lh.Lake().attach(SparkSession.active().newSession()))
     append = partial(_append, namespace, availableNow=True)
     for query in [*_clean(spark, append)]:
         query.awaitTermination()
@@ -65,13 +68,14 @@ def live(spark: SparkSession, namespace: str) -> None:
 
 
 def hop(spark: SparkSession, namespace: str, broker: str = "") -> None:
+    """Its input is the topic or the table of the same name as `namespace`."""
     if broker:
-        options = {"kafka.bootstrap.servers": broker, "subscribe": TOPIC, "startingOffsets": "earliest"}
+        options = {"kafka.bootstrap.servers": broker, "subscribe": namespace, "startingOffsets": "earliest"}
         values = spark.readStream.format("kafka").options(**options).load()
         rows = values.select(F.from_json(F.col("value").cast("string"), SCHEMA).alias("row")).select("row.*")
         _append(namespace, "messages", rows, processingTime=f"{INTERVAL} seconds")
     else:
-        _append(namespace, "messages", spark.readStream.table("raw.messages"), **_ALONE)
+        _append(namespace, "messages", spark.readStream.table(f"raw.{namespace}"), **_ALONE)
 
 
 def start(work: str, *arguments: str) -> Running:
