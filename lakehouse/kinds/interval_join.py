@@ -96,7 +96,7 @@ class IntervalJoin(Timed):
     def released(self, before: Watermarks, after: Watermarks) -> Ranges:
         right, reach = self.inputs["right"]
         was, now = before[right.name] or EARLIEST, after[right.name] or EARLIEST
-        if was == now or (self.how, self.match) == ("inner", "all"):
+        if was == now or not self._waits_for_watermark:
             return NOTHING
         end = shift(now, reach.before if self.match == "first" else -reach.after)
         return Ranges.between(shift(was, -reach.after), end)
@@ -124,6 +124,7 @@ class IntervalJoin(Timed):
         read, reach = self.inputs["right"]
         passed = Ranges.between(delta.watermarks_before[read.name] or EARLIEST, delta.watermarks[read.name] or EARLIEST)
         closing = passed.map(lambda r: (shift(r.start, -reach.after), shift(r.end, -reach.after)))
+        closing = closing if self._waits_for_watermark else NOTHING
         window = delta.count_old("left", delta.ranges) + delta.count_old("right", reach.needed(delta.ranges))
         news = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
         if not is_worth_probing(news, window):
@@ -134,7 +135,9 @@ class IntervalJoin(Timed):
         lefts = [closed, *([delta.new["left"]] if "left" in delta.new else [])]
         left_key, right_key = self.indexed.values()
         right_keys = union(rows.select(*map(col, right_key)).toDF(*self._keys) for rows in rights)
-        keys = union([right_keys, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
+        # A pair is written whatever its left row has matched before. Only a late one can make a written row wrong.
+        others = [right_keys] if self.match != "all" or "right" in delta.late else []
+        keys = union([*others, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
         return (
             [closed, probe(delta.find_old("left", ALL_TIME - closing, right_keys), left_key, right_keys)],
             probe(delta.find_old("right", ALL_TIME, keys), right_key, keys),
@@ -207,6 +210,10 @@ class IntervalJoin(Timed):
 
     def _in_window(self, right_time: Column) -> Column:
         return right_time.between(self._opens, self._closes)
+
+    @property
+    def _waits_for_watermark(self) -> bool:
+        return (self.how, self.match) != ("inner", "all")
 
     @property
     def _opens(self) -> Column:

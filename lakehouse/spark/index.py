@@ -8,6 +8,7 @@ and a block. A batch searches the buckets of its keys, and then reads only the r
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
+from math import log2
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -42,7 +43,8 @@ def copy_properties(columns: Sequence[str], bytes_a_row: float) -> dict[str, str
         "write.parquet.row-group-size-bytes": str(2 ** round(_ROWS_A_GROUP * (bytes_a_row + 16)).bit_length()),
         # By default a task takes at most 32 row groups, and each task parses the whole footer again.
         "read.split.open-file-cost": "1",
-        NO_DICTIONARY + PERIOD: "false",
+        # Iceberg would read the dictionary of each row group that it considers.
+        **{NO_DICTIONARY + name: "false" for name in (PERIOD, BLOCK)},
         **{f"write.parquet.stats-enabled.column.{name}": "false" for name in columns if name not in (PERIOD, BLOCK)},
     }
 
@@ -54,8 +56,11 @@ def hash_alike(types: Collection[T.DataType]) -> bool:
 
 
 def block_of(time: str, rows: int, span: timedelta) -> Column:
-    """Numbers the blocks of about so many `rows`, which lie within `span`."""
-    micros = max(1, span // TICK * _ROWS_A_BLOCK // max(rows, _ROWS_A_BLOCK))
+    """Numbers the blocks of about so many `rows`, which lie within `span`.
+
+    A block's length is a power of two, so that at a steady rate all additions count alike, and `in_blocks` stays short.
+    """
+    micros = 2 ** round(log2(max(1, span // TICK * _ROWS_A_BLOCK // max(rows, _ROWS_A_BLOCK))))
     return F.pmod(F.floor(F.unix_micros(col(time)) / F.lit(micros)), F.lit(256**_BLOCK_BYTES))
 
 
@@ -77,7 +82,8 @@ def entries_of(
     entry = F.concat(rest, _hex(block, _BLOCK_BYTES)).alias(ENTRIES)
     entries = rows.select(F.date_trunc(str(grain), col(time)).alias(PERIOD), bucket.alias(BUCKET), entry)
     # Shuffling first spares Spark a second sort, for partial results that would hardly be fewer.
-    buckets = entries.repartition(BUCKET).groupBy(PERIOD, BUCKET)
+    # The bucket leads, since Spark's sort is quick only if the first column decides.
+    buckets = entries.repartition(BUCKET).groupBy(BUCKET, PERIOD)
     entries = buckets.agg(F.unhex(F.array_join(F.collect_set(ENTRIES), "")).alias(ENTRIES))
     if not markers:
         return entries

@@ -67,6 +67,7 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.sql.ui.retainedExecutions": "10",
         "spark.ui.retainedJobs": "10",
         "spark.ui.retainedStages": "10",
+        "spark.sql.ui.explainMode": "simple",  # A query writes out its plan again after each of its stages.
         # These two would walk the stack for every column, the first in Python and the second in Java.
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.dataFrameQueryContext.enabled": "false",
