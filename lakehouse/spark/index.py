@@ -7,8 +7,6 @@ and a block. A batch searches the buckets of its keys, and then reads only the r
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
-from itertools import groupby
-from math import log2
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -25,9 +23,8 @@ BUCKETS = 2**16
 # Block numbers wrap around, and hashes may collide. Either only makes a batch read a few more rows.
 _HASH_BYTES = _BLOCK_BYTES = 3
 _ROWS_A_BLOCK, _ROWS_A_GROUP = 256, 4096
-_MAX_BLOCKS = 20_000
-_BLOCKS_A_BOUND = 2**15
-_PADDING = range(-10, 0)  # No block has these numbers. Spark keeps a list of more than ten as a set.
+_MAX_BLOCKS, _SHORTEST_SET = 20_000, 11
+_LISTS = 32  # Java does not compile a loop that tests many more.
 _EXACT = (T.IntegralType, T.StringType, T.BinaryType, T.BooleanType, T.DecimalType, T.DateType, T.TimestampType)
 
 ENTRY_PROPERTIES = {
@@ -56,11 +53,8 @@ def hash_alike(types: Collection[T.DataType]) -> bool:
 
 
 def block_of(time: str, rows: int, span: timedelta) -> Column:
-    """Numbers the blocks of about so many `rows`, which lie within `span`.
-
-    A block's length is a power of two, so that at a steady rate all additions count alike, and `in_blocks` stays short.
-    """
-    micros = 2 ** round(log2(max(1, span // TICK * _ROWS_A_BLOCK // max(rows, _ROWS_A_BLOCK))))
+    """Numbers the blocks of about so many `rows`, which lie within `span`."""
+    micros = max(1, span // TICK * _ROWS_A_BLOCK // max(rows, _ROWS_A_BLOCK))
     return F.pmod(F.floor(F.unix_micros(col(time)) / F.lit(micros)), F.lit(256**_BLOCK_BYTES))
 
 
@@ -108,19 +102,21 @@ def blocks_with(entries: DataFrame, keys: DataFrame) -> list[int]:
 
 
 def in_blocks(blocks: Sequence[int]) -> Column:
-    """Iceberg skips row groups only by short lists. The bounds before each spare it and Spark most of them.
+    """Iceberg skips row groups only by short lists, so those follow the whole one, which spares Spark most of them.
 
-    The bounds are round, and each list is long enough for Spark to keep as a set, so batches share their compiled code.
+    Their number is fixed, and each has blocks of every time. So batches share one compiled loop, all of it in use.
     """
     if len(blocks) > _MAX_BLOCKS:
         return F.lit(True)
-    tests = []
-    for number, group in groupby(blocks, lambda block: block // _BLOCKS_A_BOUND):
-        near, first = list(group), number * _BLOCKS_A_BOUND
-        for start in range(0, len(near), MAX_PRUNING):
-            listed = ", ".join(map(str, [*near[start : start + MAX_PRUNING], *_PADDING][:MAX_PRUNING]))
-            tests.append(f"{BLOCK} BETWEEN {first} AND {first + _BLOCKS_A_BOUND - 1} AND {BLOCK} IN ({listed})")
-    return F.expr(" OR ".join(tests) or "false")
+    test = _among(blocks)
+    if MAX_PRUNING < len(blocks) <= _LISTS * MAX_PRUNING:
+        test += f" AND ({' OR '.join(_among(blocks[first::_LISTS]) for first in range(_LISTS))})"
+    return F.expr(test if blocks else "false")
+
+
+def _among(blocks: Sequence[int]) -> str:
+    """Spark compiles a shorter list into its code, so that is padded with numbers that no block has."""
+    return f"{BLOCK} IN ({', '.join(map(str, [*blocks, *range(len(blocks) - _SHORTEST_SET, 0)]))})"
 
 
 def _hash(rows: DataFrame, key: Sequence[str]) -> tuple[Column, Column]:

@@ -3,6 +3,7 @@
 import pytest
 
 import lakehouse as lh
+from lakehouse.spark.index import BLOCK, in_blocks
 from tests.support.indexes import index_eagerly
 from tests.support.lake import at, events, hours, row
 
@@ -102,3 +103,10 @@ def test_the_buckets_of_many_additions_are_merged_and_still_find_every_row(lake,
     lake.run(joined)
     assert pairs(lake, joined) == [(f"b{minute}", "p") for minute in range(4)]
     assert [len(blocks) for blocks in lookups] == [3]  # the last row is not behind the watermark, and so not indexed
+
+
+@pytest.mark.parametrize("count", [0, 1, 200, 201, 6400, 6401])
+def test_any_number_of_blocks_selects_just_those(spark, count):
+    blocks = list(range(0, 3 * count, 3))
+    found = spark.range(20_000).toDF(BLOCK).where(in_blocks(blocks)).collect()
+    assert sorted(row[0] for row in found) == blocks
