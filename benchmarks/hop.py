@@ -67,9 +67,10 @@ def from_iceberg(spark: SparkSession, rounds: int) -> dict[str, Figures]:
             sides[name] = Side(stack.enter_context(start_side(name)), Watch(f"{name}.messages", _rows), own.publish)
         figures = _take_turns(sides, rounds, jitter=1)
         bursts = [{name: s.take(n, ends[n]) for name, s in sides.items()} for n in range(len(steady), len(ends))]
+    expected = _fingerprint(spark.table("raw.messages"))
     for name in sides:
         figures[name]["greatest_rate"] = round(_BURST / statistics.median(burst[name] for burst in bursts), -2)
-        _require_and_drop(spark, name, _fingerprint(spark.table("raw.messages")))
+        _require_and_drop(spark, name, expected)
     return figures
 
 
@@ -82,8 +83,9 @@ def from_kafka(spark: SparkSession, rounds: int) -> dict[str, Figures]:
             running = stack.enter_context(FROM_KAFKA[name](topic, broker.address))
             sides[name] = Side(running, Watch(f"{topic}.messages", _rows), send)
         figures = _take_turns(sides, rounds, jitter=0)
+    expected = _fingerprint(messages.rows(spark, 0, _commits(rounds) * IN_COMMIT))
     for topic in topics.values():
-        _require_and_drop(spark, topic, _fingerprint(messages.rows(spark, 0, _commits(rounds) * IN_COMMIT)))
+        _require_and_drop(spark, topic, expected)
     return figures
 
 
