@@ -1,6 +1,7 @@
 """Cost follows the change, and not the number of tables."""
 
-import time
+import cProfile
+import pstats
 from collections import Counter
 
 import pytest
@@ -75,20 +76,20 @@ def test_a_view_that_meets_a_reader_which_is_ahead_of_its_input_loads_that_too(l
     assert old.state(raw).rows == 0
 
 
-def test_a_chain_of_30_diamonds_takes_no_longer_than_its_size(home):
-    def seconds_for(diamonds):
+def test_a_chain_of_30_diamonds_takes_no_more_work_than_its_size(home):
+    def calls_for(diamonds):
         lake, top = Lake(home, spark=None), events(f"top_{diamonds}", idle_after="1s")
         for number in range(diamonds):
             sides = [lh.by_row(f"d{diamonds}.{side}_{number}", top)(lambda rows: rows) for side in "ab"]
             top = lh.interval_join(f"d{diamonds}.join_{number}", *sides, key="key")
         lake.context.tables = tables = with_upstream([top])
         build_empty(lake.context, tables)
-        started = time.process_time()
-        (scheduler := Scheduler(lake.context, tables)).catch_up()
-        assert not any(map(scheduler.failures.stops, tables))
-        assert not any(status.error for status in statuses(lake.context))
-        lh.definitions([top], start="2026-03-01")
-        return time.process_time() - started
+        with cProfile.Profile() as profile:  # Calls are counted, since one pause of the machine outlasts them all.
+            (scheduler := Scheduler(lake.context, tables)).catch_up()
+            assert not any(map(scheduler.failures.stops, tables))
+            assert not any(status.error for status in statuses(lake.context))
+            lh.definitions([top], start="2026-03-01")
+        return pstats.Stats(profile).total_calls
 
-    seconds_for(1)  # which imports what is needed
-    assert seconds_for(30) < 3 * 3 * seconds_for(10)  # three times the size, with room for noise
+    calls_for(1)  # which imports what is needed
+    assert calls_for(30) < 2 * 3 * calls_for(10)  # three times the size
