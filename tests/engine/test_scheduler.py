@@ -65,6 +65,16 @@ def test_a_table_with_every_rests_between_batches_and_then_takes_all_that_came(l
     assert sum(commit.written for commit in commits.all if commit.table is resting) == 3
 
 
+def test_a_resting_table_takes_nothing_while_another_reader_of_its_input_does(lake):
+    resting, (eager,) = lh.by_row("clean.resting", raw, every="1h")(same), copies(1)
+    build(lake, resting, eager)
+    with following(lake, resting, eager):
+        for id_, table in (("second", resting), ("third", eager), ("fourth", eager)):
+            lake.land("events", [row(id_, at(0))])
+            eventually(lambda id_=id_, table=table: id_ in lake.rows(table, "id"), pause=0.1)
+    assert set(lake.rows(resting, "id")) == {"first", "second"}
+
+
 def test_the_end_of_a_rest_brings_the_next_poll_forward_unless_polls_are_costly():
     cheap, costly = Polling(60), Polling(60)
     for _ in range(3):
