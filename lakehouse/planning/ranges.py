@@ -159,6 +159,10 @@ class Grain(StrEnum):
         """The whole partitions that hold any part of `ranges`."""
         return ranges.map(lambda range_: (self.floor(range_.start), self.ceil(range_.end)))
 
+    def is_narrow(self, ranges: Ranges) -> bool:
+        """Whether the times are those of a live stream, which fills one partition and then the next."""
+        return 0 < self.partitions_in(ranges) <= 2
+
     def partitions_in(self, ranges: Ranges) -> int:
         """How many partitions cover `ranges`."""
         return sum((end - start) // self.length for start, end in self.cover(ranges))

@@ -83,7 +83,7 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
 def _writers(table: Ingested, state: TableState, span: Span) -> Writers:
     """A topic that is followed closely fills one partition at a time, so its rows need no shuffle."""
     is_live = span.partitions and span.backlog_end is None and not table.sort_by
-    is_narrow = is_live and table.grain and 0 < table.grain.partitions_in(state.progress.changed) <= 2
+    is_narrow = is_live and table.grain and table.grain.is_narrow(state.progress.changed)
     return Writers.FEW if is_narrow else Writers.BY_PARTITION
 
 

@@ -74,8 +74,7 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             if outdated:
                 output = output.then(lambda rows: rows.where(~within(table.event_time, outdated)))
             # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
-            is_narrow = table.grain.partitions_in(table.grain.cover(plan.compute)) <= 2
-            writers = Writers.AS_COMPUTED if is_narrow else Writers.BY_PARTITION
+            writers = Writers.AS_COMPUTED if table.grain.is_narrow(plan.compute) else Writers.BY_PARTITION
             batch.write(output, bytes_read(table, view, plan), large_by=writers)
             frames.require_inside(batch.stats, plan.compute, table)
             written = replace(written, quarantined=batch.quarantined)
