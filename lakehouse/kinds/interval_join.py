@@ -16,7 +16,8 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
 from lakehouse.spark.columns import col, union
-from lakehouse.spark.keys import is_worth_probing, probe
+from lakehouse.spark.hashing import hash_alike, sieve
+from lakehouse.spark.keys import is_worth_picking, is_worth_probing, probe
 from lakehouse.spark.types import sortable
 
 
@@ -127,8 +128,15 @@ class IntervalJoin(Timed):
         closing = closing if self._waits_for_watermark else NOTHING
         window = delta.count_old("left", delta.ranges) + delta.count_old("right", reach.needed(delta.ranges))
         news = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
-        if not is_worth_probing(news, window):
+        is_few = is_worth_probing(news, window)
+        if not (is_few or (is_worth_picking(news, window) and self._hashes_alike(left, right))):
             return [left], right
+
+        def with_keys(alias: str, ranges: Ranges, keys: DataFrame) -> DataFrame:
+            if is_few:
+                return probe(delta.find_old(alias, ranges, keys), self.indexed[alias], keys)
+            return sieve(delta.find_old(alias, ranges, None), self.indexed[alias], keys)
+
         closed = delta.find_old("left", closing, None)
         rights = [delta.new["right"]] if "right" in delta.new else []
         rights.append(delta.find_old("right", passed if self.match == "first" else NOTHING, None))
@@ -138,10 +146,11 @@ class IntervalJoin(Timed):
         # A pair is written whatever its left row has matched before. Only a late one can make a written row wrong.
         others = [right_keys] if self.match != "all" or "right" in delta.late else []
         keys = union([*others, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
-        return (
-            [closed, probe(delta.find_old("left", ALL_TIME - closing, right_keys), left_key, right_keys)],
-            probe(delta.find_old("right", ALL_TIME, keys), right_key, keys),
-        )
+        return [closed, with_keys("left", ALL_TIME - closing, right_keys)], with_keys("right", ALL_TIME, keys)
+
+    def _hashes_alike(self, left: DataFrame, right: DataFrame) -> bool:
+        sides = (left.select(*map(col, self.left_key)).schema, right.select(*map(col, self.right_key)).schema)
+        return all(hash_alike([one.dataType, other.dataType]) for one, other in zip(*sides, strict=True))
 
     def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
         """Returns the rows to add as the right watermark moves from `was` to `now`, and the written rows made wrong."""

@@ -5,16 +5,16 @@ is a hash table with a row for each bucket, whose entries are packed into bytes.
 and a block. A batch searches the buckets of its keys, and then reads only the row groups of the blocks that it found.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import TICK, to_micros
 from lakehouse.spark.columns import NO_DICTIONARY, PERIOD, col
+from lakehouse.spark.hashing import hash_of
 from lakehouse.spark.keys import MAX_PRUNING
 
 BLOCK, BUCKET, ENTRIES = "_block", "_bucket", "_entries"
@@ -25,7 +25,6 @@ _HASH_BYTES = _BLOCK_BYTES = 3
 _ROWS_A_BLOCK, _ROWS_A_GROUP = 256, 4096
 _MAX_BLOCKS, _SHORTEST_SET = 20_000, 11
 _LISTS = 32  # Java does not compile a loop that tests many more.
-_EXACT = (T.IntegralType, T.StringType, T.BinaryType, T.BooleanType, T.DecimalType, T.DateType, T.TimestampType)
 
 ENTRY_PROPERTIES = {
     "write.parquet.compression-codec": "uncompressed",  # Hashes do not shrink, and each batch reads them all.
@@ -44,12 +43,6 @@ def copy_properties(columns: Sequence[str], bytes_a_row: float) -> dict[str, str
         **{NO_DICTIONARY + name: "false" for name in (PERIOD, BLOCK)},
         **{f"write.parquet.stats-enabled.column.{name}": "false" for name in columns if name not in (PERIOD, BLOCK)},
     }
-
-
-def hash_alike(types: Collection[T.DataType]) -> bool:
-    """Whether values of these types that Spark finds equal are sure to get the same hash."""
-    are_integers = all(isinstance(type_, T.IntegralType) for type_ in types)
-    return are_integers or (len(set(types)) == 1 and all(isinstance(type_, _EXACT) for type_ in types))
 
 
 def block_of(time: str, rows: int, span: timedelta) -> Column:
@@ -121,9 +114,7 @@ def _among(blocks: Sequence[int]) -> str:
 
 def _hash(rows: DataFrame, key: Sequence[str]) -> tuple[Column, Column]:
     """A key's bucket, and the rest of its hash in hexadecimal."""
-    fields = rows.select(*map(col, key)).schema
-    values = (col(f.name).cast("bigint") if isinstance(f.dataType, T.IntegralType) else col(f.name) for f in fields)
-    hashed = F.xxhash64(*values)
+    hashed = hash_of(rows, key)
     return F.pmod(F.shiftright(hashed, 32), BUCKETS).cast("int"), _hex(hashed, _HASH_BYTES)
 
 

@@ -43,8 +43,12 @@ def _joining(keys: DataFrame) -> tuple[DataFrame, Column]:
     return renamed, reduce(and_, same)
 
 
+def is_worth_picking(keys: int, rows: int) -> bool:
+    return rows >= _MIN_PROBED_ROWS and keys <= rows // 4
+
+
 def is_worth_probing(keys: int, rows: int) -> bool:
-    return rows >= _MIN_PROBED_ROWS and keys <= min(_MAX_PROBING_KEYS, rows // 4)
+    return is_worth_picking(keys, rows) and keys <= _MAX_PROBING_KEYS
 
 
 def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:

@@ -319,10 +319,15 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.long
-@pytest.mark.parametrize("is_indexed", [False, True], ids=["scanned", "indexed"])
-def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, is_indexed, monkeypatch):
-    probes, lookups = [], index_eagerly(lake, monkeypatch) if is_indexed else []
-    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
+@pytest.mark.parametrize("way", ["scanned", "indexed", "sieved"])
+def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, way, monkeypatch):
+    probes, lookups = [], [] if way == "scanned" else index_eagerly(lake, monkeypatch)
+    if way == "sieved":  # So coarse that some keys pass by chance, and some do not.
+        monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *_: False)
+        monkeypatch.setattr("lakehouse.spark.hashing._WORDS", 1)
+        monkeypatch.setattr("lakehouse.spark.hashing.hash_of", lambda rows, key: F.pmod(F.xxhash64(*key), 4) * 2**32)
+    decision = "is_worth_picking" if way == "sieved" else "is_worth_probing"
+    monkeypatch.setattr(f"lakehouse.kinds.interval_join.{decision}", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
     sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
     window = {"key": "key", "before": f"{BEFORE}m", "after": f"{AFTER}m", "how": "left"}
@@ -341,4 +346,4 @@ def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, se
             stored = lake.rows(table, "id", "key", "t", "amount", "id_right", "t_right", "amount_right")
             assert in_minutes(stored) == Counter(oracle.execute(joined("left", match, latest - DELAY))), (match, now)
     assert len(probes) >= 3 * len(joins)
-    assert any(lookups) == is_indexed
+    assert any(lookups) == (way == "indexed")

@@ -3,6 +3,7 @@
 import pytest
 
 import lakehouse as lh
+from lakehouse.spark.hashing import sieve
 from lakehouse.spark.index import BLOCK, in_blocks
 from tests.support.indexes import index_eagerly
 from tests.support.lake import at, events, hours, row
@@ -110,3 +111,28 @@ def test_any_number_of_blocks_selects_just_those(spark, count):
     blocks = list(range(0, 3 * count, 3))
     found = spark.range(20_000).toDF(BLOCK).where(in_blocks(blocks)).collect()
     assert sorted(row[0] for row in found) == blocks
+
+
+def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
+    keys = spark.range(0, 4_000_000, 2).selectExpr("int(id) AS wanted")
+    kept = sieve(spark.range(0, 4_000_000, 101), ["id"], keys).selectExpr(
+        "count_if(id % 2 = 0)", "count_if(id % 2 = 1)"
+    )
+    wanted, others = kept.collect()[0]
+    assert (wanted, others < wanted / 100) == (len(range(0, 4_000_000, 202)), True)
+
+
+@pytest.mark.parametrize(("type_", "shown_key", "is_sieved"), [("bigint", 7, True), ("string", "007", False)])
+def test_a_batch_of_too_many_keys_to_look_up_sieves_the_window(lake, monkeypatch, type_, shown_key, is_sieved):
+    sieves = []
+    monkeypatch.setattr("lakehouse.spark.keys._MAX_PROBING_KEYS", 0)
+    monkeypatch.setattr("lakehouse.spark.keys._MIN_PROBED_ROWS", 0)
+    monkeypatch.setattr("lakehouse.kinds.interval_join.sieve", lambda *given: sieves.append(given) or sieve(*given))
+    shown = events("shown", f"id string, key {type_}, t timestamp")
+    played = events("played", "id string, key int, t timestamp")
+    joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
+    lake.land("shown", [row("a", at(1), shown_key), *(row("other", at(2), key) for key in range(10, 40))])
+    for minute, key in enumerate([5, 7]):
+        lake.land("played", [row(f"p{key}", at(4, minute), key)])
+        lake.run(joined)
+    assert (pairs(lake, joined), bool(sieves)) == ([("a", "p7")], is_sieved)

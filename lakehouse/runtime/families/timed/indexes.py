@@ -24,6 +24,7 @@ from lakehouse.runtime.families.timed.summaries import drop_all, made_under
 from lakehouse.runtime.families.timed.summarize import open_sides
 from lakehouse.spark import index
 from lakehouse.spark.columns import BOOKKEEPING, PERIOD, col, steadily_within, union, within
+from lakehouse.spark.hashing import hash_alike
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.state import TableState
@@ -190,4 +191,4 @@ def _has_hashable_keys(reads: Reads[Timed]) -> bool:
     for alias, key in reads.table.indexed.items():
         schema = to_spark(reads.upstream[reads.table.inputs[alias].table.name].iceberg.schema())
         types.append([schema[name].dataType if name in set(schema.names) - set(BOOKKEEPING) else None for name in key])
-    return all(None not in pair and index.hash_alike(pair) for pair in zip(*types, strict=True))
+    return all(None not in pair and hash_alike(pair) for pair in zip(*types, strict=True))
