@@ -10,14 +10,33 @@ from lakehouse.readers.text.names import PUNCTUATION, loose
 
 OBJECT = "map<string,string>"
 
-# This finds the fractions that from_json, which passes them through a double, would round or give an exponent.
-_LONG_FRACTION = r"[:,\[]\s*+-?(?:\d{8,}+\.|\d++\.\d{8}|0\.000)"
+# from_json passes fractions through a double, which would round these or spell them otherwise.
+_IS_LONG = r"-?(?:\d{8,}+[.Ee]|\d++\.\d{8}|0\.000|[\d.]++[Ee][+-]?\d\d)"
+_NUMBER = r"(?=-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[Ee][+-]?\d++)?\s*+[,\]}])"
+# These groups leave out a fraction's last zeros, and an exponent's plus, with which an integer would seem rounded.
+_DIGITS = r"(-?\d++(?:\.\d*[1-9])?)\.?0*+(?![\d.Ee])|([\d.Ee-]++)\+?(\d*+)"
+# Each match starts where the last one ended and skips whole strings, so text in quotes is left alone.
+_OTHER = rf""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[^"'\d-]++|(?!{_IS_LONG})[\d-][\d.Ee+-]*+"""
+_NEXT_LONG = rf"\G((?:{_OTHER})*+){_NUMBER}(?:{_DIGITS})"
+_MARK = "7d1c0e52b9a64f38number"
 
 
 def parse(text: Column, type_: str, roughly: Column | None = None) -> Column:
-    """Keeps every digit of a fraction. `roughly` is what from_json has made of the text, if it has read it already."""
-    exact = F.when(text.rlike(_LONG_FRACTION), F.try_parse_json(text).try_cast(type_))
-    return F.coalesce(exact, F.from_json(text, type_) if roughly is None else roughly)
+    """Keeps every digit of a number. `roughly` is what from_json has made of the text, if it has read it already.
+
+    A long number goes through the parser as a marked string.
+    """
+    marked = F.from_json(F.regexp_replace(text, _NEXT_LONG, f'$1"{_MARK}$2$3$4"'), type_)
+    exact = F.when(text.rlike(rf"[:,\[]\s*+{_IS_LONG}"), _unmarked(marked, type_))
+    return exact.otherwise(F.from_json(text, type_) if roughly is None else roughly)
+
+
+def _unmarked(value: Column, type_: str) -> Column:
+    if type_.startswith("array<"):
+        return F.transform(value, lambda item: _unmarked(item, type_.removeprefix("array<").removesuffix(">")))
+    if type_ == OBJECT:
+        return F.transform_values(value, lambda _, field: _unmarked(field, "string"))
+    return F.regexp_replace(value, rf'"?{_MARK}([\d.Ee-]++)"?', "$1")
 
 
 def may_have_fractions(fields: Column) -> Column:

@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 _SPACES = " \u00a0\u202f'\u2019"
+_TINY_FRACTION = r"\.\d{18}0*+[1-9]|[Ee]-0*+\d\d"  # A decimal of 18 places might round it away.
 
 
 def read(text: Column, type_: T.NumericType, decimal: str | None, has_numbers: bool) -> Column:
@@ -19,9 +20,10 @@ def read(text: Column, type_: T.NumericType, decimal: str | None, has_numbers: b
         is_finite = F.abs(value := text.try_cast(type_)) < float("inf")
         return F.when(F.when(is_finite, ~text.rlike("[xXdDfF]")).otherwise(text.rlike("(?i)inf|nan")), value)
     if not isinstance(type_, T.IntegralType):
-        return text.try_cast(type_)
+        return F.when(~text.rlike(r"[Ee]-0*+\d{4}"), text.try_cast(type_))  # Java would write out all its zeros.
     # Tools without nullable integers write 3 as 3.0. But 3.000 may mean three thousand, and 3E+15 may be rounded.
-    is_doubtful = text.rlike(r"[Ee]\+" if decimal or has_numbers else r"[Ee]\+|^[+-]?[1-9]\d{0,2}\.000$")
+    doubts = [r"[Ee]\+", _TINY_FRACTION, *([] if decimal or has_numbers else [r"^[+-]?[1-9]\d{0,2}\.000$"])]
+    is_doubtful = text.rlike("|".join(doubts))
     number = F.when(~is_doubtful, text.try_cast("decimal(38,18)"))
     return F.coalesce(text.try_cast(type_), F.when(number % 1 == 0, number.try_cast(type_)))
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import time
 import uuid
 from collections import Counter
@@ -150,6 +151,35 @@ def test_the_reason_names_the_nested_field_and_its_value(lake):
         "after.d is not a readable date; the value is soon",
         "after.prices is not a readable map<string,decimal(10,2)>",
     }
+
+
+def test_a_json_number_keeps_its_value_however_it_is_spelled(lake):
+    rng = random.Random(1)
+
+    def digits():
+        return "".join(rng.choices("0019", k=rng.choice([1, 3, 7, 9, 17, 45])))
+
+    def number():
+        exponent = f"{rng.choice('eE')}{rng.choice(['', '+', '-'])}{rng.choice([0, 7, 15, 23, 400])}"
+        return f"{rng.choice(['', '-'])}{int(digits())}{rng.choice(['', '.' + digits()])}{rng.choice(['', exponent])}"
+
+    numbers = {str(id_): (number(), number()) for id_ in range(500)}
+    line = '{{"id": "{0}", "t": "2026-03-01", "note": "\\": {1},", "plain": {1} , "nested": [{2},"{1}"]}}\n'
+    lake.land("events", "".join(line.format(id_, *pair) for id_, pair in numbers.items()), "numbers.jsonl")
+    lake.run(table := events("events", "id string, t timestamp, note string, plain string, nested string"))
+    stored = lake.rows(table, "id", "note", "plain", "nested")
+    found = {id_: (note, Decimal(one), json.loads(nested, parse_float=Decimal)) for id_, note, one, nested in stored}
+    assert found == {id_: (f'": {a},', Decimal(a), [Decimal(b), a]) for id_, (a, b) in numbers.items()}
+
+
+def test_a_number_with_an_exponent_is_exact_in_its_column_or_quarantined(lake):
+    exact = ['"b": 9.007199254740993e15', '"b": 1e+16', '"d": 1.2345678901234567891E17']
+    unfit = ['"b": 1e-400', '"b": 1.0000000000000000001', '"d": 1e-99999999', '"d": 1e400', '"d": 01e400', "1e400: 1"]
+    lake.land("events", "".join(f'{{"t": "2026-03-01", {field}}}\n' for field in exact + unfit), "numbers.jsonl")
+    lake.run(table := events("events", "t timestamp, b bigint, d decimal(20,2)"))
+    wanted = [(9007199254740993, None), (10**16, None), (None, Decimal("123456789012345678.91"))]
+    assert lake.rows(table, "b", "d") == Counter(wanted)
+    assert lake.quarantine(table, "reason").total() == len(unfit)
 
 
 def test_a_value_is_read_exactly_or_quarantined(lake):
