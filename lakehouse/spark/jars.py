@@ -49,7 +49,6 @@ LOCAL_FILES = Jar(
     "e0cc30fb0531eb0b59468dc0abf5b257533d2365b5e9f45e795edd707aa78c62",
 )
 CORE = (
-    LOCAL_FILES,
     Jar(
         "org.apache.iceberg",
         "iceberg-spark-runtime-4.1_2.13",
@@ -84,6 +83,7 @@ CORE = (
         "2.12.1",
         "5273c8bc8c0dca2211175c0d27efbd7228efae99689aac001a8e1ef8e872e9ef",
     ),
+    LOCAL_FILES,
 )
 POSTGRES = (
     Jar("org.postgresql", "postgresql", "42.7.15", "9776fca62dfc84f312d5c1aff9791f6f3cf56d518a8eca4a3a8dca7a95ef8881"),
