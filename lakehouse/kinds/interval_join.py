@@ -132,7 +132,7 @@ class IntervalJoin(Timed):
         if not (is_few or (is_worth_picking(news, window) and self._hashes_alike(left, right))):
             return [left], right
 
-        def with_keys(alias: str, ranges: Ranges, keys: DataFrame) -> DataFrame:
+        def picked(alias: str, ranges: Ranges, keys: DataFrame) -> DataFrame:
             if is_few:
                 return probe(delta.find_old(alias, ranges, keys), self.indexed[alias], keys)
             return sieve(delta.find_old(alias, ranges, None), self.indexed[alias], keys)
@@ -146,7 +146,7 @@ class IntervalJoin(Timed):
         # A pair is written whatever its left row has matched before. Only a late one can make a written row wrong.
         others = [right_keys] if self.match != "all" or "right" in delta.late else []
         keys = union([*others, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
-        return [closed, with_keys("left", ALL_TIME - closing, right_keys)], with_keys("right", ALL_TIME, keys)
+        return [closed, picked("left", ALL_TIME - closing, right_keys)], picked("right", ALL_TIME, keys)
 
     def _hashes_alike(self, left: DataFrame, right: DataFrame) -> bool:
         sides = (left.select(*map(col, self.left_key)).schema, right.select(*map(col, self.right_key)).schema)

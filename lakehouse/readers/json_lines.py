@@ -6,7 +6,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.readers.debezium import ENVELOPE, unwrapper
-from lakehouse.readers.json_values import OBJECT, has_twins, may_have_fractions, parse, with_declared_names
+from lakehouse.readers.json_values import OBJECT, QUOTED, has_twins, may_have_fractions, parse, with_declared_names
 from lakehouse.readers.values import JSON, Request, converter, rescue
 from lakehouse.spark.columns import FORM, REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
@@ -14,7 +14,7 @@ from lakehouse.spark.evaluation import Transform, built_once, once
 _MAX_DEPTH = 900  # Spark's parser gives up at a depth of about 1,000.
 # This finds NaN and Infinity without quotes, which Python and others write although that is not JSON.
 # Each match starts where the last one ended and skips whole strings, so text in quotes is left alone.
-_NOT_A_NUMBER = r'\G((?:"(?:[^"\\]++|\\.)*+"|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity)'
+_NOT_A_NUMBER = rf'\G((?:{QUOTED}|[^"NI-]++|-(?!I))*+)(NaN|-?Infinity)'
 
 
 @built_once

@@ -9,6 +9,7 @@ from pyspark.sql.types import ArrayType, DataType
 from lakehouse.readers.text.names import PUNCTUATION, loose
 
 OBJECT = "map<string,string>"
+QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 
 # from_json passes fractions through a double, which would round these or spell them otherwise.
 _IS_LONG = r"-?(?:\d{8,}+[.Ee]|\d++\.\d{8}|0\.000|[\d.]++[Ee][+-]?\d\d)"
@@ -16,7 +17,7 @@ _NUMBER = r"(?=-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[Ee][+-]?\d++)?\s*+[,\]}])"
 # These groups leave out a fraction's last zeros, and an exponent's plus, with which an integer would seem rounded.
 _DIGITS = r"(-?\d++(?:\.\d*[1-9])?)\.?0*+(?![\d.Ee])|([\d.Ee-]++)\+?(\d*+)"
 # Each match starts where the last one ended and skips whole strings, so text in quotes is left alone.
-_OTHER = rf""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[^"'\d-]++|(?!{_IS_LONG})[\d-][\d.Ee+-]*+"""
+_OTHER = rf"""{QUOTED}|'(?:[^'\\]++|\\.)*+'|[^"'\d-]++|(?!{_IS_LONG})[\d-][\d.Ee+-]*+"""
 _NEXT_LONG = rf"\G((?:{_OTHER})*+){_NUMBER}(?:{_DIGITS})"
 _MARK = "7d1c0e52b9a64f38number"
 
