@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from ctypes.util import find_library
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from tests.support import maven
 _PARTS = "clients table-api-java-bridge table-runtime table-planner-loader statebackend-rocksdb connector-files"
 _COORDINATES = (
     *(f"org.apache.flink:flink-{part}:2.1.1" for part in _PARTS.split()),
-    "org.apache.flink:flink-connector-base:2.1.1",
+    *(f"org.apache.flink:flink-{part}:2.1.1" for part in ("connector-base", "statebackend-changelog", "dstl-dfs")),
     "org.apache.iceberg:iceberg-flink-runtime-2.1:1.12.0",
 )
 _ADDRESSES = "rest.address rest.bind-address jobmanager.bind-host taskmanager.bind-host taskmanager.host"
@@ -32,7 +33,6 @@ _SETTINGS = {
     "state.backend.type": "rocksdb",
     "state.backend.rocksdb.use-bloom-filter": "true",  # most keys that are looked up are new
     "state.backend.rocksdb.compression.per.level": "NO_COMPRESSION;NO_COMPRESSION;LZ4_COMPRESSION",
-    "state.backend.rocksdb.memory.partitioned-index-filters": "true",  # a large state's filters outgrow the cache
     "taskmanager.network.memory.buffer-debloat.enabled": "true",  # or checkpoints queue behind a backlog
     "pipeline.object-reuse": "true",
     # Without this, each INSERT that reads the join gets a join of its own.
@@ -43,6 +43,15 @@ _SETTINGS = {
     "table.local-time-zone": "UTC",
 }
 _LIVE = {"table.exec.sink.upsert-materialize": "NONE", "execution.checkpointing.min-pause": "1s"}
+_HEAVY_RATE = 1000
+_HEAVY = {
+    "taskmanager.memory.managed.size": "10g",
+    "state.backend.rocksdb.compaction.level.use-dynamic-size": "true",  # the join seeks through every level
+    # Or each checkpoint flushes RocksDB, and compaction falls behind with the small files.
+    "state.changelog.enabled": "true",
+    "state.changelog.storage": "filesystem",
+    "state.changelog.periodic-materialize.interval": "3min",
+}
 
 
 @contextmanager
@@ -95,8 +104,12 @@ def start_live(namespace: str, rate: int) -> Running:
         ) `seconds` GROUP BY shown_in, title_id"""
     cleaned = chain.from_iterable(_cleaned(namespace, name, key, _following("1s")) for name, key in batch.KEYS.items())
     statements = [*cleaned, _joined(namespace), events, _together(*_copies(namespace), counts)]
-    # Each checkpoint flushes RocksDB, so under load fewer of them let it take more rows.
-    return _start(statements, "2s" if rate < 1000 else "5s", _LIVE)
+    if rate < _HEAVY_RATE:
+        return _start(statements, "2s", _LIVE)
+    if not (allocator := find_library("jemalloc")):
+        raise SystemExit("At this rate RocksDB needs jemalloc, as in Flink's own image. On Debian it is libjemalloc2.")
+    changes = {"state.changelog.dstl.dfs.base-path": (home() / "checkpoints" / "changes").as_uri()}
+    return _start(statements, "5s", _LIVE | _HEAVY | changes, LD_PRELOAD=allocator)
 
 
 def start_hop(namespace: str) -> Running:
@@ -111,17 +124,18 @@ def _following(every: str) -> str:
     return f"'streaming'='true', 'monitor-interval'='{every}', 'starting-strategy'='TABLE_SCAN_THEN_INCREMENTAL'"
 
 
-def _start(statements: Sequence[str], checkpoint_every: str, settings: Mapping[str, str]) -> Running:
+def _start(statements: Sequence[str], checkpoint_every: str, settings: Mapping[str, str], **variables: str) -> Running:
     """Each checkpoint is a commit."""
     (script := home() / "job.sql").write_text("\n".join(" ".join(s.split()) for s in [_catalog(), *statements]))
-    return Running("flink", [*_command(str(script), checkpoint_every), *chain.from_iterable(settings.items())])
+    command = [*_command(str(script), checkpoint_every), *chain.from_iterable(settings.items())]
+    return Running("flink", command, **variables)
 
 
 def _command(script: str, checkpoint_every: str) -> list[str]:
     borrowed = [*(jars.spark_home() / "jars").glob("hadoop-client-*.jar"), *jars.folder().glob("sqlite-jdbc-*.jar")]
     borrowed += (jars.spark_home() / "jars").glob("commons-logging-*.jar")
     borrowed += [jars.LOCAL_FILES.path, _hadoop_settings()]
-    path = os.pathsep.join(map(str, [maven.fetch("flink-2.1.1", *_COORDINATES) / "*", *borrowed]))
+    path = os.pathsep.join(map(str, [maven.fetch("flink-2.1.1-with-changelog", *_COORDINATES) / "*", *borrowed]))
     opened = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "nio", "time", "util")]
     settings = _SETTINGS | {
         "execution.checkpointing.interval": checkpoint_every,

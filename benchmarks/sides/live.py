@@ -9,10 +9,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import ManifestContent
 from pyiceberg.table.snapshots import Snapshot
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -53,7 +58,7 @@ class Live:
 
     def measure(self, name: str) -> Result:
         schedule, totals, namespace = self._schedule, self._totals, f"{name}_{self._rate}"
-        watch, started = Watch(table := f"{namespace}.take_rate", partial(self._sums, table)), self._feed.publish(0)
+        watch, started = _watch(table := f"{namespace}.take_rate"), self._feed.publish(0)
         with SIDES[name](namespace, self._rate) as side:
             side.wait_until(partial(watch.has, *totals[0]), patience=HISTORY, every=INTERVAL)
             self._feed.publish(1)  # The first live batch is part of loading, since lakehouse makes its index then.
@@ -71,10 +76,24 @@ class Live:
         medians = [statistics.median(latencies) for latencies in rounds]
         return Result(statistics.median(medians), medians[-1], max(map(max, rounds)), cores, loading)
 
-    def _sums(self, table: str, snapshot: Snapshot) -> list[int]:
-        """With Spark, since PyIceberg cannot read the equality deletes that Flink writes."""
-        rows = self._spark.read.option("versionAsOf", snapshot.snapshot_id).table(table)
-        return [total or 0 for total in rows.selectExpr("sum(impressions)", "sum(plays)").collect()[0]]
+
+def _watch(table: str) -> Watch:
+    """Counts only grow, so each key's greatest are its current ones, and no delete file need be read.
+
+    Flink writes thousands of those. Applying them at every look would take much of the machine from it.
+    """
+    io, key, counts = PyArrowFileIO(), ["window_start", "title_id"], ["impressions", "plays"]
+    read = cache(partial(pq.read_table, columns=key + counts, partitioning=None))
+
+    def sums(snapshot: Snapshot) -> list[int]:
+        manifests = [one for one in snapshot.manifests(io) if one.content == ManifestContent.DATA]
+        files = [read(entry.data_file.file_path) for one in manifests for entry in one.fetch_manifest_entry(io)]
+        if not files:
+            return [0, 0]
+        greatest = pa.concat_tables(files).group_by(key).aggregate([(count, "max") for count in counts])
+        return [pc.sum(greatest[f"{count}_max"]).as_py() or 0 for count in counts]
+
+    return Watch(table, sums)
 
 
 def write_feed(events: Events, ends: Sequence[int]) -> Feed:
