@@ -29,7 +29,10 @@ from benchmarks.sides.harness import drop
 from benchmarks.sides.running import Running
 
 HISTORY = 6 * HOUR + 600
-SCHEDULE = Schedule(warm_up=12, rounds=3, in_round=5, after=2)
+LOADING = 4
+"""The first live commits are part of loading. lakehouse makes its index then, and Flink's watermark catches up."""
+
+SCHEDULE = Schedule(warm_up=9, rounds=3, in_round=5, after=2)
 SIDES: dict[str, Callable[[str, int], Running]] = {
     "lakehouse": lambda namespace, _: ours.start("take_rate", namespace),
     "streaming": lambda namespace, _: streaming.start("live", namespace),
@@ -44,13 +47,13 @@ class Result(NamedTuple):
     greatest_latency_seconds: float
     cores: float
     loading_seconds: int
-    """How long the side took to fill its window, and for its first live batch."""
+    """How long the side took to fill its window, and for the commits of `LOADING`."""
 
 
 class Live:
     def __init__(self, spark: SparkSession, rate: int, schedule: Schedule) -> None:
         self._spark, self._rate, self._schedule = spark, rate, schedule
-        ends = [HISTORY + number * INTERVAL for number in range(schedule.last + 2)]
+        ends = [HISTORY + number * INTERVAL for number in range(LOADING + schedule.last + 1)]
         self._feed = write_feed(events := Events(spark, rate), ends)
         outcomes = events.outcomes(ends[-1])
         self._rates = _take_rates(outcomes)
@@ -60,21 +63,30 @@ class Live:
         schedule, totals, namespace = self._schedule, self._totals, f"{name}_{self._rate}"
         watch, started = _watch(table := f"{namespace}.take_rate"), self._feed.publish(0)
         with SIDES[name](namespace, self._rate) as side:
-            side.wait_until(partial(watch.has, *totals[0]), patience=HISTORY, every=INTERVAL)
-            self._feed.publish(1)  # The first live batch is part of loading, since lakehouse makes its index then.
-            side.wait_until(partial(watch.has, *totals[1]), patience=HISTORY, every=INTERVAL / 2)
+            for number in range(LOADING + 1):
+                if number:
+                    self._feed.publish(number)
+                side.wait_until(partial(watch.has, *totals[number]), patience=HISTORY, every=INTERVAL / 2)
+                side.wait_until(partial(_is_quiet, side), patience=HISTORY)
             loading = round(time.time() - started)
-            published, cores = schedule.play(side, lambda number: self._feed.publish(number + 1))
+            published, cores = schedule.play(side, lambda number: self._feed.publish(LOADING + number))
             side.wait_until(partial(watch.has, *totals[-1]), every=INTERVAL / 2)
         stored = self._spark.table(table).select("window_start", "title_id", "impressions", "plays", "take_rate")
         if sorted((row[0].astimezone(UTC), *row[1:]) for row in stored.collect()) != self._rates:
             raise SystemExit(f"The take rates of {name} are not those of the events.")
-        waits = {number: round(watch.first_had(*totals[number + 1]) - at, 1) for number, at in published.items()}
+        waits = {number: round(watch.first_had(*totals[LOADING + number]) - at, 1) for number, at in published.items()}
         print(f"{name} at {self._rate}: {cores} cores, {list(waits.values())}", file=sys.stderr)
         drop(namespace)
         rounds = [[waits[number] for number in numbers] for numbers in schedule.measured]
         medians = [statistics.median(latencies) for latencies in rounds]
         return Result(statistics.median(medians), medians[-1], max(map(max, rounds)), cores, loading)
+
+
+def _is_quiet(side: Running) -> bool:
+    """Flink may have counted every row, and still have minutes of timers to fire."""
+    before = side.cpu_seconds()
+    time.sleep(INTERVAL)
+    return side.cpu_seconds() - before < INTERVAL / 2
 
 
 def _watch(table: str) -> Watch:
