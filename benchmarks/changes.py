@@ -110,7 +110,8 @@ class Side:
         """Each table's seconds run from its input's commit to its own, so they include planning."""
         path, ids = self._database.change(is_spread)
         started, commits = time.monotonic(), self._run(self._sum)
-        landed, current, summed = (commits[table][-1] for table in (log, orders, self._sum))
+        landed, summed = commits[log][-1], commits[self._sum][-1]
+        current = max(at for at in commits[orders] if at <= summed)  # Upkeep may commit again after the sum.
         seconds = {"latest": current - landed, "sum": summed - current, "both": summed - landed}
         seconds["with_ingest_and_upkeep"] = time.monotonic() - started
         if with_merges:
