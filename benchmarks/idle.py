@@ -32,13 +32,11 @@ def time_of(name: str) -> float:
 def measure_run(seconds: int) -> dict[str, float]:
     with Running("idle", command("run", "--follow")) as run:
         time.sleep(_SECONDS_TO_SETTLE)
-        before = run.cpu_seconds()
-        time.sleep(seconds)
-        used = run.cpu_seconds() - before
+        cores = run.cores_over(seconds)
         if run.process.poll() is not None:
             raise SystemExit(f"The run has stopped.\n{run.log.read_text()[-6000:]}")
         resident = sum(process.memory_info().rss for process in run.processes())
-    return {"percent_of_a_core": round(100 * used / seconds, 1), "resident_mb": round(resident / 1e6)}
+    return {"percent_of_a_core": round(100 * cores, 1), "resident_mb": round(resident / 1e6)}
 
 
 def main() -> None:

@@ -84,9 +84,7 @@ class Live:
 
 def _is_quiet(side: Running) -> bool:
     """Flink may have counted every row, and still have minutes of timers to fire."""
-    before = side.cpu_seconds()
-    time.sleep(INTERVAL)
-    return side.cpu_seconds() - before < INTERVAL / 2
+    return side.cores_over(INTERVAL) < 0.5
 
 
 def _watch(table: str) -> Watch:

@@ -31,6 +31,12 @@ class Running(Child):
                     total += times.user + times.system + times.children_user + times.children_system
         return total
 
+    def cores_over(self, seconds: float) -> float:
+        """Waits that long, and gives how many cores it kept busy meanwhile."""
+        before = self.cpu_seconds()
+        time.sleep(seconds)
+        return (self.cpu_seconds() - before) / seconds
+
     def wait_until(self, condition: Callable[[], bool], patience: float = 1200, every: float = 0.5) -> None:
         deadline = time.monotonic() + patience
         while not condition():
