@@ -160,6 +160,8 @@ def main() -> None:
     for flag, default in {"small": 10**6, "large": 10**7, "rounds": 8, "batches": 200}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     settings = parser.parse_args()
+    if not 10 * RECENT <= settings.small < settings.large:
+        parser.error(f"--small must be at least {10 * RECENT:,}, and less than --large.")
     with tempfile.TemporaryDirectory() as folder:
         measure(Side(Path(folder), settings.small // 10), settings.rounds)  # or the first size would warm Java up
         small, _ = measure(Side(Path(folder), settings.small), settings.rounds)
