@@ -1,5 +1,6 @@
 """Pinned reads and branch writes. Spark never reads or writes a table's `main` by name."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,12 +11,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.errors import LostRace
 from lakehouse.spark.columns import DELETED, STORED_DELETED, col, quote
 from lakehouse.spark.keys import FILE, POSITION
 from lakehouse.spark.stand_in import needs_stand_in, stand_in
 from lakehouse.spark.types import converted_fields, readable_columns, to_spark, unreadable_columns
 
 _DEFAULT_SHUFFLE_TASKS = 200
+# Some REST catalogs call it a bad request when a commit to another branch came first, and Iceberg does not retry those.
+_OVERTAKEN = re.compile("BadRequestException.*add snapshot with sequence number")
 
 
 class Writers(Enum):
@@ -73,8 +77,13 @@ class Tables:
             rows = rows.coalesce(self.shuffle_tasks)
         if writers is not Writers.BY_PARTITION:
             options["distribution-mode"] = "none"
-        # The branch must be in the name: as an option it is ignored, and the rows go to main.
-        rows.writeTo(self._branch(table, branch)).options(**options).append()
+        try:
+            # The branch must be in the name: as an option it is ignored, and the rows go to main.
+            rows.writeTo(self._branch(table, branch)).options(**options).append()
+        except Exception as error:
+            if _OVERTAKEN.search(str(error)):
+                raise LostRace from error
+            raise
 
     def _read(self, table: Table, options: Mapping[str, int | None]) -> DataFrame:
         read, unread = self.session.read.options(**options), unreadable_columns(table.schema())

@@ -6,7 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from threading import Barrier, BrokenBarrierError
+from threading import Barrier, BrokenBarrierError, Event
 
 import dagster as dg
 import pytest
@@ -24,6 +24,7 @@ from lakehouse.orchestration.resources import _flattened
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.control import pause, resume
 from lakehouse.spark.procedures import Procedures
+from lakehouse.spark.tables import Writers
 from lakehouse.storage import fence
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.snapshots import Edit
@@ -71,7 +72,16 @@ def lines(*rows):
 
 def race(lake, table, monkeypatch):
     """Two runs stage the same batch, and then publish at once. Gives how each ended."""
-    both_staged, publish = Barrier(2, timeout=60), fence.publish
+    have_met = Event()
+    both_staged, publish = Barrier(2, have_met.set, timeout=60), fence.publish
+
+    def step():
+        try:
+            return lake.step(table)
+        except LostRace:
+            if have_met.is_set():
+                raise
+            return lake.step(table)  # It lost already while staging, and the other waits for it.
 
     def publish_together(*arguments, **keywords):
         both_staged.wait()
@@ -79,11 +89,29 @@ def race(lake, table, monkeypatch):
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fence, "publish", publish_together)
-        runs = [pool.submit(lake.step, table) for _ in range(2)]
+        runs = [pool.submit(step) for _ in range(2)]
     for run in runs:
         if not isinstance(run.exception(), LostRace | BrokenBarrierError):
             run.result()
     return Counter(type(run.exception()) for run in runs)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("running", ["seaweedfs"], indirect=True)
+def test_a_staged_write_that_is_refused_for_coming_second_is_a_lost_race(running, lake):
+    raw = events("events")
+    lake.land("events", lines(row("a", at(0))), "1.jsonl")
+    lake.run(raw)
+    state, spark = lake.store.reload(raw.name), lake.context.spark
+    rows = spark.at(state.iceberg, state.head_id)
+    branches = [fence.open_branch(lake.store, state, fence.new_batch_id()) for _ in range(4)]
+
+    def write(branch):
+        spark.write(rows, state.iceberg, branch, {}, Writers.ONE)
+
+    with pytest.raises(LostRace), ThreadPoolExecutor(len(branches)) as pool:
+        list(pool.map(write, branches * 20))
+    assert lake.rows(raw, "id") == {"a": 1}
 
 
 def test_tables_are_built_raced_backfilled_maintained_erased_and_dropped(running, configured, lake, monkeypatch):
