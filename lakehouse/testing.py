@@ -19,6 +19,7 @@ from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.columns import ADDED_COLUMNS, col, union
 from lakehouse.spark.difference import difference, samples
 from lakehouse.spark.jars import require_java
+from lakehouse.spark.pinning import pin_settings, restore_settings
 from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, local_settings
 
 __all__ = ["BrokenContract", "check", "evaluate"]
@@ -130,15 +131,11 @@ def _session(inputs: Inputs, spark: SparkSession | None) -> Iterator[SparkSessio
     """Yields a Spark session with the settings that runs require, and restores its own afterwards."""
     theirs = (rows.sparkSession for rows in inputs.values() if isinstance(rows, DataFrame))
     session = spark or next(theirs, None) or SparkSession.getActiveSession() or _start_spark()
-    replaced = {key: session.conf.get(key) for key in REQUIRED}
-    for key, value in REQUIRED.items():
-        session.conf.set(key, value)
+    replaced = pin_settings(session)
     try:
         yield session
     finally:
-        for key, old in replaced.items():
-            if old is not None:
-                session.conf.set(key, old)
+        restore_settings(session, replaced)
 
 
 def _start_spark() -> SparkSession:

@@ -17,8 +17,8 @@ from lakehouse.runtime.code import Code
 from lakehouse.runtime.workers import Task, current_task, require_not_stopped
 from lakehouse.spark.catalog import attach
 from lakehouse.spark.failures import explain
+from lakehouse.spark.pinning import Replaced, pin_settings, restore_settings
 from lakehouse.spark.session import adopt_thread, is_alive, retry_briskly, ship_by_value
-from lakehouse.spark.settings import REQUIRED
 from lakehouse.spark.tables import Tables
 from lakehouse.spark.tuning import Tuning
 from lakehouse.storage.catalog import Store
@@ -53,7 +53,7 @@ class Context:
 
     _spark: Tables | None = field(default=None, init=False)
     _tuning: Tuning | None = field(default=None, init=False)
-    _replaced: dict[str, str | None] = field(default_factory=dict, init=False)
+    _replaced: Replaced = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
 
     @property
@@ -103,9 +103,7 @@ class Context:
     def _ready_session(self, start: Callable[[], SparkSession]) -> SparkSession:
         try:
             retry_briskly(session := start())
-            self._replaced = {key: session.conf.get(key) for key in REQUIRED}
-            for key, value in REQUIRED.items():
-                session.conf.set(key, value)
+            self._replaced = pin_settings(session)
             attach(session, self.store.name, self.store.properties)
         except SetupError:
             raise
@@ -120,6 +118,4 @@ class Context:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._spark and kind is None:
             with logged("Restoring the settings of the Spark session"):
-                for key, value in self._replaced.items():
-                    if value is not None and value != REQUIRED[key]:
-                        self._spark.session.conf.set(key, value)
+                restore_settings(self._spark.session, self._replaced)
