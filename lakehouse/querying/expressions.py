@@ -23,9 +23,9 @@ _AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 TODAY = ("now", "today", "tomorrow", "yesterday")
 
 
-def require_deterministic(parsed: Parsed) -> None:
+def require_deterministic(parsed: Parsed, *, may_read_clock: bool = False) -> None:
     for node in parsed.tree.walk():
-        if cause := _varies_with(node):
+        if (cause := _varies_with(node)) and not (may_read_clock and cause == functions.BY_CLOCK):
             raise Refused(
                 f"{parsed.shown(node)} depends on {cause}, so no table could stay equal to the query. "
                 "Use a column in its place, or leave that part to whoever reads the table.",
@@ -92,7 +92,7 @@ def selects_a_subquery(query: exp.Expr) -> bool:
 
 def may_mean_today(node: exp.Expr) -> bool:
     """Whether it is a text that Spark, if it needs a time there, reads off the clock."""
-    return isinstance(node, exp.Literal) and node.is_string and node.name.strip().lower() in TODAY
+    return functions.may_mean_today(_text_of(node))
 
 
 def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
@@ -118,18 +118,19 @@ def require_only(parsed: Parsed, node: exp.Expr, *allowed: str) -> None:
 
 
 def _varies_with(node: exp.Expr) -> str | None:
-    name, words = called(node), [part for part in node.iter_expressions() if may_mean_today(part)]
-    is_cast = isinstance(node, exp.Cast) and node.is_type(*exp.DataType.TEMPORAL_TYPES)
-    if (
-        name in functions.CLOCK
-        or isinstance(node, exp.CurrentDate | exp.CurrentTimestamp)
-        or (name == "unix_timestamp" and not node.expressions)
-        or (words and (is_cast or "date" in name or "timestamp" in name))
-    ):
-        return "the clock"
-    return (
-        "chance, or on how rows are stored" if name in functions.CHANCE or isinstance(node, exp.TableSample) else None
-    )
+    if isinstance(node, exp.Cast) and node.is_type(*exp.DataType.TEMPORAL_TYPES) and not node.is_type("time"):
+        return functions.varies_with("timestamp", [_text_of(node.this)])
+    if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
+        return functions.BY_CLOCK
+    if isinstance(node, exp.CurrentUser):
+        return functions.BY_SESSION
+    if isinstance(node, exp.TableSample):
+        return functions.BY_CHANCE
+    return functions.varies_with(called(node), list(map(_text_of, node.expressions))) if called(node) else None
+
+
+def _text_of(node: exp.Expr) -> str | None:
+    return node.name if isinstance(node, exp.Literal) and node.is_string else None
 
 
 def _is_qualified(call: exp.Expr) -> bool:
