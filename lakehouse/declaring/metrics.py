@@ -9,6 +9,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StructType
 
+from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.table import Naming, Table
 from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
@@ -248,6 +249,9 @@ def named_metrics(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     is_named = isinstance(metrics, Mapping) and all(isinstance(name, str) and name for name in metrics)
     if not (is_named and metrics and all(isinstance(metric, Metric) for metric in metrics.values())):
         raise DeclarationError(f'metrics is {metrics!r}. Write it as {{"plays": lh.count(plays)}}.')
+    for name, metric in metrics.items():
+        if metric.where is not None:
+            row_expression(metric.where, f"The where of {name}")
     return dict(metrics)
 
 

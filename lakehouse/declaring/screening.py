@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.fragments import row_expression
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col, quote, to_json
@@ -58,7 +59,8 @@ def fail(condition: str) -> Expectation:
 Expect = Mapping[str, str | Expectation]
 
 
-def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
+def expectations(expect: Expect | None, *, on_arrival: bool = False) -> tuple[Expectation, ...]:
+    """Only a verdict that is given once, `on_arrival`, or that changes no row may depend on the clock."""
     example = 'Write it as {"has_id": "id IS NOT NULL"}'
     if not isinstance(expect, Mapping | None):
         raise DeclarationError(f"expect is {expect!r}. {example}.")
@@ -71,6 +73,7 @@ def expectations(expect: Expect | None) -> tuple[Expectation, ...]:
             raise DeclarationError(
                 f"An expectation is named {name!r}. Use letters, digits and underscores, a letter first."
             )
+        row_expression(rule.condition, f"The expectation {name}", may_read_clock=on_arrival or rule.action == "warn")
         parsed.append(Expectation(rule.condition, rule.action, name))
     return tuple(parsed)
 

@@ -14,6 +14,7 @@ from pyspark.sql.types import DecimalType
 from sqlglot import exp
 
 from lakehouse.declaring.estimates import comparable
+from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.metrics import (
     WIDE,
     Mean,
@@ -102,6 +103,7 @@ def _null_on_zero_division(label: str, sql: str, columns: Sequence[str]) -> str:
         tree = sqlglot.parse_one(sql, dialect="spark")
     except (sqlglot.errors.SqlglotError, TypeError):
         raise DeclarationError(f"derive gives {label} as {sql!r}, which is not a SQL expression.") from None
+    row_expression(sql, f"In derive, {label}")
     if unknown := min(_columns_in(tree) - {name.lower() for name in columns}, default=None):
         raise DeclarationError(f"{label} uses {unknown}, which is no key or metric.{did_you_mean(unknown, columns)}")
     divisions = list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod))

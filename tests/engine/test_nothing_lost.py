@@ -48,9 +48,10 @@ def test_a_variable_in_a_condition_or_a_query_stays_text(lake):
 @pytest.mark.parametrize("kind", ["source", "by_row", "reference"])
 def test_a_row_is_screened_once_even_if_its_verdict_changes_with_the_clock(lake, kind, is_tiny):
     expect, ids = {"moody": "hash(id, current_timestamp()) % 2 = 0"}, [str(n) for n in range(200)]
+    stamped = lh.by_row("clean.events", raw, dedupe_by="id", expect={"moody": "hash(id, at) % 2 = 0"}, unchecked=True)
     table = {
         "source": events("events", expect=expect),
-        "by_row": lh.by_row("clean.events", raw, dedupe_by="id", expect=expect)(lambda rows: rows),
+        "by_row": stamped("SELECT *, now() AS at FROM rows"),
         "reference": lh.reference("raw.events", lh.Files("events"), schema="id string", key="id", expect=expect),
     }[kind]
     for batch in (ids[:100], ids[100:]):  # a rebuild, and then a live batch
