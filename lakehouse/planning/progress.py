@@ -104,6 +104,9 @@ class Progress:
     logic: str = ""
     """The fingerprint of the code that last moved the table."""
 
+    settings: str = ""
+    """A digest of each setting in `shape`, with spaces between. Records of format 2 or less have none."""
+
     authors: Mapping[str, Ranges] = field(default_factory=dict)
     """For each fingerprint, the ranges in which it has computed rows that are still there. They may overlap."""
 
