@@ -163,6 +163,8 @@ class Progress:
     """The ranges that were written while a lookup was at another snapshot."""
 
     late_rows: int = 0
+    warned: Mapping[str, int] = field(default_factory=dict)
+    """For each `lh.warn`, how many rows have broken it as they were written."""
 
     buckets: int = 0
     """How many of a pending keyed table's key buckets have been rebuilt."""

@@ -25,9 +25,14 @@ def _to_format_2(record: Stored) -> Stored:
     return record
 
 
+def _to_format_3(record: Stored) -> Stored:
+    """Format 3 only adds fields, which a release that does not know them would drop."""
+    return record
+
+
 # The first entry turns a progress record of format 1 into one of format 2, and so on. Adding one raises the format.
 # Old snapshots keep their records, so a migration runs at each read and is never removed.
-RECORD_MIGRATIONS: list[Callable[[Stored], Stored]] = [_to_format_2]
+RECORD_MIGRATIONS: list[Callable[[Stored], Stored]] = [_to_format_2, _to_format_3]
 
 
 def record_format() -> int:
