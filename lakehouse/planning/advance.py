@@ -13,6 +13,7 @@ from lakehouse.planning.progress import (
     FIRST_BUILD,
     LATE_ROWS,
     LATE_UPSTREAM,
+    REVISION,
     Position,
     Progress,
     Request,
@@ -142,7 +143,13 @@ def after_restart(table: TableView, version: int, shape: str, floor: datetime | 
         view.table: _onward(before.inputs.get(view.table, view.position), view.position) for view in table.inputs
     }
     progress = replace(
-        before.next("advance"), version=version, shape=shape, inputs=positions, floor=None, summarized=""
+        before.next("advance"),
+        version=version,
+        shape=shape,
+        revision=REVISION,
+        inputs=positions,
+        floor=None,
+        summarized="",
     )
     progress, kept = with_frozen(progress, table, positions), Ranges.between(floor, None)
     everything = before.pending | extent(table.files(ALL_TIME)) | table.occupied(kept) | (table.blocked & kept)

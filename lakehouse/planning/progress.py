@@ -23,6 +23,9 @@ CHANGE = "changed rows"
 UNKNOWN_CHANGE = "changes that cannot be told by key"
 BACKFILL = "backfill "
 
+REVISION = 1
+"""Raised when the engine gives some tables other rows than before. Those are then rebuilt once, by themselves."""
+
 # These limits keep the record small. When there are too many pending ranges, the nearest ones are merged.
 MAX_PENDING_RANGES = 48
 _MAX_FINISHED_REQUESTS = 2
@@ -100,6 +103,9 @@ class Progress:
     version: int
     shape: str
     """A digest of the settings that give stored rows their meaning."""
+
+    revision: int = 0
+    """The `REVISION` under which the table last started from nothing."""
 
     logic: str = ""
     """The fingerprint of the code that last moved the table."""

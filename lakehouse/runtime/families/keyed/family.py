@@ -11,7 +11,15 @@ from lakehouse.errors import LostRace, OutdatedCode
 from lakehouse.planning.authors import with_author
 from lakehouse.planning.buckets import ALL_BUCKETS, BUCKETS, after_buckets, next_buckets
 from lakehouse.planning.inputs import Changes
-from lakehouse.planning.progress import BACKLOG, FIRST_BUILD, MAX_PENDING_RANGES, NEW_VERSION, UNKNOWN_CHANGE, Progress
+from lakehouse.planning.progress import (
+    BACKLOG,
+    FIRST_BUILD,
+    MAX_PENDING_RANGES,
+    NEW_VERSION,
+    REVISION,
+    UNKNOWN_CHANGE,
+    Progress,
+)
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
@@ -165,6 +173,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
                 record = replace(record, spans=(record.spans | stored).at_most(MAX_PENDING_RANGES))
         if not goes_on or buckets == ALL_BUCKETS:
             record = replace(record, version=table.version, shape=table.shape, inputs=inputs.heads_of(context, reads))
+            record = replace(record, revision=REVISION)
         yield replace(self._write_slice(context, reads, record, buckets), warnings=reads.warnings_of_restart)
 
     def _write_slice(self, context: Context, reads: Reads[Kind], record: Progress, buckets: range) -> Commit:
