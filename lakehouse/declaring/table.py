@@ -79,6 +79,9 @@ class Table:
     passes_columns: ClassVar[bool] = False
     """Whether `columns_given` needs to know its inputs' columns."""
 
+    reads_undated_rows: ClassVar[bool] = False
+    """Whether it is given the rows of its inputs whose event time is null."""
+
     def __post_init__(self) -> None:
         ancestors = frozenset(self.upstream).union(*(read.ancestors for read in self.upstream))
         sources = frozenset[Table]().union(*(input_.table.sources for input_ in self.inputs.values()))
@@ -99,6 +102,11 @@ class Table:
     def has_memory(self) -> bool:
         """Whether it has a side table for changes that its rows do not show, such as deletes."""
         return False
+
+    @property
+    def oldest_revision(self) -> int:
+        """The oldest `REVISION` of the engine that gives it the rows that this one does."""
+        return 0
 
     @property
     def has_figures(self) -> bool:
