@@ -45,3 +45,6 @@ class Due:
 
     is_polled: bool = False
     """Whether the answer can change without any commit, as it does when a file lands."""
+
+    fault: Exception | None = None
+    """What must fail the run, though the table and its readers go on."""

@@ -14,6 +14,7 @@ from lakehouse.spark.failures import explain
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5.0, 300.0
 # After this many more slices have failed during one backoff, the fault is likely in the code and not in the rows.
 _MAX_NEW_FAILURES = 3
+_FAULT = "a fault in its input"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,15 @@ class Failures:
         self._failures[table, cause] = Failure(error, tries, retry_at, known | ranges)
         self._listener.failed(table, error)
 
+    def note_fault(self, table: Table, fault: Exception | None) -> None:
+        """Keeps or clears a failure that holds nothing back, and is reported again only when it changes."""
+        before = self._failures.get((table, _FAULT))
+        if fault is None:
+            self._forget(table, [_FAULT])
+        elif before is None or str(before.error) != str(fault):
+            self._failures[table, _FAULT] = Failure(fault, 1, 0, NOTHING)
+            self._listener.failed(table, fault)
+
     def failed_ranges(self, table: Table, cause: str) -> Ranges:
         failure = self._failures.get((table, cause))
         return failure.ranges if failure else NOTHING
@@ -73,8 +83,9 @@ class Failures:
 
     def rebuilt(self, table: Table, pending: Ranges) -> None:
         """Clears the failures of slices whose ranges have left `pending`, whichever run rebuilt them."""
-        own = {cause: failure for (failed, cause), failure in self._failures.items() if failed is table and cause}
-        self._forget(table, [cause for cause, failure in own.items() if not failure.ranges & pending])
+        own = {cause: failure for (failed, cause), failure in self._failures.items() if failed is table}
+        slices = {cause: failure for cause, failure in own.items() if cause not in (None, _FAULT)}
+        self._forget(table, [cause for cause, failure in slices.items() if not failure.ranges & pending])
 
     def is_backing_off(self, table: Table, cause: str | None = None) -> bool:
         failure = self._failures.get((table, cause))
