@@ -246,6 +246,7 @@ class Loop:
             if (table, topic) not in self._warned:
                 self._warned.add((table, topic))
                 self._listener.warned(warning)
+        self._failures.note_fault(table, found.fault)
         self._claimed_by_others.discard(table)
         if found.is_polled and self._is_following:
             self._wake_at[table] = 0
