@@ -31,7 +31,8 @@ def unwrapper(request: Request) -> Transform:
         "_change": once(F.when(is_wrapped, _object(top["payload"])).otherwise(top)),
         "_source": once(_object(change["source"])),
         "_fields": once(F.get(F.filter(described, lambda part: part["field"] == image), 0)["fields"]),
-        "_image": once(_object(F.try_element_at(change, image))),
+        "_written": F.try_element_at(change, image),
+        "_image": once(_object(F.col("_written"))),
         "_row": once(decoded("_image", "_fields", request)),
         "_place": once(_position(source, op)),
     }

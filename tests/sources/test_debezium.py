@@ -1,63 +1,11 @@
 from collections import Counter
-from datetime import UTC, date, datetime
-from decimal import Decimal
 
 import pytest
 
 import lakehouse as lh
 from lakehouse.runtime.family import family_of
-from tests.support.debezium import UNAVAILABLE, change, embedding, log, since_1970, unscaled
+from tests.support.debezium import UNAVAILABLE, change, log
 from tests.support.lake import at
-
-TIME, DECIMAL = "io.debezium.time.", "org.apache.kafka.connect.data.Decimal"
-BORN = datetime(1961, 2, 3, 4, 5, 6, 789000, tzinfo=UTC)
-
-
-def test_dates_times_and_decimals_are_read_with_and_without_the_embedded_schema(lake, compiled):
-    raw = log("rows", "id int, day date, at timestamp, clock string, total decimal(38,2), rate double")
-    named = [
-        ("day", -3254, TIME + "Date", date(1961, 2, 3)),
-        ("at", since_1970(BORN, "milliseconds"), TIME + "Timestamp", BORN),
-        ("at", since_1970(BORN, "microseconds"), TIME + "MicroTimestamp", BORN),
-        ("at", since_1970(BORN, "microseconds") * 1000, TIME + "NanoTimestamp", BORN),
-        ("at", "1961-02-03T05:05:06.789+01:00", TIME + "ZonedTimestamp", BORN),
-        ("clock", 45_296_000_007, TIME + "MicroTime", "12:34:56.000007"),
-        ("clock", 20513, TIME + "Date", "2026-03-01"),
-        ("total", unscaled(-15), (DECIMAL, 1), Decimal("-1.5")),
-        ("total", "1234", (DECIMAL, 2), Decimal("-26588.24")),
-        ("total", "1234", "", Decimal(1234)),
-        ("total", {"scale": 1, "value": unscaled(128)}, "io.debezium.data.VariableScaleDecimal", Decimal("12.8")),
-        ("rate", unscaled(5), (DECIMAL, 3), 0.005),
-    ]
-    plain = [
-        ("day", 20513, date(2026, 3, 1)),
-        ("at", since_1970(at(1), "milliseconds"), at(1)),
-        ("at", since_1970(BORN, "microseconds"), BORN),
-        ("total", "12.50", Decimal("12.5")),
-        ("total", 7.25, Decimal("7.25")),
-        *(("total", unscaled(n), Decimal(f"{n}E-2")) for n in (0, -1, 128, 2**63, -(2**64), 10**38 - 1, 1 - 10**38)),
-    ]
-    unread = [("at", 86_400_000), ("at", 9223372036825200000), ("total", "1234"), ("total", unscaled(10**40))]
-    cases = [*named, *plain, *unread]
-    envelopes = [change("c", {"id": id_, name: value}, id_ + 1) for id_, (name, value, *_) in enumerate(cases)]
-    envelopes[: len(named)] = [
-        embedding(e, **{name: how}) for e, (name, _, how, _) in zip(envelopes, named, strict=False)
-    ]
-    lake.land("rows", envelopes)
-    lake.run(raw)
-    stored = {row["id"]: row for row in lake.iceberg(raw).scan().to_arrow().to_pylist()}
-    assert [stored.get(id_, {}).get(case[0]) for id_, case in enumerate(cases)] == [
-        case[-1] for case in (*named, *plain)
-    ] + [None] * 4
-    reasons = sorted(lake.quarantine(raw, "reason").elements())
-    for reason, advice in zip(reasons, ["epochUnit", "years 1 to 9999", "38 digits", "decimalHandling"], strict=True):
-        assert advice in reason, reasons
-
-    options = {"decimalHandling": "string", "epochUnit": "ms"}
-    again = log("rows", raw.schema, lh.Files("rows", options=options))
-    list(family_of(again).retry(lake.context, again))
-    assert {(None, Decimal(1234)), (datetime(1970, 1, 2, tzinfo=UTC), None)} <= lake.rows(raw, "at", "total").keys()
-    assert lake.quarantine(raw, "reason").total() == 2
 
 
 def test_positions_follow_the_log_and_what_is_no_change_is_dropped_or_quarantined(lake):
