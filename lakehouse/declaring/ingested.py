@@ -213,7 +213,7 @@ def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expec
         raise DeclarationError(f'It reads {reader!r}. Wrap a folder as lh.Files("orders"), or a topic in lh.Kafka.')
     parse = None if parse is None else function_of(parse, (), takes_rows=True)
     require_undeclared(schema, [*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT])
-    rules = expectations(expect)
+    rules = expectations(expect, on_arrival=True)
     own = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
     return own | {"has_quarantine": True, "makes_temporary_views": names_views(parse)}
 

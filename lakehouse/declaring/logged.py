@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.folding import IS_DELETE, Fold
+from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.ingested import Ingested, require_declared
 from lakehouse.declaring.options import a_table, names
 from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
@@ -35,6 +36,8 @@ def logged(
         raise DeclarationError(f"{log.name} has no event time, so give the columns that order its changes: order_by=.")
     if not (deleted_when is None or (isinstance(deleted_when, str) and deleted_when.strip())):
         raise DeclarationError(f"deleted_when is {deleted_when!r}. Give a SQL condition, such as \"op = 'D'\".")
+    if deleted_when is not None:
+        row_expression(deleted_when, "deleted_when")
     require_in_log(log, key, "key")
     require_in_log(log, order, "order_by")
     return {"inputs": {LOG: Input(log)}, "key": key, "order_by": order, "deleted_when": deleted_when}
