@@ -32,7 +32,7 @@ def floor_of(context: Context, table: Table, recorded: datetime | None = None) -
 def first_record(context: Context, table: Table) -> Progress:
     floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
     sides = dict.fromkeys(sides_of(table), "")
-    return Progress(table.version, table.shape, table.fingerprint, floor=floor, arrived=arrived, sides=sides)
+    return Progress(table.version, table.shape, logic=table.fingerprint, floor=floor, arrived=arrived, sides=sides)
 
 
 def sides_of(table: Table) -> list[str]:
