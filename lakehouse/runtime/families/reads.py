@@ -71,7 +71,9 @@ class Reads(Generic[Kind]):
     @property
     def must_restart(self) -> bool:
         progress = self.state.progress
-        return not progress.inputs or progress.version < self.table.version
+        if not progress.inputs or progress.version < self.table.version:
+            return True
+        return progress.revision < self.table.oldest_revision and self.is_continuous
 
     @property
     def is_intact(self) -> bool:
