@@ -1,7 +1,7 @@
 """Metrics. Each says what a row gives, how partial results merge, and how to finish them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -9,12 +9,13 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StructType
 
+from lakehouse.declaring.arrival import arrival
 from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.table import Naming, Table
 from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.spark import merges
-from lakehouse.spark.columns import col, quote
+from lakehouse.spark.columns import SEQUENCE, col, quote
 from lakehouse.spark.evaluation import built_once
 from lakehouse.spark.merges import AnyMerge
 
@@ -77,6 +78,14 @@ class Metric(ABC):
         if not self.rolls_up:
             self._require_type(schema, self.column)
         return replace(self, type=schema[self.column].dataType.simpleString())
+
+    def to_stored(self, name: str) -> dict[str, Column]:
+        """The columns that an aggregate stores of its parts, where they are not the parts themselves."""
+        return {}
+
+    def from_stored(self, name: str, columns: Collection[str]) -> dict[str, Column]:
+        """The reverse of `to_stored`, for a table with these `columns`."""
+        return {}
 
     def shape(self, named: Naming) -> tuple[object, ...]:
         return (self.function, named(self.table), self.column, self.where, *["rolled up"] * self.rolls_up)
@@ -162,16 +171,44 @@ class Mean(Sum):
 
 @dataclass(frozen=True)
 class First(Metric):
+    """Its part ranks a value by time and arrival. An aggregate stores the arrival apart, and only if there is one."""
+
+    has_arrival: bool = False
+
     function = "first"
     is_figure = False
     _merge: ClassVar[AnyMerge] = merges.MIN
 
+    def given(self, schema: StructType) -> Self:
+        return replace(super().given(schema), has_arrival=self._arrival_column in schema.names)
+
+    @built_once
+    def parts(self, name: str) -> list[Part]:
+        (part,) = super().parts(name)
+        if self.rolls_up:
+            stored = self.from_stored(self.column or "", [self._arrival_column] if self.has_arrival else [])
+            return [part._replace(value=self._kept(stored[f"_{self.column}_row"]))]
+        return [part]
+
     def result(self, name: str, state: State = col) -> Column:
         return state(f"_{name}_row")["value"]
 
+    def to_stored(self, name: str) -> dict[str, Column]:
+        row = col(f"_{name}_row")
+        apart = {arrival_of(name): row["arrival"]} if self.has_arrival else {}
+        return {f"_{name}_row": row.dropFields("arrival"), **apart}
+
+    def from_stored(self, name: str, columns: Collection[str]) -> dict[str, Column]:
+        row = col(f"_{name}_row")
+        return {f"_{name}_row": _ranked(row["time"], arrival(columns, arrival_of(name)), row["value"])}
+
+    @property
+    def _arrival_column(self) -> str:
+        return arrival_of(self.column) if self.rolls_up else SEQUENCE
+
     def _parts(self, name: str, value: Column) -> list[Part]:
-        row = F.struct(col(self.table.event_time or "").alias("time"), value.alias("value"))
-        return [Part(f"_{name}_row", self.table, F.when(value.isNotNull(), row), self._merge)]
+        row = _ranked(col(self.table.event_time or ""), arrival([SEQUENCE] if self.has_arrival else []), value)
+        return [Part(f"_{name}_row", self.table, row, self._merge)]
 
 
 @dataclass(frozen=True)
@@ -261,7 +298,8 @@ def values_of(parts: Iterable[Part], table: Table) -> list[Column]:
 
 def state_columns(name: str) -> list[str]:
     """The columns in which a metric of this name may keep its parts. Unlike `parts`, it needs no Spark."""
-    return [*(f"_{name}_{part}" for part in ("sum", "count", "row", "values")), sketch_of(name), large_sum(name)]
+    plain = (f"_{name}_{part}" for part in ("sum", "count", "row", "values"))
+    return [*plain, sketch_of(name), large_sum(name), arrival_of(name)]
 
 
 def sketch_of(name: str) -> str:
@@ -270,6 +308,14 @@ def sketch_of(name: str) -> str:
 
 def large_sum(name: str | None) -> str:
     return f"_{name}_large_sum"
+
+
+def arrival_of(name: str | None) -> str:
+    return f"_{name}_sequence"
+
+
+def _ranked(time: Column, order: Column, value: Column) -> Column:
+    return F.when(value.isNotNull(), F.struct(time.alias("time"), order.alias("arrival"), value.alias("value")))
 
 
 def _one_if(value: Column) -> Column:

@@ -17,10 +17,14 @@ from lakehouse.declaring.estimates import comparable
 from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.metrics import (
     WIDE,
+    Max,
     Mean,
     Metric,
+    Min,
     Part,
     Percentile,
+    Sum,
+    arrival_of,
     large_sum,
     named_metrics,
     state_columns,
@@ -65,7 +69,8 @@ def aggregate(
         streams = [a_stream(metric.table, f"The table of {label}") for label, metric in metrics.items()]
         key, windows = names(key, "key"), _windows(window, timezone)
         for metric in metrics.values():
-            if metric.rolls_up and (inner := metric.table.lead.windows) and not windows.holds_whole(inner):
+            merges_windows = metric.rolls_up or type(metric) in (Sum, Min, Max)
+            if merges_windows and (inner := metric.table.lead.windows) and not windows.holds_whole(inner):
                 raise DeclarationError(
                     f"The windows of {metric.table.name} do not lie whole within those of this table, so "
                     f"{metric.column} cannot be rolled up. Give a multiple of their length, in a matching time zone."
@@ -147,6 +152,7 @@ class Aggregate(Timed):
         for name, sql in self.derive.items():
             inexact |= {name.lower()} if _columns_in(sqlglot.parse_one(sql, dialect="spark")) & inexact else set()
         unchecked = [name for name in self.derive if name.lower() in inexact]
+        unchecked += map(arrival_of, self.metrics)  # Rows that were stored before their input had an order lack it.
         both = (rows.drop(*unchecked) for rows in (stored, expected.rows))
         return comparable(next(both), next(both), self.metrics, [WINDOW_START, *self.key])
 
@@ -211,6 +217,8 @@ class Aggregate(Timed):
         states = {part.name: col(part.name) for part in self._parts}
         for total, large in self._wide_sums.items():
             states[total] = F.coalesce(col(total).cast(WIDE), col(large) if large in columns else F.lit(None))
+        for name, metric in self.metrics.items():
+            states |= metric.from_stored(name, columns)
         return stored.select(*beside, *(state.alias(name) for name, state in states.items()))
 
     def _finish(self, totals: DataFrame) -> DataFrame:
@@ -218,6 +226,8 @@ class Aggregate(Timed):
         for total, large in self._wide_sums.items():
             fitting = col(total).try_cast("bigint")
             hidden |= {total: fitting, large: F.when(fitting.isNull(), col(total))}
+        for name, metric in self.metrics.items():
+            hidden |= metric.to_stored(name)
         columns = {name: metric.result(name) for name, metric in self.metrics.items()} | hidden
         rows = totals.select(*self._group, *(value.alias(name) for name, value in columns.items()))
         for name, sql in self.derive.items():

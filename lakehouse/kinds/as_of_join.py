@@ -8,11 +8,12 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.arrival import arrival
 from lakehouse.declaring.folding import VALID_FROM, VALID_TO
 from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbooked
 from lakehouse.declaring.options import Options, a_stream, a_table, choice, common, declaring, micros, optional_duration
 from lakehouse.declaring.past import Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
+from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.kinds.history import VersionHistory
 from lakehouse.planning.inputs import Watermarks
@@ -25,6 +26,7 @@ from lakehouse.spark.keys import probe
 from lakehouse.spark.types import canonical
 
 _RIGHT = "right"
+_ARRIVAL = "_arrival"
 
 
 def as_of_join(
@@ -41,18 +43,19 @@ def as_of_join(
     """Gives each left row the last right row of its `key` at or before its time, as soon as the left row comes.
 
     A window of an `lh.aggregate` counts from its end, and a version of an `lh.history` while it is valid. Of right
-    rows at one time, the greatest by their other columns counts. Right columns that clash with left ones get `_right`.
+    rows at one time, the last to arrive counts, or without a `_sequence` the greatest by their other columns. Right
+    columns that clash with left ones get `_right`.
 
     Args:
         key: Column names, or a mapping from left names to right names. A null key matches nothing.
         within: The most by which the right row may be older. By default it may be of any age.
         how: "inner" leaves out a left row without a match.
-        unchecked: Allows a right table whose rows later events may replace.
+        unchecked: Allows a right table whose rows later events may replace, or that looks events up.
     """
     with declaring(name):
         left, event_time, grain = a_stream(left, "The left input")
-        if not (unchecked or isinstance(right, VersionHistory)):
-            require_no_rewriting(a_table(right, "The right input"))
+        if not unchecked:
+            require_no_future(a_table(right, "The right input"), has_versions=isinstance(right, VersionHistory))
         right, age = a_stream(right, "The right input")[0], optional_duration(within, "within")
         left_key, right_key = join_keys(key)
         if age is None:
@@ -74,7 +77,7 @@ def as_of_join(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class AsOfJoin(PointInTime):
-    """A fact has the right row in the struct `r`. That is null for the end of a version."""
+    """A fact has the right row in the struct `r`, which is null for the end of a version, and maybe its `_ARRIVAL`."""
 
     how: str
 
@@ -88,16 +91,18 @@ class AsOfJoin(PointInTime):
         dates, earlier = past.for_making(summary, periods)
         facts = union([self.facts(past, dates), *([] if earlier is None else [earlier.drop(PERIOD)])])
         period = instant(periods.start) if self._reach.is_endless else F.date_trunc(str(summary.grain), AT)
-        last = F.max_by(F.struct(AT, "r"), F.struct(AT, self._tie(facts).alias("_tie"))).alias("_last")
-        return facts.groupBy(*self.keys, period.alias(PERIOD)).agg(last).select(*self.keys, PERIOD, "_last.*")
+        last = F.max_by(F.struct(AT, _ARRIVAL, "r"), F.struct(AT, _ARRIVAL, _value(facts).alias("r")))
+        lasts = facts.groupBy(*self.keys, period.alias(PERIOD)).agg(last.alias("_last"))
+        return lasts.select(*self.keys, PERIOD, "_last.*")
 
     def facts_in(self, alias: str, rows: DataFrame, *beside: str) -> DataFrame:
         row = F.struct(*map(col, self._shown([name for name in unbooked(rows) if name not in beside])))
         if not isinstance(self._right, VersionHistory):
-            return self.keyed(rows, self.date_in(alias), row.alias("r"), *beside)
+            return self.keyed(rows, self.date_in(alias), arrival(rows.columns).alias(_ARRIVAL), row.alias("r"), *beside)
         rows = rows.where(~F.col(VALID_FROM).eqNullSafe(F.col(VALID_TO)))
         ends = self.keyed(rows.where(F.col(VALID_TO).isNotNull()), F.col(VALID_TO), *beside)
-        return union([self.keyed(rows, F.col(VALID_FROM), row.alias("r"), *beside), ends])
+        starts = self.keyed(rows, F.col(VALID_FROM), row.alias("r"), *beside)
+        return union([starts, ends]).withColumn(_ARRIVAL, arrival(()))
 
     def outdated(self, changed: DataFrame, since: datetime, before: Past, ranges: Ranges) -> DataFrame:
         """Finds the left rows whose last fact is a change. A copy of a fact that is already there changes nothing."""
@@ -106,31 +111,36 @@ class AsOfJoin(PointInTime):
         # No older fact can come between a change and a left row.
         dates = self._reach.seen_by(ranges) & Ranges.between(since, None)
         old = probe(self.facts(before, dates), self.keys, keys).withColumn(SIGN, F.lit(0))
-        return self._matched(lefts, union([old, changed]), SIGN).where(F.col(SIGN) != 0).select(AT)
+        facts = union([old, changed])
+        fact, order = F.struct(AT, SIGN, _value(facts).alias("r")), self._order(facts, F.col(SIGN).desc())
+        rows = self._matched(lefts, facts, order, now=fact, then=F.when(F.col(SIGN) == 0, fact))
+        is_copy = (F.col("now")[SIGN] == 1) & F.col("now").dropFields(SIGN).eqNullSafe(F.col("then").dropFields(SIGN))
+        return rows.where((F.col("now")[SIGN] != 0) & ~is_copy).select(AT)
 
     def _joined(self, left: DataFrame, past: Past, ranges: Ranges) -> Output:
         dates, summaries = past.for_output(self.ways[0], ranges)
         facts = self.facts(past, dates, left)
         shown = facts.schema["r"].dataType.names  # type: ignore[attr-defined]
         facts = self.near(union([facts, *([] if summaries is None else [summaries.drop(PERIOD)])]), left, past)
-        rows = self._matched(self.packed(left.where(within(self.event_time, ranges))), facts, "r")
+        lefts = self.packed(left.where(within(self.event_time, ranges)))
+        rows = self._matched(lefts, facts, self._order(facts), last=F.struct(AT, "r")).select("l", "last.r")
         rows = rows.where(F.col("r").isNotNull()) if self.how == "inner" else rows
         return Output(joined_columns(rows, unbooked(left), shown, self.left_key, self.right_key))
 
-    def _matched(self, lefts: DataFrame, facts: DataFrame, wanted: str) -> DataFrame:
-        """Gives each left row the column `wanted` of its last fact. Sorting both together makes no pairs."""
+    def _matched(self, lefts: DataFrame, facts: DataFrame, order: Sequence[Column], **wanted: Column) -> DataFrame:
+        """Gives each left row the `wanted` structs of its last fact that has them. Sorting both makes no pairs."""
         is_left = F.col("l").isNotNull()
-        order = [F.col(AT), ~is_left if self._reach.lead else is_left, self._tie(facts)]
-        order += [F.col(SIGN).desc()] if wanted == SIGN else []
         so_far = Window.partitionBy(*self.keys).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
-        last = F.last(F.when(~is_left, F.struct(AT, wanted)), ignorenulls=True).over(so_far)
-        rows = union([lefts, facts]).select("l", AT, last.alias("_last")).where(is_left)
-        age = F.unix_micros(AT) - F.unix_micros(f"_last.{AT}")
-        is_recent = F.lit(True) if self._reach.is_endless else age <= micros(self._reach.before)
-        return rows.select("l", AT, F.when(is_recent, F.col("_last")[wanted]).alias(wanted))
+        lasts = (F.last(F.when(~is_left, fact), ignorenulls=True).over(so_far).alias(n) for n, fact in wanted.items())
+        rows = union([lefts, facts]).select("l", AT, *lasts).where(is_left)
+        if self._reach.is_endless:
+            return rows
+        oldest = F.unix_micros(AT) - micros(self._reach.before)
+        return rows.withColumns({n: F.when(F.unix_micros(F.col(n)[AT]) >= oldest, F.col(n)) for n in wanted})
 
-    def _tie(self, facts: DataFrame) -> Column:
-        return canonical(F.col("r"), facts.schema["r"].dataType)
+    def _order(self, facts: DataFrame, *further: Column) -> list[Column]:
+        is_left = F.col("l").isNotNull()
+        return [F.col(AT), ~is_left if self._reach.lead else is_left, F.col(_ARRIVAL), _value(facts), *further]
 
     def _shown(self, columns: Sequence[str]) -> list[str]:
         """Leaves out what would tell a left row of later changes, and what the right table keeps for itself."""
@@ -156,3 +166,8 @@ class AsOfJoin(PointInTime):
         keys = list(zip(self.left_key, self.right_key, strict=True))
         age = None if reach.is_endless else micros(reach.before)
         return (self.kind, sides, keys, age, self.leads_shape(named), self.how)
+
+
+def _value(facts: DataFrame) -> Column:
+    """The right row, in a form that can be ordered."""
+    return canonical(F.col("r"), facts.schema["r"].dataType)

@@ -49,12 +49,12 @@ def mean(table: Table, column: str, *, where: str | None = None, weighted: bool 
 
 
 def first(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The value of `column` at the earliest event time that has one. Of several at that time, the least. Exact."""
+    """The value of `column` at the earliest event time that has one. Of several, the first to arrive. Exact."""
     return _rolled_up(metrics.First(table, column, where))
 
 
 def last(table: Table, column: str, *, where: str | None = None) -> Metric:
-    """The value of `column` at the latest event time that has one. Of several at that time, the greatest. Exact."""
+    """The value of `column` at the latest event time that has one. Of several, the last to arrive. Exact."""
     return _rolled_up(metrics.Last(table, column, where))
 
 

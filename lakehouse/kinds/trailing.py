@@ -16,7 +16,7 @@ from lakehouse.declaring.joining import JoinKey, join_keys, unbooked
 from lakehouse.declaring.metrics import Metric, Part, Percentile, Top, named_metrics, sketch_of, values_of
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.past import Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_rewriting
+from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import DeclarationError, LakehouseError
@@ -60,7 +60,7 @@ def trailing(
         key: Column names, or a mapping from those of `at` to those of the metrics' tables. A null key matches nothing.
         over: A duration, or a list of them. With several, a column is named as in `clicks_1h`.
         keep_idle: For steps. With False, a key's rows end with the first in which all its windows are empty.
-        unchecked: Allows metrics of a table whose rows later events may replace.
+        unchecked: Allows metrics of a table whose rows later events may replace, or that looks events up.
     """
     with declaring(name):
         metrics, lengths = named_metrics(metrics), _lengths(over)
@@ -89,7 +89,7 @@ def trailing(
         for table, _, _ in streams:
             inputs[table.name] = Input(table, Lookback(max(edges), is_endless=is_endless, lead=table.lead))
             if not unchecked:
-                require_no_rewriting(table)
+                require_no_future(table)
             if is_endless:
                 require_all_history(table, "It does so to know every key. Give keep_idle=False.")
         return Trailing(

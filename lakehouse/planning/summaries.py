@@ -16,7 +16,7 @@ from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Reach, Tumbling
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, shift
 
-VERSION = 1
+VERSION = 2
 """Raise it if stored summaries get another meaning. They are then made again."""
 
 # A window of fewer periods than this would be nearly all edges.

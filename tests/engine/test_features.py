@@ -127,6 +127,28 @@ def test_a_quiet_right_side_holds_nothing_back_and_a_late_row_repairs_only_what_
     assert lake.verify(priced).outcome == "right"
 
 
+def test_a_correction_for_the_same_time_counts_because_it_arrives_later(lake, spark, summarizing):
+    offers, scores = events("offers"), events("scores", "id string, key string, t timestamp, score int")
+    cleaned = lh.by_row("f.cleaned", scores, dedupe_by="id")("SELECT * FROM rows WHERE score > 0")
+    joined = lh.as_of_join("f.joined", offers, cleaned, key="key")
+    ends = {"first": lh.first(cleaned, "score"), "last": lh.last(cleaned, "score")}
+    recent = lh.trailing("f.recent", joined, key="key", over="6h", metrics=ends)
+    hourly = lh.aggregate("f.hourly", key="key", window="1h", metrics=ends)
+    given = {offers: [row("offer", at(12))], scores: [row("b", at(9), score=90), row("z", at(13), "other", score=1)]}
+    lake.land("offers", given[offers])
+    lake.land("scores", given[scores])
+    lake.run(recent, hourly)
+    assert lake.rows(recent, "score", "first", "last") == {(90, 90, 90): 1}
+
+    given[scores].append(row("a", at(9), score=40))
+    lake.land("scores", given[scores][-1:])
+    lake.run(recent, hourly)
+    assert lake.rows(recent, "score", "first", "last") == {(40, 90, 40): 1}
+    assert lake.rows(hourly, "first", "last") == {(90, 40): 1, (1, 1): 1}
+    assert {lake.verify(table).outcome for table in (joined, hourly)} == {"right"}
+    assert lh.testing.evaluate(recent, given, spark).select("score", "first", "last").collect() == [(40, 90, 40)]
+
+
 def test_batches_and_slices_read_no_file_that_a_summary_stands_for_and_verify_does(lake, summarizing):
     labels, clicks = events("labels"), events("clicks")
     priced = lh.as_of_join("f.priced", labels, clicks, key="key")
@@ -352,7 +374,17 @@ def test_wrong_declarations_say_what_to_write():
     rolled = {"top": lh.top(hourly, "top", 2)}
     versions = lh.history("f.versions", clicks, key="key", track="id")
     copied = lh.by_row("f.copied", versions)("SELECT * FROM rows")
+    counts = lh.aggregate("f.counts", key="key", window="1h", metrics={"n": lh.count(clicks)})
+    totals = lh.by_key("f.totals", inputs={"rows": clicks}, key="key")("SELECT key, count(*) n FROM rows GROUP BY key")
+    told = lh.by_row("f.told", clicks, lookups={"totals": totals})("SELECT * FROM rows JOIN totals USING (key)")
+    of_told = {"key": "key", "metrics": {"n": lh.max(lh.union("f.both", [clicks, told]), "n")}}
+    assert lh.as_of_join("f.t", clicks, told, key="key", unchecked=True)
     for declare, message in [
+        (lambda: lh.as_of_join("f.t", clicks, told, key="key"), r"f\.told looks up in f\.totals.*its future"),
+        (lambda: lh.as_of_join("f.t", clicks, lh.history("f.h", told, key="key"), key="key"), r"looks up in f\.totals"),
+        (lambda: lh.trailing("f.t", clicks, over="1h", **of_told), r"f\.both has values that f\.told looks up"),
+        (lambda: lh.aggregate("f.t", window="90m", metrics={"n": lh.sum(counts, "n")}), "cannot be rolled up"),
+        (lambda: lh.aggregate("f.t", window="10m", metrics={"n": lh.max(counts, "n")}), "cannot be rolled up"),
         (lambda: lh.as_of_join("f.t", clicks, copied, key="key"), r"f\.copied replaces its rows"),
         (lambda: lh.trailing("f.t", clicks, key="key", over="1h", metrics={"n": lh.count(versions)}), "its future"),
         (lambda: lh.union("f.t", clicks), "Give a list"),

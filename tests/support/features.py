@@ -25,12 +25,12 @@ def all_metrics(table):
 
 
 def measured(rows):
-    """What `all_metrics` gives for so few rows that sketches are exact."""
+    """What `all_metrics` gives for so few rows that sketches are exact. They are in the order of their arrival."""
     amounts = sorted(row["amount"] for row in rows if row["amount"] is not None)
     items = {row["item"] for row in rows} - {None}
 
     def in_time(column):
-        return [value for _, value in sorted((row["t"], row[column]) for row in rows if row[column] is not None)]
+        return [row[column] for row in sorted(rows, key=lambda row: row["t"]) if row[column] is not None]
 
     return {
         "n": len(rows),
@@ -52,10 +52,10 @@ def before(rows, key, time, length):
 
 
 def last_known(rows, key, time, within=None):
-    """Of rows at one time the greatest counts, and null is less than any value."""
+    """Of rows at one time, the last to arrive counts."""
     known = [row for row in rows if key is not None and row["key"] == key and row["t"] <= time]
     known = [row for row in known if within is None or time - row["t"] <= within]
-    return max(known, key=lambda row: (row["t"], [(v is not None, v) for v in row.values()]), default=None)
+    return max(reversed(known), key=lambda row: row["t"], default=None)
 
 
 def as_multiset(rows):
