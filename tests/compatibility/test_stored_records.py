@@ -1,6 +1,5 @@
 import json
 import tarfile
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,13 +23,19 @@ def records_in(archive):
                         yield table, text
 
 
-@pytest.mark.parametrize(("archive", "count"), [("format_1.tar.xz", 34), ("release_59f441c/lake.tar.xz", 41)])
+@pytest.mark.parametrize(
+    ("archive", "count"),
+    [("format_1.tar.xz", 34), ("release_59f441c/lake.tar.xz", 41), ("release_f454e70/lake.tar.xz", 119)],
+)
 def test_every_stored_progress_record_is_migrated_whole(archive, count):
     records = set(records_in(FOLDER / archive))
     assert len(records) == count
     for table, text in sorted(records):
-        migrated = text.replace('"format":1', '"format":2').replace('"heard":', '"partitions":')
-        assert encode(replace(decode(text, table), replaced_in={})) == migrated, table
+        stored = json.loads(text.replace('"heard":', '"partitions":'))
+        migrated = json.loads(encode(decode(text, table)))
+        if stored["format"] == 1:  # It only implies this field, which the next test is about.
+            migrated.pop("replaced_in", None)
+        assert migrated == stored | {"format": 3}, table
 
 
 @pytest.mark.parametrize(
