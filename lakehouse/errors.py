@@ -24,6 +24,10 @@ class Discontinuity(LakehouseError):
     """A table's stored rows do not fit its declaration or inputs. It stops until all its history is made pending."""
 
 
+class Redeclared(Discontinuity):
+    """The declaration has changed in a way that needs a rebuild."""
+
+
 class OutdatedCode(LakehouseError):
     """Newer code has taken a table over. A long-lived run ends, so that its successor can load that code."""
 

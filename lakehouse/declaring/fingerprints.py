@@ -12,10 +12,10 @@ import re
 import sys
 import sysconfig
 from collections import ChainMap, UserDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from configparser import RawConfigParser, SectionProxy
 from contextlib import suppress
-from dataclasses import Field
+from dataclasses import Field, dataclass
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
 from functools import cached_property, partial
@@ -30,6 +30,8 @@ from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
 from lakehouse.declaring.syntax import definition_of, global_names
+from lakehouse.querying.parsing import words_in
+from lakehouse.querying.spelling import keywords_as_names
 
 INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
 
@@ -40,6 +42,35 @@ _UNCOUNTED = frozenset({"annotation", "returns", "type_comment", "type_params", 
 # These methods do not read what their collection holds.
 _ADDING = frozenset({"append", "extend", "add", "update"})
 _UNKNOWN = object()
+
+
+@dataclass(frozen=True)
+class Sql:
+    """What counts of a query or an expression."""
+
+    words: Sequence[str]
+    spelled: Sequence[str]
+    """The keywords that serve as names in it, as they are written."""
+
+    tables: Sequence[str] = ()
+    """The tables for which its `words` have placeholders, by the names that it gives them."""
+
+    @classmethod
+    def of(cls, text: str) -> "Sql":
+        return cls(words_in(text), keywords_as_names(text))
+
+
+def sql_in(logic: object) -> Iterator[Sql]:
+    if isinstance(logic, Sql):
+        yield logic
+    elif isinstance(logic, list | tuple):
+        for part in logic:
+            yield from sql_in(part)
+
+
+def digest(value: object, length: int) -> str:
+    """It is stored, so give only plain values whose `repr` is stable."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:length]
 
 
 def fingerprint(logic: object, declared_in: str) -> str:
@@ -61,6 +92,8 @@ class _Digests:
         return self._known[id(value)][1]
 
     def _described(self, value: object) -> object:
+        if isinstance(value, Sql):
+            return [*map(self.of, value.words)]
         if isinstance(value, Enum):
             return value.name, self.of(value.value)
         if isinstance(value, _VALUES) or type(value).__module__ in ("operator", "ipaddress"):

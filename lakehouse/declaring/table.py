@@ -1,12 +1,11 @@
 """What the engine knows of a table, whatever its kind."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
@@ -14,7 +13,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.explanations import OF_KINDS
-from lakehouse.declaring.fingerprints import fingerprint
+from lakehouse.declaring.fingerprints import Sql, digest, fingerprint, sql_in
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
@@ -25,8 +24,10 @@ from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
-from lakehouse.querying.parsing import words_in
 from lakehouse.spark.jars import Jar
+
+TEXT = "text"
+"""The setting in the shape of a table that cannot go on after any change to its code."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -226,19 +227,49 @@ class Table:
 
     def shape_under(self, formerly: Mapping[str, str]) -> str:
         """Its shape from when some of its inputs had other names, which `formerly` gives by their present ones."""
-        settings = self._shape(lambda read: formerly.get(read.name, read.name))
-        settings = (*settings, str(self.since)) if self.since else settings
-        return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
+        return digest(tuple(self._settings(_naming(formerly)).values()), 12)
 
-    def _shape(self, named: "Naming") -> tuple[object, ...]:
-        """Lists the settings for `shape`. Their digest is stored, so use only plain values whose `repr` is stable."""
-        return (self.kind,)
+    @cached_property
+    def settings(self) -> str:
+        """A digest of each setting in its shape, which tells the one that has changed."""
+        return " ".join(self.settings_under({}).values())
+
+    def settings_under(self, formerly: Mapping[str, str]) -> dict[str, str]:
+        settings = self._settings(named := _naming(formerly))
+        if settings.get(TEXT):
+            settings[TEXT] = settings[TEXT], self._details(named)
+        return {name: digest((name, value), 8) for name, value in settings.items()}
+
+    def _settings(self, named: "Naming") -> dict[str, object]:
+        shape: Any = self._shape(named)
+        settings = shape if isinstance(shape, dict) else {f"setting {index}": each for index, each in enumerate(shape)}
+        return settings | {"since": str(self.since)} if self.since else settings
+
+    def _shape(self, named: "Naming") -> Any:
+        """The settings for `shape`, by their names in a message. Its digest is of their values, in this order."""
+        return {"kind": self.kind}
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of its code. If that changes the table goes on, and its record tells old rows from new."""
-        rules = [words_in(rule.condition) for rule in self.expectations if rule.action == "quarantine"]
-        return fingerprint((rules, self._logic()), self.declared_at.rpartition(":")[0])
+        return self.fingerprint_under({})
+
+    def fingerprint_under(self, formerly: Mapping[str, str]) -> str:
+        return f"{self._digest_of_code}.{digest(self._details(_naming(formerly)), 8)}"
+
+    @cached_property
+    def _digest_of_code(self) -> str:
+        return fingerprint(self._code, self.declared_at.rpartition(":")[0])
+
+    @cached_property
+    def _code(self) -> tuple[object, ...]:
+        return [Sql.of(rule.condition) for rule in self.expectations if rule.action == "quarantine"], self._logic()
+
+    def _details(self, named: "Naming") -> tuple[object, ...]:
+        """What counts of its code beside `_logic`: the table behind each name, and the spelling of names in SQL."""
+        reads = self.reads
+        given = sorted((alias, named(read)) for alias, read in reads.items() if alias.lower() != read.name.lower())
+        return given, [(list(sql.spelled), [named(reads[alias]) for alias in sql.tables]) for sql in sql_in(self._code)]
 
     def _logic(self) -> tuple[object, ...]:
         """Lists the code for `fingerprint`, without the name of any table."""
@@ -255,6 +286,10 @@ class Input(NamedTuple):
 
 Frames = Mapping[str, DataFrame]
 Naming = Callable[[Table], str]
+
+
+def _naming(formerly: Mapping[str, str]) -> Naming:
+    return lambda read: formerly.get(read.name, read.name)
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,8 @@ class ByChangedRow(Keyed):
     def contract(self) -> str:
         return "A by_row function must treat each row alone. For windows, ranks and aggregates use lh.by_key."
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
-        return (self.kind, list(self.input_key), self.event_time)
+    def _shape(self, named: Naming) -> dict[str, object]:
+        return {"kind": self.kind, "input's key": list(self.input_key), "event_time": self.event_time}
 
     def _logic(self) -> tuple[object, ...]:
         return (logic_of(self.function),)

@@ -240,8 +240,9 @@ class IntervalJoin(Timed):
         """Only a right row can change a left row's result, so only the right watermark decides."""
         return to_micros(watermarks[self.inputs["right"].table.name] or EARLIEST)
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         reach = self.inputs["right"].reach
         sides = [named(input_.table) for input_ in self.inputs.values()]
         keys = sorted(zip(self.left_key, self.right_key, strict=True))
-        return (self.kind, sides, keys, micros(reach.before), micros(reach.after), self.how, self.match)
+        window = {"before": micros(reach.before), "after": micros(reach.after)}
+        return {"kind": self.kind, "sides": sides, "key": keys, **window, "how": self.how, "match": self.match}

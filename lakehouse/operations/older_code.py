@@ -4,13 +4,14 @@ from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
 
 
 def by_older_code(view: View, table: Table) -> Ranges:
     progress = view.progress(table)
-    if progress is None or progress.version != table.version or progress.shape != table.shape:
+    if progress is None or progress.version != table.version or not has_its_shape(table, progress):
         return NOTHING  # It is rebuilt, or stops and says so.
     if not (ranges := by_other_logic(progress, table.fingerprint)) or not table.grain:
         return ALL_TIME if ranges else NOTHING

@@ -19,6 +19,7 @@ from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.commit.create import floor_of, require_current, require_name_free
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.storage.state import TableState
@@ -90,7 +91,7 @@ class _Planner:
             return Planned(table.name, "new", "build", "It is built from all its input.", self._bytes(table, None))
         require_current(table, state)
         progress = self.stored.progress(table)
-        planned = self._source(table, state) if has_reader(table) else self._computed(table, state, progress)
+        planned = (self._source if has_reader(table) else self._computed)(table, state, progress)
         if lost := list(losses.by_retention(self.context, table, state)):
             planned = planned or Planned(table.name, "changed", "continue", "Its retention deletes old rows.")
             planned = replace(planned, warnings=[*planned.warnings, *lost])
@@ -99,18 +100,18 @@ class _Planner:
             return replace(planned, change="renamed", detail=f"It was {state.name}. {planned.detail}")
         return planned or self._downstream(table, progress)
 
-    def _source(self, table: Table, state: TableState) -> Planned | None:
-        if state.progress.inputs:
+    def _source(self, table: Table, state: TableState, progress: Progress) -> Planned | None:
+        if progress.inputs:
             raise LakehouseError(f"{table.name} was computed from other tables, and is now a {table.kind}. Rename it.")
         require_source_types(table, state)
-        if state.progress.logic in ("", table.fingerprint):
+        if progress.logic in ("", table.fingerprint):
             return None
         detail = "New rows get the new declaration. Its input is not read again."
         return Planned(table.name, "changed", "continue", detail, warnings=list(losses.of_columns(self.stored, table)))
 
     def _computed(self, table: Table, state: TableState, progress: Progress) -> Planned | None:
         reads, is_raised = self._reads(table, state, progress), progress.version < table.version
-        if is_raised or (not progress.inputs and progress.shape != table.shape):
+        if is_raised or (not progress.inputs and not has_its_shape(table, progress)):
             warnings = [*losses.of_rows(self.context, reads), *losses.of_columns(self.stored, table)]
             what = "All its history is rebuilt" if table.can_be_read else "It is given every row again"
             size = self._bytes(table, progress)

@@ -8,6 +8,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.progress import Progress
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.renaming import under_former_name, with_new_names
@@ -36,7 +37,7 @@ class Stored:
         state = state or self.state(table)
         assert state is not None
         upstream = {read.name: found for read in table.upstream if (found := self.found(read))}
-        return with_new_names(table, state.progress, upstream)
+        return with_new_names(table, recognized(table, state.progress, {}), upstream)
 
     def _load(self, table: Table) -> TableState | None:
         return load(self._context, table) or under_former_name(self._context.store, table)

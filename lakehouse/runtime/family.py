@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -21,6 +22,7 @@ from lakehouse.planning.times import EARLIEST
 from lakehouse.readers.reader import Unread
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.listener import Listener
 from lakehouse.storage.state import TableState
 
@@ -155,4 +157,8 @@ def family_of(table: Table) -> Family[Table]:
 
 def load(context: Context, table: Table) -> TableState | None:
     """Loads the table's current state, or None until it has its first commit. To plan, use a view instead."""
-    return family_of(table).load(context, table)
+    state = family_of(table).load(context, table)
+    if state and table.is_ours:
+        with suppress(LakehouseError):  # Whoever needs a record that cannot be read is told why.
+            return state.with_progress(recognized(table, state.progress, {}))
+    return state

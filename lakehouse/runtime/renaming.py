@@ -12,6 +12,7 @@ from lakehouse.planning.progress import CHANGE, UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
 from lakehouse.runtime.commit.batch import Batch, Commit
+from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.view import View
 from lakehouse.storage import pauses, renames
 from lakehouse.storage.catalog import Store
@@ -66,8 +67,7 @@ def with_new_names(table: Table, progress: Progress, upstream: Mapping[str, Tabl
     if not (formerly := {new: old for old, new in names.items() if new != old}):
         return progress
     return replace(
-        progress,
-        shape=table.shape if table.shape_under(formerly) == progress.shape else progress.shape,
+        recognized(table, progress, formerly),
         inputs={names[old]: position for old, position in progress.inputs.items()},
         lookups={names[old]: snapshot for old, snapshot in progress.lookups.items()},
     )

@@ -1,16 +1,20 @@
 """Tells which table a missing file belongs to, and how to go on without it."""
 
+import logging
 import re
 import shlex
 import traceback
 from itertools import chain
 
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError, SetupError
+from lakehouse.errors import LakehouseError, Redeclared, SetupError
 from lakehouse.logs import log, logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.families.frames import output_schema
+from lakehouse.runtime.families.reads import upstream_states
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.view import View
 from lakehouse.spark.columns import quote
 from lakehouse.storage.manifests import live_entries, manifests_of
 from lakehouse.storage.sides import LEDGER, QUARANTINE, side_name
@@ -47,7 +51,21 @@ def diagnosed(context: Context, table: Table, error: Exception) -> Exception:
     if isinstance(error, SetupError):
         raise error
     context.require_spark_alive(error)
+    if isinstance(error, Redeclared) and (fault := _fault_in_code(context, table)):
+        return fault
     return with_missing_file_explained(context, table, error)
+
+
+def _fault_in_code(context: Context, table: Table) -> LakehouseError | None:
+    """What is wrong with an edit, such as an unknown column. A rebuild would only fail with it too."""
+    with logged(f"Trying the code of {table.name}", logging.INFO):
+        upstream = upstream_states(View.of(context, [table]), table)
+        try:
+            if context.may_read_rows and table.can_be_read:
+                output_schema(context, table, upstream)
+        except LakehouseError as fault:
+            return fault
+    return None
 
 
 def _is_needed(context: Context, table: str, path: str) -> bool:

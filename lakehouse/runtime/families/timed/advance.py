@@ -18,6 +18,7 @@ from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.indexes import Index
@@ -41,7 +42,7 @@ def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) 
     """Starts over from the inputs' heads. All history becomes pending, and the table takes the code's columns."""
     table, progress = reads.table, reads.state.progress
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
-    record, columns = with_author(record, table.fingerprint, NOTHING, view.covered), None
+    record, columns = with_author(with_shape(table, record), table.fingerprint, NOTHING, view.covered), None
     if progress.inputs:
         schema = to_iceberg(frames.output_schema(context, table, reads.upstream))
         has_frozen_rows = record.frozen and reads.state.files(Ranges.between(None, record.frozen))
