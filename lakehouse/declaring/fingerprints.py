@@ -1,7 +1,7 @@
 """Digests what a user's code does. Layout, comments, and the names and places of functions do not count.
 
 Each name that a function takes from outside is replaced by what it stands for, so its helpers and constants count.
-Of an installed library only the names do.
+Of an installed library only the names do, and its version among the `Surroundings`.
 """
 
 import ast
@@ -23,12 +23,14 @@ from numbers import Number
 from pathlib import Path, PurePath
 from string import Template
 from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from typing import NamedTuple
 from uuid import UUID
 
 from pydantic.fields import FieldInfo
 from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
+from lakehouse.declaring.surroundings import Surroundings
 from lakehouse.declaring.syntax import definition_of, global_names
 from lakehouse.querying.parsing import words_in
 from lakehouse.querying.spelling import keywords_as_names
@@ -73,9 +75,15 @@ def digest(value: object, length: int) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:length]
 
 
-def fingerprint(logic: object, declared_in: str) -> str:
+class Digested(NamedTuple):
+    digest: str
+    surroundings: list[tuple[str, str]]
+
+
+def digested(logic: object, declared_in: str) -> Digested:
     """`logic` is any value, such as a tuple of functions and settings."""
-    return _Digests(declared_in).of(logic)[:12]
+    digests = _Digests(declared_in)
+    return Digested(digests.of(logic)[:12], sorted(digests.surroundings.found))
 
 
 class _Digests:
@@ -84,6 +92,7 @@ class _Digests:
         bases = (base for base in INSTALLED[1:3] if declared_in.startswith(base))
         self._own = tuple(f"{base}/{Path(declared_in).relative_to(base).parts[0]}" for base in bases)
         self._known: dict[int, tuple[object, str]] = {}
+        self.surroundings = Surroundings(declared_in)
 
     def of(self, value: object) -> str:
         if id(value) not in self._known:
@@ -110,7 +119,10 @@ class _Digests:
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, ModuleType):
-            return self._members(vars(value)) if self._is_own(getattr(value, "__file__", None)) else value.__name__
+            if self._is_own(getattr(value, "__file__", None)):
+                return self._members(vars(value))
+            self.surroundings.note_library(value.__name__)
+            return value.__name__
         return self.of(self._parts(value))
 
     def _parts(self, value: object) -> object:
@@ -124,6 +136,7 @@ class _Digests:
         if isinstance(value, property | cached_property):
             return value.fget if isinstance(value, property) else value.func
         if isinstance(value, PurePath):
+            self.surroundings.note_path(value)
             return value.name  # Its folder differs from one checkout to the next.
         if isinstance(value, re.Pattern):
             return value.pattern, int(value.flags)
@@ -156,7 +169,7 @@ class _Digests:
                 return self.of(overloads)
             if own := [f for f in held if isinstance(f, FunctionType) and self._is_own(f.__code__.co_filename)][:1]:
                 return self.of((own, vars(function).get("returnType")))  # such as a UDF
-            return _library_name(function)
+            return self._library_name(function)
         known = {name: function.__globals__[name] for name in global_names(code) if name in function.__globals__}
         known, defaults = (
             known | closure,
@@ -165,6 +178,7 @@ class _Digests:
         if (node := definition_of(code)) is None:
             return _compiled(code), defaults, self.of(known)
         known |= dict(self._imported(node, function.__globals__.get("__package__")))
+        self.surroundings.note_function(node, known)
         arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         body = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
         return arguments, defaults, self._syntax(body, known)
@@ -188,6 +202,8 @@ class _Digests:
         if not isinstance(node, ast.Attribute) or (owner := self._resolved(node.value, known)) is _UNKNOWN:
             return _UNKNOWN
         if isinstance(owner, ModuleType):
+            if not self._is_own(getattr(owner, "__file__", None)):
+                self.surroundings.note_library(owner.__name__)
             return getattr(owner, node.attr, _UNKNOWN)
         is_own = self._is_own_class(owner if isinstance(owner, type) else type(owner))
         value = getattr(owner, "__dict__", {}).get(node.attr, _UNKNOWN) if is_own else _UNKNOWN
@@ -214,7 +230,7 @@ class _Digests:
 
     def _class(self, class_: type) -> object:
         if not self._is_own_class(class_):
-            return _library_name(class_)
+            return self._library_name(class_)
         fields = vars(class_).get("__dataclass_fields__") or vars(class_).get("__pydantic_fields__") or {}
         return self.of(class_.__bases__), self._members({**vars(class_), **fields})
 
@@ -225,6 +241,11 @@ class _Digests:
 
         unwrapped = {n: m.__func__ if isinstance(m, staticmethod | classmethod) else m for n, m in members.items()}
         return sorted((name, self.of(member)) for name, member in unwrapped.items() if counts(name, member))
+
+    def _library_name(self, value: Callable[..., object]) -> tuple[str, str]:
+        """It leaves out the modules inside the package, among which a new version may move things."""
+        self.surroundings.note_library(package := (value.__module__ or "").partition(".")[0])
+        return package, value.__qualname__
 
     def _is_own_class(self, class_: type) -> bool:
         return self._is_own(getattr(sys.modules.get(class_.__module__), "__file__", None))
@@ -240,11 +261,6 @@ def _does_nothing(node: object, known: Mapping[str, object]) -> bool:
     if isinstance(node, ast.Import | ast.ImportFrom):
         return all((alias.asname or alias.name.partition(".")[0]) in known for alias in node.names)
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _library_name(value: Callable[..., object]) -> tuple[str, str]:
-    """It leaves out the modules inside the package, among which a new version may move things."""
-    return (value.__module__ or "").partition(".")[0], value.__qualname__
 
 
 def _compiled(code: CodeType) -> object:

@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.explanations import OF_KINDS
-from lakehouse.declaring.fingerprints import Sql, digest, fingerprint, sql_in
+from lakehouse.declaring.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
@@ -255,11 +255,13 @@ class Table:
         return self.fingerprint_under({})
 
     def fingerprint_under(self, formerly: Mapping[str, str]) -> str:
-        return f"{self._digest_of_code}.{digest(self._details(_naming(formerly)), 8)}"
+        """Its first part alone is the fingerprint that records of format 2 have, so what goes into that must stay."""
+        surroundings = self._digested.surroundings if self.can_be_read else []  # A sink's only say where it writes.
+        return f"{self._digested.digest}.{digest((self._details(_naming(formerly)), surroundings), 8)}"
 
     @cached_property
-    def _digest_of_code(self) -> str:
-        return fingerprint(self._code, self.declared_at.rpartition(":")[0])
+    def _digested(self) -> Digested:
+        return digested(self._code, self.declared_at.rpartition(":")[0])
 
     @cached_property
     def _code(self) -> tuple[object, ...]:
