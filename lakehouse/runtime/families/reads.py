@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Generic
 
 from lakehouse.declaring.table import Table
-from lakehouse.errors import Discontinuity
+from lakehouse.errors import Discontinuity, Redeclared
 from lakehouse.planning.progress import Position
 from lakehouse.planning.retention import expired_by_owner
 from lakehouse.planning.steps import Due
 from lakehouse.runtime.commit.create import creation, require_current
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import changed_settings, has_its_shape
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
 from lakehouse.storage.state import TableState
@@ -122,9 +123,13 @@ class Reads(Generic[Kind]):
         name, progress = self.table.name, self.state.progress
         restart = f"lakehouse backfill {name} --all"
         reads = {input_.table.name for input_ in self.table.inputs.values()}
-        if progress.shape != self.table.shape or reads != progress.inputs.keys():
-            raise Discontinuity(
-                f"{name} was built with other inputs or settings than it now declares. Nothing was changed. "
+        if reads != progress.inputs.keys() or not has_its_shape(self.table, progress):
+            if reads == progress.inputs.keys():
+                change = changed_settings(self.table, progress)
+            else:
+                change = f"it read {' and '.join(sorted(progress.inputs))}, and now reads {' and '.join(sorted(reads))}"
+            raise Redeclared(
+                f"{name} cannot go on from its stored rows: {change}. Nothing was changed. "
                 f"{self.loss_in_rebuild}To rebuild it as declared, raise its version= or run: {restart}"
             )
         for input_, position in progress.inputs.items():

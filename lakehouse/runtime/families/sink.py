@@ -19,6 +19,7 @@ from lakehouse.runtime.changes import changes
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
@@ -50,6 +51,8 @@ class SinkFamily(Family[Sink], serves=Sink):
                 return Due()
         step = Step(table.name, "publish", "changes to publish", {read.name: read.head_id}, size=feed.size)
         step = replace(step, role="history") if reads.must_restart else step
+        if state.progress.delivery:  # It repeats an earlier batch, so the newer changes are still to come in this turn.
+            step = replace(step, role="preparation")
         return Due(step, is_claimed=bool(claims.claims_on(state)))
 
     def run(self, view: View, table: Sink, step: Step) -> Iterator[Commit]:
@@ -83,7 +86,7 @@ def _is_lost(reads: Reads[Sink]) -> bool:
 
 def _restart(context: Context, reads: Reads[Sink]) -> Commit:
     table, start = reads.table, {name: Position(read.uuid, None) for name, read in reads.upstream.items()}
-    record = replace(reads.state.progress.next("advance"), version=table.version, shape=table.shape)
+    record = with_shape(table, reads.state.progress.next("advance"))
     return Batch(context, table, reads.state).publish(replace(record, inputs=start, delivery=None))
 
 

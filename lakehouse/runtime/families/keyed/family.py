@@ -28,6 +28,7 @@ from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.keyed import inputs
@@ -172,8 +173,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
                 stored = hours_in(context.spark.at(reads.state.iceberg, reads.state.head_id), table.event_time)
                 record = replace(record, spans=(record.spans | stored).at_most(MAX_PENDING_RANGES))
         if not goes_on or buckets == ALL_BUCKETS:
-            record = replace(record, version=table.version, shape=table.shape, inputs=inputs.heads_of(context, reads))
-            record = replace(record, revision=REVISION)
+            record = replace(with_shape(table, record), revision=REVISION, inputs=inputs.heads_of(context, reads))
         yield replace(self._write_slice(context, reads, record, buckets), warnings=reads.warnings_of_restart)
 
     def _write_slice(self, context: Context, reads: Reads[Kind], record: Progress, buckets: range) -> Commit:
