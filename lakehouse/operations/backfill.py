@@ -16,6 +16,8 @@ from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.families.reads import unready_input
 from lakehouse.runtime.family import Asked, family_of
 from lakehouse.runtime.listener import Listener, report
+from lakehouse.runtime.moments.choosing import at_one_moment
+from lakehouse.runtime.moments.paths import with_paths
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduler import Scheduler
@@ -59,7 +61,7 @@ class Backfill:
     @property
     def followers(self) -> list[Table]:
         """The tables downstream that follow now. One that is paused follows when it is resumed."""
-        paused = {table for table in self._moved if table.name in self._view.paused}
+        paused = {table for table in with_paths(self._moved) if table.name in self._view.paused}
         return [t for t in self._moved if t not in self._asked and paused.isdisjoint({t, *t.ancestors})]
 
     @property
@@ -73,8 +75,10 @@ class Backfill:
         self.request()
         self._catch_up(with_upstream(self._moved), History(self._is_own, ingests=True))
         # Keyed tables and their readers come last, so that each key is computed once.
-        keyed = {table for table in self._moved if not table.grain}
-        self._catch_up([table for table in self._moved if table in keyed or keyed & table.ancestors])
+        # So does a table whose other path had yet to take in the rows that the backfilled one now has.
+        view = self._view = self._view.reloaded(self._view.tables)
+        last = {t for t in self._moved if not t.grain or self._is_held_back(view, t)}
+        self._catch_up(with_paths(table for table in self._moved if table in last or last & table.ancestors))
 
     def request(self) -> None:
         require_not_paused(self._context, self._asked)
@@ -117,6 +121,9 @@ class Backfill:
             read = with_upstream(upstream for table in self._asked for upstream in table.upstream)
             Scheduler(self._context, read, self._listener, self.failures).catch_up(until=are_there)
             are_there()
+
+    def _is_held_back(self, view: View, table: Table) -> bool:
+        return not self.failures.stops(table) and at_one_moment(view, table) is not view
 
     def _catch_up(self, tables: Sequence[Table], scope: History | None = None) -> None:
         Scheduler(self._context, tables, self._listener, self.failures, scope).catch_up()

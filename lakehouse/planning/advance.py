@@ -94,6 +94,7 @@ def plan_advance(table: TableView, limits: Limits) -> Advance | None:
 
     if any(view.changes.lost_consumed for view in table.inputs):  # the fast path reads the consumed snapshots
         rewritten |= touched
+    rewritten |= touched & table.awaits_repairs
 
     backlog = Mark(touched if _is_backlog(table, touched, size, limits) else NOTHING, BACKLOG, unbuilt=True)
     # History that was never built gets no partial results: its rebuild reads these rows too.
@@ -119,8 +120,9 @@ def after_advance(
     progress = _marked(progress, table, plan.marks)
     if written:
         # A rebuild under way keeps rows appended meanwhile, but not merged or quarantined ones, so mark those again.
-        unkept = (written.replaced | written.quarantined) & progress.pending
-        progress = _marked(progress, table, [Mark(unkept), Mark(written.outdated, LATE_ROWS)])
+        merged, quarantined = written.replaced & progress.pending, written.quarantined & progress.pending
+        marks = [Mark(merged, droppable=True), Mark(quarantined), Mark(written.outdated, LATE_ROWS)]
+        progress = _marked(progress, table, marks)
         progress = replace(progress, late_rows=progress.late_rows + written.late_rows)
         if plan.compute:
             progress = progress.with_lookups(written.lookups, table.grain)

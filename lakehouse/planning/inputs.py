@@ -7,7 +7,7 @@ from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
-from lakehouse.planning.progress import Position, Progress, Request
+from lakehouse.planning.progress import BACKFILL, NEW_VERSION, Position, Progress, Request
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges, TimeRange
 from lakehouse.planning.reach import Lookback, Reach
 
@@ -71,6 +71,12 @@ class InputView:
         """The event times at which its rows changed since it was last consumed, other than by retention."""
         return extent(self.changes.appended) | (self.changes.rewritten & Ranges.between(self.position.expired, None))
 
+    @property
+    def under_repair(self) -> Ranges:
+        """The pending ranges that lack some change of its own inputs, rather than new code."""
+        for_code = (r for cause, r in self.causes.items() if cause == NEW_VERSION or cause.startswith(BACKFILL))
+        return self.position.pending - Ranges.union(for_code)
+
     def affected_within(self, output: Ranges) -> Ranges:
         """The part of `output` for which this input has rows."""
         return self.reach.affected(extent(self.files(self.reach.needed(output)))) & output
@@ -100,6 +106,9 @@ class TableView:
 
     summarized_bytes: Callable[[Ranges], int] | None = None
     """What computing some output reads, for a table that has summaries."""
+
+    awaits_repairs: Ranges = NOTHING
+    """Output that would mix two moments if it were computed now, because one of the paths to it is under repair."""
 
     @property
     def blocked(self) -> Ranges:

@@ -43,6 +43,7 @@ class View:
     """Whether no more input is expected, so that a file which looks unfinished is read as it is."""
 
     _entries: Mapping[Table, _Entry] = field(default_factory=dict)
+    _earlier: Mapping[Table, TableState] = field(default_factory=dict)
     _turn: int = 0
 
     @classmethod
@@ -55,7 +56,16 @@ class View:
         entry = self._entries[table]
         if entry.state is None and entry.error:
             raise entry.error.with_traceback(None)
-        return entry.state
+        return self._earlier.get(table, entry.state)
+
+    def at(self, snapshots: Mapping[Table, int | None]) -> "View":
+        """A view for one step, in which these tables stand at these snapshots, and all others at their heads."""
+        heads = {table: self._entries[table].state for table in snapshots}
+        earlier = {t: head.at(snapshots[t]) for t, head in heads.items() if head and head.head_id != snapshots[t]}
+        return replace(self, _earlier=earlier) if earlier or self._earlier else self
+
+    def is_at_head(self, table: Table) -> bool:
+        return table not in self._earlier
 
     def built(self, table: Table) -> TableState:
         """The state of a table that is known to exist."""
@@ -71,7 +81,7 @@ class View:
     def progress(self, table: Table) -> Progress | None:
         """Returns the table's record, or None if it is unbuilt or unreadable. Planning its step reports the error."""
         entry = self._entries[table]
-        return entry.state.progress if entry.state and not entry.error else None
+        return self.built(table).progress if entry.state and not entry.error else None
 
     def pending(self, table: Table) -> Ranges:
         return progress.pending if (progress := self.progress(table)) else NOTHING
@@ -125,7 +135,7 @@ class View:
         absent = (table for table in due if table in self._entries and not self._entries[table].state)
         arrived = {table.name for table in absent if table.renamed_from and entries[table].state}
         paused = self.paused | paused_among(self.context.store, arrived) if arrived else self.paused
-        return replace(self, _entries=entries, paused=paused)
+        return replace(self, _entries=entries, _earlier={}, paused=paused)
 
     def _paused_now(self) -> frozenset[str]:
         return paused_among(self.context.store, {table.name for table in self.tables if table.is_ours})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
@@ -12,6 +13,7 @@ from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.commit.create import CREATE
 from lakehouse.runtime.contracts import checked
 from lakehouse.runtime.family import family_of
+from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.renaming import RENAME, rename, rename_due
 from lakehouse.runtime.view import View
 from lakehouse.storage.sides import is_settled, settle
@@ -29,7 +31,13 @@ def due(view: View, table: Table) -> Due:
         return Due(Step(table.name, _FINISH, "a batch to finish", {table.name: state.head_id}, role="preparation"))
     if step := rename_due(view, table):
         return Due(step)
-    return family_of(table).due(view, table)
+    moment = at_one_moment(view, table)
+    found = family_of(table).due(moment or view, table)
+    if moment is None and found.step and found.step.action != CREATE:
+        found = Due(is_polled=found.is_polled)
+    if moment is view or found.step or found.waits_for or ((work := pending_work(view, table)) and work.ready):
+        return found
+    return replace(found, waits_for=held_back_by(view, table))
 
 
 def pending_work(view: View, table: Table) -> PendingWork | None:
@@ -52,6 +60,9 @@ def ready_to_rebuild(table: Table, work: PendingWork, within: Ranges = ALL_TIME)
 
 
 def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
+    """Takes a step that was planned in this view."""
+    if step.action != REBUILD:  # A slice reads the snapshots that the record names.
+        view = at_one_moment(view, table) or view
     if step.action == _FINISH:
         settle(view.context.store, view.built(table))
     elif step.action == RENAME:

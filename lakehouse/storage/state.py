@@ -100,6 +100,24 @@ class TableState:
         other.progress = progress
         return other
 
+    def at(self, snapshot_id: int | None) -> Self:
+        """The table as it was at an earlier snapshot, in its present columns."""
+        other = copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(other, name)
+        other.head_id, other.head = snapshot_id, self.snapshot(snapshot_id)
+        return other
+
+    @property
+    def has_own_record(self) -> bool:
+        """Whether its record is from no later than its head. The tag's may be later, after `at`."""
+        return bool(self.recorded and self.head and self.recorded.timestamp_ms <= self.head.timestamp_ms)
+
+    def position_in(self, read: "TableState") -> Position | None:
+        """Where its record stands in an input, under whatever name that had."""
+        return next((position for position in self.progress.inputs.values() if position.uuid == read.uuid), None)
+
     @property
     def position(self) -> Position:
         # A keyed table is rebuilt by key and writes only what differs, so its readers follow rather than wait.
@@ -146,7 +164,18 @@ class TableState:
     def changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
         """Finds what changed after a snapshot. Iceberg's range reads see only appends, so the rest must show here."""
         changes = self._changes_since(snapshot_id_exclusive)
-        return replace(changes, rewritten=changes.rewritten & self.spans) if changes.rewritten else changes
+        if changes.rewritten:
+            changes = replace(changes, rewritten=changes.rewritten & self.spans)
+        # Rows without event time have changed. A reader must record that it has seen them, to share a later moment.
+        if changes == Changes() and any(map(self.changes_rows, self.snapshots_since(snapshot_id_exclusive) or ())):
+            return Changes(at_risk=True)
+        return changes
+
+    def changes_rows(self, snapshot: Snapshot) -> bool:
+        """Whether the snapshot may have other rows than its parent. Only our own summaries are trusted to say no."""
+        if snapshot.summary and snapshot.summary[SUMMARY_KEY]:
+            return bool(snapshot.summary["added-data-files"] or snapshot.summary["deleted-data-files"])
+        return not self.is_compaction(snapshot)
 
     def _changes_since(self, snapshot_id_exclusive: int | None) -> Changes:
         if snapshot_id_exclusive == self.head_id:

@@ -51,5 +51,6 @@ def test_an_old_record_passes_through_each_later_migration_and_a_newer_one_is_re
         stored = [STORED.replace('"format": 1', f'"format": {format_}') for format_ in (1, 2, 3)]
         assert [decode(text, "t").late_rows for text in stored] == [7, 4, 3]
         newer = encode(decode(STORED, "t"))
-    with pytest.raises(LakehouseError, match=r"newer lakehouse \(format 3; this one reads up to 2\)"):
-        decode(newer, "t")
+        patch.setattr(formats, "RECORD_MIGRATIONS", [double])
+        with pytest.raises(LakehouseError, match=r"newer lakehouse \(format 3; this one reads up to 2\)"):
+            decode(newer, "t")

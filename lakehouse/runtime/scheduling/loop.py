@@ -15,6 +15,7 @@ from lakehouse.runtime.failing import note_failure
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.listener import Listener, report
 from lakehouse.runtime.scheduling.agenda import Agenda, Turn
+from lakehouse.runtime.scheduling.barriers import Barriers, Stops
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.scheduling.jobs import Hung, Job, Jobs, Purpose
 from lakehouse.runtime.scheduling.polling import Polling
@@ -64,6 +65,7 @@ class Loop:
         self._claimed_by_others: set[Table] = set()
         self._sliced_view: View | None = None
         self._aligning_since: float | None = None
+        self._barriers = Barriers(view, self._tables)
 
     @property
     def is_idle(self) -> bool:
@@ -105,7 +107,8 @@ class Loop:
             del self._wake_at[table]
         if self._wake_at:
             self._polling.come_at(min(self._wake_at.values()))
-        self.agenda.wake([*waking, *self._failures.due_for_retry()], replace(turn, is_live=True))
+        waking += [*self._failures.due_for_retry(), *self._barriers.awaited]
+        self.agenda.wake(waking, replace(turn, is_live=True))
 
     def _new_turn(self) -> Turn:
         self._round += 1
@@ -114,7 +117,9 @@ class Loop:
     def _adopt(self, view: View, turn: Turn) -> None:
         """Switches to `view`, and wakes the tables that changed in it and their readers. Readers take `turn`."""
         before, self.view = self.view, view
-        for table in view.moved_since(before):
+        if moved := view.moved_since(before):
+            self._barriers.follow(view)
+        for table in moved:
             self.agenda.wake([table], Turn(self._round + 1, is_live=self._is_following))
             if (view.pending(table), view.is_behind(table)) != (before.pending(table), before.is_behind(table)):
                 self._failures.rebuilt(table, view.pending(table))
@@ -150,7 +155,18 @@ class Loop:
                     self._end_turn(table)
                     is_stale = True
                     break
-                self._jobs.start(job := Job(table, Purpose.PLAN, self.view), partial(self._plan, job))
+                job = Job(table, Purpose.PLAN, self.view)
+                self._jobs.start(job, partial(self._plan, job, self._stops(table)))
+
+    def _stops(self, table: Table) -> Stops:
+        if table.name in self.view.paused or self._is_resting(table):
+            return {}
+        return self._barriers.stops(self.view, table, is_following=self._is_following)
+
+    def _is_resting(self, table: Table) -> bool:
+        if time.monotonic() >= self._resting_until.get(table, 0):
+            return False
+        return not self.view.pending(table) and table not in self._barriers.awaited
 
     def _has_room(self) -> bool:
         planning = sum(job.purpose is Purpose.PLAN and job.task.age < _SECONDS_TO_PLAN for job in self._jobs)
@@ -167,9 +183,13 @@ class Loop:
         )
 
     @staticmethod
-    def _plan(job: Job) -> Sequence[Commit]:
-        job.due = due(job.view, job.table)
-        job.warnings = dict(family_of(job.table).warnings(job.view, job.table))
+    def _plan(job: Job, stops: Stops) -> Sequence[Commit]:
+        """A stop may shorten the table's step, but never keeps it from taking one."""
+        heads, shortened = job.view, job.view.at(stops)
+        job.view, job.due = shortened, due(shortened, job.table)
+        if job.due.step is None and shortened is not heads:
+            job.view, job.due = heads, due(heads, job.table)
+        job.warnings = dict(family_of(job.table).warnings(heads, job.table))
         return ()
 
     def _start_step(self, job: Job) -> None:
@@ -183,7 +203,7 @@ class Loop:
         if self._sliced_view is self.view or room <= 0 or self._is_aligning():
             return
         view = self._sliced_view = self.view
-        for table, step in self.slices.choose(view, room):
+        for table, step in self.slices.choose(view, room, self._barriers.repairing):
             if self._awaits_views(table):
                 self._sliced_view = None
             else:
@@ -269,9 +289,12 @@ class Loop:
             return False
         if step.role != "live":
             return True
-        if time.monotonic() < (until := self._resting_until.get(table, 0)) and not self.view.pending(table):
-            self._wake_at[table] = until
+        if self._is_resting(table):
+            until = self._wake_at[table] = self._resting_until[table]
             self._polling.come_at(until)
+            return False
+        if table in self._barriers.repairing and table not in self._failures:
+            self._wake_at[table] = 0
             return False
         return self.agenda.active[table].is_live
 

@@ -36,9 +36,11 @@ class Slices:
         self._repair_at: defaultdict[str, float] = defaultdict(float)
         self._overtaken: defaultdict[str, Ranges] = defaultdict(Ranges)
 
-    def choose(self, view: View, room: int) -> list[tuple[Table, Step]]:
-        """Up to `room` slices to start now."""
+    def choose(self, view: View, room: int, urgent: Collection[Table]) -> list[tuple[Table, Step]]:
+        """Up to `room` slices to start now. The repairs of `urgent` tables are not gathered."""
         self.has_gathered, work = False, {}
+        for table in urgent:
+            self._repair_at.pop(table.name, None)
         for table, wanted in self._scope.wanted(view).items():
             if table.name in self._tables and (found := self._work(view, table, wanted)):
                 work[table.name] = found

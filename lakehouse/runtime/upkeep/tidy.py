@@ -11,6 +11,9 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, to_micros
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
+from lakehouse.runtime.moments.choosing import snapshots_of_moment
+from lakehouse.runtime.moments.paths import paths_to
+from lakehouse.runtime.view import View
 from lakehouse.spark.columns import within_sql
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.claims import claims_on, holding
@@ -86,6 +89,10 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
                 yield consumed
         if (delivery := consumer.progress.delivery) and (delivered := state.snapshot(delivery.snapshot)):
             yield delivered
+    for reader in context.tables:
+        for table in (table for table in paths_to(reader).inputs if table.name == state.name):
+            needed = snapshots_of_moment(View.of(context, [reader]), reader, table)
+            yield from filter(None, map(state.snapshot, needed))
 
 
 def _bases(state: TableState) -> list[Snapshot]:

@@ -6,17 +6,19 @@ from functools import partial
 from lakehouse.declaring.table import Table, Timed
 from lakehouse.planning.inputs import Changes, InputView, TableView
 from lakehouse.planning.progress import Position, is_history
+from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.reach import Lookback
 from lakehouse.planning.watermarks import lift_idle
 from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.runtime.families.timed.summaries import Summaries
+from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
 from lakehouse.storage.feed import feed_since
 from lakehouse.storage.state import TableState
 
 
 def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> TableView:
-    """Returns the planner's view for an advance, with each input at its latest snapshot."""
+    """Returns the planner's view for an advance, with each input where `view` has it."""
     inputs = []
     for table, reach in reads.table.inputs.values():
         state, consumed = reads.upstream[table.name], reads.state.progress.inputs.get(table.name)
@@ -30,8 +32,11 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
                 causes = {cause: ranges for cause, ranges in causes.items() if is_history(cause)}
         requests = state.progress.requests
         inputs.append(InputView(table.name, reach, position, state.files, changes, causes, requests, is_traced))
-    idle = {table.name for table in may_be_idle(reads.table) if _is_idle(view, table)}
-    return _table_view(reads, list(lift_idle(inputs, idle)))
+    idle = {table.name for table in may_be_idle(reads.table) if view.is_at_head(table) and _is_idle(view.at({}), table)}
+    now = _table_view(reads, list(lift_idle(inputs, idle)))
+    on_paths = {table.name for table, reads_others in paths_to(reads.table).inputs.items() if reads_others}
+    outdated = (now.affected_by(input_, input_.under_repair) for input_ in now.inputs if input_.table in on_paths)
+    return replace(now, awaits_repairs=Ranges.union(outdated)) if on_paths else now
 
 
 def as_recorded(reads: Reads[Timed]) -> TableView:

@@ -22,6 +22,7 @@ from lakehouse.runtime.families.timed.advance import restart
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads
 from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.family import Asked
+from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import rebuild_step, step_now
 from lakehouse.spark.types import to_iceberg
@@ -61,8 +62,10 @@ def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Com
         with suppress(LakehouseError):  # such as new settings, or an input that was created again
             yield from step_now(view, table)
             return
-    reads = Reads.of(view := view.reloaded([table]), table)
-    yield restart(view.context, reads, at_heads(view, reads, with_changes=False), asked.cause)
+    if (moment := at_one_moment(view := view.reloaded([table]), table)) is None:
+        raise LakehouseError(f"{table.name} waits for {held_back_by(view, table)}. First: lakehouse run")
+    reads = Reads.of(moment, table)
+    yield restart(view.context, reads, at_heads(moment, reads, with_changes=False), asked.cause)
 
 
 def forecast(view: View, table: Timed, ranges: Ranges, is_asked: bool) -> list[Step]:

@@ -1,0 +1,1 @@
+"""One moment: where two paths lead from one table to another, that one reads both as of the same rows."""
