@@ -10,6 +10,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.fingerprints import Sql
 from lakehouse.declaring.table import Frames, Naming, Table
 from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError, LakehouseError
@@ -24,6 +25,7 @@ from lakehouse.querying.names import tables_named, with_plain_names, with_table_
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.parsing import Parsed, Refused, parse
 from lakehouse.querying.plan import VERSION
+from lakehouse.querying.spelling import keywords_as_names
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
 from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.plans import analyzed_plan
@@ -60,11 +62,13 @@ class Statement:
         """Changes with the query and with the planner's version, but not with layout or comments."""
         return hashlib.sha256(repr((VERSION, self._words(reads, named))).encode()).hexdigest()[:12]
 
-    def nameless(self, reads: Mapping[str, Table]) -> list[str]:
+    def nameless(self, reads: Mapping[str, Table]) -> Sql:
         """Its words, which stay the same when a table that it names is renamed."""
         first_named = {word: index for index, word in reversed(list(enumerate(self.parsed.words)))}
         order = sorted(reads.values(), key=lambda read: first_named.get(f"`{read.name.lower()}`", 0))
-        return self._words(reads, lambda read: f"table.t{order.index(read)}")
+        words = self._words(reads, lambda read: f"table.t{order.index(read)}")
+        own_names = [read.name.lower() for read in order if reads.get(read.name.lower()) is read]
+        return Sql(words, keywords_as_names(self.parsed), own_names)
 
     def _words(self, reads: Mapping[str, Table], named: Naming) -> list[str]:
         """Its words as they would be with these names for its tables."""

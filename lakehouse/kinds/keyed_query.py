@@ -11,7 +11,7 @@ from pyspark.sql.types import StructType
 
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.statement import Statement, alias_under
-from lakehouse.declaring.table import Frames, Keyed, Naming, Output
+from lakehouse.declaring.table import TEXT, Frames, Keyed, Naming, Output
 from lakehouse.declaring.user_code import require_event_time, result_of
 from lakehouse.deltas.rows import Rows
 from lakehouse.deltas.totals import Totals, core_sql
@@ -103,10 +103,11 @@ class KeyedQuery(Keyed):
         reason = explain_plan(plan, {alias: read.name for alias, read in self.reads.items()}).reason
         return f'It has incremental="required", but would be computed in full. {reason}'
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         reads = sorted((alias_under(alias, read, named), named(read)) for alias, read in self.reads.items())
         rules = [(rule.condition, rule.action) for rule in self.expectations]
-        return (self.kind, self.statement.digest(self.reads, named), reads, self.event_time, rules)
+        text = self.statement.digest(self.reads, named)
+        return {"kind": self.kind, TEXT: text, "inputs": reads, "event_time": self.event_time, "expect": rules}
 
     def _logic(self) -> tuple[object, ...]:
         return (self.statement.nameless(self.reads),)

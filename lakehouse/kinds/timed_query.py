@@ -13,7 +13,7 @@ from lakehouse.declaring.options import micros
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.statement import Statement
-from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
+from lakehouse.declaring.table import TEXT, Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_event_time, result_of
 from lakehouse.deltas.changes import Changes
 from lakehouse.deltas.rows import Rows
@@ -192,13 +192,13 @@ class TimedQuery(Timed):
             )
         return timing
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         reaches = sorted(
             (named(read), type(r).__name__, micros(r.before), micros(r.after)) for read, r in self.inputs.values()
         )
         # Rows that are updated in place would mix the totals of two queries.
         text = self.statement.digest(self.reads, named) if self.timing.mode is Mode.REPLACE else None
-        return (self.kind, self.timing.mode.name, reaches, text)
+        return {"kind": self.kind, "strategy": self.timing.mode.name, "reach": reaches, TEXT: text}
 
     def _logic(self) -> tuple[object, ...]:
         return (self.statement.nameless(self.reads),)
