@@ -1,9 +1,10 @@
 import json
 from collections import Counter
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from lakehouse.demo import feed
 from lakehouse.demo.traffic import Traffic
 
 START = 1_772_323_200
@@ -44,3 +45,11 @@ def test_there_are_four_impressions_to_a_play_with_copies_disorder_late_rows_and
         < len(lines["impressions"]) - len(set(lines["impressions"]))
         < seen["out of order"]
     )
+
+
+def test_the_demo_lands_no_row_that_a_check_would_warn_of_unless_it_is_asked_to(home):
+    traffic = feed.land_history(home, timedelta(hours=3), seed=1)
+    traffic.land_until(datetime.now(UTC).timestamp() + 600, rate=20)
+    rows = [json.loads(line) for path in home.rglob("*.jsonl") for line in path.read_text().splitlines()]
+    assert len(rows) > 20_000
+    assert all(row["profile_id"] and row["title_id"] and datetime.fromisoformat(row["event_time"]) for row in rows)

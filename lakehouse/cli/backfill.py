@@ -6,7 +6,6 @@ from rich.filesize import decimal
 
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project, rebuildable
-from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
@@ -24,7 +23,6 @@ from lakehouse.runtime.view import View
 
 
 def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
-    interrupt_on_stop_signals()
     with open_project(module, for_history=True) as (project, context), Display(show_failures=False) as display:
         table = rebuildable(project, name, ranges)
         try:
@@ -32,9 +30,10 @@ def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
                 _fill(context, table, ranges, display)
             else:
                 rebuild(context, [table], ranges, display)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
             by_runs = "" if not table.upstream else ", and so does any run"
-            raise LakehouseError(f"Stopped. The same command goes on from here{by_runs}.") from None
+            stop.add_note(f"The same command goes on from here{by_runs}.")
+            raise
 
 
 def rebuild(context: Context, tables: Sequence[Table], ranges: Ranges, display: Display) -> None:

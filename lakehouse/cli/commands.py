@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from lakehouse.cli import startup
+from lakehouse.cli import signals, startup
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.times import parse_duration, parse_instant
 
@@ -22,14 +22,25 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            signals.interrupt_on_stop_signals()
             with startup.loading():
                 return super().invoke(ctx)
-        except (LakehouseError, OSError) as error:
+        except (Exception, KeyboardInterrupt) as error:
+            if (cause := _cause_of(error)) is None:
+                raise
             from lakehouse.cli.terminal import DEBUG_VARIABLE, without_controls
 
-            if os.environ.get(DEBUG_VARIABLE) or isinstance(error, BrokenPipeError):  # Click ends quietly on that.
+            if os.environ.get(DEBUG_VARIABLE):
                 raise
-            raise click.ClickException(without_controls(str(error))) from error
+            raise click.ClickException(without_controls(" ".join([cause, *getattr(error, "__notes__", ())]))) from error
+
+
+def _cause_of(error: BaseException) -> str | None:
+    """None for a bug, and for what Click handles itself, such as a closed pipe."""
+    if name := signals.stopped_by():  # Libraries turn an interrupt into all kinds of errors.
+        return f"Stopped by {name}."
+    is_expected = isinstance(error, LakehouseError | OSError) and not isinstance(error, BrokenPipeError)
+    return str(error) if is_expected else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -58,14 +69,15 @@ def _time_range(command: Command) -> Command:
 
 
 def _output(command: Command) -> Command:
-    help_, formats = "For CSV: put a ' before text that a spreadsheet would compute.", ["table", "csv", "json"]
-    command = click.option("--escape-formulas", is_flag=True, help=help_)(command)
+    help_ = "CSV has a ' before text that a spreadsheet would compute, unless it is raw."
+    command = click.option("--escape-formulas/--raw", default=True, help=help_)(command)
+    formats = ["table", "csv", "json"]
     return click.option("--format", "format_", type=click.Choice(formats), default="table", show_default=True)(command)
 
 
 def _require_csv(format_: str, escape_formulas: bool) -> None:
-    if escape_formulas and format_ != "csv":
-        raise click.UsageError("--escape-formulas goes with --format csv.")
+    if not escape_formulas and format_ != "csv":
+        raise click.UsageError("--raw goes with --format csv.")
 
 
 _port = click.option("--port", "-p", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of the UI.")
@@ -93,12 +105,13 @@ def _chosen_ranges(start: str | None, end: str | None, everything: bool) -> "Ran
 @click.option("--rate", type=click.FloatRange(0, 20_000), default=20, show_default=True, help="Impressions a second.")
 @click.option("--traffic-for", metavar="DURATION", help="Stop the traffic after this long, and keep running.")
 @click.option("--seed", default=1, show_default=True)
-def demo(port: int, history: str, rate: float, traffic_for: str | None, seed: int) -> None:
+@click.option("--broken-rows", is_flag=True, help="Break one row in 2,000, to see the quarantine and its checks.")
+def demo(port: int, history: str, rate: float, traffic_for: str | None, seed: int, broken_rows: bool) -> None:
     """Run the take-rate pipeline on generated traffic, with the Dagster UI."""
     from lakehouse.cli.demo import run_demo
 
     duration = None if traffic_for is None else parse_duration(traffic_for, "--traffic-for")
-    run_demo(port, parse_duration(history, "--history"), rate, duration, seed)
+    run_demo(port, parse_duration(history, "--history"), rate, duration, seed, broken_rows)
 
 
 @main.command()

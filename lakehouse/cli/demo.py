@@ -18,7 +18,9 @@ from lakehouse.home import LANDING_VARIABLE, VARIABLE, home, landing
 from lakehouse.spark.jars import require_java
 
 
-def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | None, seed: int) -> None:
+def run_demo(
+    port: int, history: timedelta, rate: float, duration: timedelta | None, seed: int, is_broken: bool
+) -> None:
     require_java()
     if Config().get_catalog_config("lake") or os.environ.get(LANDING_VARIABLE):
         raise LakehouseError(
@@ -30,7 +32,7 @@ def run_demo(port: int, history: timedelta, rate: float, duration: timedelta | N
         talk.print(f"This folder has data of its own, so the demo keeps apart from it: {VARIABLE}={home()}")
     with sole_owner(port):
         with talk.status("Generating history"):
-            traffic = feed.land_history(home(), history, seed)
+            traffic = feed.land_history(home(), history, seed, has_broken_rows=is_broken)
         os.environ[template.START_VARIABLE] = feed.start_of(home()) or ""
 
         @contextmanager

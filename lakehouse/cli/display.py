@@ -9,6 +9,7 @@ from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.operations.pace import Pace, rebuilt
 from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.commit.warned import broken_warnings
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduling.failures import describe_failure
 
@@ -47,6 +48,8 @@ class Display(Listener):
             talk.print(f"{commit.table.name}: {what}{rows}{quarantined} ({commit.seconds:.1f} s){outlook}")
         if commit.fault:
             talk.print(f"  such as {printable(commit.fault)}", style="yellow")
+        for warning in broken_warnings(commit.table, commit.counts):
+            self.warned(warning)
         self._show_backlog(commit)
 
     def failed(self, table: Table, error: Exception) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from rich.text import Text
 
 from lakehouse.cli.project import open_project
-from lakehouse.cli.signals import interrupt_on_stop_signals
+from lakehouse.cli.signals import stopped_by
 from lakehouse.cli.spark_server import running_server
 from lakehouse.cli.terminal import out, talk, without_controls
 from lakehouse.operations.doctor import Check, Doctor
@@ -22,7 +22,6 @@ _OPENS = "The project loads, and PyIceberg opens the catalog"
 
 def examine(module: str | None) -> bool:
     """Prints a line for each check, and returns whether all have passed."""
-    interrupt_on_stop_signals()
     with ExitStack() as stack:
         report, is_remote = _Report(), bool(os.environ.get(REMOTE_VARIABLE) or running_server())
 
@@ -60,6 +59,8 @@ class _Report:
                 with talk.status(without_controls(check.name)):
                     remark = check.attempt()
             except Exception as error:
+                if stopped_by():
+                    raise
                 self.has_failed = True
                 self._say("FAILED", "red", f"{check.name}: {explain(error).rstrip('.')}. {check.fix}".strip())
             else:

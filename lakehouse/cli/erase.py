@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
-from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
@@ -15,7 +14,6 @@ from lakehouse.spark.failures import explain
 
 
 def erase_rows(module: str | None, name: str, where: str) -> None:
-    interrupt_on_stop_signals()
     condition = Condition.parse(where)
     with open_project(module) as (project, context), Display(show_failures=False) as display:
         table = project.table(name)
@@ -23,9 +21,8 @@ def erase_rows(module: str | None, name: str, where: str) -> None:
             done = Erase(context, table, condition, display).run()
         except LakehouseError:
             raise
-        except (Exception, KeyboardInterrupt) as error:
-            cause = explain(error) if isinstance(error, Exception) else "Stopped."
-            raise LakehouseError(f"{cause} The erasure is not finished. The same command goes on.") from error
+        except Exception as error:
+            raise LakehouseError(f"{explain(error)} The erasure is not finished. The same command goes on.") from error
     purged = ", ".join(other.name for other in done.tables) or "nothing"
     out.print(f"Erased {done.rows:,} of the rows of {name}, and {done.quarantined:,} in its quarantine.")
     for other, count in done.older_changes.items():

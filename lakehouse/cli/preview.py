@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 
 from lakehouse.cli.project import open_project, rebuildable
-from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
@@ -14,7 +13,6 @@ from lakehouse.spark.failures import explain
 
 
 def show_preview(module: str | None, name: str, ranges: Ranges, as_json: bool) -> None:
-    interrupt_on_stop_signals()
     with open_project(module, for_history=True) as (project, context), talk.status("Starting") as spinner:
         table = rebuildable(project, name, ranges)
         if not (table.upstream and table.can_be_read):

@@ -8,9 +8,9 @@ from lakehouse.operations.status import Status
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 
 _GAUGES: Mapping[str, tuple[str, Callable[[Status], float | None]]] = {
-    "rows": ("Rows in the table.", lambda s: None if s.error and s.snapshot is None else s.rows),
+    "rows": ("Rows in the table.", lambda s: s.rows),
     "lag_seconds": (
-        "How far its watermark is behind the clock.",
+        "How far it is behind the clock.",
         lambda s: None if s.lag is None else s.lag.total_seconds(),
     ),
     "has_work": ("1 if a step is due.", lambda s: s.step is not None),
@@ -33,6 +33,11 @@ def as_prometheus(items: Sequence[Status]) -> str:
         for item in items:
             if (value := value_of(item)) is not None:
                 gauge.labels(item.table, item.kind).set(value)
+    labels = ["table", "kind", "expectation"]
+    warned = Gauge("lakehouse_table_warned_rows", "Rows that have broken an lh.warn.", labels, registry=registry)
+    for item in items:
+        for name, rows in item.warned_rows.items():
+            warned.labels(item.table, item.kind, name).set(rows)
     return generate_latest(registry).decode()
 
 

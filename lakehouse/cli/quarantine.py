@@ -6,7 +6,6 @@ from dataclasses import asdict
 from lakehouse.cli.backfill import rebuild
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
-from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import out, printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
@@ -21,7 +20,6 @@ from lakehouse.storage.state import TableState
 
 
 def work_quarantine(module: str | None, name: str, retrying: bool, samples: int, as_json: bool) -> None:
-    interrupt_on_stop_signals()
     with open_project(module) as (project, context):
         table = project.table(name.removesuffix(side_name("", QUARANTINE)))
         if not table.has_quarantine:

@@ -1,5 +1,6 @@
 """Stopping a command with Ctrl-C or a signal."""
 
+import logging
 import os
 import signal
 import threading
@@ -8,14 +9,18 @@ import time
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_CLEAN_UP, _SECONDS_FOR_EXIT_HOOKS = 180, 5
 
+_received: list[signal.Signals] = []
+
 
 def interrupt_on_stop_signals(*, is_usual_end: bool = False) -> None:
     """Ctrl-C, a supervisor's SIGTERM and a closed terminal all raise `KeyboardInterrupt`, once."""
     stopping = threading.Event()
 
-    def interrupt(*_: object) -> None:
+    def interrupt(number: int, _: object) -> None:
         for stop in _STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
             signal.signal(stop, signal.SIG_IGN)
+        _received.append(signal.Signals(number))
+        logging.getLogger().disabled = True  # Py4J logs the stack of a call that is interrupted there.
         stopping.set()
         raise KeyboardInterrupt
 
@@ -23,6 +28,11 @@ def interrupt_on_stop_signals(*, is_usual_end: bool = False) -> None:
     for stop in _STOP_SIGNALS:
         if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # as nohup asks
             signal.signal(stop, interrupt)
+
+
+def stopped_by() -> str | None:
+    """The name of the signal that is stopping the command, if one is."""
+    return _received[0].name if _received else None
 
 
 def _end_at_last(stopping: threading.Event, is_usual_end: bool) -> None:

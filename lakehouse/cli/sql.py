@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -25,7 +24,10 @@ from lakehouse.spark.columns import CHANGE, as_json
 from lakehouse.spark.failures import explain
 
 _MAX_TABLE_ROWS = 1000
-_FORMULA = re.compile(r"^(?=\s*[=+@-]|[\t\r\n])")
+# Some spreadsheets take the full-width forms of the four signs too.
+_FORMULA = re.compile(r"^(?=\s*[=+@\-\uff1d\uff0b\uff20\uff0d]|[\t\r\n])")
+# Where a spreadsheet expects semicolons or tabs, it would start a new cell at one that is not in quotes.
+_OTHER_DELIMITER = re.compile(r"[;\t\r]")
 
 
 def run_query(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
@@ -89,13 +91,17 @@ def _print_csv(result: DataFrame, escape_formulas: bool) -> None:
     def as_text(value: str | None) -> str | None:
         return _FORMULA.sub("'", value) if escape_formulas and value else value
 
+    plain = csv.writer(sys.stdout, lineterminator="\n")
+    quoted = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_ALL)
+
+    def write(cells: list[str | None]) -> None:
+        needs_quotes = any(cell and _OTHER_DELIMITER.search(cell) for cell in cells)
+        (quoted if needs_quotes else plain).writerow(cells)
+
     rows, is_number = _texts(result), [isinstance(field.dataType, NumericType) for field in result.schema]
-    # Where a spreadsheet expects semicolons, it would start a new cell at one that is not in quotes.
-    quoting: Any = csv.QUOTE_ALL if escape_formulas else csv.QUOTE_MINIMAL
-    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=quoting)
-    writer.writerow(map(as_text, result.columns))
+    write([as_text(name) for name in result.columns])
     for row in rows:
-        writer.writerow(value if number else as_text(value) for value, number in zip(row, is_number, strict=True))
+        write([value if number else as_text(value) for value, number in zip(row, is_number, strict=True)])
 
 
 def _print_table(result: DataFrame) -> None:

@@ -37,7 +37,9 @@ def show_status(module: str | None, format_: str) -> None:
         show_edge=False,
     )
     for item in items:
-        counts = (f"{count:,}" for count in (item.rows, item.late_rows, item.quarantined_rows))
+        counts = (
+            "?" if count is None else f"{count:,}" for count in (item.rows, item.late_rows, item.quarantined_rows)
+        )
         lag = "" if item.lag is None else show_duration(item.lag)
         grid.add_row(item.table, *counts, lag, show_instant(item.watermark) if item.watermark else "", item.waits_for)
     out.print(grid)
@@ -82,6 +84,7 @@ def _as_json(item: Status) -> dict[str, object]:
         "rebuilding": _pairs(item.rebuilding),
         "late_rows": item.late_rows,
         "quarantined_rows": item.quarantined_rows,
+        "warned_rows": dict(item.warned_rows),
         "altered_files": list(item.altered_files),
         "waits_for": item.waits_for,
         "paused": item.is_paused,

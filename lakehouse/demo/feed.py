@@ -21,7 +21,7 @@ def start_of(home: Path) -> str | None:
     return json.loads(marker(home).read_text())["start"] if marker(home).exists() else None
 
 
-def land_history(home: Path, history: timedelta, seed: int) -> Traffic:
+def land_history(home: Path, history: timedelta, seed: int, *, has_broken_rows: bool = False) -> Traffic:
     """Lands hourly files of history up to the present. A demo that has run before goes on from its last file."""
     now = time.time()
     landed = (path.stat().st_mtime for path in (home / "landing" / "impressions").glob("*.jsonl"))
@@ -29,7 +29,7 @@ def land_history(home: Path, history: timedelta, seed: int) -> Traffic:
     if start_of(home) is None:
         home.mkdir(parents=True, exist_ok=True)
         marker(home).write_text(json.dumps({"start": f"{datetime.fromtimestamp(start, UTC):%Y-%m-%dT%H:00}"}))
-    traffic = Traffic(home / "landing", seed, start)
+    traffic = Traffic(home / "landing", seed, start, has_broken_rows=has_broken_rows)
     traffic.land_titles()
     for end in [*range(int(start) + 3600, int(now), 3600), now]:
         traffic.land_until(end, _HISTORY_RATE)

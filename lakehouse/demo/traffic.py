@@ -19,8 +19,8 @@ _COPIED, _LATE, _BROKEN = 0.02, 0.001, 0.0005
 class Traffic:
     """Generates events. The same seed and calls give the same files. Times are seconds since 1970."""
 
-    def __init__(self, landing: Path, seed: int, start: float) -> None:
-        self._landing, self._now = landing, start
+    def __init__(self, landing: Path, seed: int, start: float, *, has_broken_rows: bool = True) -> None:
+        self._landing, self._now, self._has_broken_rows = landing, start, has_broken_rows
         self._random = random.Random(f"{seed}/{start}")
         self._ids = (f"{int(start):x}-{number}" for number in count())
         self._on_their_way: list[tuple[float, str, str]] = []  # arrival, folder, line
@@ -58,7 +58,8 @@ class Traffic:
     def _send(self, folder: str, row: dict[str, object]) -> None:
         time = float(str(row["event_time"]))
         row["event_time"] = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
-        line = self._break(row) if self._random.random() < _BROKEN else json.dumps(row)
+        is_broken = self._random.random() < _BROKEN and self._has_broken_rows
+        line = self._break(row) if is_broken else json.dumps(row)
         for _ in range(2 if self._random.random() < _COPIED else 1):
             is_late = self._random.random() < _LATE
             delay = self._random.uniform(60, 600) if is_late else self._random.uniform(0, 5)

@@ -8,12 +8,14 @@ from datetime import datetime, timedelta
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
+from lakehouse.operations.lag import lag_of, lag_warning
 from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
 from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
-from lakehouse.planning.times import greatest, show_duration
+from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import clock_warning
+from lakehouse.runtime.commit.warned import broken_warnings, warning_rules
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.failing import Failed, failures_noted
@@ -32,11 +34,13 @@ class Status:
     table: str
     kind: str
     waits_for: str
-    rows: int = 0
+    rows: int | None = 0
+    """None, as the other counts are, if it cannot be read."""
+
     snapshot: int | None = None
     watermark: datetime | None = None
     lag: timedelta | None = None
-    """How far the watermark is behind the clock."""
+    """How far it is behind the clock."""
 
     held_by: Sequence[str] = ()
     """The chain of inputs that hold the watermark back, from the table's slowest input to a source."""
@@ -50,8 +54,11 @@ class Status:
     """The global watermark of each of the table's causes that has a slice able to run."""
 
     rebuilding: Ranges = NOTHING
-    late_rows: int = 0
-    quarantined_rows: int = 0
+    late_rows: int | None = 0
+    quarantined_rows: int | None = 0
+    warned_rows: Mapping[str, int] = field(default_factory=dict)
+    """For each `lh.warn`, the rows that have broken it."""
+
     altered_files: Sequence[str] = ()
     warnings: Sequence[str] = ()
     error: str | None = None
@@ -135,6 +142,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         *family.warnings(view, table).values(),
         ahead,
         doubt_about(view, table),
+        *broken_warnings(table, progress.warned),
         *(f"{table.name}: {why}." for why in unread.waiting[:10]),
     ]
     return replace(
@@ -142,7 +150,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         rows=state.rows,
         snapshot=state.head_id,
         watermark=progress.watermark,
-        lag=now - progress.watermark if progress.watermark else None,
+        lag=lag_of(view, table),
         held_by=held_by(view, table),
         floor=greatest([progress.floor, progress.expired, progress.frozen]),
         pending=progress.pending,
@@ -153,6 +161,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         older_code=by_older_code(view, table),
         late_rows=progress.late_rows,
         quarantined_rows=quarantined_rows(view, table),
+        warned_rows={rule.name: progress.warned.get(rule.name, 0) for rule in warning_rules(table)},
         altered_files=unread.altered,
         warnings=list(
             filter(
@@ -165,12 +174,14 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
 def _stopped(view: View, table: Table, error: Exception) -> Status:
     message = str(error) if isinstance(error, LakehouseError) else describe_failure(table, error)
     status = Status(table.name, table.kind, "a fix", error=message, is_paused=table.name in view.paused)
+    known = replace(status, rows=None, late_rows=None, quarantined_rows=None)
     with logged(f"Reading the state of {table.name}", logging.INFO):  # that may be what is wrong
-        if state := view.state(table):
-            status = replace(status, rows=state.rows, snapshot=state.head_id)
-            status = replace(status, watermark=state.progress.watermark, late_rows=state.progress.late_rows)
-            status = replace(status, quarantined_rows=quarantined_rows(view, table))
-    return status
+        if (state := view.state(table)) is None:
+            return status
+        known = replace(known, rows=state.rows, snapshot=state.head_id)
+        known = replace(known, watermark=state.progress.watermark, late_rows=state.progress.late_rows)
+        return replace(known, quarantined_rows=quarantined_rows(view, table))
+    return known
 
 
 def mixed_warning(view: View, table: Table) -> str | None:
@@ -181,19 +192,6 @@ def mixed_warning(view: View, table: Table) -> str | None:
         f"{table.name} is mixed: a backfill was cancelled before it had rebuilt {mixed if table.grain else 'it'}. "
         f"To finish it: {backfill_command(table, mixed)}"
     )
-
-
-def lag_warning(view: View, table: Table) -> str | None:
-    """Returns a warning if the watermark is more than `max_lag` behind the clock, or is not set yet."""
-    if table.max_lag is None:
-        return None
-    state, now = view.state(table), view.context.clock()
-    watermark = state.progress.watermark if state else None
-    if watermark and now - watermark <= table.max_lag:
-        return None
-    lag = f"is {show_duration(now - watermark)} behind" if watermark else "has no watermark yet"
-    cause = f" It is held back by {holders[-1]}." if (holders := held_by(view, table)) else ""
-    return f"{table.name} {lag}, and its max_lag is {show_duration(table.max_lag)}.{cause}"
 
 
 def quarantined_rows(view: View, table: Table) -> int:

@@ -62,7 +62,7 @@ def _observed_asset(table: Table) -> dg.AssetsDefinition:
 
 
 def _lag_check(table: Table, max_lag: timedelta) -> dg.AssetsDefinition:
-    description = f"The watermark is within {show_duration(max_lag)} of the clock."
+    description = f"The table is within {show_duration(max_lag)} of the clock."
 
     @dg.asset_check(asset=asset_key(table), name=MAX_LAG, description=description, required_resource_keys={"lake"})
     def check_lag(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from lakehouse.declaring.table import Table
-from lakehouse.operations.status import lag_warning
+from lakehouse.operations.lag import lag_warning
 from lakehouse.orchestration.changes import Screening
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.scheduling.failures import describe_failure

@@ -1,12 +1,14 @@
 """What the sensors report by themselves, whether or not a run starts: external tables, lag, files and warnings."""
 
 import hashlib
+import logging
 from collections.abc import Collection, Iterator, Mapping
 
 import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
+from lakehouse.operations.lag import is_being_built
 from lakehouse.orchestration.alerts import changed_alerts
 from lakehouse.orchestration.check_results import CheckResults
 from lakehouse.orchestration.checks import FILES_UNCHANGED, MAX_LAG, Outcome, check_names, files_outcome, lag_outcome
@@ -14,6 +16,9 @@ from lakehouse.orchestration.describe import alerts_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
+
+_SECONDS_BETWEEN_LAGS = 60
+_BEING_BUILT = Outcome(True, "It is being built for the first time.")
 
 Memory = dict[str, str]
 """A sensor's cursor. It only saves effort, and Dagster stores it with every tick, so it holds short digests."""
@@ -39,9 +44,27 @@ def observations(view: View, memory: Memory) -> Iterator[dg.AssetObservation]:
 
 
 def lag_evaluations(instance: dg.DagsterInstance, view: View, memory: Memory) -> list[dg.AssetCheckEvaluation]:
-    outcomes = {table: lag_outcome(view, table) for table in view.tables if table.max_lag is not None}
-    # A failure's description holds the lag, which differs at each tick.
-    return _changed(instance, MAX_LAG, outcomes, memory, fields=1)
+    """A failure gives the lag, which differs at each tick. So it is written again only once a minute."""
+    if not (tables := [table for table in view.tables if table.max_lag is not None]):
+        return []
+    results, now = CheckResults(instance, tables), view.context.clock().timestamp()
+    outcomes = {table: _lag_outcome(view, table, results.outcome(table, MAX_LAG), memory) for table in tables}
+    is_text_due = now - float(memory.get("lag told", 0)) >= _SECONDS_BETWEEN_LAGS
+    if evaluations := _changed(results, MAX_LAG, outcomes, memory, with_text=is_text_due):
+        memory["lag told"] = f"{now:.0f}"
+    return evaluations
+
+
+def _lag_outcome(view: View, table: Table, last: Outcome | None, memory: Memory) -> Outcome:
+    """A new table has as long as its `max_lag` for its first build."""
+    outcome, topic, now = lag_outcome(view, table), f"new {table.name}", view.context.clock().timestamp()
+    with logged(f"Reading {table.name}", logging.INFO):  # The outcome has the error.
+        if table.max_lag and not outcome.passed and last in (None, _BEING_BUILT) and is_being_built(view, table):
+            if now - float(memory.setdefault(topic, f"{now:.0f}")) <= table.max_lag.total_seconds():
+                return _BEING_BUILT
+            return outcome
+    memory.pop(topic, None)
+    return outcome
 
 
 def file_evaluations(instance: dg.DagsterInstance, view: View, memory: Memory) -> list[dg.AssetCheckEvaluation]:
@@ -50,7 +73,9 @@ def file_evaluations(instance: dg.DagsterInstance, view: View, memory: Memory) -
         with logged(f"Looking for changed files of {table.name}"):
             if table.has_ledger and view.state(table):
                 outcomes[table] = files_outcome(view, table)
-    return _changed(instance, FILES_UNCHANGED, outcomes, memory, fields=2)
+    if not outcomes:
+        return []
+    return _changed(CheckResults(instance, outcomes), FILES_UNCHANGED, outcomes, memory, with_text=True)
 
 
 def refresh_pages(instance: dg.DagsterInstance, view: View, failed: Collection[Table], memory: Memory) -> None:
@@ -69,16 +94,13 @@ def refresh_pages(instance: dg.DagsterInstance, view: View, failed: Collection[T
 
 
 def _changed(
-    instance: dg.DagsterInstance, name: str, outcomes: Mapping[Table, Outcome], memory: Memory, fields: int
+    results: CheckResults, name: str, outcomes: Mapping[Table, Outcome], memory: Memory, *, with_text: bool
 ) -> list[dg.AssetCheckEvaluation]:
-    """The outcomes whose first `fields` differ from those of Dagster's last result."""
-    if not outcomes:
-        return []
-    is_new = has_changed(memory, name, {table.name: outcome[:fields] for table, outcome in outcomes.items()})
-    results = CheckResults(instance, outcomes)
-    stored = {table: results.outcome(table, name) for table in outcomes}
-    return [
-        results.evaluation(table, name, outcome)
-        for table, outcome in outcomes.items()
-        if (last[:fields] != outcome[:fields] if (last := stored[table]) else is_new)
-    ]
+    """The outcomes that differ from Dagster's last result: in whether they pass, or `with_text` in any way."""
+    is_new = has_changed(memory, name, {table.name: outcome.passed for table, outcome in outcomes.items()})
+    evaluations = []
+    for table, outcome in outcomes.items():
+        last = results.outcome(table, name)
+        if is_new if last is None else last.passed != outcome.passed or (with_text and last != outcome):
+            evaluations.append(results.evaluation(table, name, outcome))
+    return evaluations

@@ -5,10 +5,13 @@ from threading import Lock
 from cachetools import LRUCache
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import IcebergNamespaceProperties, IcebergTables, SqlCatalog
+from pyiceberg.exceptions import ValidationError
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.update import TableRequirement, TableUpdate
 from pyiceberg.typedef import Identifier
 from sqlalchemy import bindparam, select
+
+from lakehouse.errors import LakehouseError
 
 # The key is the catalog, namespace and table. The cache is global, since a sensor opens its catalog anew at each tick.
 _last_read: LRUCache[tuple[str, str, str], Table] = LRUCache(16_384)
@@ -50,7 +53,13 @@ class CachingSqlCatalog(SqlCatalog):
         with _lock:
             known = _last_read.get(key)
         if known is None or known.metadata_location != location:
-            known = super().load_table(identifier)
+            try:
+                known = super().load_table(identifier)
+            except (ValidationError, UnicodeDecodeError) as error:
+                raise LakehouseError(
+                    f"{namespace}.{name} cannot be read: its file {location} is damaged. Restore it, or register the "
+                    "metadata file before it."
+                ) from error
             with _lock:
                 _last_read[key] = known
         # The caller gets a copy, because a commit changes a `Table` in place.

@@ -127,6 +127,22 @@ def test_text_stays_text_in_a_terminal_and_in_a_spreadsheet(lake):
     query = "SELECT '=1+1' AS `\x1b[2J`, -1 AS `@n`, '-1' AS text"
     assert "\x1b" not in said("sql", query)
     assert "\x1b" not in said("sql", "SELECT `\x1b[2J`", code=1)
-    assert said("sql", query, "--format", "csv") == "\x1b[2J,@n,text\n=1+1,-1,-1\n"
-    escaped = csv.reader(said("sql", query, "--format", "csv", "--escape-formulas").splitlines())
-    assert list(escaped) == [["\x1b[2J", "'@n", "text"], ["'=1+1", "-1", "'-1"]]
+    assert said("sql", query, "--format", "csv") == "\x1b[2J,'@n,text\n'=1+1,-1,'-1\n"
+    assert said("sql", query, "--format", "csv", "--raw") == "\x1b[2J,@n,text\n=1+1,-1,-1\n"
+    assert said("sql", "SELECT 1 AS n, 'a;=1+1' AS s", "--format", "csv") == 'n,s\n"1","a;=1+1"\n'
+
+    lake.land("shown", [row("=1+1", at(0), " @x")])
+    lake.run(shown)
+    (change,) = csv.DictReader(said("changes", shown.name, "--format", "csv").splitlines()[:2])
+    assert (change["id"], change["key"]) == ("'=1+1", "' @x")
+
+
+def test_status_gives_the_cause_and_no_count_for_a_table_that_it_cannot_read(lake):
+    lake.land("shown", [row("a", at(0)), "broken"])
+    lake.run(shown)
+    local(lake.iceberg(shown).metadata_location).write_text('{"format-version": 2, "loca')
+    status = status_of(shown)
+    assert [status[count] for count in ("rows", "late_rows", "quarantined_rows")] == [None] * 3
+    assert re.fullmatch(r"raw\.shown cannot be read: .*\.metadata\.json is damaged\. .*", status["error"])
+    assert re.search(r"raw\.shown +\? +\? +\? +a fix", said("status"))
+    assert not re.search(r'_rows{[^}]*"raw\.shown"', said("status", "--format", "prometheus"))

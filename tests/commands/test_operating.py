@@ -16,6 +16,26 @@ raw = lh.source("raw.events", lh.Files("events"), schema="id string, key string,
 copy = lh.by_row("raw.copy", raw)("SELECT * FROM rows")
 defs = lh.definitions([copy], start="2026-03-01")
 """
+WARNING_PROJECT = """
+import lakehouse as lh
+
+expect, schema = {"has_key": lh.warn("key IS NOT NULL")}, "id string, key string, t timestamp"
+raw = lh.source("raw.events", lh.Files("events"), schema=schema, event_time="t", expect=expect)
+copy = lh.by_row("raw.copy", raw, expect=expect)("SELECT * FROM rows")
+sql = "SELECT key, count(*) AS n FROM e GROUP BY key"
+counts = lh.query("raw.counts", sql, inputs={"e": raw}, expect={"once": lh.warn("n = 1")})
+defs = lh.definitions([copy, counts], start="2026-03-01")
+"""
+# As Py4J does when a signal comes during a call to Java: it logs the interrupt, and raises an error of its own.
+TERMINATED_PROJECT = """
+import logging, signal
+
+try:
+    signal.raise_signal(signal.SIGTERM)
+except KeyboardInterrupt:
+    logging.exception("KeyboardInterrupt while sending command.")
+    raise ConnectionError("The answer from Java is empty")
+"""
 
 
 def test_doctor_leaves_nothing_and_prometheus_gets_rows_lag_and_quarantines(lake, tmp_path):
@@ -73,3 +93,28 @@ def test_doctor_names_what_fails_and_skips_what_needs_it(home, tmp_path):
     assert "Check the warehouse's address" in report
     assert "skipped The catalog has branches" in report
     assert "ok      Spark starts" in report
+
+
+def test_rows_that_break_a_warning_show_in_run_status_and_prometheus(lake, tmp_path):
+    def counts():
+        families = text_string_to_metric_families(lakehouse("status", "--format", "prometheus", cwd=tmp_path).stdout)
+        samples = (sample for family in families if family.name.endswith("_warned_rows") for sample in family.samples)
+        return {(sample.labels["table"], sample.labels["expectation"]): sample.value for sample in samples}
+
+    (tmp_path / "definitions.py").write_text(WARNING_PROJECT)
+    lake.land("events", [row("a", at(0), None), row("b", at(0), None), row("c", at(0))])
+    said = lakehouse("run", cwd=tmp_path).stderr
+    assert "raw.events: 2 rows broke the expectation has_key (key IS NOT NULL)" in said
+    assert "raw.counts: 1 row broke the expectation once (n = 1)" in said
+    lake.land("events", [row("d", at(1), None), row("e", at(1), "other")])
+    lakehouse("run", cwd=tmp_path)
+    lakehouse("backfill", "raw.copy", "--all", cwd=tmp_path)
+    assert counts() == {("raw.events", "has_key"): 3, ("raw.copy", "has_key"): 3, ("raw.counts", "once"): 1}
+    assert "raw.copy: 3 rows broke the expectation has_key" in lakehouse("status", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("command", [["doctor"], ["sql", "SELECT 1"]], ids=lambda command: command[0])
+def test_a_command_that_is_terminated_says_so_in_one_line(tmp_path, command):
+    (tmp_path / "definitions.py").write_text(TERMINATED_PROJECT)
+    done = lakehouse(*command, cwd=tmp_path, code=1)
+    assert (done.stderr, "FAILED" in done.stdout) == ("Error: Stopped by SIGTERM.\n", False)

@@ -13,7 +13,7 @@ from tests.support.demo import HOURS
 @pytest.fixture
 def traffic(home, monkeypatch):
     """The demo's events, which keep landing until the event that it gives is set."""
-    traffic, stop = feed.land_history(home, timedelta(hours=HOURS), seed=1), Event()
+    traffic, stop = feed.land_history(home, timedelta(hours=HOURS), seed=1, has_broken_rows=True), Event()
     monkeypatch.setenv("TAKE_RATE_START", feed.start_of(home))
     thread = Thread(target=feed.land_live, args=(traffic, 5, None, stop))
     thread.start()

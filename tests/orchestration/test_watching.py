@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import partial
 
 import dagster as dg
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 import lakehouse as lh
 from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
+from lakehouse.runtime.context import Context
 from tests.support.deployment import START, Deployment, hour, key
 from tests.support.lake import events, row
 
@@ -40,7 +42,8 @@ def test_an_external_table_is_an_observed_asset_whose_lag_is_checked_without_a_r
     check = first[dg.AssetCheckEvaluation]
     assert (check.check_name, check.passed) == ("max_lag", False)
     assert re.match(r"shop.orders is [67]h.* behind, and its max_lag is 4h", check.description)
-    assert (deployment.asking(), sensed()) == (set(), {})
+    assert deployment.asking() == set()
+    assert dg.AssetObservation not in sensed()
 
     append(hour(5))
     assert deployment.asking() == {"snapshot"}
@@ -90,3 +93,31 @@ def test_a_file_that_changes_after_it_was_read_fails_a_check_though_no_run_start
     (check,) = deployment.sensed
     assert (check.check_name, check.passed) == ("read_files_unchanged", False)
     assert "log.jsonl" in check.description
+
+
+def test_max_lag_passes_from_the_start_and_all_through_a_window_and_a_failure_keeps_up_with_the_clock(
+    lake, instance, monkeypatch
+):
+    def checks_at(time):
+        monkeypatch.setattr("lakehouse.orchestration.sensors.Context", partial(Context, clock=lambda: time))
+        deployment.tick("snapshot")
+        results = (deployment.check(table, "max_lag") for table in (hourly, copy))
+        return [result.passed or result.description.partition(",")[0] for result in results]
+
+    metrics = {"n": lh.count(events("events"))}
+    hourly = lh.aggregate("features.hourly", window="1h", metrics=metrics, max_lag="10m")
+    copy = lh.by_row("features.copy", hourly, max_lag="10m")(lambda rows: rows)
+    deployment = Deployment(instance, [copy])
+    assert checks_at(hour(0)) == checks_at(hour(0, 9)) == [True, True]
+    assert checks_at(hour(0, 11))[0] == "features.hourly has no watermark yet"
+
+    for minute in (20, 58):
+        lake.land("events", [row("a", hour(0, minute))])
+        lake.run(copy)
+        assert lake.progress(copy).watermark == hour(0)
+        assert checks_at(hour(0, minute + 1)) == [True, True]
+    assert checks_at(hour(1, 9)) == ["features.hourly is 11m behind", "features.copy is 11m behind"]
+    assert checks_at(hour(2, 3))[0] == "features.hourly is 1h 5m behind"
+    deployment.sensed.clear()
+    checks_at(hour(2, 3) + timedelta(seconds=59))
+    assert deployment.sensed == []

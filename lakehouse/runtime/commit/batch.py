@@ -22,6 +22,7 @@ from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
 from lakehouse.runtime.commit.layout import conform_memory, conform_table
+from lakehouse.runtime.commit.warned import warned_after
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
@@ -84,6 +85,7 @@ class Batch:
         self._replaced_in: dict[str, Ranges] = {}
         self._newly_quarantined = 0
         self._removal: Edit | None = None
+        self._removed_rows = 0
         self._tips: dict[str, int | None] = {}
         """The snapshot at which each branch stands, until rows are staged on it."""
 
@@ -186,6 +188,7 @@ class Batch:
         self._staged[state.name] = fence.Staged(fence.branch_of(self.id), None, [])
         summary = {**self._context.labels, REMOVED_ROWS: str(tip.snapshot_id)}
         self._removal = replace(deleting(state, positions), overwrites=True, summary=summary)
+        self._removed_rows = sum(map(len, positions.values()))
         self._tips[state.name] = tip.snapshot_id
 
     def write_side(self, side: str, rows: DataFrame, count: int, kept: DataFrame | None, writers: Writers) -> None:
@@ -304,7 +307,8 @@ class Batch:
         """Commits the batch and its record, and then publishes its side tables. This is the only commit point."""
         require_not_stopped()
         sides = {**progress.sides, **dict.fromkeys(self._sides_used, self.id)}
-        record = records.encode(replace(progress, batch=self.id, sides=sides))
+        warned = warned_after(self._table, progress, self.counts, self._rows_after(head, edit))
+        record = records.encode(replace(progress, batch=self.id, sides=sides, warned=warned))
         edit = replace(edit, summary={**self._context.labels, records.SUMMARY_KEY: record})
         stage = self._staged.get(self.base.name)
         fault = self._common_fault()
@@ -316,6 +320,10 @@ class Batch:
         written = sum(file.record_count for file in edit.added)
         seconds = time.monotonic() - self._started
         return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
+
+    def _rows_after(self, head: TableState, edit: Edit) -> int:
+        added, removed = (sum(file.record_count for file in files) for files in (edit.added, edit.removed))
+        return head.rows + added - removed - self._removed_rows
 
     def _common_fault(self) -> str:
         stage = self._staged.get(self._sides[QUARANTINE].name) if self._newly_quarantined else None
