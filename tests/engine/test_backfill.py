@@ -273,7 +273,7 @@ def test_a_table_far_behind_writes_each_row_once_and_then_goes_on_incrementally(
 def test_since_can_be_moved_either_way_and_now_means_when_the_table_is_made(lake, built):
     lake.context.limits = Limits()
     later, _ = pipeline(since=at(2))
-    with pytest.raises(lh.LakehouseError, match="other inputs or settings"):
+    with pytest.raises(lh.LakehouseError, match="its since changed"):
         lake.run(later)
     lake.backfill(later)
     assert set(lake.rows(later, "id")) == {"2", "3"}
