@@ -11,11 +11,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType, TimestampType
 
+from lakehouse.declaring.fingerprints import Sql
 from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.querying.parsing import words_in
 from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
 from lakehouse.spark.sql import run_sql
@@ -25,6 +25,8 @@ Logic = Function | str
 """A function of DataFrames, or a Spark SQL query over the same names."""
 
 ROWS = "rows"
+
+_LINE = re.compile(r"SQLSTATE: \w+; line (\d+) pos \d+")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,15 @@ class Query:
     def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
         frames = dict(zip(self.names, rows, strict=False)) | named
         return run_sql(next(iter(frames.values())).sparkSession, self.sql, frames)
+
+    def place_of(self, error: Exception) -> str:
+        """The line at which Spark has found a fault, if it says."""
+        if not (found := _LINE.search(str(error))):
+            return self.place
+        # Spark is given the text without the blank lines before it.
+        line = int(found[1]) + self.sql[: -len(self.sql.lstrip())].count("\n")
+        file = self.place.rpartition(":")[0]
+        return f"{file}:{line}" if file.lower().endswith(".sql") else f"{self.place}, line {line} of the query"
 
 
 def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:
@@ -56,7 +67,7 @@ def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False)
 
 def logic_of(function: object) -> object:
     """What counts of a function or a query, for a fingerprint."""
-    return words_in(function.sql) if isinstance(function, Query) else function
+    return Sql.of(function.sql) if isinstance(function, Query) else function
 
 
 def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[str] = ()) -> dict[str, Table]:
@@ -109,6 +120,8 @@ def located_errors(function: Callable[..., object]) -> Iterator[None]:
         for frame in traceback.extract_tb(error.__traceback__):
             if code and frame.filename == code.co_filename:
                 place = f"{frame.filename}:{frame.lineno}"
+        if isinstance(function, Query):
+            place = function.place_of(error)
         raise LakehouseError(f"{place}: {explain(error)}") from error
 
 

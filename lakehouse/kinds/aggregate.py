@@ -14,6 +14,7 @@ from pyspark.sql.types import DecimalType
 from sqlglot import exp
 
 from lakehouse.declaring.estimates import comparable
+from lakehouse.declaring.fingerprints import Sql
 from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.metrics import (
     WIDE,
@@ -38,7 +39,6 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import Duration, parse_duration, require_zone
-from lakehouse.querying.parsing import words_in
 from lakehouse.spark.columns import col, union
 
 WINDOW_START = "window_start"
@@ -257,9 +257,10 @@ class Aggregate(Timed):
     def _parts(self) -> list[Part]:
         return [part for name, metric in self.metrics.items() for part in metric.parts(name)]
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         metrics = sorted((name, *metric.shape(named)) for name, metric in self.metrics.items())
-        return (self.kind, sorted(self.key), micros(self.windows.after), self.windows.zone, metrics)
+        windows = {"window": micros(self.windows.after), "timezone": self.windows.zone}
+        return {"kind": self.kind, "key": sorted(self.key), **windows, "metrics": metrics}
 
     def _logic(self) -> tuple[object, ...]:
-        return tuple((name, words_in(sql)) for name, sql in self.derive.items())
+        return tuple((name, Sql.of(sql)) for name, sql in self.derive.items())

@@ -161,11 +161,12 @@ class AsOfJoin(PointInTime):
     def _reach(self) -> Lookback:
         return self.lookbacks[_RIGHT]
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         sides, reach = [named(read) for read, _ in self.inputs.values()], self._reach
         keys = list(zip(self.left_key, self.right_key, strict=True))
         age = None if reach.is_endless else micros(reach.before)
-        return (self.kind, sides, keys, age, self.leads_shape(named), self.how)
+        leads = self.leads_shape(named)
+        return {"kind": self.kind, "sides": sides, "key": keys, "within": age, "input's delay": leads, "how": self.how}
 
 
 def _value(facts: DataFrame) -> Column:

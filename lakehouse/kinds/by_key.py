@@ -111,8 +111,9 @@ class ByKey(Keyed):
             "Group, join and partition windows by the key."
         )
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
-        return (self.kind, sorted(self.key), *filter(None, [self.event_time]))
+    def _shape(self, named: Naming) -> dict[str, object]:
+        time = {"event_time": self.event_time} if self.event_time else {}
+        return {"kind": self.kind, "key": sorted(self.key), **time}
 
     def _logic(self) -> tuple[object, ...]:
         return (logic_of(self.function),)

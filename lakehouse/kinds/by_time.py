@@ -129,8 +129,8 @@ class ByTime(Held):
             "Widen before= or after=, or bound how far the code looks."
         )
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
-        return (self.kind, micros(self.reach.before), micros(self.reach.after))
+    def _shape(self, named: Naming) -> dict[str, object]:
+        return {"kind": self.kind, "before": micros(self.reach.before), "after": micros(self.reach.after)}
 
     def _logic(self) -> tuple[object, ...]:
         return (logic_of(self.function),)

@@ -283,7 +283,7 @@ class Trailing(PointInTime):
     def _listed(self) -> list[Metric]:
         return [self.metrics[name] for name in sorted(self.metrics)]
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
+    def _shape(self, named: Naming) -> dict[str, object]:
         columns = sorted(
             (c, micros(self.lengths[i]), *self.metrics[name].shape(named)) for c, (name, i) in self.columns.items()
         )
@@ -292,7 +292,8 @@ class Trailing(PointInTime):
             if self.steps is None
             else (micros(self.steps.length), not self.steps.lifetime)
         )
-        return (self.kind, at, list(zip(self.left_key, self.right_key, strict=True)), columns, self.leads_shape(named))
+        keys, leads = list(zip(self.left_key, self.right_key, strict=True)), self.leads_shape(named)
+        return {"kind": self.kind, "first table or step": at, "key": keys, "metrics": columns, "inputs' delays": leads}
 
 
 def _is_long(output: Ranges, read: Ranges) -> bool:
