@@ -2,11 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Lock
+from typing import NamedTuple
 
+from cachetools import LRUCache, cached
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
@@ -23,11 +27,13 @@ from lakehouse.querying.expressions import (
 )
 from lakehouse.querying.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.querying.nodes import Column, Columns
-from lakehouse.querying.parsing import Parsed, Refused, parse
+from lakehouse.querying.parsing import Parsed, Refused, Unproven, parse
 from lakehouse.querying.plan import VERSION
 from lakehouse.querying.spelling import keywords_as_names
+from lakehouse.querying.ties.breaking import has_ties, with_ties_broken
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
 from lakehouse.spark.evaluation import sealed
+from lakehouse.spark.failures import explain
 from lakehouse.spark.plans import analyzed_plan
 
 _CAST_OF_TODAY = re.compile(rf"cast\(\s*({'|'.join(TODAY)})\s* as (?:date|timestamp)", re.IGNORECASE)
@@ -43,6 +49,8 @@ class Statement:
     """The line at which it first names each table."""
 
     place: str
+    has_ties: bool
+    """Whether SQL may allow it several answers."""
 
     @classmethod
     def of(cls, text: object, place: str) -> "Statement":
@@ -52,7 +60,8 @@ class Statement:
         require_deterministic(parsed := parse(text))
         if not (tables := tables_named(parsed)):
             raise Refused("The query reads no table, so nothing would ever update it.")
-        return cls(text, with_plain_names(parsed), tables, place)
+        parsed = with_plain_names(parsed)
+        return cls(text, parsed, tables, place, has_ties(parsed))
 
     @cached_property
     def function(self) -> Query:
@@ -79,14 +88,27 @@ class Statement:
         return words
 
     def run(self, frames: Frames) -> DataFrame:
-        hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
-        rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
+        if self.has_ties:
+            seen = self._seen(frames)
+            parsed, names = _decide(self, seen)
+            # Spark makes up the name of a column without an alias from its text, which must be the user's.
+            rows = call(replace(self.function, sql=parsed.whole), **seen).toDF(*names)
+        else:
+            hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
+            rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
         # Only the types tell whether a text such as 'today' is compared with a time.
         if self._may_mean_today and (found := _CAST_OF_TODAY.search(analyzed_plan(rows))):
             raise LakehouseError(
                 f"{self.place}: '{found[1]}' depends on the clock, so no table could stay equal to the query."
             )
         return sealed(rows) if self._selects_a_subquery else rows
+
+    def parsed_for(self, frames: Frames) -> Parsed:
+        """The query with its ties broken, which takes the columns of its inputs. All that Spark runs is cut from it."""
+        return _decide(self, self._seen(frames)).parsed if self.has_ties else self.parsed
+
+    def _seen(self, frames: Frames) -> Frames:
+        return {name: self.visible(frames[name]) for name in self.tables}
 
     def visible(self, rows: DataFrame) -> DataFrame:
         """Drops the columns that the query does not see."""
@@ -126,6 +148,39 @@ class Statement:
     @cached_property
     def _may_use_any(self) -> bool:
         return any(map(uses_unnamed_columns, self.parsed.tree.walk())) or "|>" in self._names
+
+
+class _Decided(NamedTuple):
+    parsed: Parsed
+    names: Sequence[str]
+    """Those of the result's columns."""
+
+
+def _by_columns(statement: Statement, frames: Frames) -> tuple[object, ...]:
+    return (statement, *(frames[name].schema.simpleString() for name in statement.tables))
+
+
+@cached(LRUCache(2048), key=_by_columns, lock=Lock())
+def _decide(statement: Statement, frames: Frames) -> _Decided:
+    names = call(statement.function, **frames).columns
+
+    def describe(sql: str) -> list[Column] | None:
+        try:
+            schema = replace(statement.function, sql=sql)(**frames).schema
+        except AnalysisException:
+            return None
+        return [Column(field.name, field.dataType.simpleString()) for field in schema]
+
+    try:
+        parsed = with_ties_broken(statement.parsed, describe)
+        _ = replace(statement.function, sql=parsed.whole)(**frames).schema
+    except (Refused, Unproven, AnalysisException) as error:
+        cause = explain(error) if isinstance(error, AnalysisException) else error
+        raise LakehouseError(
+            f"{statement.place}: SQL allows the query several answers, and its ties could not be broken. Move each "
+            f"window function, LIMIT, first() or the like to a SELECT of its own over named columns. The cause: {cause}"
+        ) from error
+    return _Decided(parsed, names)
 
 
 def alias_under(alias: str, read: Table, named: Naming) -> str:

@@ -22,6 +22,8 @@ UNSURE = "_unsure"
 _MAX_DIGITS = 38
 # With more digits than these, the division in `_mean` would not be sure to round as Spark's `avg` does.
 _MAX_MEAN_DIGITS, _MAX_MEAN_SCALE = 33, 10
+# Spark takes the mean of decimals with up to this many digits as doubles, without their point. It rounds otherwise.
+_MAX_DIGITS_AS_DOUBLE = 11
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,11 @@ class _Total:
         count, given = f"nullif(sum(_n{self.index}), 0)", self.argument
         if not isinstance(given, DecimalType):
             return f"(CAST({self._sum} AS DOUBLE) / {count})"
-        # Dividing a wide decimal leaves too few digits, so only the remainder is divided with rounding.
         mean = f"decimal({given.precision + 4},{given.scale + 4})"
+        if given.precision <= _MAX_DIGITS_AS_DOUBLE:
+            unit = 10**given.scale
+            return f"CAST(CAST({self._sum} * {unit} AS DOUBLE) / {count} / {unit}D AS {mean})"
+        # Dividing a wide decimal leaves too few digits, so only the remainder is divided with rounding.
         rest = f"CAST({self._sum} % {count} AS decimal({12 + given.scale},{given.scale}))"
         return f"CAST(CAST(({self._sum} - {rest}) / {count} AS {mean}) + CAST({rest} / {count} AS {mean}) AS {mean})"
 

@@ -20,6 +20,7 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead
 from lakehouse.querying.explanation import Explanation, explain_plan
+from lakehouse.querying.expressions import groups_by_constants
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.plan import Method, Plan, plan_query
 from lakehouse.querying.times import Time
@@ -40,6 +41,13 @@ class KeyedQuery(Keyed):
     totals: Sequence[Totals] = ()
 
     passes_columns = True
+    reads_undated_rows = True
+
+    @cached_property
+    def oldest_revision(self) -> int:
+        """Before revision 1, ties fell any way, undated rows were left out, and constant keys gave a group of none."""
+        has_undated = any(read.event_time and not read.is_ours for read in self.upstream)
+        return int(self.statement.has_ties or has_undated or groups_by_constants(self.statement.parsed.tree))
 
     @cached_property
     def lead(self) -> Lead:
@@ -55,10 +63,9 @@ class KeyedQuery(Keyed):
 
     def bound(self, empty: Frames) -> "KeyedQuery":
         """Returns a copy with the plan for inputs that have the columns of these frames."""
-        plan, result = (
-            self._plan({alias: self.statement.columns(rows.schema) for alias, rows in empty.items()}),
-            self.statement.run(empty).schema,
-        )
+        result = self.statement.run(empty).schema
+        columns = {alias: self.statement.columns(rows.schema) for alias, rows in empty.items()}
+        plan = plan_query(self.statement.parsed_for(empty), columns)
         if plan.root and not _fits(plan.root.columns, result):
             plan = Plan(None, Method.WHOLE, dict.fromkeys(empty, "its columns, which the planner cannot follow"))
         if self.must_be_incremental and plan.obstacles:

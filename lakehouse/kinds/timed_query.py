@@ -25,7 +25,7 @@ from lakehouse.planning.reach import Lead
 from lakehouse.planning.summaries import Summary
 from lakehouse.querying.explanation import Explanation, explain_timing
 from lakehouse.querying.nodes import Columns
-from lakehouse.querying.parsing import Unproven
+from lakehouse.querying.parsing import Parsed, Unproven
 from lakehouse.querying.plan import tree_of
 from lakehouse.querying.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
@@ -48,6 +48,11 @@ class TimedQuery(Timed):
     """As planned from the declared columns."""
 
     passes_columns = True
+
+    @property
+    def oldest_revision(self) -> int:
+        """Before revision 1, ties fell any way."""
+        return int(self.statement.has_ties)
 
     @cached_property
     def lead(self) -> Lead:
@@ -107,7 +112,8 @@ class TimedQuery(Timed):
 
     def explain(self, reads: Mapping[str, Columns]) -> Explanation:
         names = {alias: read.name for alias, read in self.reads.items()}
-        return explain_timing(self._replanned(self.statement.narrowed(reads)) or self.timing, names)
+        timing = self._replanned(self.statement.parsed, self.statement.narrowed(reads))
+        return explain_timing(timing or self.timing, names)
 
     def _compare(self, old: Frames, new: Frames, delta: Delta) -> Output:
         both = with_sign(self.statement.run(new), 1).union(with_sign(self.statement.run(old), -1))
@@ -173,18 +179,17 @@ class TimedQuery(Timed):
         origin = ", ".join(read.name for read in self.upstream)
         return Output(judged(rows, self.expectations, origin, self.event_time) if self.expectations else rows)
 
-    def _replanned(self, columns: Mapping[str, Columns]) -> Timing | None:
+    def _replanned(self, parsed: Parsed, columns: Mapping[str, Columns]) -> Timing | None:
         times = {alias: read.event_time for alias, read in self.reads.items()}
         try:
-            return timing_of(
-                tree_of(self.statement.parsed, columns), times, self.event_time, is_screened=bool(self.expectations)
-            )
+            return timing_of(tree_of(parsed, columns), times, self.event_time, is_screened=bool(self.expectations))
         except Unproven:
             return None
 
     def _planned_for(self, frames: Frames) -> Timing:
         """Plans again with all the inputs' columns, and checks that this confirms what was declared."""
-        timing = self._replanned({alias: self.statement.columns(frames[alias].schema) for alias in self.inputs})
+        columns = {alias: self.statement.columns(frames[alias].schema) for alias in self.inputs}
+        timing = self._replanned(self.statement.parsed_for(frames), columns)
         if timing is None or (timing.time, timing.mode) != (self.timing.time, self.timing.mode):
             raise LakehouseError(
                 f"With the columns that its inputs have, the query at {self.declared_at} does not keep the event time "

@@ -40,7 +40,9 @@ def require_understood(parsed: Parsed, expression: exp.Expr) -> None:
         is_stray_star = isinstance(node, exp.Star) and node.find_ancestor(exp.Anonymous, exp.Query, exp.Tuple)
         if isinstance(is_stray_star, exp.Anonymous | exp.Tuple) and not _is_count_of_rows(node):
             raise Unproven(f"the star in {parsed.shown(is_stray_star)}")
-        if not isinstance(node, _UNDERSTOOD):
+        # Texts that are equal under a collation are not so once they are stored.
+        has_collation = called(node) == "collate" or (isinstance(node, exp.DataType) and node.args.get("collate"))
+        if has_collation or not isinstance(node, _UNDERSTOOD):
             raise Unproven(parsed.shown(node))
 
 
@@ -84,6 +86,13 @@ def uses_unnamed_columns(node: exp.Expr) -> bool:
         return not (_is_count_of_rows(node) or is_only_tested)
     is_renamed = isinstance(node, exp.Table) and node.alias_column_names
     return bool(is_renamed or isinstance(node, exp.Pivot) or (isinstance(node, exp.Join) and node.method))
+
+
+def groups_by_constants(query: exp.Expr) -> bool:
+    """Whether it has a GROUP BY ALL in which no key reads a column."""
+    selects = (group.parent_select for group in query.find_all(exp.Group) if group.args.get("all"))
+    keys = ([item for item in select.expressions if not has_aggregate(item)] for select in selects if select)
+    return any(items and not any(item.find(exp.Column, exp.Star) for item in items) for items in keys)
 
 
 def selects_a_subquery(query: exp.Expr) -> bool:

@@ -32,11 +32,13 @@ def read_grouping(joins: Joins, select: exp.Select, items: Sequence[Term]) -> Gr
     if (group := select.args.get("group")) is None:
         return Grouping([], []) if select.args.get("having") or any(map(has_aggregate, later)) else None
     if group.args.get("all"):
-        listed = [item for item in items if item.slots and not (item.node and has_aggregate(item.node))]
+        plain = [item for item in items if not (item.node and has_aggregate(item.node))]
+        # A constant splits no group. But with only that key, no rows give no group, unlike without a GROUP BY.
+        listed = [item for item in plain if item.slots] or plain[:1]
         return _grouping(listed, listed, has_sets=False)
 
     def terms(part: exp.Expr) -> list[Term]:
-        return [_key(joins, select, items, element) for element in _elements(part)]
+        return [_key(joins, select, items, element) for element in elements_of(part)]
 
     suffixes = [part for name in ("rollup", "cube", "grouping_sets") for part in group.args.get(name) or ()]
     always = []
@@ -75,10 +77,10 @@ def _has_window(key: Term) -> bool:
     return key.node is not None and any(called(part) in TIME_WINDOWS for part in parts_of(key.node))
 
 
-def _elements(part: exp.Expr) -> Iterator[exp.Expr]:
+def elements_of(part: exp.Expr) -> Iterator[exp.Expr]:
     if isinstance(part, (*_SETS, exp.Tuple)):
         for each in part.expressions:
-            yield from _elements(each)
+            yield from elements_of(each)
     else:
         yield part
 

@@ -1,7 +1,8 @@
 """Parses Spark SQL so that each part remembers where it stands. Spark only ever runs the user's own words."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import wraps
 from itertools import accumulate
 from typing import Any, ClassVar
@@ -21,10 +22,13 @@ _SPAN = "span"
 _WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR", "SUBSTRING", "TRIM")
 _WITH_A_UNIT = ("date_add", "dateadd", "date_diff", "datediff", "timediff", "timestampadd", "timestampdiff")
 _PLACED = (
-    *("select", "table", "table_parts", "from", "join", "lateral", "where", "group", "having", "named_window"),
+    *("select", "table", "from", "join", "lateral", "where", "group", "having", "named_window"),
     *("order", "limit", "offset", "expression", "disjunction", "equality", "comparison", "range", "bitwise"),
-    *("term", "factor", "unary", "column"),
+    *("term", "factor", "unary", "column", "ordered", "sort", "cluster", "cte"),
 )
+# The places of these are kept apart, under other keys. The planner takes no part apart that has only such a one.
+_PLACED_APART = {"table_parts": "name", "function": "call", "lambda": "argument"}
+_REFERENCE = re.compile("\1([0-9]+):([0-9]+)\1")
 _DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 
@@ -67,8 +71,7 @@ def _placing(parse: Callable[..., Any], key: str) -> Callable[..., Any]:
     return placed
 
 
-for _rule in _PLACED:
-    _key = "name" if _rule == "table_parts" else _SPAN
+for _rule, _key in (dict.fromkeys(_PLACED, _SPAN) | _PLACED_APART).items():
     setattr(_Parser, f"_parse_{_rule}", _placing(getattr(SparkParser, f"_parse_{_rule}"), _key))
 
 
@@ -77,18 +80,40 @@ class Parsed:
     text: str
     tree: exp.Expr
     tokens: list[Token]
+    rewrites: Mapping[Span, str] = field(default_factory=dict)
+    """New texts for some parts, to apply to whatever is cut out. They may hold a `reference` to other parts."""
 
     def of(self, node: exp.Expr, edits: Iterable[Edit] = ()) -> str:
         """The text of a part, with those `edits` applied that lie inside it."""
         return self.between(span_of(node), edits)
 
     def between(self, span: Span, edits: Iterable[Edit] = ()) -> str:
+        return self._cut(span, dict(reversed(list(edits))), self.rewrites)
+
+    @property
+    def whole(self) -> str:
+        return self.between((0, len(self.text)))
+
+    def filled(self, text: str) -> str:
+        """Puts in place of each `reference` the text of its part."""
+        return self._filled(text, {}, self.rewrites)
+
+    def tokens_in(self, span: Span) -> list[Token]:
+        return [token for token in self.tokens if span[0] <= token.start < span[1]]
+
+    def _cut(self, span: Span, edits: Mapping[Span, str], rewrites: Mapping[Span, str]) -> str:
         (position, end), pieces = span, []
-        for (start, stop), new in sorted(edits, key=lambda edit: (edit[0][0], -edit[0][1])):
+        for start, stop in sorted({*edits, *rewrites}, key=lambda part: (part[0], -part[1])):
             if position <= start and stop <= end:
+                if (new := edits.get((start, stop))) is None:
+                    others = {part: text for part, text in rewrites.items() if part != (start, stop)}
+                    new = self._filled(rewrites[start, stop], edits, others)
                 pieces += [self.text[position:start], new]
                 position = stop
         return "".join([*pieces, self.text[position:end]])
+
+    def _filled(self, text: str, edits: Mapping[Span, str], rewrites: Mapping[Span, str]) -> str:
+        return _REFERENCE.sub(lambda found: self._cut((int(found[1]), int(found[2])), edits, rewrites), text)
 
     def line_of(self, node: exp.Expr) -> int:
         placed: exp.Expr | None = node
@@ -98,7 +123,7 @@ class Parsed:
 
     def shown(self, node: exp.Expr) -> str:
         """A part as a short line, for messages."""
-        words = " ".join((self.of(node) if is_placed(node) else node.sql("spark")).split())
+        words = " ".join((self.text[slice(*span_of(node))] if is_placed(node) else node.sql("spark")).split())
         return words if len(words) <= 80 else f"{words[:77]}..."
 
     @property
@@ -156,6 +181,18 @@ def span_of(node: exp.Expr) -> Span:
         raise Unproven(node.sql("spark")[:80])
     span: Span = node.meta[_SPAN]
     return span
+
+
+def written_at(node: exp.Expr) -> Span:
+    """Like `span_of`, and also for any call or argument."""
+    apart: Span | None = node.meta.get("call") or node.meta.get("argument")
+    return span_of(node) if is_placed(node) or not apart else apart
+
+
+def reference(part: exp.Expr | Span) -> str:
+    """Stands in a rewrite for the text of a part, with whatever edits apply to that."""
+    start, end = written_at(part) if isinstance(part, exp.Expr) else part
+    return f"\1{start}:{end}\1"
 
 
 def quoted(name: str) -> str:

@@ -12,6 +12,8 @@ from lakehouse.querying.grouping import window_terms
 from lakehouse.querying.parsing import Edit, Unproven, is_placed, quoted, span_of
 from lakehouse.querying.scope import Term
 from lakehouse.querying.select import Select
+from lakehouse.querying.ties.rows import group_nodes
+from lakehouse.querying.ties.windows import tied_windows
 
 GROUPS, ROWS = "_groups", "_rows"
 
@@ -93,8 +95,11 @@ class _Splitter:
         assert select.grouping is not None
         self._select, self._grouping, self._joins = select, select.grouping, select.joins
         self._keys = [key for key in select.grouping.keys if key.slots]
+        if not (self._keys or select.grouping.window):  # A constant is a key too: without rows it gives no group.
+            self._keys = list(select.grouping.keys[:1])
         self._measures: dict[str, Measure] = {}
         self._has_distinct = False
+        self._key_edits: list[Edit] = []
 
     def sums(self) -> Sums:
         select, grouping, clauses = self._select, self._grouping, self._select.tree.args
@@ -108,6 +113,8 @@ class _Splitter:
         for key in self._keys:
             _require_plain(key)
         listed = ", ".join(f"_k{index}" for index in range(len(self._keys)))
+        if tied_windows(self._joins.draft.parsed, select.tree):  # Their ties are broken by the keys of the groups.
+            self._key_edits = [edit for node in group_nodes(select.tree) for edit in self._edits(node)]
         named = ", ".join(map(self._rewritten, clauses.get("windows") or ()))
         pieces = [
             "SELECT DISTINCT" if select.is_distinct else "SELECT",
@@ -142,6 +149,9 @@ class _Splitter:
         return f"{self._rewritten(item)} AS {quoted(name)}" if name else self._rewritten(item)
 
     def _rewritten(self, expression: exp.Expr) -> str:
+        return self._joins.draft.parsed.of(expression, [*self._edits(expression), *self._key_edits])
+
+    def _edits(self, expression: exp.Expr) -> list[Edit]:
         edits: list[Edit] = []
 
         def replaces(part: exp.Expr) -> bool:
@@ -152,7 +162,7 @@ class _Splitter:
         # Walking is what collects the edits. It stops at each part that is replaced.
         if any(isinstance(part, exp.Query) for part in list(parts_of(expression, until=replaces))):
             raise Unproven
-        return self._joins.draft.parsed.of(expression, edits)
+        return edits
 
     def _replacement(self, part: exp.Expr) -> str | None:
         if is_aggregate(part) and not called(part).startswith("grouping"):

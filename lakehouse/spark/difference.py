@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType
 
 from lakehouse.spark.columns import SIGN, as_json, col, union
+from lakehouse.spark.sameness import identity, is_kept_by_grouping, without_collations
 from lakehouse.spark.types import sortable
 
 _SAMPLES = 5
@@ -13,10 +14,12 @@ _SAMPLES = 5
 def netted(rows: DataFrame) -> DataFrame:
     """Sums the signs of equal rows, and leaves out those that come to nothing."""
     fields = [field for field in rows.schema if field.name != SIGN]
-    groups = rows.groupBy(*(sortable(field).alias(f"_same{index}") for index, field in enumerate(fields)))
-    maps = {f.name for f in fields if "map<" in f.dataType.simpleString()}
-    summed = groups.agg(F.sum(SIGN).alias(SIGN), *(F.first(col(name)).alias(name) for name in maps))
-    values = (col(f.name) if f.name in maps else F.col(f"_same{i}").alias(f.name) for i, f in enumerate(fields))
+    kept = [field.name for field in fields if is_kept_by_grouping(field)]
+    others = [field for field in fields if field.name not in kept]
+    keys = (key.alias(f"_same{index}") for index, key in enumerate(key for f in others for key in identity(f)))
+    firsts = (F.first(col(field.name)).alias(field.name) for field in others)
+    summed = rows.groupBy(*map(col, kept), *keys).agg(F.sum(SIGN).alias(SIGN), *firsts)
+    values = (col(field.name) for field in fields)
     return summed.where(F.col(SIGN) != 0).select(*values, SIGN)
 
 
@@ -34,7 +37,7 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
 
     A sum of floats depends on the order of its terms, so floats that differ only by rounding count as equal.
     """
-    differing = netted(union([with_sign(stored, 1), with_sign(expected, -1)]))
+    differing = netted(union([with_sign(without_collations(stored), 1), with_sign(without_collations(expected), -1)]))
     fields = [field for field in differing.schema if field.name != SIGN]
     differing = differing.select(*(sortable(field).alias(field.name) for field in fields), SIGN)
     floats = [field.name for field in fields if isinstance(field.dataType, FloatType | DoubleType)]

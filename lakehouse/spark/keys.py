@@ -15,6 +15,7 @@ from pyspark.sql.types import DoubleType, FloatType, IntegralType, StringType, S
 from lakehouse.spark.bounds import literal, within_any
 from lakehouse.spark.columns import col, quote
 from lakehouse.spark.evaluation import once
+from lakehouse.spark.sameness import identity
 from lakehouse.spark.types import sortable
 
 # These are aliases for Iceberg's metadata columns `_file` and `_pos`, under which a frame can carry them.
@@ -189,7 +190,7 @@ def is_among(name: str, values: Sequence[Any], spell: Callable[[Any], str] = lit
 
 def edits(both: DataFrame, columns: StructType) -> DataFrame:
     """Of stored rows, which have a `FILE` and a `POSITION`, and wanted ones, keeps those to delete and to insert."""
-    copies = Window.partitionBy(*map(sortable, columns))
+    copies = Window.partitionBy(*(key for column in columns for key in identity(column)))
     is_stored = F.col(FILE).isNotNull()
     stored_copies, wanted_copies = F.count_if(is_stored).over(copies), F.count_if(~is_stored).over(copies)
     rank = F.row_number().over(copies.orderBy(F.col(FILE).asc_nulls_last(), POSITION))

@@ -12,8 +12,9 @@ from lakehouse.deltas.changes import Changes, TooWide
 from lakehouse.deltas.rows import Rows
 from lakehouse.deltas.totals import UNSURE, Totals, core_sql
 from lakehouse.kinds.keyed_query import KeyedQuery
-from lakehouse.querying.nodes import Node
+from lakehouse.querying.nodes import Column, Node
 from lakehouse.querying.plan import Method
+from lakehouse.querying.ties.limits import result_keys
 from lakehouse.querying.top import Top
 from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.merge import Merge
@@ -24,6 +25,7 @@ from lakehouse.spark.columns import SIGN, col, union
 from lakehouse.spark.difference import copies, netted, with_sign
 from lakehouse.spark.keys import HAS_KEY, KeySet, in_both
 from lakehouse.spark.sql import run_sql
+from lakehouse.spark.types import sortable
 from lakehouse.spark.values import gather, keys_among
 from lakehouse.storage.sides import MEMORY
 
@@ -153,12 +155,13 @@ class Follower:
         stored = merge.held().select(*map(col, net.columns[:-1]))
         if not (self.only_inserts and top.below.is_linear):
             went = net.where(F.col(SIGN) < 0)
-            # A stored row and one that went cancel out if they are equal.
-            unmatched = netted(union([with_sign(stored, 1), went])).where(F.col(SIGN) > 0).agg(F.sum(SIGN))
-            if (unmatched.collect()[0][0] or 0) < self.reads.state.rows:
+            # The least of 0.0 and -0.0 may be either, so here they count as equal.
+            signs = union([with_sign(stored, 1), went]).groupBy(*map(sortable, stored.schema))
+            if not signs.agg((F.min(SIGN) * F.max(SIGN)).alias(SIGN)).where(F.col(SIGN) < 0).isEmpty():
                 raise TooWide("one of its rows has gone")
         rows = union([stored, copies(net.where(F.col(SIGN) > 0)).drop(SIGN)])
-        sql = f"SELECT * FROM candidates ORDER BY {', '.join(top.order)} LIMIT {top.count}"
+        ties = result_keys([Column(field.name, field.dataType.simpleString()) for field in rows.schema])
+        sql = f"SELECT * FROM candidates ORDER BY {', '.join([*top.order, *ties])} LIMIT {top.count}"
         merge.write(KeyedRows(run_sql(rows.sparkSession, sql, {"candidates": rows})))
         return merge
 

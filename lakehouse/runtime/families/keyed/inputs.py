@@ -14,6 +14,7 @@ from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
+from lakehouse.spark.columns import col
 from lakehouse.storage.feed import Feed, feed_since
 from lakehouse.storage.schemas import lost_columns
 from lakehouse.storage.state import TableState
@@ -64,9 +65,13 @@ def rows_at(context: Context, read: Table, state: TableState, snapshot: int | No
     return usable(read, state, context.spark.at(state.iceberg, snapshot))
 
 
-def usable(read: Table, state: TableState, rows: DataFrame) -> DataFrame:
-    """Leaves out an external table's rows without event time, and gives its times a zone."""
-    return rows if read.is_ours else frames.cut(rows, state, ALL_TIME)
+def usable(read: Table, state: TableState, rows: DataFrame, *, with_undated: bool = False) -> DataFrame:
+    """Gives an external table's event times a zone, and leaves out the rows without one unless `with_undated`."""
+    if read.is_ours or not read.event_time:
+        return rows
+    if with_undated:
+        return rows.withColumn(read.event_time, col(read.event_time).cast("timestamp"))
+    return frames.cut(rows, state, ALL_TIME)
 
 
 def _inputs(table: Table) -> dict[str, Table]:

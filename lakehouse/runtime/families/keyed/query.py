@@ -6,15 +6,14 @@ from threading import Lock
 from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
-from py4j.protocol import Py4JJavaError
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.deltas.changes import Changes, TooWide
 from lakehouse.deltas.rows import Rows
+from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.planning.buckets import ALL_BUCKETS
@@ -86,6 +85,9 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         else:
             compute_all(table, rows, merge)
 
+    def _expected(self, context: Context, reads: Reads[KeyedQuery]) -> DataFrame:
+        return reads.table.batch(_rows(context, reads, reads.state.progress.inputs).new, {}).rows
+
     def _refresh(self, context: Context, reads: Reads[KeyedQuery], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, pins = reads.table, inputs.heads_of(context, reads)
         record = replace(reads.state.progress.next("advance"), inputs=pins)
@@ -99,7 +101,9 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
             commit = _follow(context, reads, record, changed)
         except TooWide as cause:
             log.debug("%s is computed in full, because %s.", table.name, cause)
-        except (PySparkException, Py4JJavaError) as error:
+        except (LostRace, UnknownOutcome):
+            raise
+        except Exception as error:
             # Old and new rows meet here that never did in the tables, and may fail where the query itself does not.
             require_not_stopped()
             log.warning("%s is computed in full, because following its changes failed: %s", table.name, explain(error))
@@ -140,21 +144,22 @@ def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
     with _lock:
         found = _bound.get(key)
     if found is None:
-        states = {alias: reads.upstream[read.name] for alias, read in table.reads.items()}
-        found = table.bound(
-            {alias: inputs.rows_at(context, table.reads[alias], state, None) for alias, state in states.items()}
-        )
+        found = table.bound({alias: _input(context, reads, alias, None) for alias in table.reads})
         with _lock:
             _bound[key] = found
     return found
+
+
+def _input(context: Context, reads: Reads[KeyedQuery], alias: str, snapshot: int | None) -> DataFrame:
+    state = reads.upstream[(read := reads.table.reads[alias]).name]
+    return inputs.usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=True)
 
 
 def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
     table, before, size = reads.table, reads.state.progress.inputs, inputs.input_bytes(reads)
 
     def at(alias: str, positions: Pins) -> DataFrame:
-        read = table.reads[alias]
-        rows = inputs.rows_at(context, read, reads.upstream[read.name], positions[read.name].snapshot)
+        rows = _input(context, reads, alias, positions[table.reads[alias].name].snapshot)
         return gathered(table.statement.visible(rows), size)
 
     new = frames.OnDemand(table.reads, lambda alias: at(alias, pins))
@@ -169,8 +174,8 @@ def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Ma
 
     def of(alias: str) -> DataFrame:
         state, feed = reads.upstream[table.reads[alias].name], changed[alias]
-        rows = table.statement.visible(inputs.usable(table.reads[alias], state, signed(context.spark, state, feed)))
-        rows = gathered(rows, feed.size)
+        rows = inputs.usable(table.reads[alias], state, signed(context.spark, state, feed), with_undated=True)
+        rows = gathered(table.statement.visible(rows), feed.size)
         # An update to columns that the query does not use is no change, nor is a row of a file that was written again.
         return rows if feed.only_inserts else copies(netted(rows)).localCheckpoint(eager=False)
 
