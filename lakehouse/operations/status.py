@@ -17,7 +17,6 @@ from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import clock_warning
 from lakehouse.runtime.commit.warned import broken_warnings, warning_rules
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.failing import Failed, failures_noted
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
@@ -141,7 +140,6 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
     warnings = [
         *family.warnings(view, table).values(),
         ahead,
-        doubt_about(view, table),
         *broken_warnings(table, progress.warned),
         *(f"{table.name}: {why}." for why in unread.waiting[:10]),
     ]

@@ -14,7 +14,6 @@ from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
 from lakehouse.querying.explanation import Explanation
-from lakehouse.runtime.contracts import doubt_about
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
@@ -77,11 +76,8 @@ def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, 
         alerts.append((f"Failed upstream: {broken}.", f"a fix of {broken}"))
     if view.paused and (paused := sorted(t.name for t in table.ancestors if t.name in view.paused)):
         alerts.append((f"Paused upstream: {', '.join(paused[:10])}.", f"lakehouse resume {paused[0]}"))
-    doubt = doubt_about(view, table) if view.progress(table) else None
     warning = " ".join(
-        filter(
-            None, [*(text for text, _ in alerts), mixed_warning(view, table), older_code_warning(view, table), doubt]
-        )
+        filter(None, [*(text for text, _ in alerts), mixed_warning(view, table), older_code_warning(view, table)])
     )
     return ({WARNING: warning} if warning else {}) | ({WAITS_FOR: alerts[0][1]} if alerts else {})
 
