@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue, SimpleQueue
 from threading import Event, Lock, Thread, Timer, get_ident, local
 
 from lakehouse.errors import Stopped
@@ -84,7 +84,8 @@ class Workers:
 
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Task | None]] = []
-        self._ended: SimpleQueue[Task] = SimpleQueue()
+        # A `SimpleQueue` of Python 3.11 may wait for ever, if its timeout passes while the thread is not running.
+        self._ended: Queue[Task] = Queue()
         self._is_closed = False
 
     def start(self, task: Task) -> None:

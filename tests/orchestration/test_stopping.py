@@ -1,6 +1,8 @@
 """What a person stops in Dagster stops in the lake."""
 
+import sys
 import time
+import traceback
 from threading import Event, Thread
 
 import dagster as dg
@@ -29,6 +31,10 @@ def deployment(lake, instance):
     assert deployment.advance().success
     lake.context.code, lake.context.tables = deployment.code, deployment.pipeline.tables
     return deployment
+
+
+def stacks_of_all_threads():
+    return "\n".join("".join(traceback.format_stack(frame)) for frame in sys._current_frames().values())
 
 
 def add_backfill(instance, status):
@@ -122,7 +128,7 @@ def test_the_sensors_run_goes_on_while_one_is_on_and_ends_when_both_are_off(lake
         eventually(lambda: "one on" in lake.rows(copy, "id"), 60, pause=0.2)
         deployment.switch("snapshot", on=False)
         run.join(60)
-        assert not run.is_alive()
+        assert not run.is_alive(), stacks_of_all_threads()
 
     lake.land("events", [row("both off", hour(3, 3))])
     assert deployment.advance(tags=BY_SENSOR).success  # as one that was still in the queue
