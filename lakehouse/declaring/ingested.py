@@ -20,13 +20,14 @@ from lakehouse.declaring.folding import Fold
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.parsing import INPUT, parse_rows
 from lakehouse.declaring.screening import Expect, Screened, expectations
-from lakehouse.declaring.table import Frames, Output, Table
+from lakehouse.declaring.table import Frames, Naming, Output, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.declaring.user_code import Function, call, function_of, logic_of, result_of
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.progress import Progress
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
+from lakehouse.querying.parsing import words_in
 from lakehouse.readers import quarantined
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
@@ -168,6 +169,10 @@ class Ingested(Table, ABC):
     def _logic(self) -> tuple[object, ...]:
         settings = repr(self.reader.settings)
         return declared_types(self.schema), logic_of(self.parse), settings, self.event_time, self.envelope, self.row_key
+
+    def _details(self, named: Naming) -> tuple[object, ...]:
+        schema = words_in(self.schema) if isinstance(self.schema, str) else self.schema.json()
+        return (*super()._details(named), schema, repr(self.reader), self.reader.options.decimal_handling)
 
     def _request(self, plain: Request) -> Request:
         return plain

@@ -113,5 +113,6 @@ class Logged(Keyed, ABC):
     def _order(self, schema: StructType) -> Sequence[str]:
         return self.order_by or [LOG_POSITION if LOG_POSITION in schema.names else self.log.event_time or ""]
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
-        return (self.kind, sorted(self.key), list(self.order_by), self.deleted_when, self.event_time)
+    def _shape(self, named: Naming) -> dict[str, object]:
+        changes = {"order_by": list(self.order_by), "deleted_when": self.deleted_when}
+        return {"kind": self.kind, "key": sorted(self.key), **changes, "event_time": self.event_time}

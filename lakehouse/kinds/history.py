@@ -62,5 +62,5 @@ class VersionHistory(Logged):
         """Which of the log's columns keep one value throughout a version."""
         return self.track or [name for name in columns if name not in (LOG_POSITION, CHANGED_AT, VALID_TO)]
 
-    def _shape(self, named: Naming) -> tuple[object, ...]:
-        return (*super()._shape(named), sorted(self.track))
+    def _shape(self, named: Naming) -> dict[str, object]:
+        return super()._shape(named) | {"track": sorted(self.track)}
