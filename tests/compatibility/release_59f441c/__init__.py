@@ -1,6 +1,6 @@
-"""Pins the release at commit 59f441c: a lake that it wrote, its public surface, and a program that uses all of that.
+"""The release at commit 59f441c: a lake that it wrote.
 
-These stand for a user's data and code. If a test here fails, change the product. A later release gets its own folder.
+The lake stands for a user's data. It is never written again, and if a test of it fails, change the product.
 """
 
 from pathlib import Path

@@ -5,8 +5,8 @@ import pytest
 
 from lakehouse.storage.records import record_of
 from tests.compatibility.archives import at_home, unpack
+from tests.compatibility.reading import by_table, column
 from tests.compatibility.release_59f441c import FOLDER, HOME, LAKE
-from tests.compatibility.release_59f441c.reading import by_table, column
 from tests.support.command import lakehouse
 from tests.support.lake import Lake, at, parquet, row
 

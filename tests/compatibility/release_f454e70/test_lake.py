@@ -132,8 +132,11 @@ def test_the_keyed_tables_and_the_sink_go_on_from_their_side_tables(unpacked, sp
     assert plan(lake.context) == []
 
 
-def test_the_stored_ties_come_to_one_answer_without_any_new_row(unpacked, spark):
+def test_the_stored_ties_and_mixed_moments_are_mended_without_any_new_row(unpacked, spark):
     lake = opened(spark)
-    lake.run(stored.firsts, stored.longest)
+    assert sum(lake.rows(stored.shares, "percent").elements()) == 125
+    resume(lake.context, [stored.grand])
+    lake.run(stored.firsts, stored.longest, stored.shares)
+    assert lake.rows(stored.shares, "id", "percent") == Counter({1: 4, 2: 8, 3: 20, 4: 12, 5: 36, 7: 20}.items())
     assert lake.rows(stored.firsts, "customer") == Counter("kj")
     assert [lake.verify(table).outcome for table in (stored.firsts, stored.longest)] == ["right", "right"]

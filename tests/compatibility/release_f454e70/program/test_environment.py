@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import lakehouse as lh
 from lakehouse.cli import main
-from tests.compatibility.release_59f441c.program import PROJECT
+from tests.compatibility.release_f454e70.program import PROJECT
 from tests.support.command import lakehouse
 from tests.support.lake import at, row
 

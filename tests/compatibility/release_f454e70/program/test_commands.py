@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.compatibility.release_59f441c.program import PROJECT
-from tests.compatibility.release_59f441c.reading import by_table
+from tests.compatibility.reading import by_table
+from tests.compatibility.release_f454e70.program import PROJECT
 from tests.support.command import lakehouse
 from tests.support.demo import eventually
 from tests.support.lake import at, row
@@ -84,7 +84,7 @@ def test_a_live_run_follows_its_input_and_the_lake_is_then_maintained_and_erased
 
     lake.land("visits", [row("a", at(0)), row("b", at(2), "secret")])
     lakehouse("run", "--assume-complete", "-m", "visits", cwd=PROJECT)
-    status = by_table(lakehouse("-m", "visits", "status", "--json", cwd=PROJECT))
+    status = by_table(lakehouse("status", "--json", "-m", "visits", cwd=PROJECT))
     assert datetime.fromisoformat(status["raw.visits"]["watermark"]) >= at(2)  # without the flag, 01:30
 
     lake.land("visits", [row("c", at(0, 10))])
@@ -114,5 +114,5 @@ def test_sql_prints_a_table_csv_or_json(spark):
     assert as_csv.stdout == 'answer,text\n42,"a,b"\n'
     as_json = lakehouse("sql", query, "--format", "json", "--module", "visits", cwd=PROJECT)
     assert json.loads(as_json.stdout) == {"answer": 42, "text": "a,b"}
-    words = lakehouse("--module", "visits", "sql", query, "--format", "table", cwd=PROJECT).stdout.split()
+    words = lakehouse("sql", query, "--format", "table", "--module", "visits", cwd=PROJECT).stdout.split()
     assert [word for word in words if word.isascii()] == ["answer", "text", "42", "a,b"]

@@ -4,8 +4,8 @@ import dagster as dg
 import pytest
 
 import lakehouse as lh
-from tests.compatibility.release_59f441c.program import definitions as shop
-from tests.compatibility.release_59f441c.program import deployment, visits
+from tests.compatibility.release_f454e70.program import definitions as shop
+from tests.compatibility.release_f454e70.program import deployment, visits
 from tests.support.lake import at, row
 
 HOURLY, DAILY = "0 * * * *", "0 0 * * *"

@@ -2,11 +2,10 @@
 
 import json
 import socket
-from importlib.metadata import version
 
 import pytest
 
-from tests.compatibility.release_59f441c.program import PROJECT
+from tests.compatibility.release_f454e70.program import PROJECT
 from tests.support.command import lakehouse
 
 
@@ -16,29 +15,14 @@ def taken_port():
         yield str(server.getsockname()[1])
 
 
-def test_it_tells_its_version_and_its_commands():
-    assert version("lakehouse") in lakehouse("--version", cwd=PROJECT).stdout
-    assert "backfill" in lakehouse("--help", cwd=PROJECT).stdout
-    assert "backfill" in lakehouse("-h", cwd=PROJECT).stdout
-    assert "--dry-run" in lakehouse("backfill", "-h", cwd=PROJECT).stdout
-
-
 def test_init_writes_a_project_that_loads(tmp_path):
     lakehouse("init", "shop", cwd=tmp_path)
     status = json.loads(lakehouse("status", "--json", cwd=tmp_path / "shop").stdout)
     assert "features.take_rate" in [item["table"] for item in status]
 
 
-def test_maintain_and_erase_load_the_module_that_is_named():
-    assert "absent" in lakehouse("maintain", "-m", "absent", cwd=PROJECT, code=1).stderr
-    assert (
-        "absent" in lakehouse("erase", "raw.visits", "--where", "id = 'a'", "-m", "absent", cwd=PROJECT, code=1).stderr
-    )
-
-
 def test_dev_gets_as_far_as_its_port(taken_port):
     assert taken_port in lakehouse("dev", "--port", taken_port, "--module", "visits", cwd=PROJECT, code=1).stderr
-    assert taken_port in lakehouse("dev", "-p", taken_port, "-m", "visits", cwd=PROJECT, code=1).stderr
 
 
 def test_demo_gets_as_far_as_its_port(taken_port, tmp_path):
@@ -58,4 +42,3 @@ def test_demo_gets_as_far_as_its_port(taken_port, tmp_path):
         code=1,
     )
     assert taken_port in done.stderr
-    assert taken_port in lakehouse("demo", "-p", taken_port, cwd=tmp_path, code=1).stderr

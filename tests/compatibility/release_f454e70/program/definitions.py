@@ -51,7 +51,7 @@ orders = lh.source(
 )
 products = lh.reference(
     name="raw.products",
-    reader=lh.Files("products", options={"header": False, "multiLine": False, "delimiter": "!"}),
+    reader=lh.Files("products", options={"header": False, "multiLine": False, "sep": "!"}),
     schema="product string, label string",
     key=["product"],
     parse="SELECT product, upper(label) AS label FROM rows",

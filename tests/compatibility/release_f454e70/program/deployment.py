@@ -4,7 +4,7 @@ import dagster as dg
 from dagster_pyspark import LazyPySparkResource
 
 import lakehouse as lh
-from tests.compatibility.release_59f441c.program.visits import clean
+from tests.compatibility.release_f454e70.program.visits import clean
 
 
 def build():

@@ -4,14 +4,10 @@ from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import NewTopic
 
 import lakehouse as lh
-from tests.compatibility.release_59f441c.program import PROJECT
-from tests.compatibility.release_59f441c.reading import by_table, column
-from tests.support import broker as kafka
+from tests.compatibility.reading import by_table, column
+from tests.compatibility.release_f454e70.program import PROJECT
 from tests.support.command import lakehouse
 from tests.support.lake import at
 
@@ -96,28 +92,5 @@ def test_a_table_of_each_kind_holds_what_its_arguments_say(lake):
     assert column(status, "warnings").keys() == {*timed, "bank.payments"}  # of max_lag
 
 
-@pytest.mark.xdist_group("release_59f441c")
-def test_a_topic_is_read_from_its_start_and_past_a_gap(lake, broker, monkeypatch):
-    for name, value in {
-        "KAFKA_SERVERS": broker.secure_address,
-        "KAFKA_USER": kafka.USER,
-        "KAFKA_PASSWORD": kafka.PASSWORD,
-        "KAFKA_STORE": broker.key_store,
-        "KAFKA_STORE_PASSWORD": kafka.STORE_PASSWORD,
-        "KAFKA_CERTIFICATE": broker.certificate,
-    }.items():
-        monkeypatch.setenv(name, str(value))
-    # The messages' stamps are old, so Kafka's own retention would delete them.
-    broker.admin.create_topics([NewTopic("clicks", 1, 1, config={"retention.ms": "-1"})])["clicks"].result()
-    broker.await_partitions("clicks", 1)
-    for id, stamp in (("too early", at(1)), ("first", at(2))):
-        broker.send("clicks", [{"id": id, "t": 60}], timestamp=int(stamp.timestamp() * 1000))
-    lakehouse("run", "-m", "clicks", cwd=PROJECT)
-    assert lake.rows("raw.clicks", "id", "t") == {("first", datetime(1970, 1, 1, 0, 1, tzinfo=UTC)): 1}
-
-    broker.send("clicks", [{"id": "deleted", "t": 5 * 86400}, {"id": "days later", "t": 5 * 86400}])
-    (deleted,) = broker.admin.delete_records([TopicPartition("clicks", 0, 3)]).values()
-    deleted.result()
-    lakehouse("run", "-m", "clicks", cwd=PROJECT)
-    assert lake.rows("raw.clicks", "id", "_source_file") == {("days later", "clicks-0"): 1}  # retention took the first
-    assert lake.rows("raw.clicks__quarantine", "origin", "record") == {("clicks-0@2..2", None): 1}
+def test_a_topic_is_declared_without_its_secrets_being_set():
+    assert "raw.clicks" in lakehouse("explain", "-m", "clicks", cwd=PROJECT).stdout

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 import lakehouse as lh
-from tests.compatibility.release_59f441c.program import definitions as shop
-from tests.compatibility.release_59f441c.program import visits
+from tests.compatibility.release_f454e70.program import definitions as shop
+from tests.compatibility.release_f454e70.program import visits
 from tests.support.lake import at, row
 
 VISITS = [row(" a", at(0), n=1), row("b", at(0, 30), n=4), row("c", at(2), "j", n=2)]
@@ -30,6 +30,21 @@ def test_a_join_and_the_metrics_take_their_tables_by_position_and_have_their_def
     inputs = {left: [row("l", at(0)), row("alone", at(0), "z")], right: VISITS}
     rows = lh.testing.evaluate(lh.aggregate("a.all", window="1h", metrics=metrics), inputs, spark)
     assert rows.select(*metrics).collect() == [(2, 5, 1, 4, 2.5)]
+
+
+def test_features_are_evaluated_over_a_union(spark):
+    web, app = lh.external("a.web", event_time="t"), lh.external("a.app", event_time="t")
+    both = lh.union("a.both", [web, app])
+    metrics = {
+        "kinds": lh.count_distinct(both, "id"),
+        "oldest": lh.first(both, "n"),
+        "newest": lh.last(both, "n"),
+        "best": lh.top(both, "n", 1),
+        "median": lh.percentile(both, "n", 0.5),
+    }
+    habits = lh.trailing("a.habits", app, key="key", over="2h", metrics=metrics)
+    rows = lh.testing.evaluate(habits, {web: VISITS, app: [row("z", at(1), n=9)]}, spark)
+    assert rows.select(*metrics).collect() == [(2, 1, 4, [4], 1.0)]
 
 
 def test_check_passes_code_that_keeps_its_contract_and_raises_on_code_that_does_not(spark):
