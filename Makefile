@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-WHOLE_COMMANDS := tests/commands tests/compatibility/release_59f441c/program
+WHOLE_COMMANDS := tests/commands tests/compatibility/release_f454e70/program
 IN_TWO := --numprocesses 2 --dist loadgroup
 
 .PHONY: demo shop test test-fast test-commands test-end-to-end test-services test-long serve chaos soak bench lint setup services pins
