@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.fingerprints import Sql
@@ -20,6 +21,7 @@ from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.querying.expressions import (
     TODAY,
+    is_star_in_call,
     may_mean_today,
     require_deterministic,
     selects_a_subquery,
@@ -106,6 +108,22 @@ class Statement:
     def parsed_for(self, frames: Frames) -> Parsed:
         """The query with its ties broken, which takes the columns of its inputs. All that Spark runs is cut from it."""
         return _decide(self, self._seen(frames)).parsed if self.has_ties else self.parsed
+
+    def uses_absent(self, frames: Frames, alias: str, column: str) -> bool:
+        """Whether it would give another result, or only then any, if an input had one more column."""
+        if not self._sees(column):
+            return False
+
+        def result(given: Frames) -> str | None:
+            with suppress(AnalysisException):
+                return self.function(**given).schema.simpleString()
+            return None
+
+        # Rows with a variant cannot be compared, so that a DISTINCT or the like shows too.
+        widened = frames[alias].withColumn(column, F.lit(None).cast("variant"))
+        with_it, without = result({**frames, alias: widened}), result(frames)
+        is_needed = without is None and column.lower() in self._names
+        return with_it != without or is_needed or any(map(is_star_in_call, self.parsed.tree.walk()))
 
     def _seen(self, frames: Frames) -> Frames:
         return {name: self.visible(frames[name]) for name in self.tables}

@@ -72,11 +72,11 @@ class Changes:
         for move in moves(select, self.inputs.keys()):
             before, moved = moved, moved | move.slots.keys()
             if move.needs_anchor:
-                wanted = self._anchor_rows(select, move, before)
+                wanted, seeds = self._anchor_rows(select, move, before), dict[int, DataFrame]()
                 for sign, new in ((-1, before), (1, moved)):
-                    seeds = {
-                        slot: self.rows.of_slot(select, slot, slot in new, terms) for slot, terms in wanted.items()
-                    }
+                    for slot, terms in wanted.items():
+                        if slot not in seeds or slot in move.slots:  # An anchor that does not move is derived once.
+                            seeds[slot] = self.rows.of_slot(select, slot, slot in new, terms)
                     parts.append(self.rows.run(select, sql(f"{sign} AS {_CARRIED}", ""), seeds, new.__contains__))
             else:
                 parts.append(self._through_core(select, list(move.slots), sql, before))

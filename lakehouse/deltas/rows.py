@@ -1,5 +1,7 @@
 """Computes a node's rows before or after a change, and reads little if only some of them are wanted."""
 
+import math
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +23,10 @@ Wanted = Sequence[tuple[Term, Values]]
 """The values that each of some terms must have."""
 
 
+class TooSlow(Exception):
+    """Deriving the changes has taken so long that it is better to compute everything."""
+
+
 @dataclass
 class Rows:
     session: SparkSession
@@ -34,6 +40,9 @@ class Rows:
 
     known: dict[int, DataFrame] = field(default_factory=dict)
     """The new rows of some SELECTs, by the id of their syntax, which then need not be computed."""
+
+    deadline: float = math.inf
+    """By `time.monotonic`. The work grows with the square of a query's depth, however few rows have changed."""
 
     def of(self, node: Node, is_new: bool, wanted: Mapping[int, Values] | None = None) -> DataFrame:
         """The rows of `node`, or only those with the `wanted` values in the columns of these indexes."""
@@ -70,6 +79,8 @@ class Rows:
         in_hand: Collection[int] = (),
     ) -> DataFrame:
         """Runs `sql` with `seeds` for some slots. Of the others it reads the rows that can meet those."""
+        if time.monotonic() > self.deadline:
+            raise TooSlow
         frames = self.narrowed(select, seeds, is_new, in_hand, only_for=range(len(select.children)))
         rows = run_sql(self.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
         return sealed(rows) if any(item.find(exp.Query) for item in select.tree.expressions) else rows

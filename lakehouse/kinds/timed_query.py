@@ -30,6 +30,7 @@ from lakehouse.querying.plan import tree_of
 from lakehouse.querying.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
 from lakehouse.spark.difference import copies, netted, with_sign
+from lakehouse.spark.undated import lies_within
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.
 _WORTH_NARROWING = 200_000
@@ -48,6 +49,7 @@ class TimedQuery(Timed):
     """As planned from the declared columns."""
 
     passes_columns = True
+    reads_undated_rows = True
 
     @property
     def oldest_revision(self) -> int:
@@ -173,7 +175,7 @@ class TimedQuery(Timed):
 
     def _within(self, rows: DataFrame, ranges: Ranges) -> DataFrame:
         """Leaves out the rows for which the frames hold only a part of the input."""
-        return rows if ranges == ALL_TIME else rows.where(within(self.event_time, ranges))
+        return rows if ranges == ALL_TIME else rows.where(lies_within(self.event_time, ranges, with_undated=True))
 
     def _screened(self, rows: DataFrame) -> Output:
         origin = ", ".join(read.name for read in self.upstream)

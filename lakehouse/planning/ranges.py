@@ -137,6 +137,8 @@ class Ranges:
 
 NOTHING = Ranges()
 ALL_TIME = Ranges.between(None, None)
+UNDATED = TimeRange(EARLIEST, EARLIEST + TICK)
+"""Where the rows whose event time is null are taken to lie, by a query that reads them: before all others."""
 
 
 class Grain(StrEnum):

@@ -51,7 +51,7 @@ class Tumbling(Reach):
         return output.map(lambda r: (self.first_whole(r.start), self.first_whole(r.end)))
 
     def affected(self, changed: Ranges) -> Ranges:
-        return changed.map(lambda r: (self.start_of(r.start), shift(self.start_of(shift(r.end, -TICK)), TICK)))
+        return changed.map(lambda r: (self.start_of(r.start), min(LATEST, self.start_of(shift(r.end, -TICK)) + TICK)))
 
     def settled(self, watermark: datetime) -> datetime:
         return self.start_of(watermark)

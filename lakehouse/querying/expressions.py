@@ -37,9 +37,8 @@ def require_understood(parsed: Parsed, expression: exp.Expr) -> None:
     for node in parts_of(expression):
         if isinstance(node, exp.Anonymous) and (called(node) not in functions.KNOWN or _is_qualified(node)):
             raise Unproven(f"the function {node.name}, which lakehouse does not know")
-        is_stray_star = isinstance(node, exp.Star) and node.find_ancestor(exp.Anonymous, exp.Query, exp.Tuple)
-        if isinstance(is_stray_star, exp.Anonymous | exp.Tuple) and not _is_count_of_rows(node):
-            raise Unproven(f"the star in {parsed.shown(is_stray_star)}")
+        if is_star_in_call(node):
+            raise Unproven(f"the star in {parsed.shown(node.find_ancestor(exp.Anonymous, exp.Tuple) or node)}")
         # Texts that are equal under a collation are not so once they are stored.
         has_collation = called(node) == "collate" or (isinstance(node, exp.DataType) and node.args.get("collate"))
         if has_collation or not isinstance(node, _UNDERSTOOD):
@@ -86,6 +85,12 @@ def uses_unnamed_columns(node: exp.Expr) -> bool:
         return not (_is_count_of_rows(node) or is_only_tested)
     is_renamed = isinstance(node, exp.Table) and node.alias_column_names
     return bool(is_renamed or isinstance(node, exp.Pivot) or (isinstance(node, exp.Join) and node.method))
+
+
+def is_star_in_call(node: exp.Expr) -> bool:
+    """Whether it hands all columns to a function, as in `hash(*)`."""
+    is_inside = isinstance(node, exp.Star) and node.find_ancestor(exp.Anonymous, exp.Query, exp.Tuple)
+    return isinstance(is_inside, exp.Anonymous | exp.Tuple) and not _is_count_of_rows(node)
 
 
 def groups_by_constants(query: exp.Expr) -> bool:

@@ -18,7 +18,7 @@ from lakehouse.runtime.workers import Task, current_task, require_not_stopped
 from lakehouse.spark.catalog import attach
 from lakehouse.spark.failures import explain
 from lakehouse.spark.pinning import Replaced, pin_settings, restore_settings
-from lakehouse.spark.session import adopt_thread, is_alive, retry_briskly, ship_by_value
+from lakehouse.spark.session import adopt_thread, allow_deep_plans, is_alive, retry_briskly, ship_by_value
 from lakehouse.spark.tables import Tables
 from lakehouse.spark.tuning import Tuning
 from lakehouse.storage.catalog import Store
@@ -103,6 +103,7 @@ class Context:
     def _ready_session(self, start: Callable[[], SparkSession]) -> SparkSession:
         try:
             retry_briskly(session := start())
+            allow_deep_plans()
             self._replaced = pin_settings(session)
             attach(session, self.store.name, self.store.properties)
         except SetupError:

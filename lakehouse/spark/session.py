@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, cast
 
 from pyspark import cloudpickle
@@ -25,6 +26,11 @@ def retry_briskly(session: SparkSession) -> None:
 
         client = cast(Any, session).client
         client.set_retry_policies([DefaultPolicy(max_retries=18, max_backoff=2000)])
+
+
+def allow_deep_plans() -> None:
+    """A Connect client nests a plan in protobuf messages, which by default end at a depth of 100: six CTEs or so."""
+    import_module("google._upb._message").SetAllowOversizeProtos(True)
 
 
 def adopt_thread(session: SparkSession, tag: str) -> None:

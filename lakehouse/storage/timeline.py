@@ -10,12 +10,15 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import DayTransform, HourTransform
 
 from lakehouse.planning.inputs import FileStats
-from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges, TimeRange
+from lakehouse.planning.ranges import ALL_TIME, UNDATED, Grain, Ranges, TimeRange
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros
 from lakehouse.storage.manifests import live_entries, manifests_of
 
 ANYWHERE = TimeRange(EARLIEST, LATEST)
 GRAINS: dict[type, Grain] = {HourTransform: Grain.HOUR, DayTransform: Grain.DAY}
+
+HOLDS_UNDATED = "lakehouse.holds-undated-rows"
+"""A table with this property keeps rows without event time in the null partition, which lies at `UNDATED`."""
 
 DELETED_FROM = 2147483546  # the field id of `file_path` in a position delete file
 
@@ -24,7 +27,7 @@ class Timeline:
     """Places a table's files in event time."""
 
     def __init__(self, table: Table, event_time: str | None) -> None:
-        self._io = table.io
+        self._io, self._holds_undated = table.io, HOLDS_UNDATED in table.properties
         self._field = table.schema().find_field(event_time).field_id if event_time else None
         self._grains = {
             spec.spec_id: (index, GRAINS[type(field.transform)])
@@ -46,7 +49,15 @@ class Timeline:
             index, grain = self._grains[file.spec_id]
             if (ordinal := file.partition[index]) is not None:
                 return _partitions(grain, ordinal, ordinal)
-        return ANYWHERE
+        return UNDATED if self._holds_undated else ANYWHERE
+
+    def may_be_undated(self, file: DataFile) -> bool:
+        """Whether it is a data file that may have rows whose event time is null."""
+        if file.content != DataFileContent.DATA or self._field is None:
+            return False
+        if (nulls := (file.null_value_counts or {}).get(self._field)) is not None:
+            return nulls > 0
+        return file.spec_id not in self._grains or file.partition[self._grains[file.spec_id][0]] is None
 
     def files(self, snapshot: Snapshot | None, within: Ranges = ALL_TIME) -> Iterator[DataFile]:
         """The data files of a snapshot that may hold rows in `within`."""

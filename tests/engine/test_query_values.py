@@ -1,12 +1,17 @@
 """A query's table has the very values of its plain query, also where following the changes could give others."""
 
 import logging
+import re
+from collections import Counter
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
 import lakehouse as lh
+from lakehouse.operations.preview import Preview
 from lakehouse.planning.inputs import Limits
+from lakehouse.planning.ranges import ALL_TIME
 
 
 @pytest.fixture
@@ -90,3 +95,53 @@ def test_a_query_without_partitions_reads_the_rows_that_lack_their_event_time(la
     lake.run(table, warns=True)
     assert lake.rows(table, "k", "n") == {("a", 2): 1, ("b", 2): 1}
     assert lake.verify(table).outcome == "right"
+
+
+def test_a_query_with_partitions_has_the_rows_that_lack_their_event_time(lake, external):
+    query = external("id int, t timestamp", "VALUES (1, TIMESTAMP '2026-03-01 01:30'), (2, NULL)", event_time="t")
+    copy = query("copy", "SELECT id, t FROM t", expect={"is_small": "id < 9"})
+    daily = lh.query(
+        "q.daily", "SELECT date_trunc('DAY', t) AS day, avg(id) AS n FROM c GROUP BY 1", inputs={"c": copy}
+    )
+    assert copy.grain == daily.grain == "day"
+    day = datetime(2026, 3, 1, tzinfo=UTC)
+    for change, ids, means in (
+        ("INSERT INTO lake.other.t VALUES (9, NULL)", {1, 2}, {(day, 1), (None, 2)}),
+        ("INSERT INTO lake.other.t VALUES (4, NULL), (3, TIMESTAMP '2026-03-01')", {1, 2, 3, 4}, {(day, 2), (None, 3)}),
+        ("DELETE FROM lake.other.t WHERE id = 3", {1, 2, 4}, {(day, 1), (None, 3)}),
+    ):
+        lake.sql(change)
+        lake.run(daily)
+        assert (lake.rows(copy, "id"), lake.rows(daily, "day", "n")) == (Counter(ids), Counter(means))
+    assert lake.quarantine(copy, "reason") == {"is_small": 1}
+    assert [lake.verify(table).outcome for table in (copy, daily)] == ["right", "right"]
+    assert {(found.added, found.removed) for found in Preview(lake.context, copy, ALL_TIME).run(print)} == {(0, 0)}
+
+    lake.sql("DELETE FROM lake.other.t WHERE t IS NULL")
+    lake.run(daily)
+    assert (lake.rows(daily, "day", "n"), lake.quarantine(copy, "reason")) == ({(day, 1): 1}, {})
+
+
+def test_a_query_with_partitions_has_the_rows_of_a_keyed_input_that_lack_their_event_time(lake, external):
+    query = external("id int, t timestamp", "VALUES (1, TIMESTAMP '2026-03-01'), (2, NULL)", event_time="t")
+    keyed = query("keyed", "SELECT id, t, rank() OVER (PARTITION BY id ORDER BY t) AS n FROM t")
+    lake.run(timed := lh.query("q.timed", "SELECT id, t FROM k", inputs={"k": keyed}, partition="day"))
+    lake.sql("UPDATE lake.other.t SET id = 3 WHERE id = 2")
+    lake.run(timed)
+    assert (keyed.grain, lake.rows(timed, "id")) == (None, {1: 1, 3: 1})
+
+
+def test_a_query_that_would_lack_a_column_of_an_unreadable_type_is_refused(lake, external):
+    lake.sql("CREATE TABLE lake.other.t (id int, v variant, t timestamp) TBLPROPERTIES ('format-version' = '3')")
+    lake.sql("INSERT INTO lake.other.t VALUES (1, parse_json('1'), TIMESTAMP '2026-03-01')")
+    texts = {
+        "right": "SELECT id FROM (SELECT * FROM t)",
+        "star": "SELECT * FROM t",
+        "named": "SELECT string(v) AS s FROM t",
+        "compared": "SELECT count(*) AS n FROM (SELECT DISTINCT * FROM t)",
+    }
+    inputs = {"t": lh.external("other.t", event_time="t")}
+    with pytest.raises(lh.LakehouseError) as error:
+        lake.run(*(lh.query(f"q.{name}", sql, inputs=inputs) for name, sql in texts.items()), warns=True)
+    refused = re.findall(r"q.(\w+) .* reads the column v of other.t, whose type .* variant", str(error.value))
+    assert (sorted(refused), lake.rows("q.right", "id")) == (["compared", "named", "star"], {1: 1})

@@ -7,6 +7,7 @@ from lakehouse.runtime.families.keyed.logged import LoggedFamily
 from lakehouse.runtime.families.keyed.query import QueryFamily
 from lakehouse.runtime.families.sink import SinkFamily
 from lakehouse.runtime.families.timed.family import TimedFamily
+from lakehouse.runtime.families.timed.query import TimedQueryFamily
 
 __all__ = [
     "ExternalFamily",
@@ -16,4 +17,5 @@ __all__ = [
     "QueryFamily",
     "SinkFamily",
     "TimedFamily",
+    "TimedQueryFamily",
 ]

@@ -37,20 +37,22 @@ class ExternalFamily(Family[External], serves=External):
     def warnings(self, view: View, table: External) -> Mapping[str, str]:
         state = view.built(table)
         assert isinstance(state, ExternalState)
-        return _warnings(table, state, view.context.clock())
+        readers = [other for other in view.tables if table in other.upstream]
+        is_all_read = bool(readers) and all(reader.reads_undated_rows for reader in readers)
+        return _warnings(table, state, view.context.clock(), is_all_read=is_all_read)
 
 
-def _warnings(table: External, state: ExternalState, now: datetime) -> dict[str, str]:
+def _warnings(table: External, state: ExternalState, now: datetime, *, is_all_read: bool) -> dict[str, str]:
     name, column, time_summary, warnings = table.name, table.event_time, state.time_summary, {}
     if time_summary.files_without_statistics:
         warnings["statistics"] = (
             f"{name} has files without statistics of {column}, so that column is read to plan, which is slower. "
             f"Its owner can set the table property write.metadata.metrics.column.{column} to full."
         )
-    if rows := time_summary.rows_without_time:
+    if (rows := time_summary.rows_without_time) and not is_all_read:
         warnings["nulls"] = (
             f"{name} has {rows:,} row{'s' * (rows > 1)} whose {column} is null. "
-            "Without an event time a row reaches no table downstream, until its owner gives it one."
+            "Without an event time a row reaches only queries, until its owner gives it one."
         )
     if ahead := clock_warning(name, time_summary.latest, now):
         warnings["clock"] = ahead

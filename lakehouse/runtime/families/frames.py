@@ -17,7 +17,8 @@ from lakehouse.planning.times import from_micros
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import col, within
+from lakehouse.spark.columns import col
+from lakehouse.spark.undated import lies_within
 from lakehouse.storage.state import TableState
 
 
@@ -37,13 +38,13 @@ class OnDemand(Mapping[str, DataFrame]):
         return len(self._aliases)
 
 
-def cut(rows: DataFrame, state: TableState, ranges: Ranges) -> DataFrame:
+def cut(rows: DataFrame, state: TableState, ranges: Ranges, *, with_undated: bool = False) -> DataFrame:
     """Keeps the `rows` whose event time is in `ranges`, or all of them if the table has no event time."""
     if (name := state.event_time) is None:
         return rows
-    if isinstance(state.iceberg.schema().find_type(name), TimestamptzType):
-        return rows.where(within(name, ranges))
-    return rows.where(within(name, ranges, zoneless=True)).withColumn(name, col(name).cast("timestamp"))
+    zoneless = not isinstance(state.iceberg.schema().find_type(name), TimestamptzType)
+    rows = rows.where(lies_within(name, ranges, with_undated=with_undated, zoneless=zoneless))
+    return rows.withColumn(name, col(name).cast("timestamp")) if zoneless else rows
 
 
 def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
@@ -57,7 +58,8 @@ def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges) -> F
     def frame(alias: str) -> DataFrame:
         table, reach = reads.table.inputs[alias]
         state, snapshot = reads.upstream[table.name], reads.state.progress.inputs[table.name].snapshot
-        return cut(context.spark.at(state.iceberg, snapshot), state, reach.needed(output))
+        rows = context.spark.at(state.iceberg, snapshot)
+        return cut(rows, state, reach.needed(output), with_undated=reads.table.reads_undated_rows)
 
     return OnDemand(reads.table.inputs, frame)
 

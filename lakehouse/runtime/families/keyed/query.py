@@ -1,5 +1,7 @@
 """Queries without partitions: a live step derives what changes in the result, and computes everything if it cannot."""
 
+import math
+import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from threading import Lock
@@ -12,7 +14,7 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.deltas.changes import Changes, TooWide
-from lakehouse.deltas.rows import Rows
+from lakehouse.deltas.rows import Rows, TooSlow
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
@@ -32,6 +34,7 @@ from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.family import KeyedFamily, authored
 from lakehouse.runtime.families.keyed.following import Follower, compute_all, part_of_memory
 from lakehouse.runtime.families.keyed.inputs import Pins
+from lakehouse.runtime.families.query_faults import naming_bad_rows, require_readable
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import require_not_stopped
@@ -51,7 +54,9 @@ _costs = WeakKeyDictionary[KeyedQuery, Costs]()
 
 class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def run(self, view: View, table: KeyedQuery, step: Step) -> Iterator[Commit]:
-        return (replace(commit, table=table) for commit in super().run(view, table, step))
+        require_readable(view, table)
+        with naming_bad_rows(view, table):
+            yield from (replace(commit, table=table) for commit in super().run(view, table, step))
 
     def _prepared(self, context: Context, reads: Reads[KeyedQuery]) -> Generator[Commit, None, Reads[KeyedQuery]]:
         """Plans the query for the inputs' columns, and opens the side tables that the plan needs."""
@@ -95,10 +100,14 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         if not changed:
             yield Batch(context, table, reads.state).publish(inputs.with_watermark(table, record, context.clock()))
             return
-        costs, commit = _costs.setdefault(table, Costs()), None
+        costs, commit, started = _costs.setdefault(table, Costs()), None, time.monotonic()
+        patience = costs.patience(inputs.input_bytes(reads)) if context.limits.tiny_bytes else math.inf
         try:
             _require_worth_following(context, reads, changed, costs)
-            commit = _follow(context, reads, record, changed)
+            commit = _follow(context, reads, record, changed, started + patience)
+        except TooSlow:
+            costs.note_given_up()
+            log.debug("%s is computed in full, because following its changes takes too long.", table.name)
         except TooWide as cause:
             log.debug("%s is computed in full, because %s.", table.name, cause)
         except (LostRace, UnknownOutcome):
@@ -106,16 +115,20 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         except Exception as error:
             # Old and new rows meet here that never did in the tables, and may fail where the query itself does not.
             require_not_stopped()
+            costs.note(math.inf, was_whole=False)
             log.warning("%s is computed in full, because following its changes failed: %s", table.name, explain(error))
         was_whole, commit = commit is None, commit or self._write_slice(context, reads, record, ALL_BUCKETS)
         costs.note(commit.seconds, was_whole=was_whole)
         yield commit
 
 
-def _follow(context: Context, reads: Reads[KeyedQuery], record: Progress, changed: Mapping[str, Feed]) -> Commit:
+def _follow(
+    context: Context, reads: Reads[KeyedQuery], record: Progress, changed: Mapping[str, Feed], deadline: float
+) -> Commit:
     table, only_inserts = reads.table, all(feed.only_inserts for feed in changed.values())
     with Batch(context, table, reads.state) as batch:
         changes = _changes(context, reads, record.inputs, changed)
+        changes.rows.deadline = deadline
         merge = Follower(context, reads, batch, changes, only_inserts, inputs.input_bytes(reads)).follow()
         record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
         return batch.publish(authored(table, record), merge.replaced if merge else None)

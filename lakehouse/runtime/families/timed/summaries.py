@@ -104,7 +104,8 @@ class Summaries:
 
         def rows(alias: str, ranges: Ranges) -> DataFrame:
             view = self.inputs[alias]
-            found = cut(whole(view.table, view.position.snapshot), self.reads.upstream[view.table], ranges)
+            found, state = whole(view.table, view.position.snapshot), self.reads.upstream[view.table]
+            found = cut(found, state, ranges, with_undated=self.reads.table.reads_undated_rows)
             return gathered(found, _size(view.files(ranges)))
 
         def side(name: str, periods: Ranges) -> DataFrame:
