@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Output, Table
@@ -25,9 +25,10 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed.inputs import usable
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col, union, within
+from lakehouse.spark.columns import SIGN, col, union
 from lakehouse.spark.difference import difference, samples
 from lakehouse.spark.types import fit_together, to_iceberg, to_spark
+from lakehouse.spark.undated import lies_within
 from lakehouse.storage.schemas import require_types
 from lakehouse.storage.state import TableState
 
@@ -88,8 +89,8 @@ class Preview:
         ranges = table.grain.cover(self._reached(table, snapshots)) & kept if table.grain else ALL_TIME
         wanted, given = ranges & Ranges.between(floor, None), {}
         for alias, (read, reach) in table.inputs.items():
-            rows = self._rows(read, snapshots[read])
-            given[alias] = rows.where(within(read.event_time or "", reach.needed(wanted))) if table.grain else rows
+            rows = self._rows(read, snapshots[read], with_undated=table.reads_undated_rows)
+            given[alias] = rows.where(_within(table, read.event_time, reach.needed(wanted))) if table.grain else rows
         for alias, read in table.lookups.items():
             head = self._stored.state(read)
             given[alias] = self._rows(read, head.head_id if head else None, is_lookup=True)
@@ -113,18 +114,20 @@ class Preview:
         differing = self._difference(table, self._at(table, snapshot), found)
         return frames.partitions_of(differing, table.event_time, Grain.HOUR)
 
-    def _rows(self, table: Table, snapshot: int | None, *, is_lookup: bool = False) -> DataFrame:
+    def _rows(
+        self, table: Table, snapshot: int | None, *, is_lookup: bool = False, with_undated: bool = False
+    ) -> DataFrame:
         """A table's rows as its readers would get them."""
         state = self._stored.state(table)
         if state is None and not table.upstream:
             raise LakehouseError(f"{table.name} has no rows yet, so there is nothing to preview. First: lakehouse run")
         stored = self._context.spark.at(state.iceberg, snapshot) if state else None
         if state and stored is not None and (is_lookup or table not in self.tables):
-            return stored if is_lookup else usable(table, state, stored)
+            return stored if is_lookup else usable(table, state, stored, with_undated=with_undated)
         ranges, rows, _ = self._computed(table, snapshot)
         if stored is None or ranges == ALL_TIME:
             return rows
-        return union([rows, stored.where(~within(table.event_time or "", ranges))])
+        return union([rows, stored.where(~_within(table, table.event_time, ranges))])
 
     def _difference(self, table: Table, state: TableState | None, found: _Computed) -> DataFrame:
         """The rows that `lakehouse changes` would show after the backfill, with the opposite `SIGN`."""
@@ -132,7 +135,7 @@ class Preview:
         if state is None:
             return new.withColumn(SIGN, F.lit(-1))
         old = self._context.spark.at(state.iceberg, state.head_id)
-        old = old.where(within(table.event_time or "", found.ranges)) if table.grain else old
+        old = old.where(_within(table, table.event_time, found.ranges)) if table.grain else old
         changes = self._columns(state, found)
         if not changes:
             return difference(*table.comparable(old, replace(found.output, given=new, finish=lambda rows: rows)))
@@ -162,3 +165,7 @@ class Preview:
         awaited = [(read, reach) for read, reach in table.inputs.values() if read.event_time and reach.is_awaited]
         least = min((self._watermark(read) or EARLIEST for read, _ in awaited), default=EARLIEST)
         return min((reach.settled(least) for _, reach in awaited), default=None)
+
+
+def _within(table: Table, column: str | None, ranges: Ranges) -> Column:
+    return lies_within(column or "", ranges, with_undated=table.reads_undated_rows)

@@ -14,8 +14,9 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col, within
+from lakehouse.spark.columns import SIGN, col
 from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.undated import lies_within
 
 Query = Callable[[Reads[Any]], DataFrame]
 
@@ -38,8 +39,10 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
     ranges = (ranges & Ranges.between(progress.frozen, None)) - progress.pending
 
     def lies_in(ranges: Ranges) -> Column:
-        """Whether a row's event time is in `ranges`. It is null for a row whose event time is null."""
-        return within(table.event_time, ranges) if table.event_time and table.grain else F.lit(bool(ranges))
+        """Whether a row's event time is in `ranges`. It is null for one that is null where none should be."""
+        if not (table.event_time and table.grain):
+            return F.lit(bool(ranges))
+        return lies_within(table.event_time, ranges, with_undated=table.reads_undated_rows)
 
     if not ranges and not table.grain:
         return Verdict(table.name, "unbuilt")
