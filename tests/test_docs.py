@@ -1,10 +1,103 @@
-from tests.support.command import ROOT, lakehouse
-from tests.support.lake import at
+"""The manual's examples run as they are printed, through several batches."""
+
+import re
+from decimal import Decimal
+
+import pytest
+from pyspark.sql import DataFrame
+
+import lakehouse as lh
+from lakehouse.planning.inputs import Limits
+from tests.support.command import ROOT
+from tests.support.lake import at, events
+from tests.support.manual import blocks, example, follow_flights_through_the_readme
+
+# The first table that each whole example names. Those of the tutorial and of serving need more than a Spark.
+TESTED = {
+    "README.md": {"raw.shown"},
+    "docs/changing-data.md": {"raw.orders", "shop.prices", "sinks.orders"},
+    "docs/debezium.md": {"raw.orders"},
+    "docs/features.md": {"cleaned.clicks", "features.steps", "stats.hourly"},
+    "docs/queries.md": {"shop.revenue"},
+    "docs/tables.md": {"shop.totals"},
+    "docs/tutorial.md": {"features.audience"},
+}
 
 
-def test_the_pipeline_in_the_readme_runs(lake, tmp_path):
-    (tmp_path / "definitions.py").write_text((ROOT / "README.md").read_text().split("```python")[1].split("```")[0])
-    lake.land("shown", [{"id": who, "profile_id": who, "title_id": "t", "at": at(0)} for who in ("a", "b", "test")])
-    lake.land("plays", [{"id": "1", "profile_id": "a", "title_id": "t", "at": at(1)}])
-    lakehouse("run", "--assume-complete", cwd=tmp_path)
-    assert lake.rows("features.take_rate", "impressions", "plays", "take_rate") == {(2, 1, 0.5): 1}
+def run_example(page, naming, **given):
+    names = {"lh": lh, "DataFrame": DataFrame, **given}
+    lines = (line for line in example(page, naming).splitlines() if not re.match(r"lh\.\w+\(name,", line))
+    exec("\n".join(lines), names)
+    return names
+
+
+@pytest.fixture
+def lake(lake):
+    """Even a few rows are followed incrementally."""
+    lake.context.limits = Limits(tiny_bytes=0)
+    return lake
+
+
+def test_no_example_that_declares_a_table_lacks_a_test():
+    found = {}
+    for page in ("README.md", *(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))):
+        whole = (block for block in blocks(page) if ", ...," not in block)
+        declared = (re.search(r'lh\.\w+\(\s*"(\w+\.\w+)"', block) for block in whole)
+        if names := {match[1] for match in declared if match}:
+            found[page] = names
+    assert found == TESTED
+
+
+def test_the_readmes_pipeline_stays_right_through_ten_batches_of_real_flights(lake, tmp_path):
+    follow_flights_through_the_readme(lake, tmp_path)
+
+
+def test_the_queries_for_revenue_and_totals(lake, tmp_path):
+    schema = "id long, order_id long, customer_id long, total long, cents long, placed_at timestamp"
+    orders = lh.source("shop.orders", lh.Files("orders"), schema=schema, event_time="placed_at")
+    customers = lh.reference("shop.customers", lh.Files("customers"), schema="id long, country string", key="id")
+    revenue = run_example("docs/queries.md", "shop.revenue", orders=orders, customers=customers)["revenue"]
+    totals = run_example("docs/tables.md", "shop.totals", items=orders)["totals"]
+    (tmp_path / "models/files").mkdir(parents=True)
+    (tmp_path / "models/files/revenue.sql").write_text(blocks("docs/queries.md", "sql")[0])
+    (by_day,) = lh.queries(str(tmp_path / "models"), tables=[orders])
+    for number, country in enumerate(("DE", "FR", "DE"), 1):
+        order = {"id": number, "order_id": 7, "customer_id": 1, "total": number, "cents": 100, "placed_at": at(number)}
+        lake.land("orders", [order])
+        lake.land("customers", [{"id": 1, "country": country}])
+        lake.run(revenue, totals, by_day, complete=True)
+        so_far = sum(range(number + 1))
+        assert lake.rows(revenue, "country", "day", "revenue") == {(country, at(0), so_far): 1}
+        assert lake.rows(by_day, "day", "revenue") == {(at(0), so_far): 1}
+        assert lake.rows(totals, "order_id", "cents") == {(7, 100 * number): 1}
+
+
+def test_the_examples_of_changing_data(lake, monkeypatch):
+    monkeypatch.setattr(lh, "Kafka", lambda *_, **__: lh.Files("orders"))
+    lake.context.clock = lambda: at(9)
+    page = run_example("docs/changing-data.md", "raw.orders", brokers=None)
+    sink = run_example("docs/changing-data.md", "sinks.orders", orders=page["orders"])["publish"]
+    price_log = events("prices", "sku string, cents int, version int, op string, t timestamp")
+    prices = run_example("docs/changing-data.md", "shop.prices", price_log=price_log)["prices"]
+    assert run_example("docs/debezium.md", "raw.orders", brokers=None)
+    steps = [("c", 1, "12.50", {Decimal("12.50"): 1}), ("u", 2, "3.25", {Decimal("3.25"): 1}), ("d", 2, "3.25", {})]
+    for number, (op, customer, total, revenue) in enumerate(steps, 1):
+        order = {"id": 1, "customer_id": customer, "total": total, "placed_at": at(0)}
+        source = {"connector": "postgresql", "lsn": number, "ts_ms": int(at(number).timestamp() * 1000)}
+        lake.land("orders", [{"op": op, "before" if op == "d" else "after": order, "source": source}])
+        lake.land("prices", [{"sku": "a", "cents": number, "version": number, "op": op.upper(), "t": at(number)}])
+        lake.run(page["publish"], page["versions"], sink, prices)
+        assert lake.rows(page["daily"], "revenue") == revenue
+        assert lake.rows(prices, "cents") == ({} if op == "d" else {number: 1})
+    versions = lake.rows(page["versions"], "customer_id", "valid_from", "valid_to")
+    assert versions == {(1, at(1), at(2)): 1, (2, at(2), at(3)): 1}
+
+
+def test_hours_roll_up_to_days(lake):
+    views = events("views", "page string, user_id string, ms int, t timestamp")
+    daily = run_example("docs/features.md", "stats.hourly", views=views)["daily"]
+    batches = [("a", 10, 0), ("b", 20, 0), ("a", 60, 1)]
+    for (user, ms, hour), expected in zip(batches, [(1, 1, 10, 10), (2, 2, 20, 15), (3, 2, 60, 30)], strict=True):
+        lake.land("views", [{"page": "home", "user_id": user, "ms": ms, "t": at(hour)}])
+        lake.run(daily)
+        assert lake.rows(daily, "views", "users", "p99", "ms") == {expected: 1}

@@ -2,7 +2,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tests.support.command import LAKEHOUSE, ROOT
+from tests.support.command import LAKEHOUSE, ROOT, lakehouse
 
 
 def test_following_the_tutorial_gives_what_it_shows(spark, tmp_path, monkeypatch):
@@ -20,3 +20,11 @@ def test_following_the_tutorial_gives_what_it_shows(spark, tmp_path, monkeypatch
     assert "1 passed" in done.stdout
     assert "features.audience (lh.query): time" in done.stdout
     assert done.stdout.endswith(shown)
+
+    folder = tmp_path / "my-project/.lakehouse/landing/impressions"
+    header = (folder / "first.csv").read_text().splitlines()[0]
+    (folder / "second.csv").write_text(f"{header}\n3,p,t,tv,2026-12-01T11:10:00\n4,q,t,tv,2026-12-01T11:20:00\n")
+    lakehouse("run", cwd=tmp_path / "my-project")
+    query = "SELECT profiles FROM features.audience ORDER BY hour"
+    done = lakehouse("sql", query, "--format", "csv", cwd=tmp_path / "my-project")
+    assert done.stdout.split() == ["profiles", "1", "2"]
