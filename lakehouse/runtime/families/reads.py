@@ -74,7 +74,10 @@ class Reads(Generic[Kind]):
         progress = self.state.progress
         if not progress.inputs or progress.version < self.table.version:
             return True
-        return progress.revision < self.table.oldest_revision and self.is_continuous
+        # Before revision 1, no table had rows without event time from its inputs.
+        takes_undated = not progress.revision and self.table.reads_undated_rows
+        lacks_rows = takes_undated and any(read.rows_without_time for read in self.upstream.values())
+        return (progress.revision < self.table.oldest_revision or lacks_rows) and self.is_continuous
 
     @property
     def is_intact(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from lakehouse.declaring.table import Table, Timed
-from lakehouse.planning.inputs import Changes, InputView, TableView
+from lakehouse.planning.inputs import Changes, InputView, ListFiles, TableView
 from lakehouse.planning.progress import Position, is_history
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.reach import Lookback
@@ -15,6 +15,7 @@ from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
 from lakehouse.storage.feed import feed_since
 from lakehouse.storage.state import TableState
+from lakehouse.storage.undated import changes_with_undated, files_with_undated
 
 
 def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> TableView:
@@ -23,6 +24,8 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
     for table, reach in reads.table.inputs.values():
         state, consumed = reads.upstream[table.name], reads.state.progress.inputs.get(table.name)
         changes = state.changes_since(consumed.snapshot) if consumed and with_changes else Changes()
+        if consumed and with_changes and reads.table.reads_undated_rows:
+            changes = changes_with_undated(state, consumed.snapshot, changes)
         position = replace(state.position, expired=expired_in(view.context, table, state, consumed))
         causes, is_traced = state.progress.causes if position.pending else {}, False
         if isinstance(reach, Lookback):
@@ -30,8 +33,8 @@ def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> T
             if _is_only_looked_up(reads.table, table):  # Its repairs are traced when they come.
                 position = replace(position, pending=position.pending & state.progress.history)
                 causes = {cause: ranges for cause, ranges in causes.items() if is_history(cause)}
-        requests = state.progress.requests
-        inputs.append(InputView(table.name, reach, position, state.files, changes, causes, requests, is_traced))
+        requests, files = state.progress.requests, _files(reads.table, state, state.head_id)
+        inputs.append(InputView(table.name, reach, position, files, changes, causes, requests, is_traced))
     idle = {table.name for table in may_be_idle(reads.table) if view.is_at_head(table) and _is_idle(view.at({}), table)}
     now = _table_view(reads, list(lift_idle(inputs, idle)))
     on_paths = {table.name for table, reads_others in paths_to(reads.table).inputs.items() if reads_others}
@@ -44,7 +47,7 @@ def as_recorded(reads: Reads[Timed]) -> TableView:
     inputs = []
     for table, reach in reads.table.inputs.values():
         position = reads.state.progress.inputs[table.name]
-        files = partial(reads.upstream[table.name].files_at, position.snapshot)
+        files = _files(reads.table, reads.upstream[table.name], position.snapshot)
         inputs.append(InputView(table.name, reach, position, files))
     return _table_view(reads, inputs)
 
@@ -53,6 +56,12 @@ def may_be_idle(table: Table) -> list[Table]:
     """The inputs that stop holding the others back once all their sources have been silent for `idle_after`."""
     inputs = [input_.table for input_ in table.inputs.values()] if len(table.inputs) > 1 else []
     return [read for read in inputs if all(source.idle_after is not None for source in read.sources)]
+
+
+def _files(reader: Table, state: TableState, snapshot: int | None) -> ListFiles:
+    if reader.reads_undated_rows:
+        return partial(files_with_undated, state, snapshot)
+    return partial(state.files_at, snapshot)
 
 
 def _table_view(reads: Reads[Timed], inputs: list[InputView]) -> TableView:
