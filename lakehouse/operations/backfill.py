@@ -111,11 +111,13 @@ class Backfill:
                 )
 
     def _build_inputs(self) -> None:
-        """Runs the tables upstream, but only if an input is unbuilt or in a backlog, and only until it is not."""
+        """Runs the tables upstream, but only while inputs are unbuilt, in a backlog or of different moments."""
 
         def are_there() -> bool:
             view = self._view = self._view.reloaded(self._view.tables)
-            return not any(unready_input(view, table) or view.is_behind(table) for table in self._asked)
+            if any(unready_input(view, table) or view.is_behind(table) for table in self._asked):
+                return False
+            return all(at_one_moment(view, table) for table in self._asked)
 
         if not are_there():
             read = with_upstream(upstream for table in self._asked for upstream in table.upstream)

@@ -119,6 +119,15 @@ def test_a_table_with_partitions_takes_one_moment_live_and_follows_the_backfill_
     assert shown(lake, books) == {(3, 3)}
 
 
+def test_a_backfill_of_a_new_reader_first_brings_its_paths_together(lake):
+    credits, debits, books = hourly_books(entries)
+    for number, path in enumerate((credits, debits), 1):
+        lake.land("entries", transfer(number))
+        lake.run(path)
+    lake.backfill(books, hours(0, 1))
+    assert shown(lake, books) == {(3, 3)}
+
+
 def test_a_table_with_partitions_writes_nothing_where_one_path_is_under_repair(lake):
     credits, debits, books = hourly_books(entries)
     lake.land("entries", transfer(1))

@@ -67,6 +67,13 @@ def test_a_table_on_the_way_brings_its_own_paths():
     assert names(paths_to(reader).inputs) == {"first", "second", "both", "copy", "inner"}
 
 
+def test_a_long_ladder_of_tables_that_all_read_one_source_has_its_paths():
+    table = source = events("source")
+    for number in range(120):
+        table = lh.union(f"t.step_{number}", [table, source] if number else [source])
+    assert len(paths_to(table).inputs) == 120
+
+
 def test_a_reader_waits_for_the_repairs_that_it_does_not_inherit():
     source = events("source")
     left, right = copy("left", copy("deeper", source)), copy("right", source)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from lakehouse.declaring.table import Table
+from lakehouse.errors import LakehouseError
 from lakehouse.planning.moments import Version, latest_moment
 from lakehouse.runtime.moments.histories import Histories, outdated_ranges, states_back
 from lakehouse.runtime.moments.paths import Paths, paths_to
@@ -20,6 +21,12 @@ def at_one_moment(view: View, reader: Table) -> View | None:
         return None
     inputs = [input_.table for input_ in reader.inputs.values() if view.state(input_.table)]
     return view.at({read: moment.get(read, view.built(read).head_id) for read in inputs})
+
+
+def require_moment(view: View, reader: Table) -> View:
+    if (moment := at_one_moment(view, reader)) is None:
+        raise LakehouseError(f"{reader.name} waits for {held_back_by(view, reader)}. First: lakehouse run")
+    return moment
 
 
 def common_moment(view: View, reader: Table) -> dict[Table, int | None] | None:

@@ -52,6 +52,7 @@ def _find_paths(reader: Table) -> Paths:
     if sum(len(read.sources) for read in inputs) <= len(reader.sources):  # No two of them share a source.
         return Paths()
     ordered = with_upstream([reader])
+    inner = {table: paths_to(table) for table in ordered[:-1]}  # In this order, so that no call goes deep.
     readers = _readers(ordered)
     between = _forks(ordered, readers)
     for table in ordered[:-1]:
@@ -59,7 +60,7 @@ def _find_paths(reader: Table) -> Paths:
             between.add(table)
     for table in reversed(ordered[:-1]):  # A table on the way may have to wait for paths of its own.
         if table in between and not between.isdisjoint(_inputs(table)):
-            between.update(paths_to(table).inputs)
+            between.update(inner[table].inputs)
     links = {table: [read for read in _inputs(table) if read in between] for table in ordered if table in between}
     return Paths(links, _repaired_first(reader, links))
 

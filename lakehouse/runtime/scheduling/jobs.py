@@ -40,6 +40,9 @@ class Job:
     step: Step | None = None
     claim: Keeper | None = None
     counts_losses: bool = True
+    is_resting: bool = False
+    """Whether the table's `every` had yet to pass when its planning began."""
+
     task: Task = field(init=False)
     due: Due = field(default_factory=Due)
     commits: list[Commit] = field(default_factory=list)

@@ -155,13 +155,14 @@ class Loop:
                     self._end_turn(table)
                     is_stale = True
                     break
-                job = Job(table, Purpose.PLAN, self.view)
-                self._jobs.start(job, partial(self._plan, job, self._stops(table)))
+                self._start_plan(table)
 
-    def _stops(self, table: Table) -> Stops:
-        if table.name in self.view.paused or self._is_resting(table):
-            return {}
-        return self._barriers.stops(self.view, table, is_following=self._is_following)
+    def _start_plan(self, table: Table) -> None:
+        job = Job(table, Purpose.PLAN, self.view, is_resting=self._is_resting(table))
+        stops: Stops = {}
+        if not (job.is_resting or table.name in self.view.paused):
+            stops = self._barriers.stops(self.view, table, is_following=self._is_following)
+        self._jobs.start(job, partial(self._plan, job, stops))
 
     def _is_resting(self, table: Table) -> bool:
         if time.monotonic() >= self._resting_until.get(table, 0):
@@ -273,7 +274,7 @@ class Loop:
         if step is None:
             self._polling.found_nothing(job.task.cpu_seconds * found.is_polled)
             self._recovered(table)
-        elif starts_steps and self._is_wanted(table, step):
+        elif starts_steps and self._is_wanted(table, step, job.is_resting):
             if found.is_claimed:
                 self._claimed_by_others.add(table)
                 self._wake_at[table] = 0
@@ -284,12 +285,12 @@ class Loop:
                 self.agenda.wake([table], self.agenda.active[table])
         self._end_turn(table)
 
-    def _is_wanted(self, table: Table, step: Step) -> bool:
+    def _is_wanted(self, table: Table, step: Step, is_resting: bool) -> bool:
         if not self._scope.takes(step):
             return False
         if step.role != "live":
             return True
-        if self._is_resting(table):
+        if is_resting:
             until = self._wake_at[table] = self._resting_until[table]
             self._polling.come_at(until)
             return False

@@ -22,7 +22,7 @@ from lakehouse.runtime.families.timed.advance import restart
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads
 from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.family import Asked
-from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
+from lakehouse.runtime.moments.choosing import require_moment
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import rebuild_step, step_now
 from lakehouse.spark.types import to_iceberg
@@ -32,6 +32,7 @@ from lakehouse.storage.schemas import dropped_columns, schema_for_rebuild
 def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:
     if unready_input(view, table):
         raise LakehouseError(f"{table.name} cannot be built before what it reads. Start with: lakehouse run")
+    require_moment(view, table)
     is_whole = asked.ranges == ALL_TIME
     yield from _catch_up_or_restart(view, table, asked) if is_whole else step_now(view, table)
     context, reads = view.context, Reads.of(view.reloaded([table]), table)
@@ -62,8 +63,7 @@ def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Com
         with suppress(LakehouseError):  # such as new settings, or an input that was created again
             yield from step_now(view, table)
             return
-    if (moment := at_one_moment(view := view.reloaded([table]), table)) is None:
-        raise LakehouseError(f"{table.name} waits for {held_back_by(view, table)}. First: lakehouse run")
+    moment = require_moment(view.reloaded([table]), table)
     reads = Reads.of(moment, table)
     yield restart(view.context, reads, at_heads(moment, reads, with_changes=False), asked.cause)
 
