@@ -53,7 +53,7 @@ def plan(context: Context) -> list[Planned]:
         if planned:
             found[table] = planned
     removed = [
-        Planned(name := made.state.name, "removed", "keep", f"It stays as it is. To delete it: lakehouse drop {name}")
+        Planned(made.state.name, "removed", "keep", f"It stays as it is. {made.way_out}")
         for made in undeclared(context)
     ]
     return [*(_with_hint(table, planned, removed) for table, planned in found.items()), *removed]
