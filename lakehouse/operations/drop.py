@@ -46,12 +46,8 @@ def droppable(context: Context, name: str) -> Made:
 
 def drop(context: Context, made: Made) -> None:
     """The table itself goes last, so that the same command finishes a drop that was stopped."""
-    store, going = context.store, (*made.sides, made.state)
-    folders = inventory.folders_in_use(store, context.projects, [made.state.name, *(t.name for t in context.tables)])
-    for state in going:
-        own = state.iceberg.location().rstrip("/") + "/"
-        is_shared = any(folder.startswith(own) for name, folder in folders.items() if name != state.name)
-        inventory.delete(store, state.iceberg, owns_folder=not is_shared)
+    store, declared = context.store, [table.name for table in context.tables]
+    inventory.delete_all(store, (*made.sides, made.state), context.projects, declared)
     pauses.resume(store, [made.state.name])
 
 

@@ -3,22 +3,24 @@
 Each step checks the lake as it is, so running the same command again finishes an erasure that was stopped.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.table import Output, Table, Timed
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.backfill import Backfill
+from lakehouse.operations.catching_up import catch_up
+from lakehouse.operations.erasure import Erasure
+from lakehouse.operations.lineage import made_from
 from lakehouse.operations.purge import purge
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
 from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import require_current
+from lakehouse.runtime.commit.create import require_current, sides_of
 from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
@@ -26,66 +28,70 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View
+from lakehouse.runtime.work import finish_renames
 from lakehouse.spark.columns import RECORD, SOURCE_FILE, within
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
-from lakehouse.storage.sides import QUARANTINE, load_side, settle
+from lakehouse.spark.tables import Writers
+from lakehouse.storage.orphans import has_removed_rows
+from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
 from lakehouse.storage.state import TableState
 
-_ROUNDS = 5
 _TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUND")
-
-
-@dataclass
-class Erasure:
-    rows: int = 0
-    quarantined: int = 0
-    older_changes: dict[Table, int] = field(default_factory=dict)
-    """How many changes were erased in the tables that had kept them beyond their log's retention."""
-
-    tables: Sequence[Table] = ()
-    """The tables whose old snapshots and files were purged."""
-
-    origins: list[str] = field(default_factory=list)
-    """The landed files or Kafka partitions from which the rows came."""
-
-    untold: int = 0
-    """How many quarantined records are too damaged to tell whether they match."""
-
-    held: list[str] = field(default_factory=list)
-    """A message for each table whose old snapshots or files could not all be removed."""
-
-    elsewhere: dict[Table, int] = field(default_factory=dict)
-    """How many rows meet the same condition in other sources, and in frozen ranges."""
-
-    frozen: list[Table] = field(default_factory=list)
-    """Tables downstream with frozen rows, to which the condition does not apply."""
 
 
 class Erase:
     def __init__(self, context: Context, table: Table, condition: Condition, listener: Listener) -> None:
         self._context, self._table, self._condition, self._listener = context, table, condition, listener
-        self._result = Erasure()
+        self.result = Erasure(table, condition.sql)
+        """It tells what is left after an error too."""
+
+        self._failures = Failures(listener)
 
     def run(self) -> Erasure:
-        context, table, result = self._context, self._table, self._result
+        """Raises if a step fails, after it has done all that does not depend on that step."""
+        context, table, result = self._context, self._table, self.result
         if (state := load(context, table)) is None:
             raise LakehouseError(f"{table.name} has no rows yet, so there is nothing to erase.")
         self._require_erasable(state)
-        reached = [other for other in with_upstream(context.tables) if other is table or table in other.ancestors]
+        reached, undeclared = made_from(context, table)
         require_not_paused(context, reached)
         if table.is_ours:
             require_current(table, state)
-            self._delete(state)
-        result.tables = [other for other in reached if other.is_ours and load(context, other)]
-        self._rebuild(derived := [other for other in result.tables if other.upstream])
-        if [other for other in derived if table in (other, *other.upstream) and self._erase_frozen_input(other)]:
-            self._rebuild(derived)
-        result.held = purge(context, result.tables, self._listener)
-        self._look_elsewhere()
+        view = finish_renames(View.of(context, reached))
+        result.tables = [other for other in reached if other.is_ours and view.state(other)]
+        result.undeclared = [name for name in undeclared if context.store.catalog.table_exists(name)]
+        try:
+            self._erase(state)
+        except Exception as error:
+            raise LakehouseError(f"{explain(error)}\nThe erasure is not finished. The same command goes on.") from error
         return result
+
+    def _erase(self, state: TableState) -> None:
+        context, table, result = self._context, self._table, self.result
+        if table.is_ours:
+            self._delete(state)
+        elif has_removed_rows(state):
+            result.held.append(f"{table.name} has old files with deleted rows. Its owner must compact and expire it.")
+        done = self._rebuild(result.tables)
+        direct = (other for other in done if other.upstream and table in (other, *other.upstream))
+        if [other for other in direct if self._erase_frozen_input(other)]:
+            done = self._rebuild(done)
+        if stale := [other for other in done if self._has_stale_quarantine(other)]:
+            done = self._rebuild(done, whole=stale)
+        for other in done:
+            if any(_is_unused(other, side) for side in context.store.reload(other.name).progress.sides):
+                with_precedence(context, other, partial(self._empty_unused_sides, other))
+        purged = purge(context, done, self._listener)
+        result.purged, result.held = done, [*result.held, *purged.held, *purged.in_use]
+        self._look_elsewhere()
+        self._failures.raise_any()
+        if behind := [other.name for other in result.tables if other not in done]:
+            raise LakehouseError(f"{behind[0]} has yet to follow its inputs. To see why: lakehouse status")
+        if purged.in_use:
+            raise LakehouseError(purged.in_use[0])
 
     def _require_erasable(self, state: TableState) -> None:
         table, rows = self._table, self._rows(state, ALL_TIME)
@@ -101,7 +107,12 @@ class Erase:
             rows = rows.join(frozen, list(dict.fromkeys(same)), "left_anti")
         else:
             rows = self._rows(state, ALL_TIME - _frozen(state))
-        if count := rows.where(self._condition.holds).count():
+        count = rows.where(self._condition.holds).count()
+        if table.is_ours and table.grain:
+            count += self._count_quarantined(table, state, ALL_TIME - _frozen(state))
+        elif table.is_ours and frozen is None:
+            count += self._count_quarantined(table, state, ALL_TIME)
+        if count:
             sources = ", ".join(other.name for other in with_upstream([table]) if not other.upstream)
             advice = (
                 "Another engine writes it. Delete them there, and then run this again for the tables downstream."
@@ -118,6 +129,8 @@ class Erase:
             self._listener.committed(commit)
         if QUARANTINE in state.progress.sides:
             with_precedence(context, table, partial(self._delete_quarantined, ranges))
+        if MEMORY in state.progress.sides and _is_source(table):
+            with_precedence(context, table, self._delete_remembered)
 
     def _delete_rows(self, ranges: Ranges, state: TableState) -> Commit | None:
         table, matches = self._table, self._rows(state, ranges).where(self._condition.holds)
@@ -132,7 +145,7 @@ class Erase:
             rest = self._rows(state, partitions).where(~self._condition.holds)
             batch.write(Output(rest), sum(file.file_size_in_bytes for file in files))
             commit = batch.publish(batch.with_written(state.progress.next("advance")), files)
-        self._result.rows, self._result.origins = count, origins
+        self.result.rows, self.result.origins = count, origins
         return commit
 
     def _delete_quarantined(self, ranges: Ranges, state: TableState) -> Commit | None:
@@ -142,15 +155,49 @@ class Erase:
         with Batch(self._context, self._table, state) as batch:
             judged = self._judged(self._table, batch.quarantine, ranges)
             counts = dict(map(tuple, judged.groupBy("_erased").count().collect()))
-            self._result.untold = counts.get(None, 0)
+            self.result.untold = counts.get(None, 0)
             if not counts.get(True):
                 return None
             origins = self._values(judged.where("_erased"), "origin")
             batch.keep_in_quarantine(judged.where("_erased IS NOT TRUE").drop("_erased"))
             commit = batch.publish(state.progress.next("retry"))
-        self._result.quarantined = counts[True]
-        self._result.origins = sorted({*self._result.origins, *origins})
+        self.result.quarantined = counts[True]
+        self.result.origins = sorted({*self.result.origins, *origins})
         return commit
+
+    def _delete_remembered(self, state: TableState) -> Commit | None:
+        """A reference remembers the keys that it has deleted."""
+        with Batch(self._context, self._table, state) as batch:
+            rows = self._rows(load_side(self._context.store, state, MEMORY), ALL_TIME)
+            if not self._condition.fits(rows) or rows.where(self._condition.holds).isEmpty():
+                return None
+            batch.write_side(MEMORY, rows.limit(0), 0, rows.where(~self._condition.holds), Writers.AS_COMPUTED)
+            return batch.publish(state.progress.next("advance"))
+
+    def _empty_unused_sides(self, table: Table, state: TableState) -> Commit | None:
+        """No batch looks after a side table that only earlier code used."""
+        sides = settle(self._context.store, state)
+        if not (unused := [side for side, stored in sides.items() if stored.size and _is_unused(table, side)]):
+            return None
+        if table.upstream and state.changed_by_others:
+            raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
+        with Batch(self._context, table, state) as batch:
+            for side in unused:
+                batch.replace_in_side(side, ALL_TIME)
+            return batch.publish(state.progress.next("advance"))
+
+    def _has_stale_quarantine(self, table: Table) -> bool:
+        """Whether a keyed table still has matching rows in quarantine, whose keys no change of its input has named."""
+        if table.grain or not (table.upstream and table.has_quarantine):
+            return False
+        state = self._context.store.reload(table.name)
+        return bool(self._count_matches(table, state, self._rows(state, NOTHING), ALL_TIME))
+
+    def _count_quarantined(self, table: Table, state: TableState, ranges: Ranges) -> int:
+        if not (ranges and QUARANTINE in state.progress.sides):
+            return 0
+        side = load_side(self._context.store, state, QUARANTINE)
+        return self._judged(table, self._rows(side, ALL_TIME), ranges).where("_erased").count() if side.rows else 0
 
     def _judged(self, table: Table, quarantine: DataFrame, ranges: Ranges) -> DataFrame:
         """Adds `_erased`: whether a record matches, by its columns if they can be read and else by its text."""
@@ -182,63 +229,59 @@ class Erase:
             self._context, table, lambda _: family.erase_frozen(View.of(self._context, [table]), table, holds)
         ):
             self._listener.committed(commit)
-            self._result.older_changes[table] = count
+            self.result.older_changes[table] = count
         return commit is not None
 
-    def _rebuild(self, tables: Sequence[Table]) -> None:
-        for table in tables:
-            if any(lookup in self._result.tables or lookup is self._table for lookup in table.lookups.values()):
-                self._catch_up(list(table.lookups.values()))
-                if self._is_stale(table):  # nothing else repairs what came from a lookup
+    def _rebuild(self, tables: Sequence[Table], whole: Collection[Table] = ()) -> list[Table]:
+        """Brings the tables up to date, and computes those in `whole` again. Returns those for which that worked."""
+        for table in (table for table in tables if table.upstream):
+            if table in whole or self._has_stale_lookups(table):  # Nothing else repairs what came from a lookup.
+                try:
                     backfill = Backfill(self._context, [table], ALL_TIME, self._listener)
                     backfill.run()
                     backfill.require_done([table])
-        self._catch_up(tables)
+                except LakehouseError as error:
+                    self._failures.add(table, error)
+        return catch_up(self._context, tables, self._listener, self._failures)
 
-    def _catch_up(self, tables: Sequence[Table]) -> None:
-        """Runs the tables until each, in dependency order, has been seen with nothing pending."""
-        waiting = list(tables)
-        for _ in range(_ROUNDS):
-            scheduler = Scheduler(self._context, with_upstream(tables), self._listener)
-            scheduler.catch_up()
-            scheduler.failures.raise_any()
-            while waiting and not ((state := load(self._context, waiting[0])) and state.progress.pending):
-                waiting.pop(0)
-            if not waiting:
-                return
-        raise LakehouseError(f"{waiting[0].name} is still pending, so the erasure is not finished. Run it again.")
-
-    def _is_stale(self, table: Table) -> bool:
+    def _has_stale_lookups(self, table: Table) -> bool:
+        """Whether rows may have come from a lookup before the erasure, or from one that its code no longer has."""
+        lookups = list(table.lookups.values())
+        is_former_reader = table is not self._table and self._table not in table.ancestors
+        if not is_former_reader and {self._table, *self.result.tables}.isdisjoint(lookups):
+            return False
+        catch_up(self._context, lookups, self._listener, self._failures)
         progress = self._context.store.reload(table.name).progress
         heads = {read.name: state.head_id for read in table.lookups.values() if (state := load(self._context, read))}
         return progress.lookups != heads or bool(progress.stale & progress.kept)
 
     def _look_elsewhere(self) -> None:
         for table, state, rows in self._others():
-            count = self._count_matches(table, state, rows) if self._condition.fits(rows) else None
+            count = self._count_matches(table, state, rows, _frozen(state))
             if count:
-                self._result.elsewhere[table] = count
-            elif count is None and table in self._result.tables:
-                self._result.frozen.append(table)
+                self.result.elsewhere[table] = count
+            elif count is None and table in self.result.tables:
+                self.result.frozen.append(table)
 
-    def _count_matches(self, table: Table, state: TableState, rows: DataFrame) -> int | None:
-        """None if the table has a column of the condition's name in another type."""
+    def _count_matches(self, table: Table, state: TableState, rows: DataFrame, quarantined: Ranges) -> int | None:
+        """Among `rows`, and these times of the quarantine. None if the condition does not fit the table's columns."""
+        if not self._condition.fits(rows):
+            return None
         try:
-            count = rows.where(self._condition.holds).count()
+            return rows.where(self._condition.holds).count() + self._count_quarantined(table, state, quarantined)
         except PySparkException as error:
             if not (error.getCondition() or "").startswith(_TYPE_ERRORS):
                 raise
             return None
-        if _frozen(state) and table.has_quarantine and (side := load_side(self._context.store, state, QUARANTINE)).rows:
-            count += self._judged(table, self._rows(side, ALL_TIME), _frozen(state)).where("_erased").count()
-        return count
 
     def _others(self) -> Iterator[tuple[Table, TableState, DataFrame]]:
         """Yields the other tables that have rows which no rebuild replaces, with those rows."""
+        store = self._context.store
         for table in self._context.tables:
             if table is self._table or (state := load(self._context, table)) is None:
                 continue
-            if not table.upstream or state.files(_frozen(state)):
+            stored = [state, *(load_side(store, state, side) for side in state.progress.sides.keys() & {QUARANTINE})]
+            if not table.upstream or any(each.files(_frozen(state)) for each in stored):
                 yield table, state, self._rows(state, _frozen(state) if table.upstream else ALL_TIME)
             elif (frozen := self._frozen_input(table)) is not None:
                 yield table, state, frozen
@@ -258,3 +301,9 @@ def _frozen(state: TableState) -> Ranges:
 def _is_source(table: Table) -> bool:
     """Whether its rows stay erased, since no rebuild and no other engine brings them back."""
     return table.is_ours and not table.upstream
+
+
+def _is_unused(table: Table, side: str) -> bool:
+    if isinstance(table, Timed):  # A rebuild replaces its quarantine, whether or not its code still has one.
+        return not table.indexed and side not in (QUARANTINE, *(summary.side for summary in table.summaries))
+    return side in (QUARANTINE, MEMORY) and side not in sides_of(table)

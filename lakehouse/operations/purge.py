@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from pyiceberg.table.snapshots import Snapshot
 
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.errors import LostRace
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.commit.batch import Batch
@@ -17,40 +18,58 @@ from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.upkeep.tidy import expire_before
 from lakehouse.spark.procedures import Procedures
+from lakehouse.storage import inventory
 from lakehouse.storage.claims import claims_on, holding
 from lakehouse.storage.fence import BRANCH_PREFIX
-from lakehouse.storage.orphans import delete_orphans, folders_elsewhere
+from lakehouse.storage.orphans import delete_orphans, folders_elsewhere, orphans_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
 from lakehouse.storage.state import TableState
 
 
-def purge(context: Context, tables: Sequence[Table], listener: Listener) -> list[str]:
-    """Purges `tables`, given in dependency order with all consumers. Returns a line for each that is not reached."""
+@dataclass
+class Purged:
+    """A line for each table that keeps old snapshots or files."""
+
+    held: list[str] = field(default_factory=list)
+    """A person must remove these."""
+
+    in_use: list[str] = field(default_factory=list)
+    """A reader or a run still needs these."""
+
+
+def purge(context: Context, tables: Sequence[Table], listener: Listener) -> Purged:
+    """Purges `tables`, which are given in dependency order."""
+    store, purged = context.store, Purged()
     # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
     _end_batches(context, tables)
+    if former := list(inventory.former_sides(store, [store.reload(table.name) for table in tables])):
+        inventory.delete_all(store, former, context.projects, [table.name for table in context.tables])
     marks: dict[str, Snapshot] = {}
     for table in tables:
         listener.working(table)
-        marks |= insist(context.store, table.name, partial(_mark, context, table, listener))
+        marks |= insist(store, table.name, partial(_mark, context, table, listener))
     _catch_up(context, [t for t in tables if t.upstream], listener)  # so that none still reads a snapshot before a mark
     _end_batches(context, tables)
-    held: list[str] = []
     for name, mark in marks.items():
-        expire_before(context, context.store.reload(name), mark.timestamp_ms)
-        delete_orphans(context.store, state := context.store.reload(name), mark)
-        held += (
-            f"{name} writes to {folder}, where files of failed batches may be left. Delete those yourself."
-            for folder in folders_elsewhere(state.iceberg)
-        )
+        expire_before(context, store.reload(name), mark.timestamp_ms)
+        delete_orphans(store, state := store.reload(name), mark)
+        if folders_elsewhere(state.iceberg) and (files := orphans_elsewhere(store, state, mark, _all_tables(context))):
+            purged.held.append(
+                f"{name} writes to a folder that others may use too, in which no table of lakehouse refers to "
+                f"{len(files):,} of the files, such as {files[0]}. Delete those that its failed batches have left."
+            )
         if older := {s.snapshot_id for s in state.iceberg.snapshots() if s.timestamp_ms < mark.timestamp_ms}:
             refs = [ref for ref, at in state.iceberg.refs().items() if at.snapshot_id in older]
             if not refs or any(ref.startswith(BRANCH_PREFIX) for ref in refs):
-                raise LakehouseError(
-                    f"{name} keeps old snapshots for a run that is still using them, so the erasure is not finished. "
-                    "Run it again."
-                )
-            held.append(f"{name} keeps old snapshots for these tags or branches: {', '.join(refs)}")
-    return held
+                purged.in_use.append(f"{name} keeps old snapshots for a reader or a run that still needs them.")
+            else:
+                purged.held.append(f"{name} keeps old snapshots for these tags or branches: {', '.join(refs)}")
+    return purged
+
+
+def _all_tables(context: Context) -> list[str]:
+    every = inventory.tables_made(context.store, context.projects, [], [table.name for table in context.tables])
+    return [state.name for made in every.values() for state in (made.state, *made.sides)]
 
 
 def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snapshot]:

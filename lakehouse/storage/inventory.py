@@ -1,7 +1,7 @@
 """Lists the tables that lakehouse has made in a lake, and deletes one with its files."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pyarrow import fs
 from pyiceberg.table import Table
 
+from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import PROJECT_PROPERTY, Store, project_mark
 from lakehouse.storage.orphans import file_system, folders_elsewhere
@@ -32,13 +33,18 @@ class Made:
     def size(self) -> int:
         return sum(state.size for state in (self.state, *self.sides))
 
+    @property
+    def has_had_files(self) -> bool:
+        return any(map(_has_had_files, (self.state, *self.sides)))
+
 
 def tables_made(
-    store: Store, projects: Collection[str], declared: Collection[str], beside: Collection[str] = ()
+    store: Store, projects: Collection[str] | None, declared: Collection[str], beside: Collection[str] = ()
 ) -> Mapping[str, Made]:
     """Those that are not `declared`, of any project.
 
     A catalog service is searched only where these projects work, and in the namespaces of the tables `beside`.
+    Without `projects`, all of it is.
     """
     known, states = {name.lower() for name in declared}, {}
     for name in sorted(_names(store, projects, [*declared, *beside])):
@@ -54,13 +60,32 @@ def tables_made(
     }
 
 
-def folders_in_use(store: Store, projects: Collection[str], declared: Collection[str]) -> Mapping[str, str]:
-    """The folder of each table, whoever made it."""
+def former_sides(store: Store, owners: Sequence[TableState]) -> Iterator[TableState]:
+    """The side tables that have had rows, and that their owner's record does not name, as when it was made anew."""
+    by_name = {owner.name: owner for owner in owners}
+    for namespace in {name.rpartition(".")[0] for name in by_name}:
+        for name in map(".".join, store.catalog.list_tables(namespace)):
+            owner, _, side = name.rpartition("__")
+            if owner in by_name and side not in by_name[owner].progress.sides:
+                state = TableState(name, table := store.catalog.load_table(name))
+                is_side = FORMAT_PROPERTY in table.properties and _is_side(name, state, by_name)
+                if is_side and _has_had_files(state) and side not in store.reload(owner).progress.sides:
+                    yield state
+
+
+def delete_all(
+    store: Store, states: Sequence[TableState], projects: Collection[str], declared: Collection[str]
+) -> None:
+    """Deletes the tables in this order. A folder in which another table lies stays."""
     folders = {}
-    for name in _names(store, projects, declared):
-        with suppress(FileNotFoundError):  # A table that has lost its metadata must not keep others from being dropped.
+    for name in _names(store, projects, [*declared, *(state.name for state in states)]):
+        # A table that has lost its metadata must not keep others from being dropped.
+        with suppress(FileNotFoundError, LakehouseError):
             folders[name] = store.catalog.load_table(name).location().rstrip("/") + "/"
-    return folders
+    for state in states:
+        own = state.iceberg.location().rstrip("/") + "/"
+        is_shared = any(folder.startswith(own) for name, folder in folders.items() if name != state.name)
+        delete(store, state.iceberg, owns_folder=not is_shared)
 
 
 def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
@@ -86,20 +111,25 @@ def _delete_folder(system: fs.FileSystem, path: str) -> None:
             system.delete_dir(path)
 
 
+def _has_had_files(state: TableState) -> bool:
+    return any(TableState(state.name, state.iceberg, each.snapshot_id).size for each in state.iceberg.snapshots())
+
+
 def _is_side(name: str, state: TableState, states: Mapping[str, TableState]) -> bool:
     return name.rpartition("__")[0] in states and PROGRESS_TAG not in state.iceberg.refs()
 
 
-def _names(store: Store, projects: Collection[str], declared: Collection[str]) -> Iterator[str]:
+def _names(store: Store, projects: Collection[str] | None, declared: Collection[str]) -> Iterator[str]:
     catalog = store.catalog
     if isinstance(catalog, CachingSqlCatalog):
         yield from catalog.metadata_locations()
         return
-    used, marks = {name.rpartition(".")[0] for name in declared}, set(map(project_mark, projects))
+    used, marks = {name.rpartition(".")[0] for name in declared}, set(map(project_mark, projects or ()))
     namespaces: list[tuple[str, ...]] = [tuple(name.split(".")) for name in used]
     with logged("Listing the namespaces", logging.INFO):
         namespaces = catalog.list_namespaces()
     for namespace in namespaces:
         with logged(f"Listing the tables of {'.'.join(namespace)}", logging.INFO):  # It may be closed to us.
-            if ".".join(namespace) in used or marks & catalog.load_namespace_properties(namespace).keys():
+            is_wanted = projects is None or ".".join(namespace) in used
+            if is_wanted or marks & catalog.load_namespace_properties(namespace).keys():
                 yield from map(".".join, catalog.list_tables(namespace))

@@ -1,6 +1,6 @@
 """Deletes files that no snapshot refers to, however young. Iceberg's procedure refuses those of the last day."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pyarrow import fs
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -11,7 +11,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from lakehouse.errors import LakehouseError
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import delete_files
-from lakehouse.storage.manifests import live_entries, manifests_of
+from lakehouse.storage.manifests import differing_files, live_entries, manifests_of
 from lakehouse.storage.state import TableState
 
 
@@ -31,20 +31,37 @@ def folders_elsewhere(table: Table) -> list[str]:
 def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
     """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit."""
     system, root = file_system(state.iceberg)
+    for info in _unlisted(store, state, [f"{root}/data", f"{root}/metadata"], older_than, [state.name]):
+        delete_files(state, [path := state.iceberg.location() + info.path.removeprefix(root)])
+        if system.get_file_info(info.path).is_file:
+            raise LakehouseError(f"{path} cannot be deleted.")
+
+
+def orphans_elsewhere(store: Store, state: TableState, older_than: Snapshot, tables: Collection[str]) -> list[str]:
+    """The files in its `folders_elsewhere` to which none of `tables` refers. They may be those of any other writer."""
+    properties = state.iceberg.io.properties
+    folders = [PyArrowFileIO.parse_location(folder, properties)[2] for folder in folders_elsewhere(state.iceberg)]
+    return [info.path for info in _unlisted(store, state, folders, older_than, tables)] if folders else []
+
+
+def has_removed_rows(state: TableState) -> bool:
+    """Whether any snapshot still has a file with rows that the head may lack."""
+    io, snapshots = state.iceberg.io, state.iceberg.snapshots()
+    older = (owner for each in snapshots for _, owner in differing_files(each, state.head, io))
+    return state.has_delete_files or any(owner is not state.head for owner in older)
+
+
+def _unlisted(
+    store: Store, state: TableState, folders: Collection[str], older_than: Snapshot, tables: Collection[str]
+) -> list[fs.FileInfo]:
+    system, _ = file_system(state.iceberg)
     mark = PyArrowFileIO.parse_location(older_than.manifest_list, state.iceberg.io.properties)[2]
     cutoff = system.get_file_info(mark).mtime_ns
-    folders = (fs.FileSelector(f"{root}/{name}", allow_not_found=True, recursive=True) for name in ("data", "metadata"))
-    listed = [info for folder in folders for info in system.get_file_info(folder) if info.is_file]
-    used = _names_in_use(store, state.name)
-    for info in listed:
-        if (
-            info.mtime_ns < cutoff
-            and info.base_name.endswith((".parquet", ".orc", ".avro"))
-            and info.base_name not in used
-        ):
-            delete_files(state, [path := state.iceberg.location() + info.path.removeprefix(root)])
-            if system.get_file_info(info.path).is_file:
-                raise LakehouseError(f"{path} cannot be deleted.")
+    selectors = (fs.FileSelector(folder, allow_not_found=True, recursive=True) for folder in folders)
+    listed = [info for selector in selectors for info in system.get_file_info(selector) if info.is_file]
+    used = {name for table in tables for name in _names_in_use(store, table)}
+    old = (info for info in listed if info.mtime_ns < cutoff and info.base_name.endswith((".parquet", ".orc", ".avro")))
+    return [info for info in old if info.base_name not in used]
 
 
 # A live run deletes the manifests of a branch as it publishes it.

@@ -90,7 +90,8 @@ def test_rows_whose_input_has_expired_are_named_and_can_be_erased_where_they_are
     lake.run(copy)
     with pytest.raises(lh.LakehouseError, match=r"Erase them where they come from: raw\.events"):
         lake.erase(copy, f"key = '{GONE}'")
-    assert lake.erase(raw, f"key = '{GONE}'").elsewhere == {copy: 1}
+    done = lake.erase(raw, f"key = '{GONE}'")
+    assert (done.elsewhere, [line.split()[0] for line in done.left]) == ({copy: 1}, [copy.name])
     assert lake.erase(copy, f"key = '{GONE}'").rows == 1
     assert lake.files_with(GONE) == []
     assert lake.rows(copy, "id") == {"kept": 1, "last": 1}
@@ -141,7 +142,7 @@ def test_an_erasure_fails_if_a_step_does_or_old_snapshots_are_left(lake, monkeyp
     lake.run(shown, played)
     with monkeypatch.context() as patch:
         patch.setattr(purge, "expire_before", lambda *_: 0)  # as when a run still reads them
-        with pytest.raises(lh.LakehouseError, match="the erasure is not finished"):
+        with pytest.raises(lh.LakehouseError, match="The erasure is not finished"):
             lake.erase(shown, f"key = '{GONE}'")
     for path in (lake.home / "warehouse/raw/played/data").rglob("*.parquet"):
         path.write_bytes(b"damaged")

@@ -1,0 +1,122 @@
+"""Exit code 0 of `erase` means that nothing in the lake has the rows. Otherwise it says what is left."""
+
+import pyarrow as pa
+import pytest
+
+import lakehouse as lh
+from lakehouse.planning.inputs import Limits
+from tests.support.command import lakehouse
+from tests.support.lake import at, events, row
+
+GONE = "zz-erased"
+
+PROJECT = """
+import lakehouse as lh
+
+raw = lh.source("raw.shown", lh.Files("shown"), schema="id string, key string, t timestamp", event_time="t")
+good = lh.by_row("clean.good", raw)("SELECT * FROM rows")
+bad = lh.by_row("clean.bad", raw)("SELECT * FROM rows WHERE assert_true(id != 'boom') IS NULL")
+after = lh.by_row("clean.after", bad)("SELECT * FROM rows")
+defs = lh.definitions([good, after], start="2026-03-01")
+"""
+
+
+def tables_with(lake, text):
+    return {".".join(path.split("/")[1:3]) for path in lake.files_with(text)}
+
+
+def deploy(lake, *tables):
+    lake.context.tables = []
+    lake.run(*tables, warns=True)
+
+
+def test_a_row_goes_from_every_side_table_that_a_table_ever_had(lake):
+    def declare(expect):
+        sql = "SELECT key, count(*) AS n FROM rows GROUP BY key"
+        return [
+            lh.by_key("a.by_key", inputs={"rows": raw}, key="key", expect=expect)(sql),
+            lh.query("a.totals", sql, inputs={"rows": raw}, expect=expect),
+            lh.query("a.timed", "SELECT *, 1 AS n FROM rows", inputs={"rows": raw}, expect=expect),
+            lh.query("a.anew", sql, inputs={"rows": raw}, expect=expect),
+        ]
+
+    lake.context.limits, raw = Limits(tiny_bytes=0), events("shown")
+    lake.land("shown", [row("a", at(0)), row("b", at(0), GONE)])
+    deploy(lake, *declare({"is_short": "length(key) < 5"}))
+    sides = {f"a.{name}__quarantine" for name in ("by_key", "totals", "timed", "anew")} | {"a.totals__memory"}
+    assert tables_with(lake, GONE) >= sides
+    lake.store.catalog.purge_table("a.anew")  # by hand, so that its next record names no side table
+    deploy(lake, *(tables := declare(None)))
+
+    assert lake.erase(raw, f"key = '{GONE}'").left == []
+    assert lake.files_with(GONE) == []
+    lake.land("shown", [row("c", at(1))])
+    lake.run(*tables)
+    assert lake.rows("a.totals", "key", "n") == {("k", 2): 1}
+
+
+def test_a_deleted_key_goes_from_a_memory_and_an_expired_change_from_a_quarantine(lake, broker):
+    reader = lh.Kafka(topic := broker.create(), broker.address)
+    people = lh.reference("raw.people", reader, schema="key string, name string", key="key", tombstones="delete")
+    log = events("log", "id string, key string, t timestamp, version int", retention="1h")
+    newest = lh.latest("a.newest", log, key="key", order_by="version")
+    for key in (GONE, "other"):
+        broker.send(topic, [None], key=key)
+    lake.land("log", [row("a", at(0), GONE), row("b", at(5), version=1)])
+    lake.run(people, newest)
+    lake.maintain()
+    assert tables_with(lake, GONE) >= {"raw.people__memory", "a.newest__quarantine"}
+    for source in (people, log):
+        assert lake.erase(source, f"key = '{GONE}'").left == []
+    assert lake.files_with(GONE) == []
+    assert lake.rows("raw.people__memory", "key") == {"other": 1}
+
+
+def test_a_table_that_fails_downstream_is_named_with_all_that_still_has_the_rows(lake, tmp_path):
+    def erase(code):
+        return lakehouse("erase", "raw.shown", "--where", f"key = '{GONE}'", cwd=tmp_path, code=code)
+
+    (tmp_path / "definitions.py").write_text(PROJECT)
+    lake.land("shown", [row("a", at(0)), row("b", at(0), GONE)])
+    lakehouse("run", cwd=tmp_path)
+    lake.land("shown", [row("boom", at(0))])
+    done = erase(code=1)
+    left = done.stdout.partition("Left in the lake:\n")[2].partition("Not reached:")[0]
+    named = {line.split()[0] for line in left.splitlines()}
+    assert named == tables_with(lake, GONE) == {"raw.shown", "clean.bad", "clean.after"}
+    assert "clean.bad: " in done.stderr
+    assert "The erasure is not finished" in done.stderr
+
+    (tmp_path / "definitions.py").write_text(PROJECT.replace("!= 'boom'", "IS NOT NULL"))
+    assert "Left in the lake" not in erase(code=0).stdout
+    assert lake.files_with(GONE) == []
+
+    (tmp_path / "definitions.py").write_text(PROJECT.replace("[good, after]", "[good]"))
+    lines = erase(code=1).stdout.splitlines()
+    assert {line.split()[0] for line in lines if "lakehouse drop" in line} == {"clean.bad", "clean.after"}
+
+
+def test_a_table_that_once_read_the_source_is_purged_and_a_quarantined_row_is_erased_only_at_its_source(lake):
+    shown, played = events("shown"), events("played")
+    lake.land("shown", [row("a", at(0), GONE), row(None, at(0), "other")])
+    lake.land("played", [row("p", at(0))])
+    deploy(lake, first := lh.by_row("a.copy", shown, expect={"has_id": "id IS NOT NULL"})(lambda rows: rows))
+    with pytest.raises(lh.LakehouseError, match=r"Erase them where they come from: raw\.shown"):
+        lake.erase(first, "key = 'other'")
+    deploy(lake, shown, lh.by_row("a.copy", played, version=2)(lambda rows: rows))
+    assert lake.erase(shown, f"key = '{GONE}'").left == []
+    assert lake.files_with(GONE) == []
+
+
+def test_an_external_table_is_left_until_its_owner_has_expired_the_rows(lake):
+    lake.store.catalog.create_namespace("shop")
+    rows = pa.table({"key": ["k", GONE], "t": [at(0), at(0)]})
+    lake.store.catalog.create_table("shop.orders", rows.schema).append(rows)
+    orders = lh.external("shop.orders", event_time="t")
+    lake.run(lh.by_row("a.copy", orders)(lambda rows: rows))
+    lake.iceberg(orders).delete(f"key = '{GONE}'")
+    (line,) = lake.erase(orders, f"key = '{GONE}'").left
+    assert line.startswith("shop.orders has old files")
+    assert tables_with(lake, GONE) == {"shop.orders"}
+    lake.expire(orders)
+    assert lake.erase(orders, f"key = '{GONE}'").left == []
