@@ -3,9 +3,11 @@
 Each step checks the lake as it is, so running the same command again finishes an erasure that was stopped.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -35,10 +37,11 @@ from lakehouse.spark.columns import RECORD, SOURCE_FILE, within
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
 from lakehouse.spark.tables import Writers
-from lakehouse.storage.orphans import has_removed_rows
-from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
+from lakehouse.storage.orphans import IsClean, has_removed_rows
+from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, load_side, settle, side_name
 from lakehouse.storage.state import TableState
 
+_ROWS_A_READ = 200_000
 _TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUND")
 
 
@@ -84,7 +87,7 @@ class Erase:
         for other in done:
             if any(_is_unused(other, side) for side in context.store.reload(other.name).progress.sides):
                 with_precedence(context, other, partial(self._empty_unused_sides, other))
-        purged = purge(context, done, self._listener)
+        purged = purge(context, done, self._listener, self._judges_of_orphans())
         result.purged, result.held = done, [*result.held, *purged.held, *purged.in_use]
         self._look_elsewhere()
         self._failures.raise_any()
@@ -92,6 +95,23 @@ class Erase:
             raise LakehouseError(f"{behind[0]} has yet to follow its inputs. To see why: lakehouse status")
         if purged.in_use:
             raise LakehouseError(purged.in_use[0])
+
+    def _judges_of_orphans(self) -> Mapping[str, IsClean]:
+        """Nothing could bring a source's rows back, so it loses only the files that hold what is erased."""
+        table, session = self._table, self._context.spark.session
+
+        def parts(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[DataFrame]:
+            return (session.createDataFrame(pa.table(part)) for part in file.iter_batches(_ROWS_A_READ, None, columns))
+
+        def lacks_rows(file: pq.ParquetFile) -> bool:
+            used = [name for name in file.schema_arrow.names if name.lower() in self._condition.columns]
+            return all(part.where(self._condition.holds).isEmpty() for part in parts(file, used))
+
+        def lacks_records(file: pq.ParquetFile) -> bool:
+            return all(self._judged(table, part, ALL_TIME).where("_erased").isEmpty() for part in parts(file))
+
+        sides = {side_name(table.name, QUARANTINE): lacks_records, side_name(table.name, LEDGER): lambda _: True}
+        return {table.name: lacks_rows, **sides} if _is_source(table) else {}
 
     def _require_erasable(self, state: TableState) -> None:
         table, rows = self._table, self._rows(state, ALL_TIME)

@@ -1,7 +1,7 @@
 """Removes the old snapshots and files that still hold rows which were deleted from the tables."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,7 @@ from lakehouse.spark.procedures import Procedures
 from lakehouse.storage import inventory
 from lakehouse.storage.claims import claims_on, holding
 from lakehouse.storage.fence import BRANCH_PREFIX
-from lakehouse.storage.orphans import delete_orphans, folders_elsewhere, orphans_elsewhere
+from lakehouse.storage.orphans import IsClean, delete_orphans, folders_elsewhere, orphans_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
 from lakehouse.storage.state import TableState
 
@@ -37,8 +37,8 @@ class Purged:
     """A reader or a run still needs these."""
 
 
-def purge(context: Context, tables: Sequence[Table], listener: Listener) -> Purged:
-    """Purges `tables`, which are given in dependency order."""
+def purge(context: Context, tables: Sequence[Table], listener: Listener, is_clean: Mapping[str, IsClean]) -> Purged:
+    """Purges `tables`, which are given in dependency order. `is_clean` tells for some which orphan files may stay."""
     store, purged = context.store, Purged()
     # What is under way may have read the rows. It must end first, so that all its files are older than the marks.
     _end_batches(context, tables)
@@ -52,7 +52,7 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener) -> Purg
     _end_batches(context, tables)
     for name, mark in marks.items():
         expire_before(context, store.reload(name), mark.timestamp_ms)
-        delete_orphans(store, state := store.reload(name), mark)
+        delete_orphans(store, state := store.reload(name), mark, is_clean.get(name))
         if folders_elsewhere(state.iceberg) and (files := orphans_elsewhere(store, state, mark, _all_tables(context))):
             purged.held.append(
                 f"{name} writes to a folder that others may use too, in which no table of lakehouse refers to "

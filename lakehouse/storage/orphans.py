@@ -1,18 +1,28 @@
 """Deletes files that no snapshot refers to, however young. Iceberg's procedure refuses those of the last day."""
 
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 
+import pyarrow.parquet as pq
 from pyarrow import fs
+from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import ManifestFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from lakehouse.errors import LakehouseError
+from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import delete_files
 from lakehouse.storage.manifests import differing_files, live_entries, manifests_of
 from lakehouse.storage.state import TableState
+
+IsClean = Callable[[pq.ParquetFile], bool]
+
+_PARQUET = b"PAR1"
+_POSITIONS = ["file_path", "pos"]
 
 
 def file_system(table: Table) -> tuple[fs.FileSystem, str]:
@@ -28,13 +38,34 @@ def folders_elsewhere(table: Table) -> list[str]:
     return [folder for folder in folders if folder and not folder.startswith(f"{table.location().rstrip('/')}/")]
 
 
-def delete_orphans(store: Store, state: TableState, older_than: Snapshot) -> None:
-    """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit."""
+def delete_orphans(store: Store, state: TableState, older_than: Snapshot, is_clean: IsClean | None = None) -> None:
+    """Deletes unreferenced files older than `older_than`, by the storage's clock. No older batch may still commit.
+
+    Another engine may be about to commit one. So a data file that `is_clean` stays, with the manifests that list it.
+    """
     system, root = file_system(state.iceberg)
-    for info in _unlisted(store, state, [f"{root}/data", f"{root}/metadata"], older_than, [state.name]):
-        delete_files(state, [path := state.iceberg.location() + info.path.removeprefix(root)])
-        if system.get_file_info(info.path).is_file:
-            raise LakehouseError(f"{path} cannot be deleted.")
+    unlisted = _unlisted(store, state, [f"{root}/data", f"{root}/metadata"], older_than, [state.name])
+    for info in sorted(unlisted, key=lambda info: info.path.startswith(f"{root}/metadata/")):
+        path = state.iceberg.location() + info.path.removeprefix(root)
+        if not (is_clean and _is_harmless(state.iceberg.io, path, is_clean)):
+            delete_files(state, [path])
+            if system.get_file_info(info.path).is_file:
+                raise LakehouseError(f"{path} cannot be deleted.")
+
+
+def _is_harmless(io: FileIO, path: str, is_clean: IsClean) -> bool:
+    """A manifest holds values of the files that it lists. If all those are still there, it tells nothing more."""
+    with logged(f"Reading {path}", logging.INFO), io.new_input(path).open() as stream:  # It may be cut off.
+        if len(stream.read(len(_PARQUET) + 1)) <= len(_PARQUET):  # Its writer has yet to write a row.
+            return True
+        if path.endswith(".parquet"):
+            file = pq.ParquetFile(stream)
+            return file.schema_arrow.names == _POSITIONS or is_clean(file)
+        if path.rpartition("/")[2].startswith("snap-"):  # A list of manifests holds only the bounds of partitions.
+            return True
+        entries = ManifestFile.from_args(manifest_path=path).fetch_manifest_entry(io, discard_deleted=False)
+        return all(io.new_input(entry.data_file.file_path).exists() for entry in entries)
+    return False
 
 
 def orphans_elsewhere(store: Store, state: TableState, older_than: Snapshot, tables: Collection[str]) -> list[str]:

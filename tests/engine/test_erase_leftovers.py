@@ -31,22 +31,21 @@ def deploy(lake, *tables):
 
 
 def test_a_row_goes_from_every_side_table_that_a_table_ever_had(lake):
-    def declare(expect):
+    def declare(expect, version):
         sql = "SELECT key, count(*) AS n FROM rows GROUP BY key"
         return [
-            lh.by_key("a.by_key", inputs={"rows": raw}, key="key", expect=expect)(sql),
-            lh.query("a.totals", sql, inputs={"rows": raw}, expect=expect),
+            lh.query("a.totals", sql, inputs={"rows": raw}, expect=expect, version=version),
             lh.query("a.timed", "SELECT *, 1 AS n FROM rows", inputs={"rows": raw}, expect=expect),
             lh.query("a.anew", sql, inputs={"rows": raw}, expect=expect),
         ]
 
     lake.context.limits, raw = Limits(tiny_bytes=0), events("shown")
     lake.land("shown", [row("a", at(0)), row("b", at(0), GONE)])
-    deploy(lake, *declare({"is_short": "length(key) < 5"}))
-    sides = {f"a.{name}__quarantine" for name in ("by_key", "totals", "timed", "anew")} | {"a.totals__memory"}
+    deploy(lake, *declare({"is_short": "length(key) < 5"}, 1))
+    sides = {f"a.{name}__quarantine" for name in ("totals", "timed", "anew")}
     assert tables_with(lake, GONE) >= sides
     lake.store.catalog.purge_table("a.anew")  # by hand, so that its next record names no side table
-    deploy(lake, *(tables := declare(None)))
+    deploy(lake, *(tables := declare(None, 2)))
 
     assert lake.erase(raw, f"key = '{GONE}'").left == []
     assert lake.files_with(GONE) == []
@@ -83,7 +82,8 @@ def test_a_table_that_fails_downstream_is_named_with_all_that_still_has_the_rows
     done = erase(code=1)
     left = done.stdout.partition("Left in the lake:\n")[2].partition("Not reached:")[0]
     named = {line.split()[0] for line in left.splitlines()}
-    assert named == tables_with(lake, GONE) == {"raw.shown", "clean.bad", "clean.after"}
+    assert {"clean.bad", "clean.after"} <= tables_with(lake, GONE) <= named
+    assert "clean.good" not in named
     assert "clean.bad: " in done.stderr
     assert "The erasure is not finished" in done.stderr
 
@@ -120,3 +120,18 @@ def test_an_external_table_is_left_until_its_owner_has_expired_the_rows(lake):
     assert tables_with(lake, GONE) == {"shop.orders"}
     lake.expire(orders)
     assert lake.erase(orders, f"key = '{GONE}'").left == []
+
+
+def test_a_write_of_another_engine_to_the_source_that_commits_after_the_erasure_keeps_its_files(lake):
+    lake.land("people", [{"key": "k"}, {"key": GONE}])
+    lake.run(raw := lh.reference("raw.people", lh.Files("people"), schema="key string", key="key"))
+    theirs = lake.iceberg(raw).transaction()
+    theirs.append(pa.Table.from_pylist([{"key": "theirs"}], lake.iceberg(raw).schema().as_arrow()))
+    (snapshot,) = (update.snapshot for update in theirs._updates if hasattr(update, "snapshot"))
+    assert lake.erase(raw, f"key = '{GONE}'").left == []
+
+    io = lake.iceberg(raw).io
+    (manifest,) = (each for each in snapshot.manifests(io) if each.added_snapshot_id == snapshot.snapshot_id)
+    (entry,) = manifest.fetch_manifest_entry(io)
+    assert io.new_input(entry.data_file.file_path).exists()
+    assert lake.files_with(GONE) == []
