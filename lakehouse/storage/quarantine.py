@@ -16,6 +16,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType, TimestamptzType
 
 from lakehouse.errors import VALUE_FOLLOWS
+from lakehouse.planning.times import to_micros
 from lakehouse.storage.state import TableState
 
 SCHEMA = Schema(
@@ -70,6 +71,13 @@ def common_fault(quarantine: TableState, file: DataFile) -> str:
     with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
         rows = next(pq.ParquetFile(stream).iter_batches(100, columns=["origin", "reason"])).to_pylist()
     return mode(f"{row['origin']}: {row['reason']}" for row in rows)
+
+
+def has_older(quarantine: TableState, column: str, time: datetime) -> bool:
+    """Whether a row has an earlier time in this column, by the statistics of the files."""
+    field_id, files = SCHEMA.find_field(column).field_id, quarantine.timeline.files(quarantine.head)
+    bounds = filter(None, ((file.lower_bounds or {}).get(field_id) for file in files))
+    return any(int.from_bytes(bound, "little", signed=True) < to_micros(time) for bound in bounds)
 
 
 def _last_quarantined(file: DataFile) -> int:

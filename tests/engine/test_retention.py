@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -133,3 +134,22 @@ def test_a_backfill_that_is_pending_holds_retention_back(lake):
     lake.maintain()
     assert min(lake.rows(shown, "id")) == "s2"
     assert min(lake.rows(played, "id")) == "p2"  # at 01:50, within the half hour before
+
+
+def test_a_sources_quarantine_goes_with_its_partitions_and_a_record_without_a_time_after_as_long(lake):
+    def maintain_at(time):
+        lake.context.clock = lambda: time
+        lake.maintain()
+        return {json.loads(record)["id"] for record in lake.quarantine(raw, "record")}
+
+    raw = events("events", retention="2h", expect={"has_key": "key IS NOT NULL"})
+    lake.context.clock = lambda: at(5, 30)
+    rows = [row(f"{key}{hour}", at(hour), key) for hour in (0, 5) for key in ("k", None)]
+    lake.land("events", [*rows, row("timeless", "noon")])
+    lake.run(raw)
+    assert maintain_at(at(5, 31)) == {"None5", "timeless"}
+    lake.land("events", [row("too late", at(1))])
+    lake.run(raw)
+    assert maintain_at(at(7, 29)) == {"None5", "timeless", "too late"}
+    assert maintain_at(at(8)) == set()
+    assert lake.rows(raw, "id") == {"k5": 1}
