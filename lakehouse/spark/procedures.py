@@ -9,7 +9,7 @@ from pyspark.sql import Row
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from lakehouse.spark.columns import instant_sql, quote
-from lakehouse.spark.tables import Tables
+from lakehouse.spark.tables import Tables, refusal_as_lost_race
 
 
 def _met_deleted_file(error: BaseException) -> bool:
@@ -51,4 +51,5 @@ class Procedures:
     @retry(retry=retry_if_exception(_met_deleted_file), stop=stop_after_attempt(10), reraise=True)
     def _call(self, procedure: str, *arguments: str, **texts: str) -> list[Row]:
         statement = f"CALL {quote(self.spark.catalog)}.system.{procedure}({', '.join(['table => :name', *arguments])})"
-        return self.spark.session.sql(statement, {"name": self.spark.identifier(self.table), **texts}).collect()
+        with refusal_as_lost_race():
+            return self.spark.session.sql(statement, {"name": self.spark.identifier(self.table), **texts}).collect()

@@ -1,7 +1,8 @@
 """Pinned reads and branch writes. Spark never reads or writes a table's `main` by name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -20,6 +21,16 @@ from lakehouse.spark.types import converted_fields, readable_columns, to_spark, 
 _DEFAULT_SHUFFLE_TASKS = 200
 # Some REST catalogs call it a bad request when a commit to another branch came first, and Iceberg does not retry those.
 _OVERTAKEN = re.compile("BadRequestException.*add snapshot with sequence number")
+
+
+@contextmanager
+def refusal_as_lost_race() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if _OVERTAKEN.search(str(error)):
+            raise LostRace from error
+        raise
 
 
 class Writers(Enum):
@@ -77,13 +88,9 @@ class Tables:
             rows = rows.coalesce(self.shuffle_tasks)
         if writers is not Writers.BY_PARTITION:
             options["distribution-mode"] = "none"
-        try:
+        with refusal_as_lost_race():
             # The branch must be in the name: as an option it is ignored, and the rows go to main.
             rows.writeTo(self._branch(table, branch)).options(**options).append()
-        except Exception as error:
-            if _OVERTAKEN.search(str(error)):
-                raise LostRace from error
-            raise
 
     def _read(self, table: Table, options: Mapping[str, int | None]) -> DataFrame:
         read, unread = self.session.read.options(**options), unreadable_columns(table.schema())

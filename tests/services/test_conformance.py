@@ -4,12 +4,14 @@ import gzip
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from threading import Barrier, BrokenBarrierError, Event
 
 import dagster as dg
 import pytest
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType, TimestamptzType
 from pyspark.sql import SparkSession
@@ -111,6 +113,29 @@ def test_a_staged_write_that_is_refused_for_coming_second_is_a_lost_race(running
 
     with pytest.raises(LostRace), ThreadPoolExecutor(len(branches)) as pool:
         list(pool.map(write, branches * 20))
+    assert lake.rows(raw, "id") == {"a": 1}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("running", ["seaweedfs"], indirect=True)
+def test_a_compaction_that_is_refused_for_coming_second_is_a_lost_race(running, lake):
+    raw, ended = events("events"), Event()
+    lake.land("events", lines(row("a", at(0))), "1.jsonl")
+    lake.run(raw)
+
+    def keep_staging():
+        while not ended.is_set():
+            with suppress(CommitFailedException):
+                fence.stage_files(lake.store, raw.name, fence.new_batch_id(), [])
+
+    procedures = Procedures(lake.context.spark, lake.iceberg(raw))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(keep_staging)
+        try:
+            with pytest.raises(LostRace):
+                list(map(procedures._rewrite, ["'rewrite-all', 'true'"] * 40, ["true"] * 40))
+        finally:
+            ended.set()
     assert lake.rows(raw, "id") == {"a": 1}
 
 
