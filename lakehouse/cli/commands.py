@@ -207,11 +207,12 @@ def preview(
 @_module
 @click.argument("table")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-def drop(module: str | None, table: str, yes: bool) -> None:
+@click.option("--mine", is_flag=True, help="Vouch that it is this project's, where the lake cannot tell.")
+def drop(module: str | None, table: str, yes: bool, mine: bool) -> None:
     """Delete TABLE, which the project no longer declares, with its side tables and files."""
     from lakehouse.cli.drop import drop_table
 
-    drop_table(module, table, yes)
+    drop_table(module, table, yes, mine)
 
 
 @main.command()

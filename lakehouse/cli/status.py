@@ -8,11 +8,10 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out
-from lakehouse.operations.drop import undeclared
+from lakehouse.operations.drop import Undeclared, undeclared
 from lakehouse.operations.status import Status, statuses
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_duration, show_instant
-from lakehouse.storage.inventory import Made
 
 
 def show_status(module: str | None, format_: str) -> None:
@@ -61,9 +60,9 @@ def show_status(module: str | None, format_: str) -> None:
         out.print(*item.warnings, style="yellow")
 
 
-def _undeclared(made: Made) -> Status:
+def _undeclared(made: Undeclared) -> Status:
     name, rows = made.state.name, made.state.rows
-    warning = f"{name} is no longer declared, and keeps {rows:,} rows. To delete it: lakehouse drop {name}"
+    warning = f"{name} is not declared, and keeps {rows:,} rows. {made.way_out}"
     return Status(name, "undeclared", "nothing", rows, made.state.head_id, warnings=[warning])
 
 

@@ -1,22 +1,41 @@
 """Tables that the project made and no longer declares, and `drop`, which removes one."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.ownership import noted_on_declared, owner_of
 from lakehouse.storage import inventory, pauses
+from lakehouse.storage.catalog import SQLITE
 from lakehouse.storage.inventory import Made
+from lakehouse.storage.owners import Owner
 from lakehouse.storage.state import TableState
 
 
-def undeclared(context: Context) -> list[Made]:
-    return [made for made in _others(context).values() if made.project in (None, *context.projects)]
+class Undeclared(NamedTuple):
+    state: TableState
+    way_out: str
 
 
-def droppable(context: Context, name: str) -> Made:
-    """Raises unless the project made the table, and nothing needs it."""
+def undeclared(context: Context) -> list[Undeclared]:
+    """The project's own, and those that an earlier release wrote and that no project has run since."""
+    if not (others := _others(context)):
+        return []
+    found, own = [], owner_of(context, noted_on_declared(context))
+    for name, made in others.items():
+        if _why_not_own(context, own, made.owner) is None:
+            found.append(Undeclared(made.state, f"To delete it: lakehouse drop {name}"))
+        elif not made.owner.project and made.owner.pipeline in ("", *context.projects):
+            found.append(Undeclared(made.state, f"It may be another project's. {_if_mine(name)}"))
+    return found
+
+
+def droppable(context: Context, name: str, *, is_mine: bool = False) -> Made:
+    """Raises unless the table is the project's, and nothing needs it. `is_mine` vouches for an unnamed pipeline's."""
     for table in context.tables:
         if name.lower() == table.name.lower():
             readers = ", ".join(other.name for other in context.tables if table in other.upstream)
@@ -35,10 +54,10 @@ def droppable(context: Context, name: str) -> Made:
             else "does not exist"
         )
         raise LakehouseError(f"{name} {cause}. Nothing was changed.{known}")
-    if made.project not in (None, *context.projects):
-        raise LakehouseError(
-            f"{name} was made by the pipeline {made.project}. Nothing was changed. Drop it from there."
-        )
+    doubt = _why_not_own(context, owner_of(context, noted_on_declared(context)), made.owner)
+    if doubt and (made.owner.is_named or not is_mine):
+        way_out = "Drop it from there." if made.owner.is_named else _if_mine(name)
+        raise LakehouseError(f"{name} {doubt}. Nothing was changed. {way_out}")
     for reader, way_out in _readers(context, made.state, others):
         raise LakehouseError(f"{name} is still read by {reader}. Nothing was changed. {way_out}")
     return made
@@ -49,6 +68,24 @@ def drop(context: Context, made: Made) -> None:
     store, declared = context.store, [table.name for table in context.tables]
     inventory.delete_all(store, (*made.sides, made.state), context.projects, declared)
     pauses.resume(store, [made.state.name])
+
+
+def _why_not_own(context: Context, own: Owner, noted: Owner) -> str | None:
+    if noted.is_named:
+        return None if noted.pipeline in context.projects else f"was made by the pipeline {noted.pipeline}"
+    if not noted.project:
+        return "was last run by a release that did not note its project"
+    if noted.place == own.place:
+        # On other machines, as in containers, other projects may have the same path. SQLite serves only this one.
+        is_own = noted.project == own.project or context.store.properties.get("uri", "").startswith(SQLITE)
+    else:
+        # Projects that declare a table in common share an id. But one that has moved has left no file behind.
+        is_own = noted.project == own.project and not Path(noted.place).is_file()
+    return None if is_own else f"was last run from {noted.place or 'elsewhere'}, which seems to be another project"
+
+
+def _if_mine(name: str) -> str:
+    return f"If it is this project's: lakehouse drop {name} --mine"
 
 
 def _others(context: Context, beside: Sequence[str] = ()) -> Mapping[str, Made]:

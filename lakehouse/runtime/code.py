@@ -1,6 +1,8 @@
 """A digest of a project's source files, by which a run can tell that the code has changed."""
 
 import hashlib
+import inspect
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +22,9 @@ class Code:
     loaded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     modules: Sequence[str] = ()
     """The project's own modules, which Spark's executors cannot be expected to have installed."""
+
+    place: str = ""
+    """The file that declares the pipeline."""
 
 
 def code_of(tables: Sequence[Table]) -> Code:
@@ -46,7 +51,17 @@ def code_of(tables: Sequence[Table]) -> Code:
         name for name, path in files.items() if path in own and path.endswith(".py") and _root(name, path) in roots
     ]
     digest = hashlib.sha256(b"".join([version("lakehouse").encode(), *sorted(digests)])).hexdigest()[:8]
-    return Code(digest, modules=[name for name in modules if not files[name].startswith(installed)])
+    return Code(digest, modules=[name for name in modules if not files[name].startswith(installed)], place=_place())
+
+
+def _place() -> str:
+    """The user's file that is being run, rather than that of a helper, which several projects may share."""
+    place, frame = "", inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_LIBRARY + os.sep):
+        frame = frame.f_back
+    while frame and not (place and "site-packages" in frame.f_code.co_filename):
+        place, frame = frame.f_code.co_filename, None if frame.f_code.co_name == "<module>" else frame.f_back
+    return os.path.realpath(place) if Path(place).is_file() else ""
 
 
 def _root(module: str, path: str) -> tuple[str, ...]:

@@ -32,8 +32,8 @@ class Pipeline:
 
     Args:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.
-        name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines. It is
-            noted on the tables, by which projects that share a lake tell their own.
+        name: Prefixes the names of the job and the sensors, so that one project can hold several pipelines. In a
+            shared catalog, all tables that a pipeline of this name has run are the project's own.
         rebuilds: By default the live run rebuilds history too.
         parallel_steps: How many tables take new data in at once. Slices have their own limit.
         step_timeout: A step that takes longer is stopped, and tried again with twice the time.

@@ -8,6 +8,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import OutdatedCode
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener, report
+from lakehouse.runtime.ownership import note_owner
 from lakehouse.runtime.scheduling.complete import assume_complete
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.scheduling.loop import Loop
@@ -66,5 +67,5 @@ class Scheduler:
         run.work(is_over)
 
     def _loop(self, tables: Sequence[Table], *, poll: timedelta | None = None, is_final: bool = False) -> Loop:
-        view = View.of(self._context, tables, is_final=is_final)
+        view = note_owner(View.of(self._context, tables, is_final=is_final))
         return Loop(view, tables, self._scope, self.failures, self._listener, self._warned, poll)

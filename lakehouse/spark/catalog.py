@@ -10,8 +10,10 @@ from sqlalchemy import make_url
 
 from lakehouse.errors import LakehouseError
 from lakehouse.spark import jars
+from lakehouse.spark.durable import FILE_SYSTEM
 from lakehouse.spark.login import rest_settings
 from lakehouse.spark.stores import Properties, landing_settings, store_settings, uses_s3
+from lakehouse.spark.timeouts import seconds_to_answer
 
 SECRET_NAMES = (
     r"(?i)secret|password|token|credential|access[.-]?key|account[.-]key|connection-string|header\.|(^|\.)auth\b"
@@ -42,10 +44,8 @@ def catalog_settings(name: str, properties: Properties) -> dict[str, str]:
 
 
 def attach(session: SparkSession, name: str, properties: Properties) -> None:
-    settings = catalog_settings(name, properties)
-    if _has_quick_local_files(session):
-        settings = {f"spark.sql.catalog.{name}.hadoop.{k}": value for k, value in QUICK_LOCAL_FILES.items()} | settings
-    for key, value in settings.items():
+    hadoop = {f"spark.sql.catalog.{name}.hadoop.{key}": value for key, value in _of_local_files(session).items()}
+    for key, value in (hadoop | catalog_settings(name, properties)).items():
         session.conf.set(key, value)
 
 
@@ -77,24 +77,33 @@ def jars_for(properties: Properties) -> list[jars.Jar]:
     return [*jars.CORE, *(jars.POSTGRES if is_postgres else ()), *(jars.S3 if uses_s3(properties) else ())]
 
 
-def _has_quick_local_files(session: SparkSession) -> bool:
-    master, class_path = (session.conf.get(f"spark.{key}", "") or "" for key in ("master", "driver.extraClassPath"))
-    return master.partition("[")[0] == "local" and jars.LOCAL_FILES.path.name in class_path
+def _of_local_files(session: SparkSession) -> dict[str, str]:
+    """Only the driver has these classes, and the one that syncs only if lakehouse has started it."""
+    keys = ("spark.master", "spark.driver.extraClassPath", FILE_SYSTEM)
+    master, class_path, file_system = (session.conf.get(key, "") or "" for key in keys)
+    if master.partition("[")[0] != "local":
+        return {}
+    if file_system:
+        return QUICK_LOCAL_FILES | {"fs.file.impl": file_system}
+    return QUICK_LOCAL_FILES if jars.LOCAL_FILES.path.name in class_path else {}
 
 
 def _of_catalog(properties: Properties) -> dict[str, str]:
     uri, sql = properties.get("uri", ""), {"type": "jdbc", "jdbc.schema-version": "V1"}
     if uri.startswith(_SQLITE):
         path = Path(uri.removeprefix(_SQLITE).partition("?")[0]).resolve()
-        return sql | {"uri": f"jdbc:sqlite:file:{quote(str(path))}?busy_timeout=60000"}
+        return sql | {"uri": f"jdbc:sqlite:file:{quote(str(path))}?busy_timeout={seconds_to_answer(properties) * 1000}"}
     if uri.startswith("postgresql"):
         url = make_url(uri)
         host = f"[{url.host}]" if ":" in (url.host or "") else url.host or "localhost"
         # Java puts the URI in its error messages, so the credentials are passed as separate settings.
-        given = {"user": url.username, "password": url.password, **url.query}
+        seconds = seconds_to_answer(properties)
+        given = {"user": url.username, "password": url.password, "socketTimeout": seconds, **url.query}
         login = {f"jdbc.{_LIBPQ_NAMES.get(key, key)}": str(value) for key, value in given.items() if value}
         return sql | login | {"uri": f"jdbc:postgresql://{host}:{url.port or 5432}/{quote(url.database or '')}"}
     if properties.get("type") == "sql":
         raise LakehouseError("A SQL catalog's uri starts with sqlite:/// or postgresql://. Spark shares no other.")
     kind = properties.get("type") or ("hive" if uri.startswith("thrift") else "rest")
+    if kind == "hive":
+        return {"type": kind, "hadoop.hive.metastore.client.socket.timeout": f"{seconds_to_answer(properties)}s"}
     return {"type": kind} | (rest_settings(properties) if kind == "rest" else {})

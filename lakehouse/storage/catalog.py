@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
+from pyiceberg.io import PY_IO_IMPL
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
@@ -19,8 +20,11 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.planning.ranges import Grain
+from lakehouse.spark.timeouts import seconds_to_answer
+from lakehouse.storage import durable
 from lakehouse.storage.formats import ICEBERG_FORMAT, TABLE_FORMAT, require_known_format
 from lakehouse.storage.origin import require_at_origin
+from lakehouse.storage.owners import Owner, namespace_mark
 from lakehouse.storage.renames import free_location
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, FORMAT_PROPERTY, TableState
@@ -29,7 +33,6 @@ from lakehouse.storage.unfit import require_fit
 from lakehouse.storage.variant import teach_pyiceberg
 
 SQLITE = "sqlite:///"
-PROJECT_PROPERTY = "lakehouse.pipeline"
 
 teach_pyiceberg()
 
@@ -54,6 +57,8 @@ class Store:
 
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         self.name, self.properties = name, properties
+        if durable.is_local(properties.get("warehouse", "")):
+            properties = {PY_IO_IMPL: durable.IMPLEMENTATION, **properties}
         is_sqlite = properties.get("uri", "").startswith(SQLITE)
         self.catalog = _open_sqlite(name, properties) if is_sqlite else _connect(name, tuple(properties.items()))
 
@@ -98,27 +103,33 @@ class Store:
         return state
 
     def create(
-        self, name: str, schema: Schema, event_time: str | None = None, grain: Grain | None = None, project: str = ""
+        self,
+        name: str,
+        schema: Schema,
+        event_time: str | None = None,
+        grain: Grain | None = None,
+        owner: Owner | None = None,
     ) -> TableState:
-        """Creates the table, unless another run just has. `project` is noted, so that it can list its own."""
-        properties, fields = _TABLE_DEFAULTS | ({PROJECT_PROPERTY: project} if project else {}), []
+        """Creates the table, unless another run just has. A side table has no `owner` of its own."""
+        properties, fields = _TABLE_DEFAULTS | (owner.properties if owner else {}), []
         if event_time and grain:
             transform = next(kind for kind, length in GRAINS.items() if length is grain)()
             source = schema.find_field(event_time).field_id
             fields.append(PartitionField(source, 1000, transform, f"_event_{grain}"))
             properties |= event_time_properties(event_time)
         self.create_namespace(namespace := name.rpartition(".")[0])
-        if project and not isinstance(self.catalog, CachingSqlCatalog):  # That kind lists all its tables at once.
-            with logged(f"Noting that {project} has tables in {namespace}", logging.INFO):
-                self.catalog.update_namespace_properties(namespace, updates={project_mark(project): "true"})
+        if owner:
+            self.mark_namespace(namespace, owner.pipeline)
         with suppress(TableAlreadyExistsError):
             location, spec = free_location(self.catalog, name), PartitionSpec(*fields)
             self.catalog.create_table(name, schema, location, spec, properties=properties)
         return self.reload(name)
 
-
-def project_mark(project: str) -> str:
-    return f"{PROJECT_PROPERTY}.{project}"
+    def mark_namespace(self, namespace: str, pipeline: str) -> None:
+        if not isinstance(self.catalog, CachingSqlCatalog):  # That kind lists all its tables at once.
+            with logged(f"Noting that {pipeline} has tables in {namespace}", logging.INFO):
+                if namespace_mark(pipeline) not in self.catalog.load_namespace_properties(namespace):
+                    self.catalog.update_namespace_properties(namespace, updates={namespace_mark(pipeline): "true"})
 
 
 def event_time_properties(name: str) -> dict[str, str]:
@@ -129,13 +140,7 @@ def event_time_properties(name: str) -> dict[str, str]:
 @lru_cache(maxsize=8)  # A sensor opens the catalog every few seconds, and a server's connections are limited.
 def _connect(name: str, items: tuple[tuple[str, str], ...]) -> Catalog:
     properties = dict(items)
-    if (kind := _kind_of(properties)) == "postgres":
-        # This uses the same driver as dagster-postgres. The ping replaces connections that an outage has broken.
-        properties = {
-            "pool_pre_ping": "true",
-            **properties,
-            "uri": properties["uri"].replace("postgresql:", "postgresql+psycopg2:", 1),
-        }
+    kind = _kind_of(properties)
     try:
         open_ = _opener(kind)
         with suppress(IntegrityError, ProgrammingError):  # Another process is creating the catalog's own tables.
@@ -169,17 +174,21 @@ def _opener(kind: str) -> Callable[..., Catalog]:
         from lakehouse.storage.hive_catalog import ThreadSafeHiveCatalog
 
         return ThreadSafeHiveCatalog
-    return CachingSqlCatalog if kind == "postgres" else load_catalog
+    if kind == "postgres":
+        from lakehouse.storage.postgres_catalog import PostgresCatalog
+
+        return PostgresCatalog
+    return load_catalog
 
 
 def _open_sqlite(name: str, properties: Mapping[str, str]) -> Catalog:
     """Opens a file that Spark and several runs share, so that readers never block and writers wait for each other."""
     path = Path(properties["uri"].removeprefix(SQLITE).partition("?")[0])
-    path.parent.mkdir(parents=True, exist_ok=True)
+    durable.make_folder(path.parent.absolute())
     # Changing the journal mode and creating PyIceberg's tables can both fail if two processes do so at once.
-    with FileLock(f"{path}.lock"):
-        with closing(sqlite3.connect(path, timeout=60)) as connection:
+    with FileLock(f"{path}.lock", timeout=(seconds := seconds_to_answer(properties))):
+        with closing(sqlite3.connect(path, timeout=seconds)) as connection:
             require_at_origin(connection, path)
             connection.execute("PRAGMA journal_mode=WAL")
-        uri = properties["uri"] if "?" in properties["uri"] else f"{properties['uri']}?timeout=60"
+        uri = properties["uri"] if "?" in properties["uri"] else f"{properties['uri']}?timeout={seconds}"
         return CachingSqlCatalog(name, **{**properties, "uri": uri})

@@ -31,6 +31,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 from lakehouse.errors import LakehouseError, LostRace, UnknownOutcome
 from lakehouse.logs import logged
 from lakehouse.storage.catalog import Store
+from lakehouse.storage.durable import is_local
 from lakehouse.storage.manifests import touched_entries
 from lakehouse.storage.snapshots import Edit, metadata_files, write_snapshot
 from lakehouse.storage.state import TableState
@@ -223,7 +224,7 @@ def delete_files(state: TableState, paths: Iterable[str]) -> None:
         # Nothing refers to the file, so a failure only leaves an orphan. Another run may have deleted it first.
         with logged(f"Deleting {path}"), suppress(FileNotFoundError):
             state.iceberg.io.delete(path)
-            if path.startswith(("file:", "/")):  # Spark leaves a hidden checksum file, which orphan clean-up misses.
+            if is_local(path):  # Spark leaves a hidden checksum file, which orphan clean-up misses.
                 folder, _, name = path.rpartition("/")
                 state.iceberg.io.delete(f"{folder}/.{name}.crc")
 

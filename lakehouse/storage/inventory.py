@@ -11,8 +11,9 @@ from pyiceberg.table import Table
 
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
-from lakehouse.storage.catalog import PROJECT_PROPERTY, Store, project_mark
+from lakehouse.storage.catalog import Store
 from lakehouse.storage.orphans import file_system, folders_elsewhere
+from lakehouse.storage.owners import Owner, namespace_mark
 from lakehouse.storage.sql_catalog import CachingSqlCatalog
 from lakehouse.storage.state import FORMAT_PROPERTY, PROGRESS_TAG, TableState
 
@@ -25,9 +26,8 @@ class Made:
     sides: tuple[TableState, ...]
 
     @property
-    def project(self) -> str | None:
-        """None for a table from a release that did not note it."""
-        return self.state.iceberg.properties.get(PROJECT_PROPERTY)
+    def owner(self) -> Owner:
+        return Owner.of(self.state.iceberg.properties)
 
     @property
     def size(self) -> int:
@@ -124,7 +124,7 @@ def _names(store: Store, projects: Collection[str] | None, declared: Collection[
     if isinstance(catalog, CachingSqlCatalog):
         yield from catalog.metadata_locations()
         return
-    used, marks = {name.rpartition(".")[0] for name in declared}, set(map(project_mark, projects or ()))
+    used, marks = {name.rpartition(".")[0] for name in declared}, set(map(namespace_mark, projects or ()))
     namespaces: list[tuple[str, ...]] = [tuple(name.split(".")) for name in used]
     with logged("Listing the namespaces", logging.INFO):
         namespaces = catalog.list_namespaces()

@@ -13,6 +13,7 @@ from lakehouse.planning.progress import Progress
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.ownership import owner_of_new_table
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import fence, ledger, quarantine, records
 from lakehouse.storage.renames import former
@@ -46,7 +47,7 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
         columns = to_iceberg(schema)
     if (state := store.load(table.name)) is None:
         require_name_free(context, table)
-        state = store.create(table.name, columns, table.event_time, table.grain, context.projects[-1])
+        state = store.create(table.name, columns, table.event_time, table.grain, owner_of_new_table(context))
     _create_sides(context, table, columns)
     if state.head is None:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
