@@ -33,6 +33,7 @@ class Request:
     """For each declared column that is named in folders such as `day=2026-03-01`, a regex of its spellings there."""
 
     has_envelope: bool = False
+    truncates: str = "apply"
     quarantines_truncates: bool = False
     tombstone_key: tuple[str, ...] = ()
     """If a message without a value is a delete, the columns that its key gives."""
