@@ -66,6 +66,7 @@ class Shop:
             "plugin.name": "pgoutput",
             "topic.prefix": "shop",
             "table.include.list": "public.orders,public.customers",
+            "skipped.operations": "none",  # By default, a truncate is left out of the log.
             "database.hostname": "127.0.0.1",
             "database.port": self._port,
             "database.dbname": "postgres",

@@ -17,6 +17,7 @@ from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.rows import check_rows
 from lakehouse.declaring.folding import Fold
+from lakehouse.declaring.lineage import Inputs, lineage
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.parsing import INPUT, parse_rows
 from lakehouse.declaring.screening import Expect, Screened, expectations
@@ -124,6 +125,17 @@ class Ingested(Table, ABC):
         """For a table with a `row_key`, how a batch's rows replace stored ones, and those rows as that takes them."""
         raise NotImplementedError
 
+    def with_measured(self, cursor: Mapping[str, Any], counts: Mapping[str, int]) -> Mapping[str, Any]:
+        """Adds to its reader's cursor what its own readers need to know of a batch."""
+        return cursor
+
+    @built_once
+    def inputs_of_columns(self, spark: SparkSession) -> Mapping[str, Inputs]:
+        """For each of its columns, the declared ones that it comes from."""
+        if self.parse is None:
+            return {name: Inputs(frozenset([name]), is_copy=True) for name in self.request.schema.names}
+        return lineage(lambda records: self.code_on({}, records), spark, self.request.schema.names)
+
     def ingest(self, rows: DataFrame, intake: Intake) -> Output:
         """Parses and screens the `rows` from its reader, and returns what to write."""
         return self._screen(self._parse(rows), intake)
@@ -180,9 +192,12 @@ class Ingested(Table, ABC):
     def _parse(self, rows: DataFrame) -> DataFrame:
         if self.parse is None:
             return rows
-        rows, schema = parse_rows(self.parse, rows, self.request)
+        rows, schema = parse_rows(self.parse, rows, self.request, self._inputs_to_check(rows.sparkSession))
         self._check_parsed(schema, result_of(self.parse))
         return rows
+
+    def _inputs_to_check(self, spark: SparkSession) -> Mapping[str, Inputs]:
+        return self.inputs_of_columns(spark) if self.envelope and not self.is_unchecked else {}
 
     def _screen(self, rows: DataFrame, intake: Intake) -> Output:
         labels = {REASON: F.coalesce(REASON, *self._faults(intake)), **_labels(self.request)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from pyspark.sql.types import StructType
 
@@ -24,6 +24,7 @@ def history(
     track: str | Sequence[str] | None = None,
     order_by: str | Sequence[str] | None = None,
     deleted_when: str | None = None,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
     """A table with a row for each version of a key, valid from `valid_from` until `valid_to`, or still if that is null.
@@ -33,11 +34,13 @@ def history(
         track: A change to one of these columns opens a version. The others have their last values in it.
             By default all declared columns.
         order_by: By default Debezium's `_position`, or else the log's event time.
-        deleted_when: A SQL condition on a change. By default Debezium's `_deleted`.
+        deleted_when: A SQL condition on a change. What Debezium marks `_deleted` is deleted anyway.
+        unchecked: Turns off the checks that Debezium's log can give the right rows.
     """
     with declaring(name):
         a_stream(log, "The log")
-        fields = common(name, "history", options, None) | logged(log, key, order_by, deleted_when)
+        fields = common(name, "history", options, None, unchecked)
+        fields |= logged(log, key, order_by, deleted_when, unchecked)
         tracked = () if track is None else names(track, "track", required=True)
         require_in_log(log, tracked, "track")
         if isinstance(log, Ingested) and log.parse is None:
@@ -50,13 +53,14 @@ class VersionHistory(Logged):
     track: Sequence[str]
     """Empty for all."""
 
-    def fold(self, changes: StructType) -> Fold:
+    keeps_every_change = True
+
+    def _fold(self, changes: StructType, **common: Any) -> Fold:
         with blaming(self):
             require_columns(changes, self.track, "track", self.log.name)
             if taken := {name.lower() for name in changes.names} & {VALID_FROM, VALID_TO}:
                 raise LakehouseError(f"{self.log.name} has a column {min(taken)}, as versions do. Rename it there.")
-        time, order = self.log.event_time or "", self._order(changes)
-        return Versions(self.key, order, self._comes_from_debezium, time=time, track=self.tracked(changes.names))
+        return Versions(**common, time=self.log.event_time or "", track=self.tracked(changes.names))
 
     def tracked(self, columns: Sequence[str]) -> Sequence[str]:
         """Which of the log's columns keep one value throughout a version."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from pyspark.sql.types import StructType
 
@@ -20,18 +20,20 @@ def latest(
     order_by: str | Sequence[str] | None = None,
     deleted_when: str | None = None,
     event_time: str | None = None,
+    unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
-    """A table with each key's greatest row by `order_by`, unless that is a delete. Arrival order never matters.
+    """A table with each key's greatest row by `order_by`, unless that is a delete. Ties count in the log's order.
 
     Args:
         log: A table of changes, each with the whole row. It may have a retention.
         order_by: By default Debezium's `_position`, or else the log's event time.
-        deleted_when: A SQL condition on a change. By default Debezium's `_deleted`.
+        deleted_when: A SQL condition on a change. What Debezium marks `_deleted` is deleted anyway.
         event_time: A timestamp column of the row, by which tables with event time can read this one.
+        unchecked: Turns off the checks that Debezium's log can give the right rows.
     """
     with declaring(name):
-        fields = common(name, "latest", options, None) | logged(log, key, order_by, deleted_when)
+        fields = common(name, "latest", options, None, unchecked) | logged(log, key, order_by, deleted_when, unchecked)
         if time := optional_column(event_time, "event_time"):
             require_in_log(log, [time], "event_time")
         return Latest(**fields, event_time=time)
@@ -39,5 +41,5 @@ def latest(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Latest(Logged):
-    def fold(self, changes: StructType) -> Fold:
-        return LastChange(self.key, self._order(changes), self._comes_from_debezium)
+    def _fold(self, changes: StructType, **common: Any) -> Fold:
+        return LastChange(**common)

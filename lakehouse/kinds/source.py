@@ -1,14 +1,15 @@
 """`lh.source`: events from files or Kafka, appended."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring import closings
 from lakehouse.declaring.ingested import (
     LATE,
     LATEST_IN,
@@ -30,7 +31,7 @@ from lakehouse.planning.times import EARLIEST, Duration, parse_duration, to_micr
 from lakehouse.readers import debezium
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values import Request
-from lakehouse.spark.columns import CHANGED_AT, REASON, SOURCE_FILE, col, instant, steady_instant
+from lakehouse.spark.columns import CHANGED_AT, DELETED, REASON, SOURCE_FILE, col, instant, steady_instant
 from lakehouse.spark.evaluation import built_once
 
 
@@ -46,7 +47,7 @@ def source(
     expect: Expect | None = None,
     max_future: Duration = "1d",
     envelope: Literal["debezium"] | None = None,
-    truncates: Literal["stop", "quarantine"] = "stop",
+    truncates: Literal["apply", "stop", "quarantine"] = "apply",
     unchecked: bool = False,
     **options: Unpack[Options],
 ) -> Table:
@@ -65,7 +66,7 @@ def source(
         max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.
         envelope: With "debezium", each record is a change of a database's row, which `schema` describes. The table
             also has `_deleted`, `_position` and `_changed_at`, and is a log for `lh.latest` and `lh.history`.
-        truncates: Whether a truncate in that log stops the table, or goes to quarantine and removes no row.
+        truncates: Whether a truncate in that log ends all rows, stops the table, or goes to quarantine and ends none.
         unchecked: Turns off the check that `parse` keeps its contract.
     """
     with declaring(name):
@@ -85,7 +86,7 @@ def source(
             **fields,
             event_time=event_time,
             envelope=envelope,
-            quarantines_truncates=choice(truncates, "truncates", "stop", "quarantine") == "quarantine",
+            truncates=choice(truncates, "truncates", "apply", "stop", "quarantine"),
             watermark_delay=parse_duration(watermark_delay, "watermark_delay"),
             idle_after=optional_duration(idle_after, "idle_after"),
             max_future=parse_duration(max_future, "max_future"),
@@ -96,17 +97,29 @@ def source(
 class Source(Ingested):
     event_time: str
     max_future: timedelta
-    quarantines_truncates: bool
+    truncates: str
+
+    def with_measured(self, cursor: Mapping[str, Any], counts: Mapping[str, int]) -> Mapping[str, Any]:
+        return closings.with_measured(cursor, counts) if self.envelope else cursor
 
     def _request(self, plain: Request) -> Request:
         if not self.envelope:
             return plain
         added = {**plain.added, **debezium.COLUMNS}
-        return replace(plain, added=added, has_envelope=True, quarantines_truncates=self.quarantines_truncates)
+        return replace(plain, added=added, has_envelope=True, truncates=self.truncates)
 
     def _check_parsed(self, schema: StructType, where: str) -> None:
         if self.event_time not in self.request.added:
             require_event_time(schema, self.event_time, where)
+
+    def _screen(self, rows: DataFrame, intake: Intake) -> Output:
+        if self.envelope and self.event_time != CHANGED_AT:
+            # A delete may have only its key, with nulls or zeros for the rest, and must not be lost for that.
+            time = col(self.event_time)
+            is_unfit = F.coalesce(*self._faults(intake)).isNotNull() | (F.unix_micros(time) == 0)
+            dated = F.when(F.col(DELETED) & is_unfit, F.col(CHANGED_AT)).otherwise(time)
+            rows = rows.withColumn(self.event_time, dated)
+        return super()._screen(rows, intake)
 
     def _faults(self, intake: Intake) -> list[Column]:
         name, time = self.event_time, col(self.event_time)
@@ -121,7 +134,7 @@ class Source(Ingested):
     def _measures(self, intake: Intake) -> Sequence[Column]:
         is_late = col(self.event_time) < steady_instant(intake.progress.watermark or EARLIEST, self.event_time)
         late = F.count_if(F.col(REASON).isNull() & is_late).alias(LATE)
-        return [late, *_latest_in(self.event_time, *intake.partitions)]
+        return [late, *_latest_in(self.event_time, *intake.partitions), *(closings.measures() if self.envelope else ())]
 
     def _output(self, screened: Screened, intake: Intake) -> Output:
         return Output(screened)

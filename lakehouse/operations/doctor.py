@@ -11,6 +11,7 @@ from pyiceberg.types import LongType, NestedField
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.operations.connector import check_connector, has_connector
 from lakehouse.planning.inputs import Limits
 from lakehouse.readers.reader import Span
 from lakehouse.runtime.context import Context
@@ -56,11 +57,15 @@ class Doctor:
         yield Check(tags := "The catalog has tags", self._publish, _NO_FENCE, [read])
         yield Check(fenced, self._lose, _NO_FENCE, [tags])
         yield Check("Spark reads the warehouse", self._count, storage, [tags])
-        for table in self._context.tables:
+        context = self._context
+        for table in context.tables:
             if has_reader(table):
                 fix = f"Check the address and the credentials at {table.declared_at}."
                 yield Check(listed := f"{table.name} finds its input", partial(self._poll, table), fix)
                 yield Check(f"Spark reads the input of {table.name}", partial(self._peek, table), fix, [listed, start])
+                if has_connector(table):
+                    name, attempt = f"The connector of {table.name} is set up", partial(check_connector, context, table)
+                    yield Check(name, attempt, "See the connector's settings in docs/debezium.md.", [listed, start])
             elif not table.is_ours:
                 yield Check(f"{table.name} can be read", partial(self._external, table), storage, [start])
 

@@ -1,85 +1,132 @@
 """Takes the row out of Debezium's envelope, with whether it was deleted, its place in the log and its time."""
 
-import hashlib
-import uuid
 from functools import reduce
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from lakehouse.readers.debezium_values import FIELDS, decoded, fault_in
 from lakehouse.readers.json_values import OBJECT, has_twins, parse
 from lakehouse.readers.values import Request
-from lakehouse.spark.columns import CHANGED_AT, DELETED, LOG_POSITION, REASON, col
+from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, DELETED, KAFKA, LOG_POSITION, REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.spark.evaluation import Transform, let, once
 
-COLUMNS = {DELETED: "boolean", LOG_POSITION: "decimal(38,0)", CHANGED_AT: "timestamp"}
+_FACTS = {
+    "op": "string",
+    "table": "string",
+    "ends_snapshot": "boolean",
+    "is_tombstone": "boolean",
+    "in_first_transaction": "boolean",
+    "has_time": "boolean",  # of the database's, and not only of the envelope's
+    "has_before": "boolean",  # an update with all of its old row
+    "before": "string",  # an update's old values that differ, as JSON of undecoded texts
+}
+COLUMNS = {
+    DELETED: "boolean",
+    LOG_POSITION: "decimal(38,0)",
+    CHANGED_AT: "timestamp",
+    DEBEZIUM: f"struct<{','.join(f'`{name}`:{type_}' for name, type_ in _FACTS.items())}>",
+}
 ENVELOPE = "_envelope"
 
-_UNAVAILABLE = "__debezium_unavailable_value"
+# A position's last digit tells what kind of change it is. The 18 before it give its place within a transaction.
+SNAPSHOT_ROW, REMOVAL, WRITE = 0, 1, 2
+TRANSACTION_UNIT = 10**19
+
+_MAX_KEY_LENGTH = 4096
+
+NO_ENVELOPE = "the record is not a Debezium envelope, which is JSON with an op"
+NO_POSITION = "the change has no position: no readable lsn, or file and pos, is in its source"
 
 
 def unwrapper(request: Request) -> Transform:
-    """Replaces the envelope in `value` with its row, keeps it in `_envelope`, adds `COLUMNS`, and drops tombstones."""
+    """Replaces the envelope in `value` with its row, keeps it in `_envelope`, and adds `COLUMNS`."""
     text, top, change, source = map(F.col, ("value", "_top", "_change", "_source"))
     is_wrapped, op = F.map_contains_key(top, "payload") & ~F.map_contains_key(top, "op"), change["op"]
     image = F.when(op == "d", "before").otherwise("after")
     described = F.from_json(top["schema"], f"fields array<struct<field: string, fields: {FIELDS}>>")["fields"]
-    steps = {
-        "_top": once(_object(text)),
-        "_change": once(F.when(is_wrapped, _object(top["payload"])).otherwise(top)),
-        "_source": once(_object(change["source"])),
-        "_fields": once(F.get(F.filter(described, lambda part: part["field"] == image), 0)["fields"]),
-        "_written": F.try_element_at(change, image),
-        "_image": once(_object(F.col("_written"))),
-        "_row": once(decoded("_image", "_fields", request)),
-        "_place": once(_position(source, op)),
-    }
+    # Each step uses the ones before it. They are few, since Spark Connect limits how deeply a plan may nest.
+    steps = [
+        {"_top": once(_object(text))},
+        {"_change": once(F.when(is_wrapped, _object(top["payload"])).otherwise(top))},
+        {
+            "_source": once(_object(change["source"])),
+            "_fields": once(F.get(F.filter(described, lambda part: part["field"] == image), 0)["fields"]),
+            "_written": F.try_element_at(change, image),
+            "_image": once(_object(F.try_element_at(change, image))),
+            "_before": once(F.when(op == "u", _object(change["before"]))),
+        },
+        {"_row": once(decoded("_image", "_fields", request)), "_place": once(_position(source, op))},
+    ]
     row, position = F.col("_row"), F.col("_place")
     fault = (
-        F.when(change.isNull() | op.isNull(), "the record is not a Debezium envelope, which is JSON with an op")
-        .when(op == "t", _truncated(request, position))
-        .when(~op.isin("c", "u", "d", "r"), "the envelope's op is not c, u, d or r")
+        F.when(change.isNull() | op.isNull(), NO_ENVELOPE)
+        .when(op == "t", _truncated(request.truncates, position))
+        .when(~op.isin("c", "u", "d", "r"), "the envelope's op is not c, u, d, r or t")
         .when(row.isNull(), F.concat(F.lit("the envelope has no row in "), image))
-        .when(position.isNull(), "the change has no position: no readable lsn, or file and pos, is in its source")
+        .when(position.isNull() & source["tombstone"].isNull(), NO_POSITION)
         .otherwise(fault_in(row))
     )
     columns = {
         ENVELOPE: text,
         "value": F.coalesce(F.to_json(row), F.lit("{}")),
         REASON: F.coalesce(F.col(REASON), F.when(F.is_valid_utf8(text), fault)),
-        DELETED: op == "d",
+        DELETED: op.isin("d", "t"),
         LOG_POSITION: position,
         CHANGED_AT: F.coalesce(_time(source), _time(change)),
+        DEBEZIUM: _facts(op, source, F.col("_before"), F.col("_image")),
     }
-    is_tombstone = text.rlike(r"^\s*(null)?\s*$") | (is_wrapped & top["payload"].isNull())
-    is_kept = F.col(REASON).isNotNull() | ~is_tombstone.eqNullSafe(True)
-    selects = [value.alias(name) for name, value in steps.items()]
-    return lambda records: (
-        reduce(lambda frame, step: frame.select("*", step), selects, records)
-        .where(is_kept)
-        .withColumns(columns)
-        .drop(*steps)
+    is_empty = text.rlike(r"^\s*(null)?\s*$") | (is_wrapped & top["payload"].isNull())  # a tombstone without its key
+    is_kept = F.col(REASON).isNotNull() | ~is_empty.eqNullSafe(True)
+    selects = [[value.alias(name) for name, value in step.items()] for step in steps]
+
+    def unwrap(records: DataFrame) -> DataFrame:
+        opened = reduce(lambda frame, step: frame.select("*", *step), selects, records)
+        changes = opened.where(is_kept).withColumns(columns).drop(*(name for step in steps for name in step))
+        return _without_spent_tombstones(changes) if KAFKA in request.added else changes
+
+    return unwrap
+
+
+def tombstone_as_delete(key: Column, time: Column) -> Column:
+    """Writes a tombstone's key as the envelope of a delete that has no position."""
+    is_wrapped = F.get_json_object(key, "$.schema.fields").isNotNull()
+    row = F.when(is_wrapped, F.get_json_object(key, "$.payload")).when(F.json_object_keys(key).isNotNull(), key)
+    fields = F.when(is_wrapped, F.get_json_object(key, "$.schema.fields"))
+    return F.format_string(
+        '{"schema":{"fields":[{"field":"before","fields":%s}]},'
+        '"payload":{"op":"d","before":%s,"source":{"tombstone":true},"ts_ms":%s}}',
+        *(F.coalesce(part, F.lit("null")) for part in (fields, row, F.unix_millis(time).cast("string"))),
     )
 
 
-def placeholder_test(field: T.StructField) -> Column | None:
-    """Tests for what Debezium sends in place of a large value that an update left alone. None if the type has none."""
-    codes = list(_UNAVAILABLE.encode())
-    as_uuid = str(uuid.UUID(bytes=hashlib.md5(_UNAVAILABLE.encode(), usedforsecurity=False).digest(), version=3))
-    value, text = col(field.name), F.lit(_UNAVAILABLE)
-    tests = {
-        "string": lambda: value.isin(_UNAVAILABLE, f'{{"{_UNAVAILABLE}":"{_UNAVAILABLE}"}}', f'["{_UNAVAILABLE}"]'),
-        "binary": lambda: value == text.cast("binary"),
-        "array<string>": lambda: (value == F.array(text)) | (value == F.array(F.lit(as_uuid))),
-        "array<binary>": lambda: value == F.array(text.cast("binary")),
-        "array<int>": lambda: value == F.lit(codes),
-        "array<bigint>": lambda: value == F.lit(codes).cast("array<bigint>"),
-        "map<string,string>": lambda: F.map_contains_key(value, _UNAVAILABLE),
+def _without_spent_tombstones(changes: DataFrame) -> DataFrame:
+    """Drops each tombstone that follows its delete, as all do until a topic is compacted."""
+    deleted_key = F.when(F.col(DELETED), F.col(KAFKA)["key"])
+    previous = F.lag(deleted_key).over(Window.partitionBy(SOURCE_FILE).orderBy(SEQUENCE))
+    is_spent = F.col(DEBEZIUM)["is_tombstone"] & (previous == deleted_key)
+    return changes.withColumn("_is_spent", is_spent.eqNullSafe(True)).where("NOT _is_spent").drop("_is_spent")
+
+
+def _facts(op: Column, source: Column, before: Column, after: Column) -> Column:
+    """What a fold must know of a change beside its row, as `_FACTS` lists it."""
+    differs = F.map_filter(before, lambda name, text: ~text.eqNullSafe(F.try_element_at(after, name)))
+    # Only keys are looked up in it, and no database has a key as long as this.
+    short = F.map_filter(differs, lambda _, text: F.coalesce(F.length(text), F.lit(0)) <= _MAX_KEY_LENGTH)
+    given = F.size(F.array_compact(F.map_values(before)))
+    facts = {
+        "op": op,
+        "table": F.nullif(F.concat_ws(".", *(source[part] for part in ("name", "db", "schema", "table"))), F.lit("")),
+        "ends_snapshot": (op == "r") & source["snapshot"].isin("last", "last_in_data_collection"),
+        "is_tombstone": source["tombstone"].isNotNull(),
+        "in_first_transaction": (op != "r") & source["sequence"].rlike(r"^\[\s*null"),
+        "has_time": _time(source).isNotNull(),
+        "has_before": (F.size(before) >= F.size(after)) & (given >= F.least(F.size(after), F.lit(2))),
+        "before": F.to_json(short),
     }
-    test = tests.get(field.dataType.simpleString())
-    return test().eqNullSafe(True) if test else None
+    return F.struct(
+        *((value.eqNullSafe(True) if _FACTS[name] == "boolean" else value).alias(name) for name, value in facts.items())
+    )
 
 
 def _object(text: Column) -> Column:
@@ -89,7 +136,7 @@ def _object(text: Column) -> Column:
 
 
 def _position(source: Column, op: Column) -> Column:
-    """One number that rises with the log: the transaction's place, the change's within it, and a digit for ties."""
+    """One number that rises with the log: the transaction's place, the change's within it, and a digit for its kind."""
 
     def number(text: Column) -> Column:
         return F.when(text.rlike(r"^\d{1,18}$"), text.cast("decimal(18,0)"))
@@ -100,10 +147,12 @@ def _position(source: Column, op: Column) -> Column:
     in_postgres = F.when(lsn.isNotNull(), F.greatest(number(F.get(sequence, 0)), lsn))
     file = number(F.regexp_extract(source["file"], r"\.0*(\d{1,7})$", 1))
     in_mysql = (file * F.lit(10**11).cast("decimal(12,0)") + number(source["pos"])).try_cast("decimal(18,0)")
-    # A snapshot shows the rows before the change at its place. A change of key is a delete and then a create.
+    # Flink CDC gives a snapshot's rows no place in the log.
+    in_mysql = F.when((op == "r") & (source["file"] == ""), 0).otherwise(in_mysql).cast("decimal(18,0)")
+    # A snapshot shows the rows before the change at its place.
     within = F.when(op == "r", 0).otherwise(F.coalesce(lsn, number(source["row"]), F.lit(0))).cast("string")
-    tie = F.when(op == "r", "0").when(op == "d", "1").otherwise("2")
-    digits = F.concat(F.coalesce(in_postgres, in_mysql).cast("string"), F.lpad(within, 18, "0"), tie)
+    kind = F.when(op == "r", SNAPSHOT_ROW).when(op.isin("d", "t"), REMOVAL).otherwise(WRITE).cast("string")
+    digits = F.concat(F.coalesce(in_postgres, in_mysql).cast("string"), F.lpad(within, 18, "0"), kind)
     return digits.cast(COLUMNS[LOG_POSITION])
 
 
@@ -114,15 +163,13 @@ def _time(fields: Column) -> Column:
     return F.when(micros > 0, F.timestamp_micros(micros))
 
 
-def _truncated(request: Request, position: Column) -> Column:
-    erase = F.concat(
-        F.lit(f'erase them from this source with --where "{LOG_POSITION} < '), position.cast("string"), F.lit('"')
-    )
-    erase = F.coalesce(erase, F.lit("erase them from this source"))
-    if request.quarantines_truncates:
-        return F.concat(F.lit("the table was truncated, and its earlier changes still count; "), erase)
-    stop = (
-        "The database's table was truncated, and the log does not say which rows went. Nothing of this batch was "
-        'published. To go on, declare truncates="quarantine". The earlier changes then still count, until you '
-    )
-    return F.raise_error(F.concat(F.lit(stop), erase)).cast("string")
+def _truncated(truncates: str, position: Column) -> Column:
+    """The reason to quarantine a truncate, if there is one."""
+    if truncates == "quarantine":
+        return F.lit('the table was truncated, and its earlier changes still count, as truncates="quarantine" asks')
+    stop = "The database's table was truncated, and {}. Nothing of this batch was published. To go on, {}"
+    keep = 'declare truncates="quarantine", which keeps its rows.'
+    if truncates == "stop":
+        message = stop.format('the source has truncates="stop"', f"leave that out, which removes its rows. Or {keep}")
+        return F.raise_error(message).cast("string")
+    return F.when(position.isNull(), F.raise_error(stop.format("the truncate has no position", keep)).cast("string"))

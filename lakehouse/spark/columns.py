@@ -15,7 +15,8 @@ RESCUED = "_rescued"
 SOURCE_FILE = "_source_file"
 SEQUENCE = "_sequence"
 KAFKA = "_kafka"
-BOOKKEEPING = (RESCUED, SOURCE_FILE, SEQUENCE, KAFKA)
+DEBEZIUM = "_debezium"
+BOOKKEEPING = (RESCUED, SOURCE_FILE, SEQUENCE, KAFKA, DEBEZIUM)
 
 # A `by_row` table over changing rows stores the key of the row that each came from.
 ROW_KEY = "_row_key"

@@ -49,8 +49,8 @@ def replayed(changes):
     rows, versions = {}, defaultdict(list)
     for each in sorted({each["lsn"]: each for each in changes}.values(), key=lambda each: each["lsn"]):
         before, row = rows.pop(id_ := each["row"]["id"], None), None if each["op"] == "d" else each["row"]
-        if row and before and row["note"] == UNAVAILABLE:
-            row = row | {"note": before["note"]}
+        if row and row["note"] == UNAVAILABLE:
+            row = row | {"note": before and before["note"]}
         if row:
             rows[id_] = row
         if row and before and (row["customer"], row["note"]) == (before["customer"], before["note"]):

@@ -56,16 +56,18 @@ def test_parse_neither_drops_a_change_silently_nor_turns_a_placeholder_into_a_va
     assert lake.rows(rows, "id", "name") == Counter([(1, "BIG"), (3, "TEST")])
 
 
-def test_a_truncate_stops_the_source_and_the_message_leads_on(lake):
+def test_a_truncate_may_stop_the_source_or_go_to_quarantine_until_a_retry(lake):
     def declare(**settings):
         return lh.latest("a.rows", log("rows", "id int", **settings), key="id")
 
     lake.land("rows", [change("c", {"id": 1}, 10), change("t", None, 20), change("c", {"id": 2}, 30)])
-    with pytest.raises(lh.LakehouseError, match=r'was truncated.*declare truncates="quarantine"') as raised:
-        lake.run(declare())
+    with pytest.raises(lh.LakehouseError, match=r'was truncated.*declare truncates="quarantine"'):
+        lake.run(declare(truncates="stop"))
     assert not lake.rows("raw.rows", "id")
     lake.run(rows := declare(truncates="quarantine"))
-    lake.erase(rows.upstream[0], str(raised.value).partition('--where "')[2].partition('"')[0])
+    assert lake.rows(rows, "id") == {1: 1, 2: 1}
+    list(family_of(raw := declare().upstream[0]).retry(lake.context, raw))
+    lake.run(rows)
     assert lake.rows(rows, "id") == {2: 1}
 
 

@@ -20,6 +20,20 @@ def change(op, row, lsn, time=None, /, **source):
     return {"before": before, "after": after, "source": source, "op": op, "ts_ms": since_1970(at(9), "milliseconds")}
 
 
+def update(before, after, lsn, time=None, /, **source):
+    """An update from a table whose log has the old row too."""
+    return change("u", after, lsn, time, **source) | {"before": before}
+
+
+def in_binlog(op, row, pos, time=None, file="bin.000007"):
+    return change(op, row, None, time, file=file, pos=pos, row=0)
+
+
+def snapshot(rows, lsn, time=None, /, **source):
+    marks = ["true"] * (len(rows) - 1) + ["last_in_data_collection"]
+    return [change("r", row, lsn, time, snapshot=mark, **source) for row, mark in zip(rows, marks, strict=True)]
+
+
 def embedding(envelope, **encodings):
     """Adds a schema. Each encoding is a logical name, or one with its scale."""
     fields = [{"field": name, "type": "string"} for name in envelope["after"] if name not in encodings]

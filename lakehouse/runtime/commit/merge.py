@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folding import REMEMBERED, Fold
+from lakehouse.declaring.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
@@ -63,9 +63,9 @@ class Merge:
         """Applies a log's `changes` to those that the table and its memory hold, or only to those that are `kept`."""
         held, memory = [], self._batch.side(MEMORY)
         if not self._is_new:
-            held.append(self._read(self._batch.base, located=True))
+            held.append(from_table(self._read(self._batch.base, located=True)))
         if memory and memory.size:
-            held.append(self._read(memory).withColumn(REMEMBERED, F.lit(kept is None)))
+            held.append(from_memory(self._read(memory)).withColumn(REMEMBERED, F.lit(kept is None)))
         known = union([changes.withColumn(_IS_NEW, F.lit(True)), *held])
         if held:  # Finding these rows is most of the cost, and they are needed several times.
             known = self._gathered(known.localCheckpoint())

@@ -3,29 +3,34 @@
 A change whose event time is below the log's `expired` is *frozen*: only the table and its memory still have it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.closings import Closing
+from lakehouse.declaring.folding import from_memory, from_table
 from lakehouse.declaring.logged import LOG, Logged
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.planning.buckets import ALL_BUCKETS
 from lakehouse.planning.inputs import Watermarks, extent
-from lakehouse.planning.ranges import Ranges
-from lakehouse.planning.times import EARLIEST, LATEST
+from lakehouse.planning.progress import BACKLOG, Progress
+from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
+from lakehouse.planning.times import EARLIEST, LATEST, from_micros
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
-from lakehouse.runtime.families.keyed import inputs
+from lakehouse.runtime.families.keyed import inputs, recorded
 from lakehouse.runtime.families.keyed.family import KeyedFamily
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col, instant, union
+from lakehouse.spark.columns import CHANGED_AT, SIGN, col, instant, union
 from lakehouse.spark.keys import KeySet
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.feed import Feed
@@ -48,7 +53,10 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         return _frozen(view.context, reads, view.sides(table)[MEMORY])
 
     def computed(self, view: View, table: Logged, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
-        return Output(_folded(table, frames, self.frozen_input(view, table)))
+        frozen, state = self.frozen_input(view, table), view.state(table)
+        known = recorded.closings(state.progress) if state and frozen is not None else ()
+        rows = table.with_key(frames[LOG])
+        return Output(_folded(table, rows, frozen, table.closings_in(frames[LOG], known)))
 
     def erase_frozen(self, view: View, table: Logged, condition: Column) -> Commit | None:
         context, frozen = view.context, self.frozen_input(view, table)
@@ -62,6 +70,22 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
             self._compute(context, reads, record.inputs, keys, merge, unless=condition)
             return batch.publish(merge.with_written(record.next("advance")))
 
+    def _refresh(self, context: Context, reads: Reads[Logged], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
+        if not recorded.may_have_new_closing(context, reads, feeds):
+            yield from super()._refresh(context, reads, feeds)
+            return
+        # A closing may end the row of any key, so all are folded again.
+        record = replace(reads.state.progress.next("advance"), inputs=inputs.heads_of(context, reads))
+        record = record.mark(ALL_TIME, Grain.DAY, BACKLOG) if record.pending else record
+        if (buckets := self._next_buckets(context, reads, 0)) != ALL_BUCKETS:
+            record = record.mark(ALL_TIME, Grain.DAY, BACKLOG)
+        yield self._write_slice(context, reads, record, buckets)
+
+    def _write_slice(self, context: Context, reads: Reads[Logged], record: Progress, buckets: range) -> Commit:
+        record = recorded.with_log(context, reads, record)
+        _require_whole_log(reads, record)
+        return super()._write_slice(context, reads, record, buckets)
+
     def _compute(
         self,
         context: Context,
@@ -71,9 +95,11 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         merge: Merge,
         unless: Column | None = None,
     ) -> None:
-        changes = reads.table.changes_in(self._frames(context, reads, pins, keys)[LOG])
-        is_kept = _is_frozen(reads.table, pins) if unless is None else _is_frozen(reads.table, pins) & ~unless
-        merge.fold(reads.table.fold(changes.schema), changes, kept=is_kept)
+        table = reads.table
+        changes = table.changes_in(self._frames(context, reads, pins, keys)[LOG])
+        closings = recorded.closings_at(context, reads, pins)
+        fold = table.fold(changes, closings, knows_past=not pins[table.log.name].expired)
+        merge.fold(fold, changes, kept=_is_frozen(table, pins) if unless is None else _is_frozen(table, pins) & ~unless)
 
     def _follow(
         self, context: Context, reads: Reads[Logged], pins: Pins, feeds: Mapping[str, Feed], keys: KeySet, merge: Merge
@@ -82,21 +108,34 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         if not (feed := feeds[state.name]).only_inserts:  # Changes were taken back, so the rest are read again.
             self._compute(context, reads, pins, keys, merge)
             return
-        rows = inputs.usable(table.log, state, signed(context.spark, state, feed).drop(SIGN))
+        rows = table.with_key(inputs.usable(table.log, state, signed(context.spark, state, feed).drop(SIGN)))
         changes = table.changes_in(keys.select(rows) if reads.state.progress.unbuilt else rows)
-        merge.fold(table.fold(changes.schema), changes)
+        merge.fold(table.fold(changes, recorded.closings(reads.state.progress)), changes)
 
     def _is_cheaper_whole(self, reads: Reads[Logged], keys: KeySet) -> bool:
         return False  # The log has all the changes that a batch has, and more.
 
     def _expected(self, context: Context, reads: Reads[Logged]) -> DataFrame:
+        table, progress = reads.table, reads.state.progress
         frozen = _frozen(context, reads, load_side(context.store, reads.state, MEMORY))
-        return _folded(reads.table, self._frames(context, reads, reads.state.progress.inputs, None), frozen)
+        closings = recorded.search(context, reads, progress.inputs, recorded.tally(progress))
+        return _folded(table, self._frames(context, reads, progress.inputs, None)[LOG], frozen, closings)
 
     def _require_rebuildable(self, context: Context, reads: Reads[Logged]) -> None:
         table, progress = reads.table, reads.state.progress
-        if not any(pin.expired for pin in progress.inputs.values()):
+        if not (reads.upstream[table.log.name].progress.expired or any(p.expired for p in progress.inputs.values())):
             return
+        is_gone = "retention has deleted them from its log. Nothing was changed."
+        if progress.shape != table.shape and not table.can_judge_held_changes:
+            raise LakehouseError(
+                f"{table.name} cannot judge its older changes by columns that it does not keep, and {is_gone} "
+                "In deleted_when, use only the table's own columns."
+            )
+        if not table.keeps_every_change and recorded.has_other_order(table, progress):
+            raise LakehouseError(
+                f"{table.name} cannot change its key or order_by: it would need all its older changes, and {is_gone} "
+                "Restore them, and declare the new table under another name."
+            )
         columns = to_iceberg(frames.output_schema(context, table, reads.upstream))
         if retyped := retyped_columns(reads.state, columns):
             raise LakehouseError(
@@ -105,11 +144,24 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
             )
 
 
-def _folded(table: Logged, frames: Frames, frozen: DataFrame | None) -> DataFrame:
-    changes = table.changes_in(frames[LOG])
-    return (
-        table.fold(changes.schema).apply(changes if frozen is None else union([changes, frozen]), changes.schema).rows
-    )
+def _require_whole_log(reads: Reads[Logged], record: Progress) -> None:
+    """Refuses to begin on a database's log that has lost its first changes, unless a closing came after them."""
+    table, pin = reads.table, record.inputs[reads.table.log.name]
+    if not (pin.expired and table.debezium_source) or table.is_unchecked or recorded.has_read(reads, pin):
+        return
+    times = [from_micros(closing.micros) for closing in recorded.closings(record)]
+    if not (table.log.event_time == CHANGED_AT and times and times[-1] >= pin.expired):
+        raise LakehouseError(
+            f"{table.name} would lack rows: retention has deleted the older changes of {table.log.name}. Nothing was "
+            "changed. Have Debezium take a new snapshot of the table, and it is built when that has ended. "
+            "To build it from the changes that are left, declare unchecked=True."
+        )
+
+
+def _folded(table: Logged, rows: DataFrame, frozen: DataFrame | None, closings: Sequence[Closing]) -> DataFrame:
+    changes = table.changes_in(rows)
+    fold = table.fold(changes, closings, knows_past=frozen is None)
+    return fold.apply(changes if frozen is None else union([changes, frozen]), changes.schema).rows
 
 
 def _is_frozen(table: Logged, pins: Pins) -> Column:
@@ -121,5 +173,5 @@ def _frozen(context: Context, reads: Reads[Logged], memory: TableState) -> DataF
     pins = reads.state.progress.inputs
     if not (pin := pins.get(reads.table.log.name)) or not pin.expired:
         return None
-    held = union(context.spark.at(state.iceberg, state.head_id) for state in (reads.state, memory))
-    return held.where(_is_frozen(reads.table, pins))
+    rows, changes = (context.spark.at(state.iceberg, state.head_id) for state in (reads.state, memory))
+    return union([from_table(rows), from_memory(changes)]).where(_is_frozen(reads.table, pins))
