@@ -84,7 +84,14 @@ examples = lh.trailing(
 
 
 @lh.by_time(
-    "features.visits", inputs={"shown": impressions}, before="4h", after="4h", event_time="started_at", every="30s"
+    "features.visits",
+    inputs={"shown": impressions},
+    before="4h",
+    after="4h",
+    event_time="started_at",
+    every="30s",
+    # A lag may look back any distance. That none matters beyond four hours follows from the cuts, which no plan shows.
+    unchecked=True,
 )
 def visits(shown: DataFrame) -> DataFrame:
     """A profile's impressions, until there is none for over 30 minutes. A visit lasts less than four hours.

@@ -1,1 +1,1 @@
-"""Reads the plan that Spark makes of a table's code, and finds what breaks the contract of its kind. Pure."""
+"""Proves from Spark's plan of a table's code that it keeps the contract of its kind. Pure."""

@@ -1,26 +1,30 @@
 """The contract of `by_row` and `parse`: each row is treated alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from lakehouse.contracts.findings import Finding, groups, in_any_kind, joins_of_inputs
+from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.owners import Held, Owners
+from lakehouse.contracts.proof import Contract, Result, findings
+from lakehouse.contracts.terms import Term
 
-_WHY = "sees only the rows of one batch"
-_USE_A_QUERY = "Use lh.query, or for DataFrame code lh.by_time or lh.by_key."
 
+def check_rows(plan: Plan, unique_keys: Sequence[Sequence[str]], kept: str | None = None) -> Iterator[Finding]:
+    """No two input rows are equal in any of the `unique_keys`. The event time `kept` must come out as it went in."""
 
-def check_rows(plan: Plan, unique_keys: Sequence[Sequence[str]]) -> Iterator[Finding]:
-    """No two input rows are equal in any of the `unique_keys`, so grouping by one of them mixes no rows."""
-    yield from in_any_kind(plan)
-    for group in groups(plan):
-        if any(key and all(map(group.has, key)) for key in unique_keys):
-            continue
-        # Code may make several rows of one, and then gather them again by an id that only its author knows is unique.
-        may_regroup = group.keys and any(below.name in ("Generate", "Join") for below in group.operator.below)
-        advice = "Use dedupe_by= in an lh.by_row, or lh.query." if group.only_drops_copies else _USE_A_QUERY
-        yield Finding(not may_regroup, group.construct, _WHY, advice)
-    for _ in joins_of_inputs(plan):
-        yield Finding(False, "a join of its rows with themselves", _WHY, "Use lh.query or lh.interval_join.")
-    for operator in plan.named("Except", "Intersect"):
-        if all(child.reads_input for child in operator.children):
-            yield Finding(False, operator.name.upper(), _WHY, _USE_A_QUERY)
+    def of_input(_: str, columns: Mapping[str, Term]) -> Owners:
+        held = {term: frozenset([Held(name)]) for name, term in columns.items()}
+        return Owners([[name.lower() for name in key] for key in unique_keys], held)
+
+    def judge(result: Result[Owners]) -> Iterator[Finding]:
+        if kept and kept.lower() not in result.scope.labels(time := result.columns[kept.lower()]):
+            advice = "Correct event times in the source's parse=, or use lh.query."
+            yield Finding(f"{time.shown()} AS {kept}", "may not be the event time that the row came with", advice)
+
+    contract = Contract(
+        of_input,
+        "sees only the rows of one batch",
+        "Use lh.query, or for DataFrame code lh.by_time or lh.by_key.",
+        "Use dedupe_by= in an lh.by_row, or lh.query.",
+    )
+    return findings(plan, contract, judge)

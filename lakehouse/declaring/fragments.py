@@ -1,7 +1,13 @@
 """The one check of the SQL expressions that constructors take: `expect`, `deleted_when`, `where` and `derive`."""
 
+from functools import cache
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.declaring.plans import require_repeatable
 from lakehouse.errors import DeclarationError
-from lakehouse.querying.fragments import require_of_one_row
+from lakehouse.querying.fragments import needs_spark_to_check, parse_fragment, require_of_one_row
 from lakehouse.querying.parsing import Refused
 
 
@@ -14,3 +20,14 @@ def row_expression(sql: object, what: str, *, may_read_clock: bool = False) -> s
     except Refused as refusal:
         raise DeclarationError(f"{what} is {sql!r}. {refusal}") from None
     return sql
+
+
+def require_repeatable_over(rows: DataFrame, sql: str | None, *, may_read_clock: bool = False) -> None:
+    """Finishes the check of a `row_expression` where it is used. Few need that, and those only once."""
+    if sql and _needs_spark(sql):
+        require_repeatable(lambda rows: rows.select(F.expr(sql)), {"rows": rows}, f"In {sql}", sql, may_read_clock)
+
+
+@cache
+def _needs_spark(sql: str) -> bool:
+    return needs_spark_to_check(parse_fragment(sql))

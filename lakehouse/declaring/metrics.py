@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StructType
 
 from lakehouse.declaring.arrival import arrival
-from lakehouse.declaring.fragments import row_expression
+from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.declaring.table import Naming, Table
 from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError, LakehouseError
@@ -70,10 +70,12 @@ class Metric(ABC):
         """The metric, from its merged `parts`, which `state` gives by name."""
         return state(name)
 
-    def given(self, schema: StructType) -> Self:
+    def given(self, rows: DataFrame) -> Self:
         """Checks its column against those of its table, and returns a copy that knows the type."""
+        require_repeatable_over(rows, self.where)
         if self.column is None:
             return self
+        schema = rows.schema
         require_columns(schema, [self.column], "A metric", self.table.name)
         if not self.rolls_up:
             self._require_type(schema, self.column)
@@ -145,10 +147,10 @@ class Max(Metric):
 class Mean(Sum):
     function = "mean"
 
-    def given(self, schema: StructType) -> Self:
-        metric = super().given(schema)
+    def given(self, rows: DataFrame) -> Self:
+        metric = super().given(rows)
         # A mean of bigints that is rolled up must have room for their sum too.
-        return replace(metric, type="bigint") if self.rolls_up and large_sum(self.column) in schema.names else metric
+        return replace(metric, type="bigint") if self.rolls_up and large_sum(self.column) in rows.columns else metric
 
     @built_once
     def parts(self, name: str) -> list[Part]:
@@ -179,8 +181,8 @@ class First(Metric):
     is_figure = False
     _merge: ClassVar[AnyMerge] = merges.MIN
 
-    def given(self, schema: StructType) -> Self:
-        return replace(super().given(schema), has_arrival=self._arrival_column in schema.names)
+    def given(self, rows: DataFrame) -> Self:
+        return replace(super().given(rows), has_arrival=self._arrival_column in rows.columns)
 
     @built_once
     def parts(self, name: str) -> list[Part]:
@@ -290,6 +292,11 @@ def named_metrics(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
         if metric.where is not None:
             row_expression(metric.where, f"The where of {name}")
     return dict(metrics)
+
+
+def oldest_revision_of(metrics: Mapping[str, Metric]) -> int:
+    """Before the engine's first revision, `First` and `Last` decided ties by value alone."""
+    return 1 if any(isinstance(metric, First) for metric in metrics.values()) else 0
 
 
 def values_of(parts: Iterable[Part], table: Table) -> list[Column]:

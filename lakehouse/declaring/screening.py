@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.fragments import row_expression
+from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col, quote, to_json
@@ -38,6 +38,8 @@ class Expectation:
     name: str = ""
     spares_deletes: bool = False
     """A delete may have only its key, and must not be lost for that."""
+
+    may_read_clock: bool = False
 
     @property
     def violated(self) -> Column:
@@ -73,8 +75,9 @@ def expectations(expect: Expect | None, *, on_arrival: bool = False) -> tuple[Ex
             raise DeclarationError(
                 f"An expectation is named {name!r}. Use letters, digits and underscores, a letter first."
             )
-        row_expression(rule.condition, f"The expectation {name}", may_read_clock=on_arrival or rule.action == "warn")
-        parsed.append(Expectation(rule.condition, rule.action, name))
+        may_read_clock = on_arrival or rule.action == "warn"
+        row_expression(rule.condition, f"The expectation {name}", may_read_clock=may_read_clock)
+        parsed.append(Expectation(rule.condition, rule.action, name, may_read_clock=may_read_clock))
     return tuple(parsed)
 
 
@@ -130,6 +133,8 @@ class Screened:
         can_retry: bool = False,
         is_costly: bool = False,
     ) -> None:
+        for rule in rules:
+            require_repeatable_over(frame, rule.condition, may_read_clock=rule.may_read_clock)
         self._judge, self._event_time, self._trace = _judge(tuple(rules), can_retry), event_time, trace
         self._rules, self._can_retry, self._is_marked = rules, can_retry, is_costly and bool(event_time)
         self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *measures]

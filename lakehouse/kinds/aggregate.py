@@ -15,7 +15,7 @@ from sqlglot import exp
 
 from lakehouse.declaring.estimates import comparable
 from lakehouse.declaring.fingerprints import Sql
-from lakehouse.declaring.fragments import row_expression
+from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.declaring.metrics import (
     WIDE,
     Max,
@@ -28,6 +28,7 @@ from lakehouse.declaring.metrics import (
     arrival_of,
     large_sum,
     named_metrics,
+    oldest_revision_of,
     state_columns,
     values_of,
 )
@@ -133,6 +134,10 @@ class Aggregate(Timed):
         return True
 
     @property
+    def oldest_revision(self) -> int:
+        return oldest_revision_of(self.metrics)
+
+    @property
     def has_figures(self) -> bool:
         return any(metric.is_figure for metric in self.metrics.values())
 
@@ -173,7 +178,7 @@ class Aggregate(Timed):
 
     def _given(self, frames: Frames) -> "Aggregate":
         """Returns a copy whose metrics know the types of their columns."""
-        typed = {name: m.given(frames[m.table.name].schema) if m.column else m for name, m in self.metrics.items()}
+        typed = {n: m.given(frames[m.table.name]) if m.column or m.where else m for n, m in self.metrics.items()}
         return replace(self, metrics=typed)
 
     def _on_append(self, delta: Delta) -> Output:
@@ -231,6 +236,7 @@ class Aggregate(Timed):
         columns = {name: metric.result(name) for name, metric in self.metrics.items()} | hidden
         rows = totals.select(*self._group, *(value.alias(name) for name, value in columns.items()))
         for name, sql in self.derive.items():
+            require_repeatable_over(rows, sql)
             rows = rows.withColumn(name, F.expr(sql))
         return rows.select(*self._group, *map(col, [*self.metrics, *self.derive, *hidden]))
 

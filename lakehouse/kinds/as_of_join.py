@@ -81,6 +81,11 @@ class AsOfJoin(PointInTime):
 
     how: str
 
+    @property
+    def oldest_revision(self) -> int:
+        """Before the first, ties were decided by value alone. Windows and versions have none."""
+        return 0 if self._reach.lead or isinstance(self._right, VersionHistory) else 1
+
     def from_past(self, past: Past, watermarks: Watermarks, ranges: Ranges) -> Output:
         return self._joined(past.rows(LEFT, ranges), past, ranges)
 

@@ -32,6 +32,8 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import col, union
 from lakehouse.spark.keys import split_keys, with_keys
 
+_ONE_ROW_A_KEY = ("latest", "reference")
+
 
 def by_key(
     name: str,
@@ -99,10 +101,11 @@ class ByKey(Keyed):
         return pieces
 
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
-        return call(self.function, **own_columns(frames, self.reads))
+        return self.batch(frames, {}).rows
 
     def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
-        return check_keys(plan, self.key, [read.row_key for read, _ in self.inputs.values()])
+        unique = {alias: read.row_key for alias, (read, _) in self.inputs.items() if read.kind in _ONE_ROW_A_KEY}
+        return check_keys(plan, self.key, unique)
 
     @property
     def contract(self) -> str:

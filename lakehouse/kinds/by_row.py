@@ -135,10 +135,12 @@ class ByRow(Timed):
         return pieces
 
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
-        return call(self.function, frames[ROWS], **own_columns(frames, self.lookups))
+        return self._called(frames[ROWS], frames)
 
     def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
-        return check_rows(plan, [[SEQUENCE], [*self.dedupe_by, self.event_time] if self.dedupe_by else []])
+        return check_rows(
+            plan, [[SEQUENCE], [*self.dedupe_by, self.event_time] if self.dedupe_by else []], self.event_time
+        )
 
     @property
     def contract(self) -> str:
@@ -172,9 +174,13 @@ class ByRow(Timed):
         """The reason to quarantine a row whose key is null, since its duplicates cannot be identified."""
         return F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.dedupe_by))
 
-    def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened | DataFrame:
-        result = call(self.function, unique, **own_columns(frames, self.lookups))
+    def _called(self, rows: DataFrame, frames: Frames) -> DataFrame:
+        result = call(self.function, rows, **own_columns(frames, self.lookups))
         require_event_time(result.schema, self.event_time, result_of(self.function))
+        return result
+
+    def _transform(self, unique: DataFrame, rows: DataFrame, frames: Frames) -> Screened | DataFrame:
+        result = self._called(unique, frames)
         if not (self.expectations or self.dedupe_by):
             return result
         frame = self._labelled(result, F.lit(None).cast("string"))

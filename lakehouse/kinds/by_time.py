@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import pairwise
 from typing import Unpack
 
@@ -11,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
-from lakehouse.contracts.times import check_times
+from lakehouse.contracts.times import EventTime, check_times
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.table import Frames, Input, Naming, Output, Table
@@ -28,6 +29,7 @@ from lakehouse.declaring.user_code import (
     with_function,
 )
 from lakehouse.errors import DeclarationError
+from lakehouse.kinds.aggregate import Aggregate
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Reach
@@ -89,8 +91,7 @@ class ByTime(Held):
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         """Runs the function, and keeps the decided rows within `ranges`. Outside them its input was incomplete."""
-        rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
-        require_event_time(rows.schema, self.event_time, result_of(self.function))
+        rows = self._called(frames)
         # A row without a time stays, for the write to refuse.
         wanted = within(self.event_time, ranges & self.decided(watermarks)) | col(self.event_time).isNull()
         return Output(rows.where(wanted))
@@ -115,12 +116,11 @@ class ByTime(Held):
         return pieces
 
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
-        return call(self.function, **own_columns(frames, self.reads))
+        return self._called(frames)
 
     def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
-        reads = [read for read, _ in self.inputs.values()]
-        is_coarse = any(read.inputs and read.horizon for read in reads)
-        return check_times(plan, self.reach, {read.event_time or "" for read in reads}, self.event_time, is_coarse)
+        times = {alias: EventTime(read.event_time or "", _step_of(read)) for alias, (read, _) in self.inputs.items()}
+        return check_times(plan, self.reach, times, self.event_time)
 
     @property
     def contract(self) -> str:
@@ -129,8 +129,18 @@ class ByTime(Held):
             "Widen before= or after=, or bound how far the code looks."
         )
 
+    def _called(self, frames: Frames) -> DataFrame:
+        rows = call(self.function, **own_columns(frames, self.reads))
+        require_event_time(rows.schema, self.event_time, result_of(self.function))
+        return rows
+
     def _shape(self, named: Naming) -> dict[str, object]:
         return {"kind": self.kind, "before": micros(self.reach.before), "after": micros(self.reach.after)}
 
     def _logic(self) -> tuple[object, ...]:
         return (logic_of(self.function),)
+
+
+def _step_of(table: Table) -> timedelta:
+    """The length of which all its event times are multiples."""
+    return table.windows.after if isinstance(table, Aggregate) and not table.windows.zone else TICK

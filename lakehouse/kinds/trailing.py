@@ -13,7 +13,16 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.estimates import comparable
 from lakehouse.declaring.grid import Grid
 from lakehouse.declaring.joining import JoinKey, join_keys, unbooked
-from lakehouse.declaring.metrics import Metric, Part, Percentile, Top, named_metrics, sketch_of, values_of
+from lakehouse.declaring.metrics import (
+    Metric,
+    Part,
+    Percentile,
+    Top,
+    named_metrics,
+    oldest_revision_of,
+    sketch_of,
+    values_of,
+)
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
@@ -137,6 +146,10 @@ class Trailing(PointInTime):
     """For each column that it adds, the metric and the index of the window."""
 
     steps: Grid | None
+
+    @property
+    def oldest_revision(self) -> int:
+        return oldest_revision_of(self.metrics)
 
     # When rows are written
 
@@ -277,7 +290,7 @@ class Trailing(PointInTime):
 
     def _given(self, metric: Metric, rows: DataFrame) -> Metric:
         with blaming(self):
-            return metric.given(rows.schema)
+            return metric.given(rows)
 
     @property
     def _listed(self) -> list[Metric]:

@@ -37,3 +37,8 @@ def needs_spark_to_check(parsed: Parsed) -> bool:
     """Whether it may vary in a way that its text does not show: by a function of the user's, or by a text's type."""
     known = functions.KNOWN | functions.CLOCK | {""}
     return any(called(node) not in known or may_mean_today(node) for node in parsed.tree.walk())
+
+
+def names_in(sql: str) -> set[str]:
+    """The columns that an expression may use, in lower case."""
+    return {part.name.lower() for column in parse_fragment(sql).tree.find_all(exp.Column) for part in column.parts}

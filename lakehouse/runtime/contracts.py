@@ -1,73 +1,94 @@
-"""Checks a table's code against the contract of its kind, once in each process, before that code commits anything.
-
-A doubt is kept in a property of the table, so that `status` and Dagster can show it without Spark.
-"""
+"""Proves that a table's code keeps the contract of its kind, once in each process, before it commits anything."""
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from weakref import WeakSet
 
-from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
-
 from lakehouse.contracts.findings import Finding
-from lakehouse.contracts.operators import FIRST_MARK, parse_plan
+from lakehouse.contracts.lineage import lineage
+from lakehouse.contracts.operators import Plan
+from lakehouse.declaring.plans import READ_AN_INPUT
 from lakehouse.declaring.table import Table
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.logs import logged
+from lakehouse.querying.fragments import names_in
+from lakehouse.runtime.code_plans import call_code
 from lakehouse.runtime.commit.batch import Commit
+from lakehouse.runtime.temporary_views import note_views
 from lakehouse.runtime.view import View
-from lakehouse.spark.plans import analyzed_plan, no_rows
-from lakehouse.spark.types import to_spark
-from lakehouse.storage.schemas import conform_settings
+from lakehouse.spark.failures import explain
 
-_PROPERTY = "lakehouse.doubt"
-_OFF = "If the code is right for your data, say so with unchecked=True."
+_ACTION = Finding(
+    "an action on an input, such as collect(), first() or a pivot without its values,",
+    "sees only the rows of one batch",
+    "Use lh.query, or give the table that it sums up in lookups=.",
+)
 
-_checked = WeakSet[Table]()
+_passed = WeakSet[Table]()
 
 
 def checked(view: View, table: Table, step: Callable[[], Iterator[Commit]]) -> Iterator[Commit]:
-    """Runs a step unless the table's code is sure to be wrong. Its first commit carries any warning."""
-    if table in _checked or not table.has_contract:
-        yield from step()
+    require_contract(view, table)
+    yield from step()
+
+
+def require_contract(view: View, table: Table) -> None:
+    """Raises unless the code is proved right, so also if it is only doubtful, or if its plan cannot be read."""
+    if table in _passed or not table.has_contract:
         return
-    findings = [] if table.is_unchecked else _findings(view, table)
-    if wrong := next((finding for finding in findings if finding.is_wrong), None):
-        raise LakehouseError(f"{_described(table, wrong, 'breaks')} Nothing was written. {wrong.advice} {_OFF}")
-    doubt = (
-        f"{table.name}: {_described(table, findings[0], 'may break')} {findings[0].advice} {_OFF}" if findings else ""
-    )
-    for commit in step():
-        if table not in _checked:
-            if commit.state.iceberg.properties.get(_PROPERTY, "") != doubt:
-                conform_settings(view.context.store, commit.state, (), {_PROPERTY: doubt})
-            _checked.add(table)
-            commit = replace(commit, warnings=[*commit.warnings, *filter(None, [doubt])])
-        yield commit
+    if table.is_unchecked:
+        note_views(table, _plan_if_any(view, table))
+    elif finding := _first_finding(view, table):
+        kind = f"lh.{table.kind}" if table.upstream else "parse"
+        raise LakehouseError(
+            f"The code at {table.declared_at} may break the contract of {kind}: {finding.construct} {finding.why}. "
+            f"Nothing was written. {finding.advice} If the code is right for your data, say so with unchecked=True."
+        )
+    _passed.add(table)
 
 
-def doubt_about(view: View, table: Table) -> str | None:
-    """The warning from the last check of the table's code."""
-    state = view.state(table) if table.has_contract and not table.is_unchecked else None
-    return (state.iceberg.properties.get(_PROPERTY) or None) if state else None
-
-
-def _described(table: Table, finding: Finding, verb: str) -> str:
-    kind = f"lh.{table.kind}" if table.upstream else "parse"
-    return f"The code at {table.declared_at} {verb} the contract of {kind}: {finding.construct} {finding.why}."
-
-
-def _findings(view: View, table: Table) -> list[Finding]:
-    session = view.context.spark.session
-
-    def frame(schema: StructType, is_input: bool) -> DataFrame:
-        return no_rows(session, schema, FIRST_MARK if is_input else 0)
-
-    with logged(f"Checking the code of {table.name}", logging.INFO):  # If the code itself fails, its step says how.
-        schemas = {alias: to_spark(view.built(read).iceberg.schema()) for alias, read in table.reads.items()}
-        frames = {alias: frame(schema, alias in table.inputs) for alias, schema in schemas.items()}
-        result = table.code_on(frames, lambda schema: frame(schema, True))
-        return list(table.breaches(parse_plan(analyzed_plan(result)), schemas))
+def stamps_of(view: View, table: Table) -> list[str]:
+    """Its columns that only tell when a row was computed. No two computations agree in those."""
+    with logged(f"Finding the stamps of {table.name}", logging.DEBUG):  # Unchecked code may have no lineage.
+        return _stamps(call_code(view, table)()) if table.has_contract else []
     return []
+
+
+def _plan_if_any(view: View, table: Table) -> Plan | None:
+    with logged(f"Reading the plan of {table.name}", logging.DEBUG):
+        return call_code(view, table)()
+    return None
+
+
+def _first_finding(view: View, table: Table) -> Finding | None:
+    try:
+        read_plan = call_code(view, table)
+    except LakehouseError as error:
+        if READ_AN_INPUT in str(error):
+            return _ACTION
+        raise
+    try:
+        note_views(table, plan := read_plan())
+        return next(_findings(table, plan), None)
+    except LostRace:
+        raise
+    except Exception as error:
+        if READ_AN_INPUT in str(error):
+            return _ACTION
+        return Finding("its plan", f"could not be checked ({explain(error)})", "Write it in a simpler way.")
+
+
+def _findings(table: Table, plan: Plan) -> Iterator[Finding]:
+    yield from table.breaches(plan, {})
+    if not table.upstream:  # A source computes each row once.
+        return
+    deciding = {"its event time": {(table.event_time or "").lower()}}
+    deciding |= {f"the expectation {r.name}": names_in(r.condition) for r in table.expectations if not r.may_read_clock}
+    for stamp in _stamps(plan):
+        for what in (what for what, names in deciding.items() if stamp in names):
+            why = f"has another value in each run, and {what} depends on it"
+            yield Finding(f"the stamp {stamp}", why, "Use a column of the input there.")
+
+
+def _stamps(plan: Plan) -> list[str]:
+    return [name for name, term in lineage(plan).items() if term.clock]

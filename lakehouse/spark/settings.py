@@ -1,6 +1,7 @@
 """Spark's settings: those that the engine relies on, and those of a Spark that is started from this machine."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,15 @@ SESSION = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # Without it, Spark refuses the files that pandas writes.
 }
 # A run sets these on its session while it lasts. Substitution is off because Spark would replace ${...} even in quotes.
-REQUIRED = SESSION | {"spark.sql.variable.substitute": "false"}
+REQUIRED = SESSION | {"spark.sql.variable.substitute": "false", "spark.sql.ansi.enabled": "true"}
+# Under other values of these, the same code gives other rows. So a run gives those that a session sets their defaults.
+_OF_MEANING = """
+    ansi.* binaryOutputStyle caseSensitive charAsVarchar chunkBase64String.enabled columnNameOfCorruptRecord
+    decimalOperations.* function.* groupByAliases groupByOrdinal icu.* jsonGenerator.* lateralColumnAlias.* legacy.*
+    mapKeyDedupPolicy orderByOrdinal parser.* preserveCharVarcharTypeInfo readSideCharPadding retainGroupColumns
+    selfJoinAutoResolveAmbiguity storeAssignmentPolicy timestampType files.ignoreCorruptFiles files.ignoreMissingFiles
+"""
+BEARS_ON_MEANING = re.compile("|".join(f"spark.sql.{name}" for name in _OF_MEANING.split()))
 
 _PACKAGES, _CLASS_PATH = "spark.jars.packages", "spark.driver.extraClassPath"
 # These fix the heap's layout and return freed native memory to the system, so a server's size settles in minutes.

@@ -60,7 +60,7 @@ def test_copies_and_null_keys_are_kept_and_a_changed_key_fails(lake, key, is_tin
     assert lake.rows(copy, "key", "id") == {("k", "a"): 1, (None, "n"): 1}
     assert lake.store.load(copy.name).rows == 2
 
-    moved = lh.by_key("a.copy", inputs={"rows": raw}, key=key)(
+    moved = lh.by_key("a.copy", inputs={"rows": raw}, key=key, unchecked=True)(
         lambda rows: rows.select(F.upper("key").alias("key"), "id")
     )
     lake.land("events", [row("b", at(3))])
@@ -120,7 +120,7 @@ def test_a_function_that_raises_or_returns_a_wrong_schema_fails_only_its_own_tab
 
     keyed, timed = (
         (lambda n: lh.by_key(n, inputs={"rows": raw}, key="key")),
-        (lambda n: lh.by_time(n, inputs={"rows": raw})),
+        (lambda n: lh.by_time(n, inputs={"rows": raw}, unchecked=True)),
     )
     broken = {
         keyed("a.raises")(raises): rf"test_by_key.py:{raises.__code__.co_firstlineno + 1}: ValueError: no",

@@ -135,7 +135,10 @@ def test_a_fault_in_a_function_names_its_table_file_and_line(lake):
         "shifts": (lambda rows: rows.withColumn("t", F.expr("t + INTERVAL 1 DAY")), "moved rows to other times"),
         "divides": (lambda rows: rows.withColumn("x", F.expr("1 / n")), "DIVIDE_BY_ZERO"),
     }
-    tables = {lh.by_row(f"clean.{name}", raw)(function): message for name, (function, message) in functions.items()}
+    tables = {
+        lh.by_row(f"clean.{name}", raw, unchecked=name == "shifts")(function): message
+        for name, (function, message) in functions.items()
+    }
     lake.land("events", [row("a", at(0), n=0)])
     scheduler = Scheduler(lake.context, with_upstream(tables))
     scheduler.catch_up()

@@ -1,0 +1,21 @@
+"""What a query or an expression may not do, where only Spark's plan shows it: its text has been checked at load."""
+
+from collections.abc import Iterator
+
+from lakehouse.contracts.findings import NOT_DETERMINISTIC, Breach, Finding
+from lakehouse.contracts.operators import Plan
+from lakehouse.contracts.terms import Terms, clock_breach
+
+
+def check_repeatable(plan: Plan, *, may_read_clock: bool = False) -> Iterator[Finding]:
+    if not plan.is_deterministic:
+        yield NOT_DETERMINISTIC
+    if may_read_clock:
+        return
+    terms = Terms()
+    for expression in (each for operator in plan.root.walk() for each in operator.expressions):
+        try:
+            if clock := terms.of(expression, {}).clock:
+                yield clock_breach(clock).finding
+        except Breach as breach:
+            yield breach.finding
