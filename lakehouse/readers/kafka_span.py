@@ -8,11 +8,15 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakehouse.readers.avro import Avro
+from lakehouse.readers.debezium import tombstone_as_delete
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.kafka_settings import Settings
 from lakehouse.readers.reader import Reading, Span
 from lakehouse.readers.values import Request, no_rows
 from lakehouse.spark.columns import DELETED, KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in, steady
+
+# One task compares this many messages with their neighbours sooner than Spark plans a shuffle.
+_FEW_MESSAGES = 16_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +33,8 @@ class KafkaSpan(Span):
         if not self.ranges:
             return Reading(no_rows(spark, request), self.skipped)
         messages, value = self._messages(spark), F.col("value")
-        if request.has_envelope:  # The delete before a tombstone has said it all.
-            messages = messages.where(value.isNotNull())
+        if request.has_envelope:
+            return Reading(json_parser(request, bool(self.avro))(self._envelopes(messages)), self.skipped)
         if deletes := request.tombstone_key:
             messages = messages.withColumns({DELETED: value.isNull(), "value": F.coalesce(value, F.col(KAFKA)["key"])})
         messages = messages.withColumn(
@@ -45,6 +49,19 @@ class KafkaSpan(Span):
             else text
         )
         return Reading(json_parser(request, bool(self.avro))(messages.withColumn("value", text)), self.skipped)
+
+    def _envelopes(self, messages: DataFrame) -> DataFrame:
+        """Gives Debezium's messages as text. A tombstone becomes a delete, in case compaction has dropped that."""
+        value, kafka, is_tombstone = F.col("value"), F.col(KAFKA), F.col("_is_tombstone")
+        if self.count <= _FEW_MESSAGES:
+            messages = messages.coalesce(1)
+        columns = {"_is_tombstone": value.isNull(), "value": F.coalesce(value, kafka["key"])}
+        messages = messages.withColumns(columns | {REASON: F.lit(None).cast("string")}).where(value.isNotNull())
+        if self.avro:
+            messages = self.avro.as_json(messages, is_tombstone)
+        text = value.cast("string")
+        text = F.when(is_tombstone, tombstone_as_delete(text, kafka["timestamp"])).otherwise(text)
+        return messages.withColumns({"value": text, REASON: F.when(~is_tombstone, F.col(REASON))}).drop(is_tombstone)
 
     def _messages(self, spark: SparkSession) -> DataFrame:
         topics = self.ranges.items()

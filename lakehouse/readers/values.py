@@ -34,7 +34,6 @@ class Request:
 
     has_envelope: bool = False
     truncates: str = "apply"
-    quarantines_truncates: bool = False
     tombstone_key: tuple[str, ...] = ()
     """If a message without a value is a delete, the columns that its key gives."""
 

@@ -140,6 +140,7 @@ def publish_rows(
         version=table.version,
         logic=table.fingerprint,
         arrived=now if batch.files else progress.arrived,
+        cursor=table.with_measured(progress.cursor, batch.counts),
         late_rows=progress.late_rows + batch.counts.get(LATE, 0),
     )
     progress = with_partitions(progress, partitions, _latest_by_partition(table, batch, partitions), now)
