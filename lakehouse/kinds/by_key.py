@@ -103,7 +103,7 @@ class ByKey(Keyed):
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
         return self.batch(frames, {}).rows
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
         unique = {alias: read.row_key for alias, (read, _) in self.inputs.items() if read.kind in _ONE_ROW_A_KEY}
         return check_keys(plan, self.key, unique)
 

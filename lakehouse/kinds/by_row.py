@@ -137,7 +137,7 @@ class ByRow(Timed):
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
         return self._called(frames[ROWS], frames)
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
         return check_rows(
             plan, [[SEQUENCE], [*self.dedupe_by, self.event_time] if self.dedupe_by else []], self.event_time
         )

@@ -118,7 +118,7 @@ class ByTime(Held):
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
         return self._called(frames)
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
         times = {alias: EventTime(read.event_time or "", _step_of(read)) for alias, (read, _) in self.inputs.items()}
         return check_times(plan, self.reach, times, self.event_time)
 

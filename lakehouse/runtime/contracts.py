@@ -79,7 +79,7 @@ def _first_finding(view: View, table: Table) -> Finding | None:
 
 
 def _findings(table: Table, plan: Plan) -> Iterator[Finding]:
-    yield from table.breaches(plan, {})
+    yield from table.breaches(plan, *[{}] * (table.breaches.__code__.co_argcount - 2))
     if not table.upstream:  # A source computes each row once.
         return
     deciding = {"its event time": {(table.event_time or "").lower()}}

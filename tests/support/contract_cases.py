@@ -195,7 +195,7 @@ def verdict(spark, kind, code):
     frames = {alias: stand_ins.input(alias, StructType.fromDDL(SCHEMA)) for alias in table.inputs}
     frames |= {alias: stand_ins.lookup(spark.sql("SELECT 'u' AS user, 'n' AS name")) for alias in table.lookups}
     plan = stand_ins.plan_of(table.code_on(frames, lambda schema: stand_ins.input("rows", schema)))
-    return " ".join(" ".join(finding) for finding in table.breaches(plan, {}))
+    return " ".join(" ".join(finding) for finding in table.breaches(plan))
 
 
 def misjudged(spark):
