@@ -11,7 +11,7 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.commit.create import CREATE
-from lakehouse.runtime.contracts import checked
+from lakehouse.runtime.contracts import require_contract
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.renaming import RENAME, rename, rename_due
@@ -70,7 +70,8 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
     elif step.size == 0 and step.action != CREATE:  # It reads no row, and may need no Spark.
         yield from family_of(table).run(view, table, step)
     else:
-        yield from checked(view, table, lambda: family_of(table).run(view, table, step))
+        require_contract(view, table)
+        yield from family_of(table).run(view, table, step)
 
 
 def step_now(view: View, table: Table) -> Iterator[Commit]:

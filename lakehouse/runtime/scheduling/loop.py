@@ -21,6 +21,7 @@ from lakehouse.runtime.scheduling.jobs import Hung, Job, Jobs, Purpose
 from lakehouse.runtime.scheduling.polling import Polling
 from lakehouse.runtime.scheduling.scope import Scope
 from lakehouse.runtime.scheduling.slices import Slices
+from lakehouse.runtime.temporary_views import must_take_turns
 from lakehouse.runtime.upkeep.maintain import UpkeepQueue, keep_up
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import due, execute
@@ -179,9 +180,7 @@ class Loop:
         return is_compacted or self._awaits_views(table)
 
     def _awaits_views(self, table: Table) -> bool:
-        return table.makes_temporary_views and any(
-            j.table.makes_temporary_views and j.purpose is not Purpose.UPKEEP for j in self._jobs
-        )
+        return any(must_take_turns(table, j.table) and j.purpose is not Purpose.UPKEEP for j in self._jobs)
 
     @staticmethod
     def _plan(job: Job, stops: Stops) -> Sequence[Commit]:
