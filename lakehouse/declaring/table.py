@@ -187,7 +187,7 @@ class Table:
         """Calls the user's code and nothing else. A source has no `frames`, and asks for some `records`."""
         raise NotImplementedError
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
         """Finds what breaks the contract, in Spark's plan of `code_on`."""
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """`lh.by_row` over a table whose rows change. Each row keeps the key of the one that it came from, in `_row_key`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
@@ -70,8 +70,8 @@ class ByChangedRow(Keyed):
     def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
         return call(self.function, self.with_key(frames[ROWS]), **own_columns(frames, self.lookups))
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
-        return check_rows(plan, [self.input_key])
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
+        return check_rows(plan, [self.input_key, [ROW_KEY]])
 
     @property
     def contract(self) -> str:

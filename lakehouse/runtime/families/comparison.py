@@ -10,6 +10,7 @@ from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.contracts import stamps_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
@@ -25,10 +26,10 @@ def compare(view: View, table: Table, ranges: Ranges, query: Query | None = None
     """`query` gives the expected rows of a table without partitions."""
     if view.state(table) is None or unready_input(view, table) or (reads := Reads.of(view, table)).must_restart:
         return Verdict(table.name, "unbuilt")
-    return _compare(view.context, reads, ranges, query)
+    return _compare(view.context, reads, ranges, query, stamps_of(view, table))
 
 
-def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query | None) -> Verdict:
+def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query | None, stamps: list[str]) -> Verdict:
     table, state, progress = found.table, found.state, found.state.progress
     found.require_continuity()
     for name, position in progress.inputs.items():
@@ -51,7 +52,8 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
 
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
-    differing = difference(*table.comparable(stored, output)).withColumn("_stale", lies_in(stale).eqNullSafe(True))
+    both = (rows.drop(*stamps) for rows in table.comparable(stored, output))
+    differing = difference(*both).withColumn("_stale", lies_in(stale).eqNullSafe(True))
     surplus = F.col(SIGN)
     totals = differing.groupBy("_stale").agg(
         F.sum(F.greatest(-surplus, F.lit(0))), F.sum(F.greatest(surplus, F.lit(0)))
