@@ -24,30 +24,31 @@ def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
                 talk.print(describe_failure(table, with_missing_file_explained(context, table, error)), style="red")
                 all_right = False
                 continue
-            older = older_code_warning(View.of(context, [table]), table)
-            _show(table, verdict, is_older=bool(older))
-            if older:
+            _show(table, verdict)
+            if older := older_code_warning(View.of(context, [table]), table):
                 out.print(f"  {older}", style="yellow", soft_wrap=True)
             all_right &= verdict.outcome != "wrong"
     return all_right
 
 
-def _advice(table: Table, verdict: Verdict, rebuild: str, is_older: bool) -> str:
+def advice(table: Table, verdict: Verdict) -> str:
+    """Gives the cause of a difference if the lake shows one, and the way out."""
+    rebuild = f"lakehouse backfill {table.name} --all"
     if not table.upstream:
         return ""
     if verdict.has_other_writer:
         return f". Another writer has changed it. To repair it: {rebuild}"
-    if is_older:
-        return f". The code at {table.declared_at} has changed."
+    if verdict.is_by_older_code:
+        return f". The code at {table.declared_at} has changed since they were written."
     if not table.contract:
-        return f". Its declaration may have changed since the rows were written. To rebuild them: {rebuild}"
+        return f". The cause is not known. To rebuild it: {rebuild}"
     return (
-        f". Either the code at {table.declared_at} has changed, or it breaks its contract, and then the fault would "
-        f"return with the next batch. {table.contract} lh.testing.check can tell. Once it keeps the contract: {rebuild}"
+        f". The cause is not known. lh.testing.check can tell whether the code at {table.declared_at} breaks its "
+        f"contract, and then the fault would return with the next batch. {table.contract} To rebuild it: {rebuild}"
     )
 
 
-def _show(table: Table, verdict: Verdict, is_older: bool) -> None:
+def _show(table: Table, verdict: Verdict) -> None:
     difference = f"{verdict.missing:,} missing and {verdict.unexpected:,} unexpected"
     rebuild = f"lakehouse backfill {table.name} --all"
     text, style = {
@@ -63,7 +64,7 @@ def _show(table: Table, verdict: Verdict, is_older: bool) -> None:
             f"stale, {difference}: a lookup has changed since they were written. To refresh them: {rebuild}",
             "yellow",
         ),
-        "wrong": (f"WRONG, {difference}{_advice(table, verdict, rebuild, is_older)}", "red"),
+        "wrong": (f"WRONG, {difference}{advice(table, verdict)}", "red"),
     }[verdict.outcome]
     pending = f" (not checked, because pending: {verdict.pending})" if verdict.pending else ""
     frozen = (

@@ -57,6 +57,8 @@ class Verdict:
     """Rows below this time, like those in `pending`, are left out of the comparison."""
 
     has_other_writer: bool = False
+    is_by_older_code: bool = False
+    """Whether all the rows that differ lie where other code has written."""
 
 
 class Family(ABC, Generic[Kind]):

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.contracts import stamps_of
@@ -65,6 +66,7 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
     is_stale = False not in counts
     shown = differing.where(F.col("_stale") == is_stale).drop("_stale")
     lines = samples(shown.orderBy(col(table.event_time)) if table.event_time else shown)
+    older = by_other_logic(progress, table.fingerprint)
     return Verdict(
         table.name,
         "stale" if is_stale else "wrong",
@@ -74,4 +76,5 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
         pending,
         progress.frozen,
         bool(state.changed_by_others),
+        bool(older) and shown.where(~lies_in(older).eqNullSafe(True)).isEmpty(),
     )
