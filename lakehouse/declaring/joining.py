@@ -28,17 +28,26 @@ def unbooked(rows: DataFrame) -> list[str]:
 def joined_columns(
     rows: DataFrame, left: Sequence[str], right: Sequence[str], left_key: Sequence[str], right_key: Sequence[str]
 ) -> DataFrame:
-    """Unpacks the structs `l` and `r`. A key of one name appears once, and other clashing right names get `_right`."""
-    columns, taken = [F.col("l")[name].alias(name) for name in left], {name.lower() for name in left}
+    """Unpacks the structs `l` and `r`."""
+    origins = joined_names(left, right, left_key, right_key)
+    return rows.select(*(F.col(side[0])[name].alias(alias) for alias, (side, name) in origins.items()))
+
+
+def joined_names(
+    left: Sequence[str], right: Sequence[str], left_key: Sequence[str], right_key: Sequence[str]
+) -> dict[str, tuple[str, str]]:
+    """Each column's side, and its name there. A shared key appears once. A right name that clashes gets `_right`."""
+    origins = {name: ("left", name) for name in left if name not in BOOKKEEPING}
+    taken = {name.lower() for name in origins}
     shared = {name for name, other in zip(right_key, left_key, strict=True) if name == other}
     for name in right:
-        if name not in shared:
+        if name not in shared and name not in BOOKKEEPING:
             alias = name
             while alias.lower() in taken:
                 alias += "_right"
             taken.add(alias.lower())
-            columns.append(F.col("r")[name].alias(alias))
-    return rows.select(*columns)
+            origins[alias] = "right", name
+    return origins
 
 
 def require_fitting(columns: Sequence[tuple[str, StructField]]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
@@ -241,11 +241,9 @@ class Table:
         return {name: digest((name, value), 8) for name, value in settings.items()}
 
     def _settings(self, named: "Naming") -> dict[str, object]:
-        shape: Any = self._shape(named)
-        settings = shape if isinstance(shape, dict) else {f"setting {index}": each for index, each in enumerate(shape)}
-        return settings | {"since": str(self.since)} if self.since else settings
+        return self._shape(named) | ({"since": str(self.since)} if self.since else {})
 
-    def _shape(self, named: "Naming") -> Any:
+    def _shape(self, named: "Naming") -> dict[str, object]:
         """The settings for `shape`, by their names in a message. Its digest is of their values, in this order."""
         return {"kind": self.kind}
 
@@ -439,6 +437,15 @@ class Timed(Table, ABC):
     def narrow(self, plan: Advance, before: Watermarks) -> Advance:
         """Removes from the plan's fast path the ranges that this kind need not or cannot compute there."""
         return plan
+
+    def origins(self, columns: Mapping[str, Sequence[str]]) -> Mapping[str, tuple[str, str]]:
+        """For a join whose inputs have these `columns`: the input of each of its own, and the name there."""
+        return {}
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether it has a user's function or query, which `code_on` calls."""
+        return self.has_contract
 
     @property
     def indexed(self) -> Mapping[str, Sequence[str]]:

@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.joining import join_keys, joined_columns, unbooked
+from lakehouse.declaring.joining import join_keys, joined_columns, joined_names, unbooked
 from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros
 from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_key
@@ -115,6 +115,9 @@ class IntervalJoin(Timed):
         """The columns are sorted, since declaring them in another order changes nothing else either."""
         left, right = zip(*sorted(zip(self.left_key, self.right_key, strict=True)), strict=True)
         return {"left": left, "right": right}
+
+    def origins(self, columns: Mapping[str, Sequence[str]]) -> Mapping[str, tuple[str, str]]:
+        return joined_names(columns["left"], columns["right"], self.left_key, self.right_key)
 
     def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
         """Leaves out the old rows of keys to which nothing happens, so that a large window is not sorted.

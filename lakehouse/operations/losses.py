@@ -40,15 +40,20 @@ def by_retention(context: Context, table: Table, state: TableState) -> Iterator[
 
 
 def of_columns(stored: Stored, table: Table) -> Iterator[str]:
-    """Only a source's schema and a query tell their columns without Spark."""
-    state = stored.found(table)
-    if state is None or (columns := _declared(stored, table)).is_open or not all(c.name for c in columns.known):
+    state, declared = stored.found(table), declared_names(stored, table)
+    if state is None or declared is None:
         return
-    names = {(column.name or "").lower() for column in columns.known}
+    names = {name.lower() for name in declared}
     if gone := [n for n in to_spark(state.iceberg.schema()).names if n.lower() not in names and n not in ADDED_COLUMNS]:
-        is_rebuilt = table.upstream and state.progress.version < table.version
-        fate = "Its stored values are dropped" if is_rebuilt else "It is null in new rows"
+        fate = "Its stored values are dropped" if table.upstream else "It is null in new rows"
         yield from (f"It no longer has the column {name}. {fate}." for name in gone)
+
+
+def declared_names(stored: Stored, table: Table) -> list[str] | None:
+    """Only a source's schema and a query tell their columns without Spark."""
+    columns = _declared(stored, table)
+    names = [column.name for column in columns.known if column.name]
+    return None if columns.is_open or len(names) < len(columns.known) else names
 
 
 def _declared(stored: Stored, table: Table) -> Columns:

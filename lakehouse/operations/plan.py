@@ -18,6 +18,7 @@ from lakehouse.planning.inputs import Limits, extent
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.commit.create import floor_of, require_current, require_name_free
+from lakehouse.runtime.commit.layout import require_none_left_out
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
@@ -121,10 +122,12 @@ class _Planner:
         lookups = {read.name for read in table.lookups.values()}
         if progress.logic in ("", table.fingerprint) and progress.lookups.keys() in (set(), lookups):
             return None
+        if (columns := losses.declared_names(self.stored, table)) is not None:
+            require_none_left_out(table, reads.state, columns)
         detail, size = "New rows get the new code.", 0
         if older := self._older(table, state, progress):
             detail, size = f"{detail} For its history: {backfill_command(table, older)}", self._bytes(table, progress)
-        return Planned(table.name, "changed", "continue", detail, 0, size, list(losses.of_columns(self.stored, table)))
+        return Planned(table.name, "changed", "continue", detail, 0, size)
 
     def _downstream(self, table: Table, progress: Progress) -> Planned | None:
         if not (above := {read: self.found[read] for read in table.upstream if read in self.found}):

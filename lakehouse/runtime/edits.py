@@ -13,6 +13,11 @@ def has_its_shape(table: Table, progress: Progress) -> bool:
     return progress.shape == table.shape and progress.settings in ("", table.settings)
 
 
+def is_edited(table: Table, progress: Progress) -> bool:
+    """Whether other code last moved the table. What a release without fingerprints wrote counts as current."""
+    return recognized(table, progress, {}).logic not in ("", table.fingerprint)
+
+
 def with_shape(table: Table, progress: Progress) -> Progress:
     return replace(progress, version=table.version, shape=table.shape, settings=table.settings)
 

@@ -21,6 +21,7 @@ from pyiceberg.types import (
 from lakehouse.errors import Discontinuity, LakehouseError
 from lakehouse.planning.ranges import Grain
 from lakehouse.storage.catalog import Store
+from lakehouse.storage.column_order import is_in_order, put_in_order
 from lakehouse.storage.fence import retry_collisions
 from lakehouse.storage.state import EVENT_TIME_PROPERTY, TableState
 from lakehouse.storage.timeline import GRAINS
@@ -39,27 +40,34 @@ def require_layout(state: TableState, event_time: str | None, grain: Grain | Non
         )
 
 
-def conform_columns(store: Store, state: TableState, wanted: Schema, *, anew: bool = False) -> TableState:
+def conform_columns(
+    store: Store, state: TableState, wanted: Schema, *, anew: bool = False, in_order: bool = False
+) -> TableState:
     """Adds and widens columns. With `anew`, all history is to be rebuilt, so any change is allowed."""
-    if not any(_column_changes(state, wanted, anew)):
+    if _conforms(state, wanted, anew, in_order):
         return state
 
     @retry_collisions
     def alter() -> None:
-        _altered(store.reload(state.name), wanted, anew).commit_transaction()
+        _altered(store.reload(state.name), wanted, anew, in_order).commit_transaction()
 
     alter()
     return store.reload(state.name)
 
 
 def schema_for_rebuild(state: TableState, wanted: Schema) -> Schema | None:
-    """Returns the schema that `conform_columns` would commit with `anew`, or None if the columns stay as they are."""
-    if not any(_column_changes(state, wanted, anew=True)):
+    """Returns the schema with exactly the `wanted` columns, or None if the table has that."""
+    if _conforms(state, wanted, anew=True, in_order=True):
         return None
-    return _altered(state, wanted, anew=True).table_metadata.schema()
+    return _altered(state, wanted, anew=True, in_order=True).table_metadata.schema()
 
 
-def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
+def _conforms(state: TableState, wanted: Schema, anew: bool, in_order: bool) -> bool:
+    is_ordered = not in_order or is_in_order(state.iceberg.schema(), wanted)
+    return is_ordered and not any(_column_changes(state, wanted, anew))
+
+
+def _altered(state: TableState, wanted: Schema, anew: bool, in_order: bool = False) -> Transaction:
     dropped, widened, added = _column_changes(state, wanted, anew)
     transaction = state.iceberg.transaction()
     # Spark cannot open a table that is sorted by a column which it lacks. The next write sets the order again.
@@ -72,6 +80,8 @@ def _altered(state: TableState, wanted: Schema, anew: bool) -> Transaction:
             update.update_column((field.name,), field.field_type)
         for field in added:
             update.add_column((field.name,), field.field_type)
+    if in_order:
+        put_in_order(transaction, state.iceberg.schema(), wanted)
     return transaction
 
 
@@ -99,9 +109,9 @@ def set_aside_retyped(store: Store, state: TableState, wanted: Schema, prefix: s
 
 @retry_collisions
 def drop_columns(store: Store, state: TableState, names: Sequence[str]) -> None:
-    with store.reload(state.name).iceberg.update_schema() as update:
-        for name in names:
-            update.delete_column((name,))
+    state = store.reload(state.name)
+    kept = Schema(*(field for field in state.iceberg.schema().fields if field.name not in names))
+    _altered(state, kept, anew=True).commit_transaction()
 
 
 def require_types(state: TableState, wanted: Schema) -> None:

@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.table import Delta, Timed
-from lakehouse.errors import Discontinuity, LakehouseError
-from lakehouse.planning.advance import Advance, Written, after_advance, after_restart
+from lakehouse.errors import LakehouseError
+from lakehouse.planning.advance import Advance, Mark, Written, after_advance, after_restart
 from lakehouse.planning.authors import with_author
 from lakehouse.planning.inputs import FileStats, InputView, Interim, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
@@ -21,6 +21,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.columns import may_give_other_rows, with_current_columns
 from lakehouse.runtime.families.timed.indexes import Index
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
@@ -28,12 +29,14 @@ from lakehouse.runtime.families.timed.tracing import trace
 from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
-from lakehouse.storage.schemas import lost_columns, require_types, retyped_columns, schema_for_rebuild
+from lakehouse.storage.schemas import retyped_columns, schema_for_rebuild
 
 
 def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advance) -> Commit:
     """Commits what has changed in the inputs."""
-    _require_same_columns(context, reads)
+    reads = with_current_columns(context, reads)
+    if may_give_other_rows(context, reads):
+        plan = replace(plan, marks=[*plan.marks, Mark(view.occupied(view.progress.kept))])
     commit = _follow(context, reads, view, plan)
     return replace(commit, warnings=list(_warnings(reads.table, view, commit.state.progress)))
 
@@ -91,20 +94,6 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             return progress and with_author(progress, table.fingerprint, table.grain.cover(plan.compute), view.covered)
 
         return batch.publish_over(record, partitions)
-
-
-def _require_same_columns(context: Context, reads: Reads[Timed]) -> None:
-    """Raises if an external input has dropped or renamed a column that the table stores, which no snapshot shows."""
-    table = reads.table
-    for name, position in reads.state.progress.inputs.items():
-        if position.schema is not None and (lost := lost_columns(reads.upstream[name], position.schema)):
-            require_types(reads.state, to_iceberg(frames.output_schema(context, table, reads.upstream)))
-            stored = {field.name.lower() for field in reads.state.iceberg.schema().fields}
-            if used := [column for column in lost if column.lower() in stored]:
-                raise Discontinuity(
-                    f"{table.name} reads {name}, whose column {used[0]} was dropped or renamed, or a field of it. "
-                    f"Nothing was changed. To rebuild it with the new columns: lakehouse backfill {table.name} --all"
-                )
 
 
 def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:

@@ -14,6 +14,7 @@ from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.columns import require_same_origins
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.spark.columns import NO_DICTIONARY
@@ -27,6 +28,7 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
     if view.changed_by_others:
         # Committing a new record would hide the other writer's change before an advance has made it pending.
         raise LostRace("another writer changed it")
+    require_same_origins(reads)
     with Batch(context, table, reads.state) as batch:
         kept = slice_ & view.progress.kept
         if any(input_.affected_within(kept) for input_ in view.inputs):
