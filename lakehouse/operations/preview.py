@@ -16,21 +16,28 @@ from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.backfill import with_followers
 from lakehouse.operations.stored import Stored
-from lakehouse.planning.progress import Progress
+from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST
 from lakehouse.runtime.commit.create import floor_of
+from lakehouse.runtime.commit.layout import require_none_left_out
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed.inputs import usable
 from lakehouse.runtime.family import family_of
+from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
+from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col, union
-from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.columns import SIGN, col, to_json, union
+from lakehouse.spark.difference import difference
 from lakehouse.spark.types import fit_together, to_iceberg, to_spark
 from lakehouse.spark.undated import lies_within
 from lakehouse.storage.schemas import require_types
 from lakehouse.storage.state import TableState
+
+_SAMPLES = 5
+_WAS = "_lakehouse_was_"
+"""Starts the name of a column that holds stored values whose type differs from the new one."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Preview:
     def __init__(self, context: Context, table: Table, ranges: Ranges) -> None:
         self._context, self._asked, self._ranges = context, table, ranges
         self.tables = [other for other in with_followers(context.tables, [table]) if other.can_be_read]
+        self._view = View.of(context, self.tables)  # It comes first, so that the stored tables have all its snapshots.
         self._stored = Stored(context, self.tables)
         self._computed = cache(self._compute)
 
@@ -70,20 +78,16 @@ class Preview:
             added, removed = differing.agg(*signs).collect()[0]
             # Sorted so, a row that changes lies beside what it becomes.
             order = [col(name) for name in (*table.row_key, table.event_time) if name in differing.columns]
-            lines = samples(differing.orderBy(*order, F.col(SIGN).desc()), surplus="-", lacking="+")
+            lines = _samples(differing.orderBy(*order, F.col(SIGN).desc()), found.rows.columns)
             yield Previewed(table.name, found.ranges, added, removed, self._columns(state, found), lines)
 
     def _compute(self, table: Table, snapshot: int | None) -> _Computed:
         """What the table would have held at a snapshot. A reader may be some snapshots behind its input."""
         state = self._at(table, snapshot)
         progress = self._stored.progress(table, state) if state else Progress(table.version, table.shape)
-        snapshots, watermarks = {}, {}
-        for read, _ in table.inputs.values():
-            head, pin = self._stored.state(read), progress.inputs.get(read.name)
-            is_pinned = head and pin and pin.uuid == head.uuid and (pin.snapshot is None or head.snapshot(pin.snapshot))
-            position = pin if is_pinned else head and head.position
-            snapshots[read] = position.snapshot if position else None
-            watermarks[read.name] = position.watermark if position else self._watermark(read)
+        positions = self._positions(table, progress)
+        snapshots = {read: position.snapshot if position else None for read, position in positions.items()}
+        watermarks = {read.name: at.watermark if at else self._watermark(read) for read, at in positions.items()}
         floor = floor_of(self._context, table, progress.floor)
         kept = replace(progress, floor=None).kept
         ranges = table.grain.cover(self._reached(table, snapshots)) & kept if table.grain else ALL_TIME
@@ -94,11 +98,27 @@ class Preview:
         for alias, read in table.lookups.items():
             head = self._stored.state(read)
             given[alias] = self._rows(read, head.head_id if head else None, is_lookup=True)
-        output = family_of(table).computed(View.of(self._context, [table]), table, given, watermarks, wanted)
+        output = family_of(table).computed(self._view, table, given, watermarks, wanted)
         rows = output.settled()
         if state and ranges != kept:
             require_types(state, to_iceberg(rows.schema))
+            require_none_left_out(table, state.with_progress(progress), rows.columns)
         return _Computed(ranges, rows, output)
+
+    def _positions(self, table: Table, progress: Progress) -> Mapping[Table, Position | None]:
+        """Where the table stands in each input, or else where it would start. None for one that is not built."""
+        heads = {read: self._stored.state(read) for read, _ in table.inputs.values()}
+        pinned = {}
+        for read, head in heads.items():
+            pin = progress.inputs.get(read.name)
+            if head and pin and pin.uuid == head.uuid and (pin.snapshot is None or head.snapshot(pin.snapshot)):
+                pinned[read] = pin
+        if len(pinned) < len(heads) and paths_to(table):
+            if moment := at_one_moment(self._view, table):
+                return {read: moment.built(read).position if moment.state(read) else None for read in heads}
+            if cause := held_back_by(self._view, table):
+                raise LakehouseError(f"{table.name} waits for {cause}. First: lakehouse run")
+        return {read: pinned.get(read) or (head.position if head else None) for read, head in heads.items()}
 
     def _reached(self, table: Table, snapshots: Mapping[Table, int | None]) -> Ranges:
         """The event times to compute. Of a table that is new upstream, all may be needed."""
@@ -141,7 +161,8 @@ class Preview:
             return difference(*table.comparable(old, replace(found.output, given=new, finish=lambda rows: rows)))
         types = {field.name.lower(): field.dataType for field in new.schema}
         unfit = [f.name for f in old.schema if not fit_together(f.dataType, types.get(f.name.lower(), f.dataType))]
-        old = old.drop(*unfit, *(name for name, change in changes.items() if change == "dropped"))
+        old = old.drop(*(name for name, change in changes.items() if change == "dropped"))
+        old = old.withColumnsRenamed({name: _WAS + name for name in unfit})
         return difference(old, new)
 
     def _columns(self, state: TableState | None, found: _Computed) -> dict[str, str]:
@@ -169,3 +190,15 @@ class Preview:
 
 def _within(table: Table, column: str | None, ranges: Ranges) -> Column:
     return lies_within(column or "", ranges, with_undated=table.reads_undated_rows)
+
+
+def _samples(differing: DataFrame, columns: Sequence[str]) -> list[str]:
+    """Shows each row that goes with its stored values, and each that comes with its new ones."""
+    stored = {name.removeprefix(_WAS).lower(): name for name in differing.columns if name.startswith(_WAS)}
+    places = {name.lower(): place for place, name in enumerate(columns)}
+    names = [name for name in differing.columns if name not in (*stored.values(), SIGN)]
+    names.sort(key=lambda name: places.get(name.lower(), len(places)))
+    old = F.struct(*(col(stored.get(name.lower(), name)).alias(name) for name in names))
+    line = F.when(F.col(SIGN) > 0, F.concat(F.lit("- "), to_json(old)))
+    line = line.otherwise(F.concat(F.lit("+ "), to_json(F.struct(*map(col, names)))))
+    return [row[0] for row in differing.limit(_SAMPLES).select(line).collect()]
