@@ -193,7 +193,9 @@ def _onward(consumed: Position, now: Position) -> Position:
 
 
 def _alike(consumed: Position, now: Position) -> bool:
-    return replace(consumed, snapshot=now.snapshot) == now
+    """An older record has no schema for an input of ours, which alone is no reason for a commit."""
+    schema = now.schema if consumed.schema is None else consumed.schema
+    return replace(consumed, snapshot=now.snapshot, schema=schema) == now
 
 
 def _bounded(table: TableView, ranges: Ranges) -> Ranges:

@@ -45,7 +45,7 @@ class Position:
     watermark: datetime | None = None
     pending: Ranges = NOTHING
     schema: int | None = None
-    """The id of its schema. It is kept where a change of columns would not show as changed rows."""
+    """The id of its schema, since a change of columns need not show as changed rows."""
 
     expired: datetime | None = None
     """Retention has deleted the input's rows before this time."""

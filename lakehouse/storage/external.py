@@ -1,7 +1,7 @@
 """A table that another engine writes. It has no progress record, so its files stand in for one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from threading import Lock
@@ -20,7 +20,7 @@ from pyiceberg.types import TimestampType, TimestamptzType
 
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import FileStats
-from lakehouse.planning.progress import Position, Progress
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges, TimeRange
 from lakehouse.planning.times import TICK, from_micros, greatest
 from lakehouse.planning.watermarks import watermark_at
@@ -94,10 +94,6 @@ class ExternalState(TableState):
         by_rows = watermark_at(latest, min(arrived, reading.now), reading.watermark_delay)
         watermark = greatest([by_rows, reading.assumed])
         return Progress(version=0, shape="", watermark=watermark, latest=latest, arrived=arrived)
-
-    @property
-    def position(self) -> Position:
-        return replace(super().position, schema=self.iceberg.metadata.current_schema_id)
 
     @cached_property
     def changed_by_others(self) -> Ranges:

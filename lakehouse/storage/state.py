@@ -123,7 +123,8 @@ class TableState:
         # A keyed table is rebuilt by key and writes only what differs, so its readers follow rather than wait.
         progress = self.progress
         pending = progress.pending if self.timeline.grain else NOTHING
-        return Position(self.uuid, self.head_id, progress.watermark, pending, expired=progress.expired)
+        schema = self.iceberg.metadata.current_schema_id
+        return Position(self.uuid, self.head_id, progress.watermark, pending, schema, progress.expired)
 
     @cached_property
     def spans(self) -> Ranges:
