@@ -1,7 +1,6 @@
 """A query's text with the tables that it names: what both the timed and the keyed kind of query are made of."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,17 +15,17 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.fingerprints import Sql
+from lakehouse.declaring.plans import require_repeatable
 from lakehouse.declaring.table import Frames, Naming, Table
 from lakehouse.declaring.user_code import Query, call
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.querying.expressions import (
-    TODAY,
     is_star_in_call,
-    may_mean_today,
     require_deterministic,
     selects_a_subquery,
     uses_unnamed_columns,
 )
+from lakehouse.querying.fragments import needs_spark_to_check
 from lakehouse.querying.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.querying.nodes import Column, Columns
 from lakehouse.querying.parsing import Parsed, Refused, Unproven, parse
@@ -36,9 +35,6 @@ from lakehouse.querying.ties.breaking import has_ties, with_ties_broken
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
 from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.failures import explain
-from lakehouse.spark.plans import analyzed_plan
-
-_CAST_OF_TODAY = re.compile(rf"cast\(\s*({'|'.join(TODAY)})\s* as (?:date|timestamp)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +86,8 @@ class Statement:
         return words
 
     def run(self, frames: Frames) -> DataFrame:
+        if self._needs_spark_to_check:
+            require_repeatable(self.function, self._seen(frames), self.place, self.text)
         if self.has_ties:
             seen = self._seen(frames)
             parsed, names = _decide(self, seen)
@@ -98,11 +96,6 @@ class Statement:
         else:
             hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
             rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
-        # Only the types tell whether a text such as 'today' is compared with a time.
-        if self._may_mean_today and (found := _CAST_OF_TODAY.search(analyzed_plan(rows))):
-            raise LakehouseError(
-                f"{self.place}: '{found[1]}' depends on the clock, so no table could stay equal to the query."
-            )
         return sealed(rows) if self._selects_a_subquery else rows
 
     def parsed_for(self, frames: Frames) -> Parsed:
@@ -152,8 +145,8 @@ class Statement:
         return column.lower() in self._names or (column not in ADDED_COLUMNS and self._may_use_any)
 
     @cached_property
-    def _may_mean_today(self) -> bool:
-        return any(map(may_mean_today, self.parsed.tree.walk()))
+    def _needs_spark_to_check(self) -> bool:
+        return needs_spark_to_check(self.parsed)
 
     @cached_property
     def _selects_a_subquery(self) -> bool:

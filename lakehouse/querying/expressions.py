@@ -20,7 +20,6 @@ _UNDERSTOOD = (
     *(exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Having, exp.Query),
 )
 _AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
-TODAY = ("now", "today", "tomorrow", "yesterday")
 
 
 def require_deterministic(parsed: Parsed, *, may_read_clock: bool = False) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pyspark.sql import SparkSession
 
-from lakehouse.spark.settings import REQUIRED
+from lakehouse.spark.settings import BEARS_ON_MEANING, REQUIRED
 
 _EXCLUDED_RULES = "spark.sql.optimizer.excludedRules"
 # It fails on a correlated subquery in a select list over a union, and a batch often reads a union of old and new rows.
@@ -15,17 +15,21 @@ Replaced = Mapping[str, str | None]
 
 
 def pin_settings(session: SparkSession) -> Replaced:
-    own = {key: session.conf.get(key) for key in (*REQUIRED, _EXCLUDED_RULES)}
-    rules = dict.fromkeys([*(own[_EXCLUDED_RULES] or "").split(","), _BROKEN_RULE])
-    wanted = {**REQUIRED, _EXCLUDED_RULES: ",".join(filter(None, rules))}
-    replaced = {key: value for key, value in own.items() if value != wanted[key]}
-    for key in replaced:
-        session.conf.set(key, wanted[key])
+    own = session.conf.getAll
+    rules = dict.fromkeys([*own.get(_EXCLUDED_RULES, "").split(","), _BROKEN_RULE])
+    defaults = {key: None for key in own if BEARS_ON_MEANING.fullmatch(key) and session.conf.isModifiable(key)}
+    wanted = {**defaults, **REQUIRED, _EXCLUDED_RULES: ",".join(filter(None, rules))}
+    replaced = {key: own.get(key) for key, value in wanted.items() if own.get(key) != value}
+    _apply(session, {key: wanted[key] for key in replaced})
     return replaced
 
 
 def restore_settings(session: SparkSession, replaced: Replaced) -> None:
-    for key, value in replaced.items():
+    _apply(session, replaced)
+
+
+def _apply(session: SparkSession, settings: Mapping[str, str | None]) -> None:
+    for key, value in settings.items():
         if value is None:
             session.conf.unset(key)
         else:
