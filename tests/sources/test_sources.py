@@ -209,7 +209,7 @@ def with_time(rows):
     "parse",
     [
         with_time,
-        "SELECT id, timestamp_millis(millis) AS t FROM rows WHERE id IN (SELECT id FROM rows)",
+        "SELECT id, timestamp_millis(millis) AS t FROM rows WHERE id IN (SELECT chr(id) FROM range(128))",
         lambda rows: rows.alias("r").selectExpr("r.id", "timestamp_millis(millis) AS t", "_input"),
     ],
     ids=["function", "SQL", "keeping _input"],
