@@ -42,7 +42,7 @@ class Fill:
         wanted = table.output_schema(self._context.spark.session)
         if self._ranges == ALL_TIME:
             state = set_aside_retyped(store, state, to_iceberg(wanted), FORMER)
-        state = conform_columns(store, state, to_iceberg(wanted))
+        state = conform_columns(store, state, to_iceberg(wanted), in_order=True)
         if former := former_columns(state):
             # An empty commit makes any batch under way lose its race, or its values would go with the old columns.
             with_precedence(self._context, table, self._move_head)
@@ -78,7 +78,7 @@ class Fill:
     def _write(self, wanted: StructType, slice_: Ranges, state: TableState) -> Commit:
         files = list(state.timeline.files(state.head, slice_))
         with Batch(self._context, self._table, state) as batch:
-            rows = self._filled(state, wanted, slice_).drop(IS_FILLED, UNFIT)
+            rows = self._context.spark.conformed(self._filled(state, wanted, slice_), state.iceberg)
             batch.write(Output(rows), sum(file.file_size_in_bytes for file in files))
             return batch.publish(batch.with_written(state.progress.next("advance")), files)
 
