@@ -1,19 +1,22 @@
 """Gives a source's stored rows the columns that it has since declared, or declared in another type."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import NumericType, StringType, StructField, StructType
 
 from lakehouse.declaring.ingested import Ingested
 from lakehouse.errors import VALUE_FOLLOWS
+from lakehouse.readers.debezium_values import decoded_again, fault_of
 from lakehouse.readers.json_values import OBJECT, with_declared_names
+from lakehouse.readers.nested import HAS_MORE, has_struct
 from lakehouse.readers.values import as_text, present, read_value, rescue, value_and_fault
 from lakehouse.spark.columns import BOOKKEEPING, FORMER, RESCUED, SOURCE_FILE, col
-from lakehouse.spark.evaluation import once
+from lakehouse.spark.evaluation import once, select_once
 
 IS_FILLED = "_is_filled"
 UNFIT = "_unfit"
@@ -24,13 +27,16 @@ _FIELDS = "_fields"
 class _Filling(NamedTuple):
     """The expressions that fill one column."""
 
+    steps: Sequence[Column]
+    """Columns to add in turn, which the others use."""
+
     value: Column
     fault: Column
     is_taken: Column
     """Whether the row's value moves out of the former column or `_rescued`."""
 
     unfit_entry: Column
-    """An entry for `_rescued`, if a former value does not fit the new type."""
+    """An entry for `_rescued`, if the value does not fit the new type, or has fields that it lacks."""
 
 
 def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
@@ -44,10 +50,12 @@ def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
     ]
     if not columns:
         return stored.withColumns({IS_FILLED: F.lit(False), UNFIT: F.lit(None).cast("string")})
-    fillings = {field.name: _filling(table, field, former.get(field.name)) for field in columns}
+    fillings = {f.name: _filling(table, f, former.get(f.name), place) for place, f in enumerate(columns)}
 
     rows = stored.withColumn(_FIELDS, once(F.from_json(F.coalesce(RESCUED, F.lit("{}")), OBJECT)))
     rows = rows.withColumn(_FIELDS, once(with_declared_names(F.col(_FIELDS), list(fillings))))
+    for step in zip(*(each.steps for each in fillings.values()), strict=True):
+        rows = select_once(rows, ["*", *step])
     rows = rows.withColumn("_taken", F.array_compact(F.array(*(F.when(f.is_taken, n) for n, f in fillings.items()))))
     rest = F.map_concat(
         F.map_filter(_FIELDS, lambda key, _: ~F.array_contains("_taken", key)),
@@ -63,21 +71,38 @@ def filled(table: Ingested, stored: DataFrame, wanted: StructType) -> DataFrame:
     return rows.select(*kept, *(value.alias(name) for name, value in values.items()))
 
 
-def _filling(table: Ingested, field: StructField, former: StructField | None) -> _Filling:
+def _filling(table: Ingested, field: StructField, former: StructField | None, place: int) -> _Filling:
     name, type_, options = field.name, field.dataType, table.reader.options
+    names = [f"_{step}{place}" for step in ("found", "decoded", "given", "read")]
+    found, decoded, given, read = map(F.col, names)
     is_rescued = F.map_contains_key(_FIELDS, name) & col(name).isNull() & F.lit(table.parse is None)
     was_stored = col(former.name).isNotNull() if former else F.lit(False)
-    text = F.when(is_rescued, F.try_element_at(_FIELDS, F.lit(name)))
-    text = F.coalesce(as_text(former), text) if former else text
-
-    given = present(text, type_, options)
     was_text = former is None or isinstance(former.dataType, StringType)
+    text = F.when(is_rescued, F.try_element_at(_FIELDS, F.lit(name)))
+    text = F.coalesce(text, as_text(former)) if former else text  # A struct with undeclared fields was rescued whole.
+    is_quoted = F.lit(None if was_text else False).cast("boolean")
+
+    is_encoded = table.envelope and table.parse is None
+    undecoded = fault_of(decoded) if is_encoded else F.lit(None).cast("string")
     as_in_csv = table.reader.lacks_numbers(col(SOURCE_FILE)) & F.lit(was_text)
-    read = F.when(as_in_csv, read_value(given, type_, name, options, has_numbers=False))
-    value, fault = value_and_fault(given, read.otherwise(read_value(given, type_, name, options)), type_, name, options)
+    reading = read_value(given, type_, name, options)
+    if isinstance(type_, NumericType):
+        reading = F.when(as_in_csv, read_value(given, type_, name, options, has_numbers=False)).otherwise(reading)
+    steps = [
+        F.struct(text.alias("text"), is_quoted.alias("is_quoted")),
+        decoded_again(names[0], field, options) if is_encoded else found["text"],
+        present(F.when(undecoded.isNull(), decoded), type_, options),
+        reading,
+    ]
+
+    value, fault = value_and_fault(given, read, type_, name, options)
+    fault = F.coalesce(undecoded, fault)
+    is_taken = was_stored | (is_rescued & fault.isNull())
+    is_kept = (fault.isNotNull() | read[HAS_MORE]) if has_struct(type_) else fault.isNotNull()
     return _Filling(
+        [step.alias(alias) for step, alias in zip(steps, names, strict=True)],
         F.coalesce(col(name), value),
         F.substring_index(fault, VALUE_FOLLOWS, 1),
-        is_taken=was_stored | (is_rescued & fault.isNull()),
-        unfit_entry=F.when(was_stored & fault.isNotNull(), F.struct(F.lit(name).alias("key"), text.alias("value"))),
+        is_taken,
+        unfit_entry=F.when(is_taken & is_kept, F.struct(F.lit(name).alias("key"), found["text"].alias("value"))),
     )

@@ -6,7 +6,16 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.readers.debezium import ENVELOPE, unwrapper
-from lakehouse.readers.json_values import OBJECT, QUOTED, has_twins, may_have_fractions, parse, with_declared_names
+from lakehouse.readers.json_values import (
+    HALF_A_CHARACTER,
+    OBJECT,
+    QUOTED,
+    has_half_a_character,
+    has_twins,
+    may_have_fractions,
+    parse,
+    with_declared_names,
+)
 from lakehouse.readers.values import JSON, Request, converter, rescue
 from lakehouse.spark.columns import FORM, REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
@@ -55,6 +64,7 @@ def _row_parser(request: Request, record: Column, form: Column) -> Transform:
     why_not = F.when(line.rlike(rf"^(?:[^\[{{]*+[\[{{]){{{_MAX_DEPTH}}}"), "the line is broken, or nested too deeply")
     broken = F.when(~is_object.eqNullSafe(True), why_not.otherwise("the line is not one JSON object"))
     broken = broken.when(has_others & has_twins(fields), "a field appears twice")
+    broken = broken.when(has_half_a_character(record), f"the line {HALF_A_CHARACTER}")
     broken = F.coalesce(F.col(REASON), F.when(~F.is_valid_utf8(record), request.not_utf8), broken)
     rescued = F.when(has_others, rescue(F.map_filter(fields, lambda key, _: ~key.isin(names))))
     texts = {name: F.try_element_at(fields, F.lit(name)) for name in names}

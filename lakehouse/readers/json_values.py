@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType
 
 from lakehouse.readers.text.names import PUNCTUATION, loose
+from lakehouse.spark.bounds import literal
 
 OBJECT = "map<string,string>"
 QUOTED = r'"(?:[^"\\]++|\\.)*+"'
@@ -20,6 +21,10 @@ _DIGITS = r"(-?\d++(?:\.\d*[1-9])?)\.?0*+(?![\d.Ee])|([\d.Ee-]++)\+?(\d*+)"
 _OTHER = rf"""{QUOTED}|'(?:[^'\\]++|\\.)*+'|[^"'\d-]++|(?!{_IS_LONG})[\d-][\d.Ee+-]*+"""
 _NEXT_LONG = rf"\G((?:{_OTHER})*+){_NUMBER}(?:{_DIGITS})"
 _MARK = "7d1c0e52b9a64f38number"
+_MARKING, _MARKED = f'$1"{_MARK}$2$3$4"', rf'"?{_MARK}([\d.Ee-]++)"?'
+
+HALF_A_CHARACTER = "has half of a surrogate pair, which is no character"
+_LONE_SURROGATE = r"(?is)^(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud[89a-f]"
 
 
 def parse(text: Column, type_: str, roughly: Column | None = None) -> Column:
@@ -27,7 +32,7 @@ def parse(text: Column, type_: str, roughly: Column | None = None) -> Column:
 
     A long number goes through the parser as a marked string.
     """
-    marked = F.from_json(F.regexp_replace(text, _NEXT_LONG, f'$1"{_MARK}$2$3$4"'), type_)
+    marked = F.from_json(F.regexp_replace(text, _NEXT_LONG, _MARKING), type_)
     exact = F.when(text.rlike(rf"[:,\[]\s*+{_IS_LONG}"), _unmarked(marked, type_))
     return exact.otherwise(F.from_json(text, type_) if roughly is None else roughly)
 
@@ -37,7 +42,16 @@ def _unmarked(value: Column, type_: str) -> Column:
         return F.transform(value, lambda item: _unmarked(item, type_.removeprefix("array<").removesuffix(">")))
     if type_ == OBJECT:
         return F.transform_values(value, lambda _, field: _unmarked(field, "string"))
-    return F.regexp_replace(value, rf'"?{_MARK}([\d.Ee-]++)"?', "$1")
+    return F.regexp_replace(value, _MARKED, "$1")
+
+
+def marked_sql(text: str) -> str:
+    """As in `parse`, for SQL text: give this to from_json, and each part of the result to `unmarked_sql`."""
+    return f"regexp_replace({text}, {literal(_NEXT_LONG)}, {literal(_MARKING)})"
+
+
+def unmarked_sql(text: str) -> str:
+    return f"regexp_replace({text}, {literal(_MARKED)}, '$1')"
 
 
 def may_have_fractions(fields: Column) -> Column:
@@ -69,3 +83,8 @@ def with_keys_as(type_: DataType, fields: Column) -> Column:
 
 def has_twins(fields: Column) -> Column:
     return F.size(F.array_distinct(F.map_keys(fields))) < F.size(fields)
+
+
+def has_half_a_character(text: Column) -> Column:
+    """Whether JSON has an escape for half of a surrogate pair, which Spark would read as a question mark."""
+    return (text.contains("\\ud") | text.contains("\\uD")) & text.rlike(_LONE_SURROGATE)

@@ -15,6 +15,8 @@ _LOCAL = r"\d{4}-\d\d?-\d\d?(?:[ T]\d[\d:.]*+)?"
 _ISO = rf"^{_LOCAL}\s*+(?:Z|(?:UTC|GMT)?(?:[+-][\d:]++)?|\w+/[\w/+-]+)$"
 _YEAR_FIRST = r"^(\d{4})[/.](\d\d?)[/.]"
 _NO_SECONDS = r"(?<=\d)([ T]\d\d?:\d\d)(?![\d:])"  # Spark accepts a zone only after the seconds.
+_WITH_MONTH_NAME = r"^(?:\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9} \d\d?, )\d{4}(?: \d\d?:\d\d(?::\d\d)?)?$"
+_MONTH_NAME_PATTERNS = "[d MMMM yyyy][d MMM yyyy][d-MMM-yyyy][MMMM d, yyyy][MMM d, yyyy][ H:mm[:ss]]"
 _HUGE_YEAR = r"(?<!\d)[+-]\d{6}"  # Such a year fails the task, even in try_to_timestamp.
 
 _NUMBER = r"^-?\d+(?:\.\d+)?(?:E\d+)?$"  # This excludes 1.77E+12, which a spreadsheet has rounded.
@@ -22,7 +24,7 @@ _COMPACT_HOUR = r"^(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\
 
 
 def read(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
-    """Reads a time by the declared pattern, or else as ISO 8601, or else as an epoch number."""
+    """Reads a time by the declared pattern, or else as ISO 8601, an epoch number, or with its month in English."""
     is_date = isinstance(type_, T.DateType)
     zone = options.time_zone if isinstance(type_, T.TimestampType) else None
 
@@ -35,7 +37,8 @@ def read(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
     if not is_date and (options.epoch_unit or not pattern):
         ways.append(F.when(text.rlike(_NUMBER), _epoch(text, options.epoch_unit).try_cast(type_)))
     respelled = F.regexp_replace(F.regexp_replace(text, _YEAR_FIRST, "$1-$2-"), _NO_SECONDS, "$1:00")
-    value = F.coalesce(*ways, F.when(respelled.rlike(_ISO), iso(respelled)))
+    named = _in_zone(F.try_to_timestamp(text, F.lit(_MONTH_NAME_PATTERNS)), zone).try_cast(type_)
+    value = F.coalesce(*ways, F.when(respelled.rlike(_ISO), iso(respelled)).when(text.rlike(_WITH_MONTH_NAME), named))
     if not pattern:
         return value
     has_zone = re.search("[XxZzVO]", re.sub("'[^']*'", "", pattern))
@@ -52,6 +55,7 @@ def advice(text: Column, type_: T.DataType) -> Column:
             text.rlike(r"^\d\d?[/.-]\d\d?[/.-]\d"),
             f"; its day or its month may come first, so pass the option {option}, such as dd/MM/yyyy",
         )
+        .when(text.rlike(r"^[2-5]\d{4}(?:\.\d+)?$"), "; it may be a spreadsheet's count of days, so save it as a date")
         .when(text.rlike(r"^-?[\d.]+$"), f"; the number tells no unit, so pass the option {options}")
         .when(text.rlike(rf"^{_LOCAL}$") | ~text.rlike(r"\d"), "")
         .otherwise(f"; if it is not ISO 8601, pass the option {option}")

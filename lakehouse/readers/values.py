@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.readers import nested, numbers, times
+from lakehouse.readers.json_values import HALF_A_CHARACTER, has_half_a_character
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.text.names import loose
 from lakehouse.spark.columns import DELETED, FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
@@ -70,6 +71,7 @@ def converter(
     options, exact, carried = request.options, exact or {}, [RESCUED, REASON, RECORD, FORM, *request.place]
     read = (texts.keys() | request.in_folders) - exact.keys()
     given, values, columns, faults = [], [], [], [F.col(REASON)]
+    wholes: dict[str, Column] = {}
     for index, wanted in enumerate(request.schema):
         text, value, type_ = F.col(f"_text{index}"), F.col(f"_value{index}"), wanted.dataType
         if wanted.name in read:
@@ -79,7 +81,11 @@ def converter(
             given.append(present(found, type_, options).alias(f"_text{index}"))
             values.append(read_value(text, type_, wanted.name, options, has_numbers).alias(f"_value{index}"))
             value, fault = value_and_fault(text, value, type_, wanted.name, options)
+            if isinstance(type_, nested.Nested):  # Its JSON may have come within a string, or a cell.
+                faults.append(F.when(has_half_a_character(text), f"{wanted.name} {HALF_A_CHARACTER}"))
             faults.append(fault)
+            if nested.has_struct(type_):
+                wholes[wanted.name] = F.when(F.col(f"_value{index}")[nested.HAS_MORE], text)
         else:
             given.append(exact.get(wanted.name, F.lit(None).cast(type_)).alias(f"_text{index}"))
             value = text
@@ -88,8 +94,17 @@ def converter(
         columns.append(value.alias(wanted.name))
     given += [label.alias(name) for label, name in zip(labels, carried, strict=False)]
     first: list[Column | str] = [*given, *(place or request.place)]
-    last: list[Column | str] = [*columns, RESCUED, F.coalesce(*faults).alias(REASON), *carried[2:]]
+    last: list[Column | str] = [*columns, _rescued_with(wholes), F.coalesce(*faults).alias(REASON), *carried[2:]]
     return lambda frame: select_once(select_any(select_any(frame, first), ["*", *values]), last)
+
+
+def _rescued_with(wholes: Mapping[str, Column]) -> Column:
+    """`_rescued`, and in it the whole text of each of these columns that is not null."""
+    if not wholes:
+        return F.col(RESCUED)
+    more = F.nullif(F.to_json(F.struct(*(text.alias(name) for name, text in wholes.items()))), F.lit("{}"))
+    both = F.concat(F.regexp_replace(RESCUED, r"\}$", ","), F.substring(more, 2, 2**31 - 2))
+    return F.coalesce(both, more, F.col(RESCUED)).alias(RESCUED)
 
 
 def _in_folder(file: Column, spellings: str) -> Column:
@@ -115,21 +130,19 @@ def read_value(text: Column, type_: T.DataType, name: str, options: ReadOptions,
     """Reads text as `type_`, for `value_and_fault`. `has_numbers` says that the format has a number type, like JSON."""
 
     def part(text: Column, type_: T.DataType, path: str) -> Column:
-        def judged(given: Column, read: Column) -> Column:
-            value, fault = value_and_fault(given, read, type_, path, options)
-            if not isinstance(type_, nested.Nested):
-                fault = F.concat(fault, F.lit(VALUE_FOLLOWS), F.left(given, F.lit(80)))
-            return F.struct(value.alias("value"), fault.alias("fault"))
+        def judged(read: Column) -> Column:
+            value, fault = value_and_fault(text, read, type_, path, options)
+            return nested.result(value, F.concat(fault, F.lit(VALUE_FOLLOWS), F.left(text, F.lit(80))), F.lit(False))
 
-        given = present(text, type_, options)
-        return let(given, lambda given: let(read_value(given, type_, path, options), partial(judged, given)))
+        read = read_value(text, type_, path, options)
+        return read if isinstance(type_, nested.Nested) else let(read, judged)
 
     if isinstance(type_, _TIMES):
         return times.read(text, type_, options)
     if isinstance(type_, T.NumericType):
-        return numbers.read(text, type_, options.decimal, has_numbers)
+        return numbers.read(text, type_, options, has_numbers)
     if isinstance(type_, nested.Nested):
-        return nested.read(text, type_, name, part)
+        return nested.read(text, type_, name, nested.Parts(partial(present, options=options), part))
     return F.try_to_binary(text, F.lit("base64")) if isinstance(type_, T.BinaryType) else text.try_cast(type_)
 
 
@@ -143,7 +156,7 @@ def value_and_fault(
     if isinstance(type_, _TIMES):
         advice = times.advice(text, type_)
     elif isinstance(type_, T.NumericType):
-        advice = numbers.advice(text, options.decimal)
+        advice = numbers.advice(text, type_, options)
     fault = F.concat(F.lit(f"{name} is not a readable {type_.simpleString()}"), advice)
     return read, F.when(text.isNotNull() & read.isNull(), fault)
 
