@@ -43,7 +43,8 @@ class Kafka(Reader):
         topic: Its name, or a list of names.
         bootstrap_servers: "host:port", several with commas, or a `dagster.EnvVar`.
         start: Where a new table begins: "earliest", "latest", or the time at which messages were stamped.
-        options: timeZone, timestampFormat, dateFormat, epochUnit, decimal and nullValue.
+        options: timeZone, timestampFormat, dateFormat, epochUnit, decimal, roundDecimals and nullValue;
+            for Debezium also decimalHandling and decimalScales.
         properties: Those of Kafka's Java consumer, and `sasl.username` and `sasl.password`. Values may be
             `dagster.EnvVar`s.
         polling_properties: For librdkafka, which polls the offsets, where `properties` do not carry over.
@@ -101,7 +102,8 @@ class Kafka(Reader):
     def read_again(self, records: DataFrame, request: Request) -> DataFrame:
         if self._avro is None:
             return super().read_again(records, request)
-        return json_parser(request, True)(self._avro.as_json(records.withColumn("value", F.unbase64("value"))))
+        messages = records.withColumn("value", F.unbase64("value"))
+        return json_parser(request, True)(self._avro.as_json(messages, schema=request.schema))
 
     def poll(self, source: SourceState, limits: Limits) -> KafkaSpan | None:
         cursor = source.progress.cursor

@@ -41,7 +41,7 @@ class KafkaSpan(Span):
             REASON, F.when(value.isNull(), f"the message has no value{' or key' * bool(deletes)}")
         )
         if self.avro:
-            messages = self.avro.as_json(messages, F.col(DELETED) if deletes else None)
+            messages = self.avro.as_json(messages, F.col(DELETED) if deletes else None, request.schema)
         text = value.cast("string")
         text = (
             F.when(F.col(DELETED) & F.col(REASON).isNull(), _key_as_row(text, deletes)).otherwise(text)

@@ -2,17 +2,22 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import requests
 
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.readers.avro_schemas import Registered, Unusable
 from lakehouse.readers.kafka_settings import value_of
 
 _TIMEOUT_SECONDS = 10
-_NO_SUCH_SCHEMA = 40403
+_MAX_ID = 2**31 - 1
+# The registry's codes for a subject, a version and a schema that it lacks. A proxy that answers for it has none.
+_LACKS = (40401, 40402, 40403)
+# A registry without this call, or a login that may only fetch schemas by their ids, tells of no later version.
+_DOES_NOT_TELL = (*_LACKS, 403, 404, 40301)
 
 
 class Registry:
@@ -22,54 +27,58 @@ class Registry:
             raise DeclarationError('schema_registry is not a URL. Write it as "https://user:password@host:8081".')
         self._url = url
 
-    def schema(self, id_: int) -> Any:
-        """The Avro schema, with those that it refers to written out. If there is none, it returns an `Unusable`."""
-        found = self._get(f"schemas/ids/{id_}", may_lack=True)
+    def schema(self, id_: int) -> Registered:
+        """Raises `Unusable` if there is no such Avro schema."""
+        found = self._get(f"schemas/ids/{id_}", _LACKS) if id_ <= _MAX_ID else None
         if found is None:
-            return Unusable(f"the registry has no schema {id_}")
+            raise Unusable(f"the registry has no schema {id_}")
         if (type_ := found.get("schemaType", "AVRO")) != "AVRO":
-            return Unusable(f"the schema {id_} is {type_}, and only Avro is read")
-        return _with_references(json.loads(found["schema"]), self._references(found), set())
+            raise Unusable(f"the schema {id_} is {type_}, and only Avro is read")
+        return self._registered(found)
 
-    def _references(self, found: Mapping[str, Any]) -> dict[str, Any]:
-        schemas: dict[str, Any] = {}
-        for reference in found.get("references", ()):
-            other = self._get(f"subjects/{quote(reference['subject'], safe='')}/versions/{reference['version']}")
-            schemas |= {**self._references(other), reference["name"]: json.loads(other["schema"])}
-        return schemas
+    def latest(self, id_: int) -> Registered | None:
+        """The latest version of that schema's subject."""
+        subjects = sorted(each["subject"] for each in self._get(f"schemas/ids/{id_}/versions", _DOES_NOT_TELL) or ())
+        found = self._get(_version(subjects[0], "latest"), _DOES_NOT_TELL) if subjects else None
+        return self._registered(found) if found and found.get("schemaType", "AVRO") == "AVRO" else None
 
-    def _get(self, path: str, *, may_lack: bool = False) -> Any:
-        url = value_of(self._url).rstrip("/")
+    def _registered(self, found: Mapping[str, Any]) -> Registered:
+        references: dict[str, Any] = {}
+        waiting = list(found.get("references", ()))
+        while waiting:
+            reference = waiting.pop()
+            if (path := _version(reference["subject"], reference["version"])) not in references:
+                # A version that was deleted softly still serves the schemas that refer to it.
+                other = self._get(path, _LACKS) or self._get(f"{path}?deleted=true", _LACKS)
+                if other is None:
+                    raise Unusable(f"the registry lacks {reference['name']}, to which the message's schema refers")
+                references[path] = json.loads(other["schema"])
+                waiting += other.get("references", ())
+        return Registered(json.loads(found["schema"]), list(references.values()))
+
+    def _get(self, path: str, nothing: Collection[int]) -> Any:
+        """The registry's answer, or None if that is one of the error codes in `nothing`."""
+        # A URL's parser would take a slash in the password for the end of the host.
+        scheme, _, rest = value_of(self._url).rstrip("/").partition("://")
+        login, _, host = (rest or scheme).rpartition("@")
+        user, _, password = login.partition(":")
+        url = f"{scheme}://{host}" if rest else host
         try:
-            reply = requests.get(f"{url}/{path}", timeout=_TIMEOUT_SECONDS)
-            # Only the registry's own word counts. A proxy in front of one that is away may answer 404 too.
-            if may_lack and reply.status_code == 404 and reply.json().get("error_code") == _NO_SUCH_SCHEMA:
+            auth = (unquote(user), unquote(password)) if login else None
+            reply = requests.get(f"{url}/{path}", auth=auth, timeout=_TIMEOUT_SECONDS)
+            answer = reply.json()
+            if reply.ok and (isinstance(answer, list) if path.endswith("/versions") else "schema" in answer):
+                return answer
+            if isinstance(answer, dict) and answer.get("error_code") in nothing:
                 return None
-            if reply.ok and "schema" in reply.json():
-                return reply.json()
             cause = f"it answered {reply.status_code}, without a schema"
-        except requests.RequestException as error:  # Its text would show the password.
+        except requests.RequestException as error:
             cause = type(error).__name__
         raise LakehouseError(
-            f"The schema registry at {re.sub('://.*@', '://', url)} did not give {path}: {cause}. "
+            f"The schema registry at {url} did not give {path}: {cause}. "
             "Nothing was read or quarantined, and the batch is tried again."
         )
 
 
-class Unusable(str):
-    """Why the messages with some schema's id cannot be read."""
-
-
-def _with_references(schema: Any, named: Mapping[str, Any], written: set[str], namespace: str = "") -> Any:
-    """Writes out each of the `named` types where it is first used, since Spark takes one whole schema."""
-    if isinstance(schema, list):
-        return [_with_references(part, named, written, namespace) for part in schema]
-    if isinstance(schema, dict):
-        namespace = schema.get("namespace", namespace)
-        parts = (key for key in ("type", "items", "values", "fields") if key in schema)
-        return schema | {key: _with_references(schema[key], named, written, namespace) for key in parts}
-    name = next((name for name in (schema, f"{namespace}.{schema}") if name in named and name not in written), None)
-    if name is None:
-        return schema
-    written.add(name)
-    return _with_references(named[name], named, written)
+def _version(subject: str, version: object) -> str:
+    return f"subjects/{quote(subject, safe='')}/versions/{version}"
