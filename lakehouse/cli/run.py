@@ -85,7 +85,6 @@ def _unread(context: Context, scheduler: Scheduler) -> tuple[View, dict[Table, U
 
 
 def _warn_of_unread_files(found: Mapping[Table, Unread]) -> None:
-    for table, (altered, waiting, _) in found.items():
-        changed = [f"{name} changed after it was read, and is not read again" for name in altered[:10]]
-        for why in (*changed, *waiting[:10]):
+    for table, unread in found.items():
+        for why in unread.waiting[:10]:
             talk.print(f"{table.name}: {printable(why)}.", style="yellow")

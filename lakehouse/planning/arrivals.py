@@ -1,8 +1,8 @@
-"""Plans ingestion: which landed files are new, and which of them go in the next batch."""
+"""Plans ingestion: what the ledger says of landed files, and which of them go in the next batch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from lakehouse.errors import LakehouseError
@@ -24,6 +24,32 @@ class LedgerEntry(NamedTuple):
     ordinal: int
     block: int
     refused_under: str | None = None
+    read_size: int | None = None
+    checksum: int | None = None
+    """The CRC-32 of the bytes that are `taken`, if it is known."""
+
+    @property
+    def taken(self) -> int:
+        """How many of the file's first bytes have given their records, under this entry and earlier ones."""
+        if self.read_size is not None:
+            return self.read_size
+        return self.size if self.refused_under is None else 0
+
+
+class Arrival(NamedTuple):
+    """A file to read from `start` on. If that is its end, it only gets a new entry in the ledger."""
+
+    file: Landed
+    start: int = 0
+    checksum: int | None = 0
+    """That of the bytes before `start`."""
+
+    vacates: str | None = None
+    """The name that it had before it moved."""
+
+    @property
+    def size(self) -> int:
+        return self.file.size - self.start
 
 
 @dataclass(frozen=True)
@@ -32,38 +58,22 @@ class Ledger:
     """The newest entry for each file name."""
 
     gave_no_rows: frozenset[str] = frozenset()
-    """The files that were empty or refused. No row came from them, so another try cannot double any."""
+    """The files that were empty or refused when they were last tried."""
+
+    last_ordinal: int = 0
 
     def with_entries(self, added: Iterable[LedgerEntry]) -> "Ledger":
         """`added` are newer than the entries so far, and in order."""
         newest = {entry.name: entry for entry in added}
         without_rows = {name for name, entry in newest.items() if entry.refused_under is not None or not entry.size}
-        return Ledger(self.entries | newest, self.gave_no_rows.difference(newest) | without_rows)
+        last = max((entry.ordinal for entry in newest.values()), default=self.last_ordinal)
+        return Ledger(self.entries | newest, self.gave_no_rows.difference(newest) | without_rows, last)
 
     def retrying_refused(self, before_ordinal: int) -> "Ledger":
         """Returns a ledger in which the files refused before `before_ordinal` are due for another try."""
         old = (entry for name in self.gave_no_rows if (entry := self.entries[name]).ordinal < before_ordinal)
         retried = {entry.name: entry._replace(refused_under="") for entry in old if entry.refused_under}
-        return Ledger({**self.entries, **retried}, self.gave_no_rows)
-
-
-def unread(files: Iterable[Landed], ledger: Ledger, settings: str) -> list[Landed]:
-    """Returns the files to read, in order. Files are known by name, so an old modification time cannot hide one."""
-
-    def is_unread(file: Landed) -> bool:
-        if (entry := ledger.entries.get(file.name)) is None:
-            return True
-        return file.name in ledger.gave_no_rows and (
-            differs(file, entry) or entry.refused_under not in (None, settings)
-        )
-
-    return sorted(filter(is_unread, files))
-
-
-def altered(files: Iterable[Landed], ledger: Ledger) -> list[str]:
-    """Returns the names of the files that have changed since their rows were read."""
-    read = (file for file in files if file.name in ledger.entries and file.name not in ledger.gave_no_rows)
-    return sorted(file.name for file in read if differs(file, ledger.entries[file.name]))
+        return replace(self, entries={**self.entries, **retried})
 
 
 def with_folder(cursor: Mapping[str, Any], folder: str) -> Mapping[str, Any]:
@@ -82,7 +92,7 @@ def require_told_apart(
         return
     earlier: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
     for entry in ledger.entries.values():
-        if entry.name not in ledger.gave_no_rows and (is_unknown or entry.ordinal < count):
+        if entry.taken and (is_unknown or entry.ordinal < count):
             for start in (0, *(index + 1 for index, character in enumerate(entry.name) if character == "/")):
                 earlier[entry.name[start:]].append(entry)
     is_nested = bool(former) and (folder.startswith(f"{former}/") or former.startswith(f"{folder}/"))
@@ -112,18 +122,18 @@ def differs(file: Landed, entry: LedgerEntry) -> bool:
     return (entry.size, entry.modified_ns) != (file.size, file.modified_ns)
 
 
-def next_batch(new: Sequence[Landed], backlog_end: int | None, limits: Limits) -> tuple[Sequence[Landed], int | None]:
+def next_batch(new: Sequence[Arrival], backlog_end: int | None, limits: Limits) -> tuple[Sequence[Arrival], int | None]:
     """Returns the next files to read (at least one), and the end of the backlog if they do not reach it.
 
     The end is fixed when a backlog is first seen, so that steady arrivals cannot put it off for ever.
     """
     count = size = 0
-    for file in new[: limits.ingest_files]:
-        size += file.size
+    for arrival in new[: limits.ingest_files]:
+        size += arrival.size
         if count and size > limits.ingest_bytes:
             break
         count += 1
     if count == len(new):
         return new, None
-    end = new[-1].modified_ns if backlog_end is None else backlog_end
-    return new[:count], end if new[count].modified_ns <= end else None
+    end = new[-1].file.modified_ns if backlog_end is None else backlog_end
+    return new[:count], end if new[count].file.modified_ns <= end else None

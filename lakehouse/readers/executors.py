@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakehouse.readers import text
 from lakehouse.readers.text.content import File, Refused, TooLong
-from lakehouse.readers.text.layout import Hints, Layout, examine, glance, records
+from lakehouse.readers.text.layout import Hints, Layout, examine, glance, records, refusing
 from lakehouse.spark.columns import REASON, SEQUENCE, SOURCE_FILE, sequence_in
 
 for package in (text, filetype):  # so that executors need PyArrow alone
@@ -36,7 +36,8 @@ class Job(NamedTuple):
 def examine_all(spark: SparkSession, jobs: Sequence[Job], *, in_full: bool) -> list[Layout]:
     def examine_one(file: File, hints: Hints, _: Layout) -> Iterator[pa.RecordBatch]:
         try:
-            layout = (not in_full and glance(file, hints)) or examine(file, hints)
+            with refusing():
+                layout = (not in_full and glance(file, hints)) or examine(file, hints)
         except Refused as reason:
             layout = Layout(refusal=str(reason))
         yield pa.record_batch({"layout": [pickle.dumps(tuple(layout))]})

@@ -2,33 +2,35 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.errors import LakehouseError
 from lakehouse.logs import log
-from lakehouse.planning.arrivals import Landed, LedgerEntry, differs, with_folder
+from lakehouse.planning.arrivals import Arrival, Landed, LedgerEntry, differs, with_folder
 from lakehouse.readers import executors, parquet
+from lakehouse.readers.culprits import culprits, failure_of, require_sound_declaration
 from lakehouse.readers.delimited import csv_parser
-from lakehouse.readers.encodings import LEGACY, encoding_of
 from lakehouse.readers.executors import FILE, ORDER, Job
 from lakehouse.readers.folder import Folder
 from lakehouse.readers.json_lines import json_parser
 from lakehouse.readers.reader import Reading, SourceState, Span
 from lakehouse.readers.text.content import Refused
-from lakehouse.readers.text.layout import Hints, Layout, glance
+from lakehouse.readers.text.layout import Hints, Layout, glance, refusing
 from lakehouse.readers.text.names import format_of
 from lakehouse.readers.values import Request, no_rows
 from lakehouse.spark.columns import REASON, sequence_in, union
-from lakehouse.spark.failures import explain, is_about_files
+from lakehouse.spark.failures import explain
 
 # A block of `_sequence` is one mebibyte of a file, which is less than any task reads.
 _BLOCK_BITS = 20
 _MAX_FORMS = 32
-_GUESSED = "Not Unicode, and so taken for Windows-1252: {}. If that is wrong, pass the option encoding."
+_SMALL_OBJECT = 2**20
+_MEANT_TO_STOP = "USER_RAISED_EXCEPTION"  # as at a truncate in a log of changes
 # These options stop Spark from taking a path for a glob, and from skipping a file because of a cluster's settings.
 _EXACTLY = dict.fromkeys(["__globPaths__", "ignoreCorruptFiles", "ignoreMissingFiles"], False)
 # Hadoop's default local file system cannot name the checksum file of a file with a colon.
@@ -44,100 +46,142 @@ class FileSpan(Span):
     folder: Folder
     source: SourceState
     format: str | None
-    note_changing: Callable[[Iterable[str]], None]
-    files: Sequence[Landed] = ()
+    note_change: Callable[[Landed, Landed | None], None]
+    """Is told how a file was at the poll and how it is now, if it has changed while it was read."""
+
+    growing: Collection[str] = ()
+    """Files that have grown under a read. Unlike Spark, Python can stop at the size that a poll saw."""
+
+    arrivals: Sequence[Arrival] = ()
     by_python: bool = False
     """Set once Spark's readers have failed. Python reads more forms, and can tell a damaged file from a failed read."""
 
-    def taking(self, files: Sequence[Landed], backlog_end: int | None) -> "FileSpan":
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """The files on which even that has failed, with the reasons."""
+
+    checksums: dict[str, int | None] = field(default_factory=dict)
+    """Filled in by `read`."""
+
+    def taking(self, arrivals: Sequence[Arrival], backlog_end: int | None) -> "FileSpan":
         before, entries = with_folder(self.source.progress.cursor, self.folder.uri), self.source.ledger.entries
-        moved = {"block": sum(map(_blocks, files)), "ordinal": len(files)}
+        moved = {"block": sum(map(_blocks, arrivals)), "ordinal": len(arrivals) + len(_vacated(arrivals))}
         cursor = {**before, **{name: before.get(name, 0) + step for name, step in moved.items()}}
-        refused = [f.name for f in files if f.name in entries and entries[f.name].refused_under is not None]
-        size = sum(file.size for file in files)
-        return replace(
-            self, files=files, count=len(files), size=size, cursor=cursor, backlog_end=backlog_end, once_refused=refused
-        )
+        names = [*(arrival.file.name for arrival in arrivals), *_vacated(arrivals)]
+        refused = [name for name in names if name in entries and entries[name].refused_under is not None]
+        taken = replace(self, arrivals=arrivals, count=len(arrivals), size=sum(arrival.size for arrival in arrivals))
+        return replace(taken, cursor=cursor, backlog_end=backlog_end, once_refused=refused)
 
     def read(self, spark: SparkSession, request: Request) -> Reading:
-        request = request.for_files(file.name for file in self.files)
-        jobs = self._examined(spark, [self._job(file, request) for file in self.files if file.size], request)
-        # Each file was examined in the given encoding, or else UTF-8. If it proves to have another, that is redone.
-        found = {job.name: encoding_of(job.layout.sample, request.options.encoding) for job in jobs}
-        again = [j._replace(hints=j.hints._replace(encoding=found[j.name])) for j in jobs]
-        again = [job for job, tried in zip(again, jobs, strict=True) if job.hints != tried.hints]
-        jobs = list({job.name: job for job in (*jobs, *self._examined(spark, again, request))}.values())
-
+        request = request.for_files(arrival.file.name for arrival in self.arrivals)
+        jobs = self._examined(spark, self._jobs(request), request)
+        self.checksums.update({job.name: job.layout.checksum for job in jobs})
         forms: defaultdict[object, list[Job]] = defaultdict(list)
         for job in (job for job in jobs if not job.layout.refusal):
-            forms[job.layout.is_plain, job.layout.separator, job.layout.header, job.layout.columns].append(job)
+            forms[self._is_for_spark(job), job.layout.separator, job.layout.header, job.layout.columns].append(job)
         if len(forms) > _MAX_FORMS:
             raise _TooManyForms
         rows = union([self._rows(spark, alike, request) for alike in forms.values()] or [no_rows(spark, request)])
-        guessed = [job.name for job in jobs if found[job.name] == LEGACY and not job.layout.refusal]
-        warnings = [_GUESSED.format(", ".join(guessed))] if guessed and not request.options.encoding else []
         refused = {job.name: job.layout.refusal for job in jobs if job.layout.refusal}
-        return Reading(rows, refused, warnings)
+        return Reading(rows, {**self.unreadable, **refused})
 
     def ledger_entries(self, refused: Collection[str]) -> list[LedgerEntry]:
-        settings = dict.fromkeys(refused, self.source.settings)
-        return [
-            LedgerEntry(f.name, f.size, f.modified_ns, ordinal, self._first_blocks[f.name], settings.get(f.name))
-            for ordinal, f in enumerate(self.files, self.source.progress.cursor.get("ordinal", 0))
-        ]
+        # A name that a file has left is entered as an empty file's, so whatever lands under it next is new.
+        entries = [LedgerEntry(name, 0, 0, 0, 0) for name in _vacated(self.arrivals)]
+        for file, start, checksum, _ in self.arrivals:
+            entry = LedgerEntry(file.name, file.size, file.modified_ns, 0, self._first_blocks[file.name])
+            if file.name in refused:
+                entries.append(entry._replace(refused_under=self.source.settings, read_size=start, checksum=checksum))
+            else:
+                entries.append(entry._replace(read_size=file.size, checksum=self._checksum_of(file, checksum)))
+        first = self.source.progress.cursor.get("ordinal", 0)
+        return [entry._replace(ordinal=ordinal) for ordinal, entry in enumerate(entries, first)]
 
     def is_unchanged(self) -> bool:
-        # MinIO lists an object's time in milliseconds, and gives it in seconds when it is asked for that object alone.
-        unit = 10**9 if self.folder.is_bucket else 1
-        now = self.folder.describe((file.name for file in self.files), afresh=True)
-        then, found = ({f._replace(modified_ns=f.modified_ns // unit) for f in files} for files in (self.files, now))
-        if changed := then - found:
+        now = {file.name: file for file in self.folder.describe((a.file.name for a in self.arrivals), afresh=True)}
+        changed = [a.file for a in self.arrivals if not self._is_as_read(a, now.get(a.file.name))]
+        for file in changed:
             self.folder.listing.doubt()
-        self.note_changing(file.name for file in changed)
+            self.note_change(file, now.get(file.name))
         return not changed
 
-    def fallback_after(self, error: Exception) -> "FileSpan | None":
+    def fallback_after(self, error: Exception, spark: SparkSession, request: Request) -> "FileSpan | None":
         if isinstance(error, _TooManyForms):
-            return self.taking(self.files[: len(self.files) // 2], self.backlog_end or self.files[-1].modified_ns)
-        if self.by_python or not is_about_files(error):
+            half, last = self.arrivals[: len(self.arrivals) // 2], self.arrivals[-1].file
+            return self.taking(half, self.backlog_end or last.modified_ns)
+        if isinstance(error, LakehouseError | OSError) or _MEANT_TO_STOP in str(error):
             return None
-        log.info("Python reads the files of %s that Spark cannot: %s", self.folder.uri, explain(error))
-        return replace(self, by_python=True)
 
-    def _job(self, file: Landed, request: Request) -> Job:
-        options, format_ = request.options, format_of(file.name, "json" if request.has_envelope else self.format)
-        names, encoding = (request.schema.names, list(request.in_folders)), encoding_of(b"", options.encoding)
-        hints = Hints(format_, *names, encoding, options.dialect, options.header, options.multi_line)
-        return Job(self.folder.file(file), hints, file.name, self._first_blocks[file.name])
+        def read(arrivals: Sequence[Arrival]) -> DataFrame:
+            return replace(self, arrivals=arrivals).read(spark, request).rows
+
+        if not (failure := failure_of(read, self.arrivals)):  # It lies in `parse`, or in writing.
+            return None
+        if not self.by_python:
+            log.info("Python reads the files of %s that Spark cannot: %s", self.folder.uri, explain(error))
+            return replace(self, by_python=True)
+        require_sound_declaration(spark, request)
+        found = dict(culprits(read, self.arrivals, failure))
+        # This raises if it is Spark, its Python or the storage that has failed, for which no file is to blame.
+        self._examined(spark, [job for job in self._jobs(request) if job.name in found], request)
+        return replace(self, unreadable={**self.unreadable, **found}) if found else None
+
+    def _checksum_of(self, file: Landed, known: int | None) -> int | None:
+        if file.name in self.checksums:
+            return self.checksums[file.name]
+        return self.folder.file(file).checksum() if known is None else known
+
+    def _is_as_read(self, arrival: Arrival, now: Landed | None) -> bool:
+        then, checksum = arrival.file, self.checksums.get(arrival.file.name, arrival.checksum)
+        # MinIO lists an object's time in milliseconds, and gives it in seconds when it is asked for that object alone.
+        unit = 10**9 if self.folder.is_bucket else 1
+        if now is None:
+            return False
+        if (now.size, now.modified_ns // unit) == (then.size, then.modified_ns // unit):
+            return True
+        is_bounded = arrival.start > 0 or then.name in self.growing
+        return is_bounded and now.size >= then.size and self.folder.file(then).checksum() == checksum
+
+    def _is_for_spark(self, job: Job) -> bool:
+        return job.layout.is_plain and not (self.by_python or job.hints.start or job.name in self.growing)
+
+    def _jobs(self, request: Request) -> list[Job]:
+        options, declared = request.options, "json" if request.has_envelope else self.format
+        how = options.encoding, options.dialect, options.header, options.multi_line
+        for_all, jobs = Hints(None, request.schema.names, list(request.in_folders), *how), []
+        for file, start, checksum, _ in self.arrivals:
+            if file.size > start and file.name not in self.unreadable:
+                hints = for_all._replace(format=format_of(file.name, declared), start=start, checksum=checksum or 0)
+                jobs.append(Job(self.folder.file(file), hints, file.name, self._first_blocks[file.name]))
+        return jobs
 
     def _examined(self, spark: SparkSession, jobs: Sequence[Job], request: Request) -> list[Job]:
         """Returns the jobs with their files' layouts. Executors examine the files that the driver cannot do cheaply."""
-        layouts = dict(self._at_a_glance(jobs, request))
+        layouts = {job.name: layout for job in jobs if (layout := self._at_a_glance(job, request))}
         settled = {name for name, layout in layouts.items() if layout.refusal or not self.by_python}
         if rest := [job for job in jobs if job.name not in settled]:
             for job, layout in zip(rest, executors.examine_all(spark, rest, in_full=self.by_python), strict=True):
-                columns = layouts.get(job.name, layout).columns
-                layouts[job.name] = layout._replace(is_plain=layout.is_plain and not self.by_python, columns=columns)
+                first = layouts.get(job.name, layout)
+                layouts[job.name] = layout._replace(columns=first.columns, checksum=first.checksum)
         return [job._replace(layout=layouts[job.name]) for job in jobs]
 
-    def _at_a_glance(self, jobs: Sequence[Job], request: Request) -> Iterator[tuple[str, Layout]]:
-        for job in jobs:
-            try:
-                if job.hints.format == "parquet":
-                    yield job.name, Layout(is_plain=True, columns=parquet.columns_of(job.file, request))
-                elif not self.folder.is_bucket and (layout := glance(job.file, job.hints)):
-                    yield job.name, layout
-            except (Refused, PermissionError) as error:
-                reason = str(error) if isinstance(error, Refused) else "permission to read the file is denied"
-                yield job.name, Layout(refusal=reason)
+    def _at_a_glance(self, job: Job, request: Request) -> Layout | None:
+        try:
+            with refusing():
+                if job.hints.format != "parquet":
+                    return None if self.folder.is_bucket else glance(job.file, job.hints)
+                is_cheap = not self.folder.is_bucket or job.file.size <= _SMALL_OBJECT
+                columns = parquet.columns_of(job.file, request)
+                return Layout(is_plain=True, columns=columns, checksum=job.file.checksum() if is_cheap else None)
+        except Refused as reason:
+            return Layout(refusal=str(reason))
 
     def _rows(self, spark: SparkSession, jobs: Sequence[Job], request: Request) -> DataFrame:
-        layout = jobs[0].layout
+        layout, is_for_spark = jobs[0].layout, self._is_for_spark(jobs[0])
         if layout.columns:
             schema = layout.columns[0]
-            rows = self._by_spark(spark, jobs, "parquet") if layout.is_plain else parquet.by_arrow(spark, jobs, schema)
+            rows = self._by_spark(spark, jobs, "parquet") if is_for_spark else parquet.by_arrow(spark, jobs, schema)
             return parquet.parse_parquet(rows, schema, request)
-        if layout.is_plain:
+        if is_for_spark:
             lines = self._by_spark(spark, jobs, "text")
             records = lines.select("value", F.lit(None).cast("string").alias(REASON), *executors.place())
             records = records.where(F.col("value").rlike(r"\S") & (F.col("value") != layout.header))
@@ -165,12 +209,17 @@ class FileSpan(Span):
     @cached_property
     def _first_blocks(self) -> dict[str, int]:
         blocks, block = {}, self.source.progress.cursor.get("block", 0)
-        for file in self.files:
+        for arrival in self.arrivals:
+            file = arrival.file
             tried = self.source.ledger.entries.get(file.name) if self.source.retries_in_place else None
             blocks[file.name] = tried.block if tried and not differs(file, tried) else block
-            block += _blocks(file)
+            block += _blocks(arrival)
         return blocks
 
 
-def _blocks(file: Landed) -> int:
-    return (file.size >> _BLOCK_BITS) + 1
+def _blocks(arrival: Arrival) -> int:
+    return (arrival.size >> _BLOCK_BITS) + 1
+
+
+def _vacated(arrivals: Sequence[Arrival]) -> list[str]:
+    return [arrival.vacates for arrival in arrivals if arrival.vacates]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.errors import LakehouseError
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import Progress
@@ -46,8 +47,6 @@ class Reading(NamedTuple):
     refused: Mapping[str, str]
     """For each file or range of offsets that gave no rows at all, the reason."""
 
-    warnings: Sequence[str] = ()
-
 
 @dataclass(frozen=True, kw_only=True)
 class Span(ABC):
@@ -79,7 +78,7 @@ class Span(ABC):
         """Whether the input has stayed the same between the poll and the read."""
         return True
 
-    def fallback_after(self, error: Exception) -> "Span | None":
+    def fallback_after(self, error: Exception, spark: SparkSession, request: Request) -> "Span | None":
         """Returns a span to read instead, if `error` comes from one of its files or from their number."""
         return None
 
@@ -88,7 +87,7 @@ class Unread(NamedTuple):
     """Files that have landed but are not being read."""
 
     altered: Sequence[str] = ()
-    """Files that changed after they were read. Reading them again would double their rows."""
+    """Files that were edited after they were read. Reading them again would double their rows."""
 
     waiting: Sequence[str] = ()
     """A message for each file that is held back, saying why."""
@@ -116,6 +115,10 @@ class Reader(ABC):
 
     @abstractmethod
     def poll(self, source: SourceState, limits: Limits) -> Span | None: ...
+
+    def fault(self, table: str) -> LakehouseError | None:
+        """What the last poll found wrong, if that must fail the run but need not keep other input from being read."""
+        return None
 
     def unread(self, source: SourceState) -> Unread:
         """Lists the input that is not being read. This is slower than `poll`, so call it seldom."""

@@ -5,10 +5,6 @@ import re
 from lakehouse.errors import LakehouseError
 
 _JAVA_CLASS = re.compile(r"^\(?(?:[a-z0-9]+\.)+\w+(?:Exception|Error)[):]* ")
-_FILE_ERRORS = re.compile(
-    "FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|PARQUET_TYPE_|PATH_NOT_FOUND|UNABLE_TO_INFER_SCHEMA|URISyntaxException"
-    "|Illegal Parquet type|Unsupported data type"
-)
 _TRAILER = re.compile(r"\s*SQLSTATE: \w+|\n\s*JVM stacktrace:|\n\tat |\nDriver stacktrace")
 
 
@@ -23,11 +19,6 @@ def explain(error: BaseException) -> str:
     if java_error or type(error).__module__.startswith("pyspark"):
         return _JAVA_CLASS.sub("", line)
     return f"{type(error).__name__}: {line}"
-
-
-def is_about_files(error: BaseException) -> bool:
-    """Whether Spark's own readers could not name, open or decode a file. Iceberg's reader has other errors."""
-    return not isinstance(error, LakehouseError) and bool(_FILE_ERRORS.search(str(error)))
 
 
 def root_cause(error: BaseException) -> str:

@@ -17,6 +17,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import stage_files
+from lakehouse.storage.schemas import conform_columns
 from lakehouse.storage.state import TableState
 
 SCHEMA = Schema(
@@ -26,6 +27,8 @@ SCHEMA = Schema(
     NestedField(4, "ordinal", LongType(), doc="Rises with every entry, in the order of ingestion."),
     NestedField(5, "block", LongType(), doc="Where its rows start in the order of `_sequence`."),
     NestedField(6, "refused_under", StringType(), doc="If set, no row was read, under these settings."),
+    NestedField(7, "read_size", LongType(), doc="How many of its first bytes have given their records."),
+    NestedField(8, "checksum", LongType(), doc="The CRC-32 of those bytes."),
 )
 
 
@@ -68,13 +71,15 @@ def _entries_in(state: TableState, paths: Iterable[str], from_ordinal: int) -> l
         with state.iceberg.io.new_input(path).open() as stream:
             rows = pq.ParquetFile(stream).read(use_threads=False)
         rows = rows.filter(pc.greater_equal(rows["ordinal"], from_ordinal))
-        entries += map(LedgerEntry._make, zip(*(rows[name].to_pylist() for name in LedgerEntry._fields), strict=True))
+        stored, nulls = rows.column_names, [None] * len(rows)  # A ledger gains columns as it is next written.
+        columns = (rows[name].to_pylist() if name in stored else nulls for name in LedgerEntry._fields)
+        entries += map(LedgerEntry._make, zip(*columns, strict=True))
     return sorted(entries, key=attrgetter("ordinal"))
 
 
 def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequence[LedgerEntry]) -> None:
-    table, buffer = ledger.iceberg, pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], schema=SCHEMA.as_arrow()), buffer)
+    table, buffer = conform_columns(store, ledger, SCHEMA).iceberg, pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], table.schema().as_arrow()), buffer)
     content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{batch}.parquet")
     with table.io.new_output(path).create() as stream:
         stream.write(content)

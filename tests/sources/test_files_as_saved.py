@@ -7,7 +7,6 @@ import io
 import json
 import lzma
 import os
-import re
 import time
 from collections import Counter
 from datetime import UTC, datetime
@@ -47,7 +46,7 @@ def forms():
         yield name, text
         yield f"crlf {name}", text.replace("\n", "\r\n")
         yield f"{name}.gz", gzip.compress(text.encode("utf-16"))
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252"):
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-be"):
             yield f"{encoding} {name}", text.encode(encoding)
     header, body = as_csv(delimiter=";").split("\n", 1)
     columns = {name: [values[i] for values in ROWS] for i, name in enumerate(NAMES)}
@@ -76,6 +75,8 @@ def forms():
         "spaced.csv": as_csv(delimiter="\0", quoting=csv.QUOTE_ALL).replace("\0", ", "),
         "offset.jsonl": as_lines(time=lambda t: f"2026-03-01 {t.hour + 5:02}:{t:%M}:00+05:00"),
         "no offset.csv": as_csv(time=lambda t: f"{t:%Y/%m/%d %H:%M}"),
+        "month name.csv": as_csv(time=lambda t: f"1 Mar 2026 {t:%H:%M:%S}"),
+        "month first.jsonl": as_lines(time=lambda t: f"MARCH 1, 2026 {t.hour}:{t:%M}"),
         "seconds.jsonl": as_lines(time=datetime.timestamp),
         "milliseconds.csv": as_csv(time=lambda t: int(t.timestamp()) * 1000),
         "microseconds.jsonl": as_lines(time=lambda t: str(int(t.timestamp()) * 10**6)),
@@ -98,10 +99,7 @@ def test_every_form_gives_the_rows_of_the_clean_file(lake):
         lake.land("events", as_lines(), name)
     for name, target in {"latest": "day=1", "latest.csv": "comma.csv", "loop": "loop", "up": ".."}.items():
         (lake.home / "landing/events" / name).symlink_to(target)
-    (warning,) = lake.run(table, warns=True).warnings
-    assert re.search("taken for Windows-1252: (.*)\\. If", warning)[1].split(", ") == [
-        n for n in files if "cp1252" in n
-    ]
+    lake.run(table)
     assert lake.quarantine(table, "origin", "reason") == {}
     assert lake.rows(table, "_source_file", *NAMES, "_rescued") == Counter(
         (name, *values, None) for name in files for values in ROWS
@@ -120,9 +118,13 @@ def test_what_is_ambiguous_names_the_file_the_cause_and_the_option(lake):
         "2026-03-01;1,5;1": "price is not a readable double; it may have a decimal comma",
         "2026-03-01;1;1.000": "pass the option decimal",
         "2026-03-01;1;1 000": "pass the option decimal",
+        "46085.5;1;1": "a spreadsheet's count of days",
+        "2026-03-01;$1.50;1": "write it in plain digits",
+        "2026-03-01;1;2-": "with any minus as a - in front",
+        "2026-03-01;n/a;1": "pass the option nullValue",
     }
     lake.land("events", "\n".join(["t;price;n", *cases]), "europe.csv")
-    lake.land("events", "t,note\n2026-03-01,ЃЃ\n".encode("cp1251"), "cyrillic.csv")  # bytes that Windows-1252 lacks
+    lake.land("events", "t,note\n2026-03-01,ЃЃ\n".encode("cp1251"), "cyrillic.csv")
     cases["2026-03-01," + "\ufffd" * 2] = "pass the option encoding"
     lake.run(table)
     assert lake.rows(table, "t") == {}
@@ -163,8 +165,8 @@ def test_large_files_are_examined_by_executors_and_clean_ones_are_read_by_spark_
     lake.run(table)
     assert calls == [("examine_all", 1)]
 
-    lake.land("events", as_csv(filler + ROWS).encode("cp1252"), "odd only at its end.csv")
-    lake.run(table, warns=True)
+    lake.land("events", as_csv(filler + ROWS), "odd only at its end.csv")
+    lake.run(table)
     assert lake.rows(table, *NAMES) == Counter(filler * 3 + ROWS)
 
 
@@ -232,7 +234,7 @@ def test_a_file_that_is_still_being_copied_is_read_once_it_is_whole(lake):
     assert lake.quarantine(table, "origin") == {}
 
 
-def test_a_file_waits_for_settle_and_one_that_grows_under_a_read_holds_up_no_other(lake, monkeypatch):
+def test_a_file_waits_for_settle_and_one_that_is_written_again_under_a_read_holds_up_no_other(lake, monkeypatch):
     patient = events("patient", reader=lh.Files("patient", settle="1h"))
     for name, age in (("young", 3500), ("old", 3700)):
         os.utime(lake.land("patient", [row(name, at(0))]), (time.time() - age,) * 2)
@@ -243,12 +245,12 @@ def test_a_file_waits_for_settle_and_one_that_grows_under_a_read_holds_up_no_oth
     lake.land("events", [row("other", at(0))])
     write = lake.context.spark.write.__func__
 
-    def write_while_it_grows(*arguments):
+    def write_while_it_changes(*arguments):
         write(*arguments)
-        log.write_text(log.read_text() * 2)
+        log.write_text(log.read_text().upper())
 
     with monkeypatch.context() as patch:
-        patch.setattr(type(lake.context.spark), "write", write_while_it_grows)
+        patch.setattr(type(lake.context.spark), "write", write_while_it_changes)
         lake.run(table)
     assert lake.rows(table, "id") == {"other": 1}
 

@@ -127,16 +127,12 @@ def test_a_fraction_keeps_its_digits_wherever_it_is_the_only_one_on_its_line(lak
     assert json.loads(stored["undeclared"]["_rescued"]) == {"other": digits}
 
 
-def test_a_file_that_is_not_unicode_is_named_once_and_a_damaged_line_does_not_make_it_so(lake):
-    polish, table = "id,t\nŁódź,2026-03-01\n".encode("cp1250"), events("events")
-    lake.land("events", polish, "polish.csv")
+def test_a_damaged_line_is_quarantined_alone_and_a_named_encoding_is_read_by(lake):
     lake.land("events", b"id,t\ncaf\xe9,2026-03-01\n" + "naïve,2026-03-01\n".encode(), "damaged.csv")
-    (warning,) = lake.run(table, warns=True).warnings
-    assert "taken for Windows-1252: polish.csv. If that is wrong, pass the option encoding" in warning
-    assert (lake.rows(table, "id")["naïve"], lake.quarantine(table, "origin")) == (1, {"damaged.csv": 1})
-    assert lake.run(table).all == []
+    lake.run(table := events("events"))
+    assert (lake.rows(table, "id"), lake.quarantine(table, "origin")) == ({"naïve": 1}, {"damaged.csv": 1})
 
-    lake.land("told", polish, "polish.csv")
+    lake.land("told", "id,t\nŁódź,2026-03-01\n".encode("cp1250"), "polish.csv")
     lake.run(told := events("told", reader=lh.Files("told", options={"encoding": "windows-1250"})))
     assert lake.rows(told, "id") == {"Łódź": 1}
 

@@ -9,7 +9,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
 from tests.support.lake import at, events, parquet, row
 
@@ -190,15 +189,6 @@ def test_an_idle_source_notices_a_file_though_no_folder_shows_a_new_time(lake, t
     lake.land("other", [row("behind a link", at(1))]).rename(tmp_path / "elsewhere")
     lake.run(table)
     assert lake.rows(table, "id") == Counter(["first", "on a mounted bucket", "behind a link"])
-
-
-def test_a_file_that_changes_after_it_was_read_is_reported_and_not_doubled(lake):
-    table = events("events")
-    lake.land("events", [row("a", at(0))], "log.jsonl")
-    lake.run(table)
-    lake.land("events", [row("a", at(0)), row("b", at(0))], "log.jsonl")
-    assert lake.run(table).all == []
-    assert statuses(lake.context)[0].altered_files == ["log.jsonl"]
 
 
 def with_time(rows):

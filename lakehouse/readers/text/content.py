@@ -1,14 +1,16 @@
 """A file's bytes, decompressed and within limits, and its lines."""
 
 import bz2
+import codecs
 import gzip
 import io
+import json
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any
 
@@ -41,16 +43,19 @@ _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAErr
 
 
 class _Stored(io.RawIOBase):
-    """Notes a failure of the disk or the network, which a library above would report as a damaged file."""
+    """Notes a failure of the disk or the network, which a library above would report as a damaged file.
 
-    def __init__(self, stream: pa.NativeFile) -> None:
+    It ends after `size` bytes, whatever has been appended since.
+    """
+
+    def __init__(self, stream: pa.NativeFile, size: int) -> None:
         self.failure: OSError | None = None
-        self._stream = stream
+        self._stream, self._size = stream, size
         vars(self).update(seek=stream.seek, tell=stream.tell, seekable=stream.seekable, readable=stream.readable)
 
     def readinto(self, buffer: Any) -> int:
         try:
-            return int(self._stream.readinto(buffer))
+            return int(self._stream.readinto(memoryview(buffer)[: max(0, self._size - self.tell())]))
         except OSError as error:
             self.failure = error
             raise
@@ -62,10 +67,28 @@ class File:
     path: str
     size: int
 
+    def up_to(self, size: int) -> "File":
+        return replace(self, size=size)
+
+    def checksum(self, start: int = 0, so_far: int = 0) -> int:
+        """The CRC-32 of the stored bytes. `so_far` is that of the bytes before `start`."""
+        with self.stored("the file cannot be read") as stream:
+            stream.seek(start)
+            while chunk := stream.read(CHUNK):
+                so_far = zlib.crc32(chunk, so_far)
+        return so_far
+
+    def encoding(self, given: str | None) -> str:
+        """What a byte-order mark says, or else the `given` one, or else the form of Unicode that the text is in."""
+        with self.open() as stream:
+            found = json.detect_encoding(stream.read(4))
+        is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
+        return codecs.lookup(found if is_marked else given or found).name.removesuffix("-sig")
+
     @contextmanager
     def stored(self, if_damaged: str) -> Iterator[io.BufferedReader]:
         with self.system.open_input_file(self.path) as stream:
-            source = _Stored(stream)
+            source = _Stored(stream, self.size)
             try:
                 yield io.BufferedReader(source, CHUNK)
             except _DAMAGE as error:
@@ -81,9 +104,11 @@ class File:
             yield io.BufferedReader(opener(stream)) if opener else stream
 
     @contextmanager
-    def text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
+    def text(self, encoding: str, start: int = 0) -> Iterator[io.TextIOWrapper]:
         """Opens the file as text with "\\n" line breaks. A bad byte in UTF-8 is kept, as it harms only its line."""
         with self.open() as stream:
+            if start:
+                stream.seek(start)
             try:
                 yield io.TextIOWrapper(stream, *(("utf-8-sig", "surrogateescape") if encoding == UTF8 else (encoding,)))
             except UnicodeError as error:

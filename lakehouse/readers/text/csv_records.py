@@ -8,6 +8,7 @@ from lakehouse.readers.text.content import CHUNK, MAX_FIELDS, MAX_RECORD, Refuse
 from lakehouse.readers.text.names import match_columns
 
 _SEPARATORS = ",;\t|"
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 class Dialect(NamedTuple):
@@ -94,10 +95,12 @@ def find_header(head: Sequence[str], declared: Sequence[str], given: Dialect) ->
             dialect = given.fitted_to(separator, record)
             if (score := len(match_columns(dialect.cells(record), declared)) * len(head) - index) > best[0]:
                 best = score, dialect, found[: index + 1]
+    if not best[0] and _NOT_UTF8.search("".join(head)):
+        raise Refused("no header names any declared column, and the file is not UTF-8; pass the option encoding")
     if not best[0]:
         raise Refused('no header names any declared column; for a file without one, pass options={"header": False}')
     _, dialect, (*above, header) = best
-    if re.search("[\udc80-\udcff]", header):
+    if _NOT_UTF8.search(header):
         raise Refused("the header is not UTF-8; pass the option encoding")
     if (width := len(dialect.cells(header))) > MAX_FIELDS or len(header) >= CHUNK:
         raise Refused(f"the header has more than {MAX_FIELDS:,} fields, or is longer than 1 MiB")

@@ -1,9 +1,10 @@
 """Tells how a file is laid out, and gives the records of a text that Spark cannot read line by line."""
 
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import dropwhile, islice
 from typing import Any, NamedTuple
 
 from lakehouse.readers.text import arrow, csv_records, json_records
@@ -15,15 +16,20 @@ _HEAD_LINES = 50
 
 
 class Hints(NamedTuple):
-    """What the source's declaration says about its files."""
+    """What the source's declaration and its ledger say about a file."""
 
     format: str | None
     declared: Sequence[str]
     in_folders: Sequence[str]
-    encoding: str
+    encoding: str | None
     dialect: Dialect
     has_header: bool
     may_span_lines: bool
+    start: int = 0
+    """How many of this file's first bytes have given their records already."""
+
+    checksum: int = 0
+    """That of those bytes."""
 
 
 class Layout(NamedTuple):
@@ -38,22 +44,35 @@ class Layout(NamedTuple):
     columns: Any = None
     """The column types, if this is a Parquet file."""
 
-    sample: bytes = b""
-    """The bytes that tell the most about its encoding."""
+    encoding: str = UTF8
+    checksum: int | None = None
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Whatever a file makes our code or a library raise is that file's fault, unless the storage has failed."""
+    try:
+        yield
+    except PermissionError as error:
+        raise Refused("permission to read the file is denied") from error
+    except (Refused, OSError):
+        raise
+    except Exception as error:
+        raise Refused(f"the file cannot be read: {type(error).__name__}: {str(error)[:200]}") from error
 
 
 def glance(file: File, hints: Hints) -> Layout | None:
     """Finds the layout cheaply. Returns None if an executor must read the large or compressed file through."""
     if file.size <= CHUNK and sum(map(len, islice(file.chunks(), 2))) <= CHUNK:
         return examine(file, hints)
-    if hints.format != "json" or hints.encoding != UTF8 or file.packing or PACKED.search(file.path):
+    if hints.format != "json" or file.packing or PACKED.search(file.path) or file.encoding(hints.encoding) != UTF8:
         return None
     require_text(start := file.peek(0, CHUNK))
     # A line over the limit would cover one of these places.
     places = range(0, file.size - CHUNK, MAX_RECORD // 2)
     has_breaks = all(any(b"\n" in file.peek(offset, length) for length in (2**13, CHUNK)) for offset in places)
     is_plain = has_breaks and not json_records.is_document(start.decode("utf-8-sig", "replace").replace("\r", ""))
-    return Layout(is_plain, sample=_sample([start[: start.rfind(b"\n")]])) if is_plain else None
+    return Layout(is_plain, checksum=file.checksum(hints.start, hints.checksum)) if is_plain else None
 
 
 def examine(file: File, hints: Hints) -> Layout:
@@ -65,28 +84,41 @@ def examine(file: File, hints: Hints) -> Layout:
         require_text(stream.read(512))
         if not (format_ := hints.format or format_of(getattr(stream.raw, "name", ""))):  # of the file in a zip
             raise Refused("the file's ending tells no format; pass format=, or leave it out with glob=")
-    sample = _sample(file.chunks())
-    try:
-        return _of_text(file, hints, is_csv=format_ == "csv")._replace(sample=sample)
-    except Refused as reason:  # it may read well in the encoding that the sample tells
-        return Layout(refusal=str(reason), sample=sample)
+    return _of_text(file, hints, is_csv=format_ == "csv")._replace(checksum=file.checksum(hints.start, hints.checksum))
 
 
 def records(file: File, layout: Layout, hints: Hints) -> Iterator[str]:
-    with file.text(hints.encoding) as text:
+    """The records that the file's bytes before `hints.start` have not given."""
+    if not hints.start:
+        return _records(file, layout, hints)
+    if layout.is_plain and not file.packing and b"\n" in file.peek(hints.start - 1, 2):
+        return _records(file, layout._replace(skipped=()), hints, hints.start)
+    earlier = _until_refused(_records(file.up_to(hints.start), layout, hints))
+    return dropwhile(lambda record: record == next(earlier, None), _records(file, layout, hints))
+
+
+def _records(file: File, layout: Layout, hints: Hints, start: int = 0) -> Iterator[str]:
+    # A writer that appends may write the header again. In a single column, that text may be a value too.
+    header = layout.header if layout.separator and layout.separator in layout.header else None
+    with file.text(layout.encoding, start) as text:
         found = json_records.values(text) if layout.is_document else lines(text)
         if layout.separator and hints.may_span_lines:
             found = csv_records.records(found, hints.dialect.fitted_to(layout.separator, layout.header))
         filled = (record for record in found if isinstance(record, TooLong) or record.strip())
-        yield from (record for index, record in enumerate(filled) if index not in layout.skipped)
+        yield from (record for index, record in enumerate(filled) if index not in layout.skipped and record != header)
+
+
+def _until_refused(found: Iterator[str]) -> Iterator[str]:
+    with suppress(Refused):
+        yield from found
 
 
 def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
     is_plain = _has_plain_lines(file, hints.dialect.quote if is_csv and hints.may_span_lines else "")
     # Spark tells the compression by the name.
     is_plain &= file.packing == "gz" if file.path.endswith(".gz") else not (file.packing or PACKED.search(file.path))
-    is_plain &= hints.encoding == UTF8
-    with file.text(hints.encoding) as text:
+    is_plain &= (encoding := file.encoding(hints.encoding)) == UTF8
+    with file.text(encoding) as text:
         head = [line[:CHUNK] for line in islice(filter(str.strip, lines(text)), _HEAD_LINES)]
     if not (is_csv and head):
         is_document = bool(json_records.is_document("\n".join(head[:2]) + "\n"))
@@ -100,20 +132,10 @@ def _of_text(file: File, hints: Hints, is_csv: bool) -> Layout:
         separator, header, skipped = csv_records.find_header(head, hints.declared, hints.dialect)
         # Spark knows the header by its text, which in a single column may be a value too.
         layout = Layout(is_plain and skipped == (0,) and separator in header, False, separator, header, skipped)
-    if layout.is_document or hints.encoding != UTF8:
-        deque(records(file, layout, hints), maxlen=0)
+    layout = layout._replace(encoding=encoding)
+    if layout.is_document or encoding != UTF8:
+        deque(_records(file, layout, hints), maxlen=0)
     return layout
-
-
-def _sample(chunks: Iterable[bytes]) -> bytes:
-    """Picks bytes that tell the encoding: a byte-order mark, or else the commonest non-ASCII run, not a stray one."""
-    for index, (chunk, following) in enumerate(pairwise(chain(chunks, [b""]))):
-        if index == 0 and (start := re.match(rb"(?s)(\xef\xbb|\xff\xfe|\xfe\xff)..|.{0,3}\0.{0,200}", chunk)):
-            return chunk[: start.end() // 4 * 4]
-        if not chunk.isascii():  # the chunk's end may have cut a character
-            runs = Counter(re.findall(rb"[\x80-\xff]+", chunk + re.findall(rb"^[\x80-\xff]*", following)[0]))
-            return b"a %b z" % max(runs, key=lambda run: runs[run] * len(run))
-    return b""
 
 
 def _has_plain_lines(file: File, quote: str) -> bool:

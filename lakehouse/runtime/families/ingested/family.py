@@ -47,7 +47,7 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
             step = replace(step or Step(table.name, "end backlog", "a backlog to finish"), role="history")
         # A retry or a backfill claims the whole source, since live batches would always overtake it.
         is_claimed = step is not None and any(claim.exclusive for claim in claims_on(state))
-        return Due(step, is_claimed=is_claimed, is_polled=True)
+        return Due(step, is_claimed=is_claimed, is_polled=True, fault=table.reader.fault(table.name))
 
     def run(self, view: View, table: Ingested, step: Step) -> Iterator[Commit]:
         context = view.context

@@ -52,7 +52,7 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
         except Exception as error:
             if not span.is_unchanged():
                 raise LostRace(_CHANGED) from error
-            if (rest := span.fallback_after(error)) is None:
+            if (rest := span.fallback_after(error, context.spark.session, table.request)) is None:
                 if plainer := table.reader.reword(error):
                     raise LakehouseError(plainer) from None
                 raise
@@ -61,7 +61,7 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
 
 def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
     with Batch(context, table, state) as batch:
-        rows, refused, warnings = span.read(context.spark.session, table.request)
+        rows, refused = span.read(context.spark.session, table.request)
         measured = list(span.partitions) if len(span.partitions) <= _MAX_MEASURED else []
         output = table.ingest(rows, replace(intake_of(context, state), partitions=measured))
         kept = None
@@ -69,15 +69,16 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
             was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
         replaced = write_rows(context, table, batch, output, span.size, refused, kept, _writers(table, state, span))
+        entries = span.ledger_entries(refused)
         if not span.is_unchanged():
             raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
-        if entries := span.ledger_entries(refused):
+        if entries:
             batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
         progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
         commit = publish_rows(context, table, batch, replaced, progress, list(span.partitions))
     left = None if span.backlog_end is None else (span.left - span.count, f"{table.reader.unit}s")
-    return replace(commit, warnings=[*commit.warnings, *(f"{table.name}: {text}" for text in warnings)], left=left)
+    return replace(commit, left=left)
 
 
 def _writers(table: Ingested, state: TableState, span: Span) -> Writers:

@@ -30,9 +30,12 @@ def try_reading(context: Context, table: Table, span: Span) -> None:
     try:
         span.read(context.spark.session, table.request).rows.limit(1).collect()
     except Exception as error:
-        if plainer := table.reader.reword(error):
+        if rest := span.fallback_after(error, context.spark.session, table.request):
+            try_reading(context, table, rest)
+        elif plainer := table.reader.reword(error):
             raise LakehouseError(plainer) from None
-        raise
+        else:
+            raise
 
 
 def require_source_types(table: Table, state: TableState) -> None:

@@ -1,0 +1,96 @@
+"""Compares a folder's files with its ledger: which are new, which have grown or moved, and which were edited."""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, differs
+
+# A file that has both moved and grown is looked for among this many of the last that were read.
+_RECENT = 1000
+
+
+class Contents(Protocol):
+    moves_keep_times: bool
+
+    def goes_on_from(self, file: Landed, entry: LedgerEntry) -> bool:
+        """Whether the file has the bytes that were read under this entry, and after them at most more records."""
+
+    def needs_checksum(self, file: Landed) -> bool:
+        """Whether a file that was read without a checksum is worth taking one of."""
+
+
+class Revisions(NamedTuple):
+    arrivals: list[Arrival]
+    """In the order of ingestion."""
+
+    edited: list[LedgerEntry]
+
+
+def compare(
+    files: Iterable[Landed], present: Container[str], ledger: Ledger, settings: str, contents: Contents
+) -> Revisions:
+    """`present` has all the folder's names, and `files` those to compare. An old modification time hides no file."""
+    new, arrivals, edited = [], [], []
+    for file in files:
+        entry = ledger.entries.get(file.name)
+        is_due = entry is None or differs(file, entry) or entry.refused_under not in (None, settings)
+        if entry is None or not entry.taken:
+            new += [file] if is_due else []
+        elif differs(file, entry) and not contents.goes_on_from(file, entry):
+            edited.append(entry)
+        elif is_due or (entry.checksum is None and contents.needs_checksum(file)):
+            arrivals.append(Arrival(file, entry.taken, entry.checksum))
+    if new:
+        former = _Former(ledger, new, present, {entry.name for entry in edited})
+        arrivals += [former.arrival(file, contents) for file in sorted(new)]
+    return Revisions(sorted(arrivals, key=lambda arrival: arrival.file), sorted(edited))
+
+
+class _Former:
+    """Finds the entry under which a file was read before it moved.
+
+    Equal bytes alone do not prove a move, since the same records may land twice. So the entry's own file must be gone,
+    and the new one must have its modification time, or else a name that starts like its name.
+    """
+
+    def __init__(self, ledger: Ledger, new: Sequence[Landed], present: Container[str], edited: set[str]) -> None:
+        self._present, self._edited = present, edited
+        self._claimed: set[str] = set()
+        self._by_time: defaultdict[tuple[int, int], list[LedgerEntry]] = defaultdict(list)
+        self._by_stem: dict[str, LedgerEntry] = {}
+        sizes, recent = {file.size for file in new}, ledger.last_ordinal - _RECENT
+        likely = [entry for entry in ledger.entries.values() if entry.size in sizes or entry.ordinal > recent]
+        for entry in sorted((entry for entry in likely if entry.taken), key=lambda entry: entry.ordinal):
+            self._by_time[entry.size, entry.modified_ns].append(entry)
+            self._by_stem[_label(entry.name).rpartition(".")[0] or _label(entry.name)] = entry
+
+    def arrival(self, file: Landed, contents: Contents) -> Arrival:
+        for entry in self._candidates(file, contents):
+            is_gone = entry.name not in self._present
+            is_free = (is_gone or entry.name in self._edited) and entry.name not in self._claimed
+            if is_free and (_is_surely(file, entry) or contents.goes_on_from(file, entry)):
+                self._claimed.add(entry.name)
+                return Arrival(file, entry.taken, entry.checksum, entry.name if is_gone else None)
+        return Arrival(file)
+
+    def _candidates(self, file: Landed, contents: Contents) -> Iterator[LedgerEntry]:
+        yield from self._by_time.get((file.size, file.modified_ns), ())
+        label = _label(file.name)
+        for end in re.finditer(r"[._ -]|$", label):
+            entry = self._by_stem.get(label[: end.start()])
+            if entry and (file.size > entry.taken or not contents.moves_keep_times):
+                yield entry
+
+
+def _is_surely(file: Landed, entry: LedgerEntry) -> bool:
+    """Without a checksum, a size and a time must do. A time in whole seconds tells too little without the name."""
+    is_telling = file.modified_ns % 10**9 != 0 or _label(file.name) == _label(entry.name)
+    return entry.checksum is None and not differs(file, entry) and is_telling
+
+
+def _label(name: str) -> str:
+    """A file's path without those folders that give no column a value."""
+    *folders, last = name.split("/")
+    return "/".join([*(folder for folder in folders if "=" in folder), last])

@@ -1,0 +1,159 @@
+"""Landed files that grow, are edited or are moved after they were read."""
+
+import gzip
+import json
+import os
+import time
+from collections import Counter
+
+import pytest
+
+import lakehouse as lh
+from lakehouse.operations.status import statuses
+from tests.support.lake import Commits, at, events, following, parquet
+
+
+def line(id_):
+    return json.dumps({"id": id_, "t": "2026-03-01"}) + "\n"
+
+
+def append(path, content):
+    modified = path.stat().st_mtime + 1
+    with path.open("ab") as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+    os.utime(path, (modified, modified))
+
+
+def test_appended_records_are_read_once_in_every_form(lake):
+    a, b, c = (f"{id_},2026-03-01\n" for id_ in "abc")
+    member = gzip.compress((line("b") + line("c")).encode())
+    parts = {
+        "plain.jsonl": [line("a"), line("b"), line("c")],
+        "breaks first.jsonl": [line("a").strip(), "\n" + line("b").strip(), "\n" + line("c").strip()],
+        "paused in a line.jsonl": [line("a") + line("b")[:9], line("b")[9:], line("c")],
+        "indented.json": [json.dumps(json.loads(line(id_)), indent=1) for id_ in "abc"],
+        "members.jsonl.gz": [gzip.compress(line(id_).encode()) for id_ in "abc"],
+        "cut member.jsonl.gz": [gzip.compress(line("a").encode()), member[:20], member[20:]],
+        "plain.csv": ["id,t\n" + a, b, c],
+        "header first.csv": ["id,t\n", a + b, c],
+        "header again.csv": ["Title\nid,t\n" + a, "id,t\n" + b, "id,t\n" + c],
+        "windows.csv": [f"id,t\r\n{a[:-1]}\r", f"\n{b[:-1]}", f"\r\n{c[:-1]}"],
+        "wide.csv": [f"id,t\n{a}".encode("utf-16"), b.encode("utf-16-le"), c.encode("utf-16-le")],
+    }
+    table, paths = events("events"), {name: lake.land("events", first, name) for name, (first, *_) in parts.items()}
+    lake.run(table)
+    for step in (1, 2):
+        for name, path in paths.items():
+            append(path, parts[name][step])
+        lake.run(events("events"))
+    assert lake.rows(table, "_source_file", "id") == Counter((name, id_) for name in parts for id_ in "abc")
+    assert lake.quarantine(table, "origin", "record") == {("paused in a line.jsonl", line("b")[:9]): 1}
+    in_order = sorted(lake.rows(table, "_source_file", "_sequence", "id"))
+    assert "".join(id_ for *_, id_ in in_order) == "abc" * len(parts)
+    assert lake.run(table).all == []
+
+
+def test_any_other_edit_fails_the_run_by_name_and_holds_up_nothing_else(lake):
+    table, ab = events("events"), line("a") + line("b")
+    copy = lh.by_row("clean.events", table)(lambda rows: rows.select("id", "t"))
+    edits = {
+        "same size.jsonl": (ab, line("a") + line("x")),
+        "shorter.jsonl": (ab, line("a")),
+        "emptied.jsonl": (ab, ""),
+        "edited and longer.jsonl": (ab, line("x") + line("b") + line("c")),
+        "array.json": (f"[{line('a')},{line('b')}]", f"[{line('a')},{line('b')},{line('c')}]"),
+        "last value grew.csv": ("t,id\n2026-03-01,a\n2026-03-01,b", "t,id\n2026-03-01,a\n2026-03-01,bc\n"),
+        "table.parquet": tuple(parquet(id=list(ids), t=[at(0)] * len(ids)) for ids in ("ab", "abc")),
+    }
+    paths = [lake.land("events", before, name) for name, (before, _) in edits.items()]
+    lake.land("events", ab, "saved again.jsonl")
+    lake.run(copy)
+    for name, (_, after) in edits.items():
+        lake.land("events", after, name)
+    lake.land("events", ab, "saved again.jsonl")
+    lake.land("events", line("new"))
+    with pytest.raises(lh.LakehouseError, match=r"Restore or remove.*lakehouse erase raw\.events") as raised:
+        lake.run(copy)
+    assert [name for name in (*edits, "saved again") if name in str(raised.value)] == list(edits)
+    assert statuses(lake.context)[0].altered_files == sorted(edits)
+    assert lake.rows(copy, "id") == {"a": 8, "b": 8, "new": 1}
+
+    lake.land("events", ab, paths[0].name)
+    for path in paths[1:]:
+        path.unlink()
+    lake.run(copy)
+    assert lake.rows(copy, "id") == {"a": 8, "b": 8, "new": 1}
+
+
+def test_a_run_that_follows_reads_what_is_appended_and_reports_an_edit_until_it_is_undone(lake, monkeypatch):
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    said = []
+    monkeypatch.setattr(Commits, "failed", lambda _, table, error: said.append(str(error)))
+    monkeypatch.setattr(Commits, "recovered", lambda _, table: said.append("recovered"))
+    path, table = lake.land("events", line("a"), "log.jsonl"), events("events")
+    with following(lake, table) as commits:
+        wait_for(lambda: sum(commit.written for commit in commits.all) == 1)
+        append(path, line("b"))
+        wait_for(lambda: sum(commit.written for commit in commits.all) == 2)
+        lake.land("events", line("x"), "log.jsonl")
+        wait_for(lambda: said)
+        path.unlink()
+        wait_for(lambda: len(said) == 2)
+    assert ("log.jsonl" in said[0], said[1], lake.rows(table, "id")) == (True, "recovered", Counter("ab"))
+
+
+def test_a_file_that_grows_during_every_read_is_read_as_far_as_it_was_seen(lake, monkeypatch):
+    table, log = events("events"), lake.land("events", line("0"))
+    lake.land("events", line("other"))
+    write, written = type(lake.context.spark).write, ["0"]
+
+    def write_while_it_grows(*arguments, **more):
+        write(*arguments, **more)
+        written.append(str(len(written)))
+        append(log, line(written[-1]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(lake.context.spark), "write", write_while_it_grows)
+        lake.run(table)
+    assert lake.rows(table, "id") == Counter([*written[:-1], "other"])
+    lake.run(table)
+    assert lake.rows(table, "id") == Counter([*written, "other"])
+
+
+def test_a_file_that_is_moved_is_not_read_again_and_leaves_its_name_free(lake):
+    table = events("events")
+    moved, grown, removed = (lake.land("events", line(id_), f"{id_}.jsonl") for id_ in "abc")
+    lake.run(table)
+    (done := moved.parent / "done").mkdir()
+    moved.rename(done / "first.jsonl")
+    append(grown.rename(done / "b.1.jsonl"), line("appended"))
+    removed.unlink()
+    lake.land("events", line("c"), "the same record again.jsonl")
+    lake.run(table)
+    lake.land("events", line("another"), "a.jsonl")
+    (done / "first.jsonl").rename(done / "second.jsonl")
+    lake.run(events("events"))
+    assert lake.rows(table, "id") == Counter(["a", "b", "c", "c", "appended", "another"])
+
+
+def test_a_ledger_without_checksums_carries_on(lake, monkeypatch):
+    table, yesterday = events("events"), time.time() - 86_400
+    old, recent = (lake.land("events", line(id_), f"{id_}.jsonl") for id_ in ("old", "recent"))
+    os.utime(recent, (yesterday, yesterday))
+    lake.run(table)
+    ledger = lake.iceberg("raw.events__files")
+    with ledger.update_schema() as update:
+        update.delete_column("read_size").delete_column("checksum")
+    lake.sql("CALL lake.system.rewrite_data_files('raw.events__files', options => map('rewrite-all', 'true'))")
+    monkeypatch.setattr("lakehouse.storage.ledger._known", {})  # as in a new process
+    lake.run(table := events("events"))
+    append(recent, line("appended"))
+    append(old, line("unproven"))
+    with pytest.raises(lh.LakehouseError, match=rf"old\.jsonl \(its first {len(line('old'))} bytes were read, without"):
+        lake.run(table)
+    assert lake.rows(table, "id") == Counter(["old", "recent", "appended"])
