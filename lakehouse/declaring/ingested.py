@@ -24,7 +24,7 @@ from lakehouse.declaring.screening import Expect, Screened, expectations
 from lakehouse.declaring.table import Frames, Naming, Output, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.declaring.user_code import Function, call, function_of, logic_of, result_of
-from lakehouse.errors import DeclarationError
+from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.progress import Progress
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
@@ -104,9 +104,14 @@ class Ingested(Table, ABC):
         assert self.parse is not None
         added = ", ".join(f"{name} {type_}" for name, type_ in {**self.request.added, RESCUED: "string"}.items())
         schema = StructType([*self.request.schema, *cast(StructType, StructType.fromDDL(added))])
-        return call(self.parse, records(schema))
+        try:
+            return call(self.parse, records(schema))
+        except LakehouseError as error:
+            if INPUT not in str(error):
+                raise
+        return call(self.parse, records(schema.add(INPUT, "string")))  # A parse that names this column is shown it.
 
-    def breaches(self, plan: Plan, schemas: Mapping[str, StructType]) -> Iterable[Finding]:
+    def breaches(self, plan: Plan) -> Iterable[Finding]:
         return check_rows(plan, [])
 
     @cached_property

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from lakehouse.contracts.operators import FIRST_MARK, parse_plan
-from lakehouse.spark.plans import analyzed_plan, no_rows
+from lakehouse.contracts.findings import Breach
+from lakehouse.contracts.lineage import lineage as terms_of
+from lakehouse.contracts.terms import Term
+from lakehouse.declaring.plans import StandIns
 
 Records = Callable[[StructType], DataFrame]
 
@@ -20,10 +22,15 @@ class Inputs(NamedTuple):
 
 def lineage(code: Callable[[Records], DataFrame], spark: SparkSession, declared: Sequence[str]) -> dict[str, Inputs]:
     """A result whose origin Spark's plan does not show is taken to come from every column."""
-    result = code(lambda schema: no_rows(spark, schema, FIRST_MARK))
-    plan, found = parse_plan(analyzed_plan(result)), {}
-    for name in result.columns:
-        text = plan.output(name)
-        names = frozenset(each for each in declared if f"<{each.lower()}>" in text or "?" in text)
-        found[name] = Inputs(names, any(text == f"<{each.lower()}>" for each in names))
-    return found
+    stand_ins = StandIns(spark)
+    result = code(lambda schema: stand_ins.input("rows", schema))
+    try:
+        terms = terms_of(stand_ins.plan_of(result))
+    except (Breach, ValueError):  # The code is unchecked.
+        return dict.fromkeys(result.columns, Inputs(frozenset(declared), is_copy=False))
+    found = ((name, terms[name.lower()]) for name in result.columns)
+    return {name: Inputs(term.behind.intersection(declared), _is_copy(term, declared)) for name, term in found}
+
+
+def _is_copy(term: Term, declared: Sequence[str]) -> bool:
+    return term.name == "#column" and not term.behind.isdisjoint(declared)

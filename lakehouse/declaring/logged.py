@@ -14,7 +14,7 @@ from lakehouse.declaring.between import require_every_change
 from lakehouse.declaring.capture import ARRIVAL, Capture
 from lakehouse.declaring.closings import Closing, closings_in
 from lakehouse.declaring.folding import IS_DELETE, Fold
-from lakehouse.declaring.fragments import row_expression
+from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.declaring.ingested import Ingested, declared_types, require_declared
 from lakehouse.declaring.lineage import Inputs
 from lakehouse.declaring.moved_keys import with_moves
@@ -173,6 +173,7 @@ class Logged(Keyed, ABC):
             try:
                 changes = rows.select(*own, *(value.alias(name) for name, value in labels.items()))
                 _ = changes.schema
+                require_repeatable_over(rows, self.deleted_when)
             except AnalysisException as error:
                 raise LakehouseError(f"deleted_when does not fit {self.log.name}: {explain(error)}") from None
         return changes
