@@ -1,12 +1,13 @@
 """A query with an event time near which all of a row's input lies. It has partitions, as any timed table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import micros
@@ -69,6 +70,13 @@ class TimedQuery(Timed):
         require_event_time(rows.schema, self.event_time, result_of(self.statement.function))
         self._planned_for(frames)
         return self._screened(self._within(rows, ranges))
+
+    @property
+    def runs_code(self) -> bool:
+        return True
+
+    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        return self.statement.run(frames)
 
     def on_append(self, delta: Delta) -> Output:
         statement = self.statement

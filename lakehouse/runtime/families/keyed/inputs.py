@@ -32,7 +32,9 @@ def can_go_on(reads: Reads[Any]) -> bool:
         return False
     schemas = [(reads.upstream[name], pin.schema) for name, pin in reads.state.progress.inputs.items()]
     moved = [(state, id_) for state, id_ in schemas if id_ not in (None, state.iceberg.metadata.current_schema_id)]
-    return not any(reads.table.has_hashed_key or lost_columns(state, id_ or 0) for state, id_ in moved)
+    # A user's code may go by the position of a column, or use all that there are.
+    sees_all = reads.table.has_hashed_key or reads.table.has_contract
+    return not any(sees_all or lost_columns(state, id_ or 0) for state, id_ in moved)
 
 
 def feeds_of(reads: Reads[Any]) -> dict[str, Feed]:
