@@ -55,8 +55,8 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     return groups.agg(agree.alias("_agree"), rows.alias("_rows")).where("NOT _agree").select(F.inline("_rows"))
 
 
-def samples(differing: DataFrame, surplus: str = "unexpected", lacking: str = "missing   ") -> list[str]:
-    label = F.when(F.col(SIGN) > 0, f"{surplus} ").otherwise(f"{lacking} ")
+def samples(differing: DataFrame) -> list[str]:
+    label = F.when(F.col(SIGN) > 0, "unexpected ").otherwise("missing    ")
     lines = differing.limit(_SAMPLES).select(F.concat(label, as_json(*differing.drop(SIGN).columns)))
     return [row[0] for row in lines.collect()]
 
