@@ -1,6 +1,6 @@
 """`lh.as_of_join`: each left row with the last right row of its key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, Unpack
@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.arrival import arrival
 from lakehouse.declaring.folding import VALID_FROM, VALID_TO
-from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, unbooked
+from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, joined_names, unbooked
 from lakehouse.declaring.options import Options, a_stream, a_table, choice, common, declaring, micros, optional_duration
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
@@ -121,6 +121,9 @@ class AsOfJoin(PointInTime):
         rows = self._matched(lefts, facts, order, now=fact, then=F.when(F.col(SIGN) == 0, fact))
         is_copy = (F.col("now")[SIGN] == 1) & F.col("now").dropFields(SIGN).eqNullSafe(F.col("then").dropFields(SIGN))
         return rows.where((F.col("now")[SIGN] != 0) & ~is_copy).select(AT)
+
+    def origins(self, columns: Mapping[str, Sequence[str]]) -> Mapping[str, tuple[str, str]]:
+        return joined_names(columns[LEFT], self._shown(columns[_RIGHT]), self.left_key, self.right_key)
 
     def _joined(self, left: DataFrame, past: Past, ranges: Ranges) -> Output:
         dates, summaries = past.for_output(self.ways[0], ranges)
