@@ -11,7 +11,7 @@ from pyspark.sql.types import ArrayType, StructField
 from lakehouse.declaring.closings import Closing
 from lakehouse.readers.debezium import REMOVAL, SNAPSHOT_ROW, TRANSACTION_UNIT, WRITE
 from lakehouse.readers.placeholders import may_arrive_as_null
-from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, LOG_POSITION, col, to_json
+from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, LOG_POSITION, col, quote, to_json
 
 ARRIVAL = "_arrival"
 """A change's `_sequence` in the log. It is null for a stored row, and such a row came before those that have one."""
@@ -51,7 +51,12 @@ class Capture:
         position = F.col(LOG_POSITION)
         tied = F.when(position % 10 == REMOVAL, with_kind(position, WRITE)).otherwise(position)
         order = [tied if name == LOG_POSITION else col(name) for name in self.order_by]
-        return [self._closings_passed, *order] if self.closings else order
+        return [*self.stretch, *order]
+
+    @property
+    def stretch(self) -> list[Column]:
+        """What is equal for changes that have no closing between them."""
+        return [self._closings_passed] if self.closings else []
 
     def placed(self, changes: DataFrame) -> DataFrame:
         """Places the changes that do not say where they belong after those of their key that arrived before them."""
@@ -72,7 +77,7 @@ class Capture:
         values = {name: F.coalesce(col(name), F.col("_last")[name]) for name in names}
         values[LOG_POSITION] = F.coalesce(moved, with_kind(F.col("_furthest"), REMOVAL)).cast("decimal(38,0)")
         changes = changes.withColumns(found).withColumns(values).withColumn(_RESTARTED, self._has_restarted)
-        return changes.drop(*found).dropna(subset=[f"`{name.replace('`', '``')}`" for name in names])
+        return changes.drop(*found).dropna(subset=list(map(quote, names)))
 
     def closed_at(self, rank: str) -> Column:
         """The time of the closing that ends a change's row before its key's next change does, if there is one."""

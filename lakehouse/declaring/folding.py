@@ -140,8 +140,9 @@ class Fold(ABC):
         in_order, turn = self._of_key.orderBy(_PLACE, ARRIVAL, *ties), F.struct(_PLACE, ARRIVAL)
         columns = {_RANK: F.row_number().over(in_order), "_next": F.lead(turn).over(in_order)}
         ranked = changes.withColumns(columns).where(~turn.eqNullSafe(F.col("_next")))
-        # A value is not inherited across the removal of its row.
-        so_far, is_removal = self._of_key.orderBy(_RANK), self._is_removal
+        # A value is not inherited across the removal of its row, or across a closing.
+        life = [*map(col, self.key), *(self.capture.stretch if self.capture else ())]
+        so_far, is_removal = Window.partitionBy(*life).orderBy(_RANK), self._is_removal
         values = {name: F.struct(F.when(~is_removal, col(name)).alias("value")) for name in gaps}
         given = (F.when(~test | is_removal, values[name]) for name, test in gaps.items())
         found = {f"_given{index}": F.last(value, True).over(so_far) for index, value in enumerate(given)}

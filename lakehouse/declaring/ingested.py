@@ -197,12 +197,10 @@ class Ingested(Table, ABC):
     def _parse(self, rows: DataFrame) -> DataFrame:
         if self.parse is None:
             return rows
-        rows, schema = parse_rows(self.parse, rows, self.request, self._inputs_to_check(rows.sparkSession))
+        inputs = self.inputs_of_columns(rows.sparkSession) if self.envelope else {}
+        rows, schema = parse_rows(self.parse, rows, self.request, inputs, is_checked=not self.is_unchecked)
         self._check_parsed(schema, result_of(self.parse))
         return rows
-
-    def _inputs_to_check(self, spark: SparkSession) -> Mapping[str, Inputs]:
-        return self.inputs_of_columns(spark) if self.envelope and not self.is_unchecked else {}
 
     def _screen(self, rows: DataFrame, intake: Intake) -> Output:
         labels = {REASON: F.coalesce(REASON, *self._faults(intake)), **_labels(self.request)}

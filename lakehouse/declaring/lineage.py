@@ -19,6 +19,10 @@ class Inputs(NamedTuple):
     is_copy: bool
     """Whether the result is the only one of those columns, unchanged."""
 
+    def is_itself(self, name: str) -> bool:
+        """Whether the result of this name is the declared column of that name."""
+        return self.is_copy and self.names == {name}
+
 
 def lineage(code: Callable[[Records], DataFrame], spark: SparkSession, declared: Sequence[str]) -> dict[str, Inputs]:
     """A result whose origin Spark's plan does not show is taken to come from every column."""

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import and_, or_
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import IntegralType, StringType, StructField
+from pyspark.sql.types import StructField
 
 from lakehouse.declaring.capture import with_kind
 from lakehouse.declaring.lineage import Inputs
 from lakehouse.readers.debezium import REMOVAL
-from lakehouse.readers.text.names import PUNCTUATION, loose
-from lakehouse.spark.columns import DEBEZIUM, DELETED, LOG_POSITION, col
+from lakehouse.readers.old_values import entries_sql, needs_no_decoding
+from lakehouse.spark.columns import DELETED, LOG_POSITION, col
 
 _OLD = "_old_key"
 
@@ -22,8 +22,8 @@ def with_moves(changes: DataFrame, key: Sequence[StructField], inputs: Mapping[s
     has_moved, olds = [], []
     for field in key:
         reads = inputs.get(field.name, Inputs(frozenset(), False))
-        entries = _old_values(sorted(reads.names))
-        if reads.is_copy and isinstance(field.dataType, StringType | IntegralType):
+        entries = F.expr(entries_sql(sorted(reads.names)))
+        if reads.is_itself(field.name) and needs_no_decoding(field):
             old = F.get(entries, 0)["value"].try_cast(field.dataType)
         else:
             old = F.raise_error(stop).cast(field.dataType) if stop else F.lit(None).cast(field.dataType)
@@ -38,10 +38,3 @@ def with_moves(changes: DataFrame, key: Sequence[StructField], inputs: Mapping[s
         LOG_POSITION: F.when(is_delete, with_kind(F.col(LOG_POSITION), REMOVAL)).otherwise(F.col(LOG_POSITION)),
     }
     return changes.select("*", F.explode_outer(old_key).alias(_OLD)).withColumns(values).drop(_OLD)
-
-
-def _old_values(columns: Sequence[str]) -> Column:
-    """The entries of an update's old row that differ from its new one in these columns."""
-    entries = F.map_entries(F.from_json(F.col(DEBEZIUM)["before"], "map<string,string>"))
-    names = [loose(name) for name in columns]
-    return F.filter(entries, lambda entry: F.regexp_replace(F.lower(entry["key"]), PUNCTUATION, "").isin(names))

@@ -10,6 +10,7 @@ from lakehouse.declaring.carrying import carrying
 from lakehouse.declaring.lineage import Inputs
 from lakehouse.declaring.user_code import Function, place_of
 from lakehouse.errors import LakehouseError
+from lakehouse.readers import old_values
 from lakehouse.readers.placeholders import placeholder_test
 from lakehouse.readers.values import PARSED, Request
 from lakehouse.spark.columns import (
@@ -33,11 +34,11 @@ _DROPPED = "parse dropped this change, which leaves its key's earlier row; filte
 
 
 def parse_rows(
-    parse: Function, rows: DataFrame, request: Request, inputs: Mapping[str, Inputs]
+    parse: Function, rows: DataFrame, request: Request, inputs: Mapping[str, Inputs], *, is_checked: bool
 ) -> tuple[DataFrame, StructType]:
     """Applies `parse` to the readable rows. Returns all the rows, and the schema of the columns that `parse` gave.
 
-    `inputs` says what those columns come from, as far as that is to be checked.
+    With an envelope, `inputs` says what those columns come from.
     """
     carried = [RECORD, FORM, *(place := request.place)]
     tests = [(f, test) for f in request.schema if request.has_envelope and (test := placeholder_test(f)) is not None]
@@ -53,17 +54,18 @@ def parse_rows(
         )
     own = StructType([field for field in parsed.schema if field.name not in (*BOOKKEEPING, *place, INPUT)])
     rescued = col(RESCUED) if RESCUED in parsed.columns else F.lit(None).cast("string")
-    values = _with_placeholders(parse, own, [field for field, _ in tests], inputs)
+    values = _with_placeholders(parse, own, [field for field, _ in tests], inputs if is_checked else {})
     parsed = parsed.select(*values, rescued.alias(RESCUED), *(f"{INPUT}.{name}" for name in carried))
 
     # Retrying a record that gave several rows would double those that were accepted.
     is_alone = F.count("*").over(Window.partitionBy(SOURCE_FILE, SEQUENCE)) == 1
-    parsed = parsed.withColumns(
-        {
-            RECORD: F.when(is_alone, F.col(RECORD)).otherwise(as_json(*own.names, RESCUED)),
-            FORM: F.when(is_alone, F.col(FORM)).otherwise(PARSED),
-        }
-    )
+    labels = {
+        RECORD: F.when(is_alone, F.col(RECORD)).otherwise(as_json(*own.names, RESCUED)),
+        FORM: F.when(is_alone, F.col(FORM)).otherwise(PARSED),
+    }
+    if request.has_envelope:  # What parse drops or masks must not be stored as an old value.
+        labels[DEBEZIUM] = old_values.with_only([name for name, reads in inputs.items() if reads.is_itself(name)])
+    parsed = parsed.withColumns(labels)
     parts = [parsed, rows.where(~is_parsed).select(REASON, *carried)]
     if DELETED in place:
         needed = readable if request.has_envelope else readable.where(DELETED)

@@ -1,5 +1,6 @@
 """Takes the row out of Debezium's envelope, with whether it was deleted, its place in the log and its time."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from pyspark.sql import Column, DataFrame, Window
@@ -7,6 +8,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.readers.debezium_values import FIELDS, decoded, fault_in
 from lakehouse.readers.json_values import OBJECT, has_twins, parse
+from lakehouse.readers.old_values import is_among_sql
 from lakehouse.readers.values import Request
 from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, DELETED, KAFKA, LOG_POSITION, REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.spark.evaluation import Transform, let, once
@@ -74,7 +76,7 @@ def unwrapper(request: Request) -> Transform:
         DELETED: op.isin("d", "t"),
         LOG_POSITION: position,
         CHANGED_AT: F.coalesce(_time(source), _time(change)),
-        DEBEZIUM: _facts(op, source, F.col("_before"), F.col("_image")),
+        DEBEZIUM: _facts(op, source, request.schema.names),
     }
     is_empty = text.rlike(r"^\s*(null)?\s*$") | (is_wrapped & top["payload"].isNull())  # a tombstone without its key
     is_kept = F.col(REASON).isNotNull() | ~is_empty.eqNullSafe(True)
@@ -108,11 +110,12 @@ def _without_spent_tombstones(changes: DataFrame) -> DataFrame:
     return changes.withColumn("_is_spent", is_spent.eqNullSafe(True)).where("NOT _is_spent").drop("_is_spent")
 
 
-def _facts(op: Column, source: Column, before: Column, after: Column) -> Column:
+def _facts(op: Column, source: Column, declared: Sequence[str]) -> Column:
     """What a fold must know of a change beside its row, as `_FACTS` lists it."""
-    differs = F.map_filter(before, lambda name, text: ~text.eqNullSafe(F.try_element_at(after, name)))
+    before, after = F.col("_before"), F.col("_image")
     # Only keys are looked up in it, and no database has a key as long as this.
-    short = F.map_filter(differs, lambda _, text: F.coalesce(F.length(text), F.lit(0)) <= _MAX_KEY_LENGTH)
+    is_kept = f"coalesce(length(text), 0) <= {_MAX_KEY_LENGTH} AND {is_among_sql('name', declared)}"
+    changed = F.expr(f"map_filter(_before, (name, text) -> NOT text <=> try_element_at(_image, name) AND {is_kept})")
     given = F.size(F.array_compact(F.map_values(before)))
     facts = {
         "op": op,
@@ -122,7 +125,7 @@ def _facts(op: Column, source: Column, before: Column, after: Column) -> Column:
         "in_first_transaction": (op != "r") & source["sequence"].rlike(r"^\[\s*null"),
         "has_time": _time(source).isNotNull(),
         "has_before": (F.size(before) >= F.size(after)) & (given >= F.least(F.size(after), F.lit(2))),
-        "before": F.to_json(short),
+        "before": F.to_json(changed),
     }
     return F.struct(
         *((value.eqNullSafe(True) if _FACTS[name] == "boolean" else value).alias(name) for name, value in facts.items())

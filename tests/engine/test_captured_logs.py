@@ -97,13 +97,18 @@ def test_a_key_that_is_not_the_primary_key_follows_the_old_row(lake):
 
     raw = log("users", "id int, email string")
     users = lh.latest("a.users", raw, key="email")
-    lake.land("users", [change("c", user(id_, email), id_) for id_, email in enumerate("abc", 1)])
+    lake.land(
+        "users", [change("c", user(id_, email), id_) for id_, email in enumerate(["first@example.com", "b", "c"], 1)]
+    )
     lake.run(users)
-    moves = [update(user(1, "a"), user(1, "x"), 4), change("d", user(2, "b"), 5), update(user(3, "c"), user(3, "b"), 6)]
+    moves = [update(user(1, "first@example.com"), user(1, "x"), 4, at(30)), change("d", user(2, "b"), 5, at(30))]
+    moves.append(update(user(3, "c"), user(3, "b"), 6, at(30)))
     lake.land("users", moves)
     lake.run(users)
     assert lake.rows(users, "id", "email") == Counter([(1, "x"), (3, "b")])
     assert lake.verify(users).outcome == "right"
+    lake.erase(raw, "email = 'first@example.com'")
+    assert (lake.rows(users, "id", "email"), lake.files_with("first@")) == (Counter([(1, "x"), (3, "b")]), [])
 
 
 USER, VECTOR = {"id": 1, "email": "a", "v": None}, {"id": 1, "email": "a", "v": [0.25] * 400}
@@ -170,6 +175,14 @@ def test_parse_may_rename_such_a_value_and_compute_from_others(spark):
     given = [change("c", {"id": 1, "title": "t", "body": "big"}, 1)]
     given.append(change("u", {"id": 1, "title": "tt", "body": UNAVAILABLE}, 2))
     assert evaluated(spark, rows, given, "text", "size") == {("BIG", 2): 1}
+
+
+def test_old_values_of_a_column_that_parse_hides_are_not_stored(lake):
+    raw = log("users", "id int, email string, card string", parse="SELECT id, email, md5(card) AS card FROM rows")
+    old, new = ({"id": 1, "email": age, "card": f"{age} secret", "pin": f"{age} secret"} for age in ("old", "new"))
+    lake.land("users", [change("c", old, 1), update(old, new, 2)])
+    lake.run(users := lh.latest("a.users", raw, key="email"))
+    assert (lake.rows(users, "email"), lake.files_with("secret")) == ({"new": 1}, [])
 
 
 BETWEEN = [
