@@ -35,7 +35,7 @@ def checks_of(table: Table) -> dict[str, str]:
     if table.has_quarantine:
         checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
     if table.has_ledger:
-        checks[FILES_UNCHANGED] = "No landed file has changed since it was read."
+        checks[FILES_UNCHANGED] = "No landed file was edited after it was read, other than by appending."
     return checks | {rule.name: _literal(f"{rule.condition} (else {rule.action})") for rule in table.expectations}
 
 

@@ -88,7 +88,7 @@ def test_a_file_that_changes_after_it_was_read_fails_a_check_though_no_run_start
     with dg.instance_for_test() as instance:
         deployment = Deployment(instance, [table])
         deployment.advance()
-        lake.land("events", [row("a", hour(0)), row("b", hour(0))], "log.jsonl")
+        lake.land("events", [row("b", hour(0))], "log.jsonl")
         assert deployment.asking() == deployment.asking() == set()
     (check,) = deployment.sensed
     assert (check.check_name, check.passed) == ("read_files_unchanged", False)
