@@ -44,10 +44,15 @@ def with_current_columns(context: Context, reads: Reads[Timed]) -> Reads[Timed]:
     return replace(reads, state=state.with_progress(reads.state.progress))
 
 
-def require_same_origins(reads: Reads[Timed]) -> None:
-    """Raises if a column of a join would hold another input's values in new rows than in the stored ones."""
-    table = reads.table
-    then, now = (table.origins(_names(schemas)) for schemas in (_earlier(reads), _present(reads)))
+def require_same_origins(reads: Reads[Timed], declared: Mapping[str, Sequence[str]] | None = None) -> None:
+    """Raises if a column of a join would hold another input's values in new rows than in the stored ones.
+
+    `declared` has the columns that some inputs are yet to be given.
+    """
+    table, columns = reads.table, dict(_names(_present(reads)))
+    for alias, names in (declared or {}).items():
+        columns[alias] = [*columns[alias], *(name for name in names if name not in columns[alias])]
+    then, now = table.origins(_names(_earlier(reads))), table.origins(columns)
     stored = {name.lower(): origin for name, origin in then.items()}
     for name, (alias, column) in now.items():
         former_alias, former = stored.get(name.lower(), (alias, column))
