@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, differs
@@ -13,6 +13,12 @@ _RECENT = 1000
 
 class Contents(Protocol):
     moves_keep_times: bool
+
+    def is_gone(self, name: str) -> bool:
+        """As of now, since a listing may have seen a file under both its names as it moved."""
+
+    def checksum(self, file: Landed, size: int) -> int | None:
+        """That of its first bytes, or None if it cannot be read."""
 
     def goes_on_from(self, file: Landed, entry: LedgerEntry) -> bool:
         """Whether the file has the bytes that were read under this entry, and after them at most more records."""
@@ -28,10 +34,8 @@ class Revisions(NamedTuple):
     edited: list[LedgerEntry]
 
 
-def compare(
-    files: Iterable[Landed], present: Container[str], ledger: Ledger, settings: str, contents: Contents
-) -> Revisions:
-    """`present` has all the folder's names, and `files` those to compare. An old modification time hides no file."""
+def compare(files: Iterable[Landed], ledger: Ledger, settings: str, contents: Contents) -> Revisions:
+    """Files are known by name, so an old modification time cannot hide one."""
     new, arrivals, edited = [], [], []
     for file in files:
         entry = ledger.entries.get(file.name)
@@ -43,8 +47,8 @@ def compare(
         elif is_due or (entry.checksum is None and contents.needs_checksum(file)):
             arrivals.append(Arrival(file, entry.taken, entry.checksum))
     if new:
-        former = _Former(ledger, new, present, {entry.name for entry in edited})
-        arrivals += [former.arrival(file, contents) for file in sorted(new)]
+        former = _Former(ledger, new, {entry.name for entry in edited}, contents)
+        arrivals += [former.arrival(file) for file in sorted(new)]
     return Revisions(sorted(arrivals, key=lambda arrival: arrival.file), sorted(edited))
 
 
@@ -55,32 +59,40 @@ class _Former:
     and the new one must have its modification time, or else a name that starts like its name.
     """
 
-    def __init__(self, ledger: Ledger, new: Sequence[Landed], present: Container[str], edited: set[str]) -> None:
-        self._present, self._edited = present, edited
+    def __init__(self, ledger: Ledger, new: Sequence[Landed], edited: set[str], contents: Contents) -> None:
+        self._edited, self._contents = edited, contents
         self._claimed: set[str] = set()
-        self._by_time: defaultdict[tuple[int, int], list[LedgerEntry]] = defaultdict(list)
+        self._by_time: dict[tuple[int, int], defaultdict[int | None, list[LedgerEntry]]] = {}
+        """By size and time, and then by checksum."""
+
         self._by_stem: dict[str, LedgerEntry] = {}
         sizes, recent = {file.size for file in new}, ledger.last_ordinal - _RECENT
+        times = {(file.size, file.modified_ns) for file in new if contents.moves_keep_times}
         likely = [entry for entry in ledger.entries.values() if entry.size in sizes or entry.ordinal > recent]
         for entry in sorted((entry for entry in likely if entry.taken), key=lambda entry: entry.ordinal):
-            self._by_time[entry.size, entry.modified_ns].append(entry)
+            if (time := (entry.size, entry.modified_ns)) in times and self._has_left(entry):
+                self._by_time.setdefault(time, defaultdict(list))[entry.checksum].append(entry)
             self._by_stem[_label(entry.name).rpartition(".")[0] or _label(entry.name)] = entry
 
-    def arrival(self, file: Landed, contents: Contents) -> Arrival:
-        for entry in self._candidates(file, contents):
-            is_gone = entry.name not in self._present
-            is_free = (is_gone or entry.name in self._edited) and entry.name not in self._claimed
-            if is_free and (_is_surely(file, entry) or contents.goes_on_from(file, entry)):
+    def arrival(self, file: Landed) -> Arrival:
+        for entry in self._candidates(file):
+            is_free = entry.name not in self._claimed and self._has_left(entry)
+            if is_free and (_is_surely(file, entry) or self._contents.goes_on_from(file, entry)):
                 self._claimed.add(entry.name)
-                return Arrival(file, entry.taken, entry.checksum, entry.name if is_gone else None)
+                return Arrival(file, entry.taken, entry.checksum, None if entry.name in self._edited else entry.name)
         return Arrival(file)
 
-    def _candidates(self, file: Landed, contents: Contents) -> Iterator[LedgerEntry]:
-        yield from self._by_time.get((file.size, file.modified_ns), ())
+    def _has_left(self, entry: LedgerEntry) -> bool:
+        return entry.name in self._edited or self._contents.is_gone(entry.name)
+
+    def _candidates(self, file: Landed) -> Iterator[LedgerEntry]:
+        if alike := self._by_time.get((file.size, file.modified_ns)):
+            yield from alike[self._contents.checksum(file, file.size)]
+            yield from alike[None]
         label = _label(file.name)
         for end in re.finditer(r"[._ -]|$", label):
             entry = self._by_stem.get(label[: end.start()])
-            if entry and (file.size > entry.taken or not contents.moves_keep_times):
+            if entry and (file.size > entry.taken or not self._contents.moves_keep_times):
                 yield entry
 
 

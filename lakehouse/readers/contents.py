@@ -1,6 +1,7 @@
 """Tells whether a landed file still starts with the bytes that were read of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from lakehouse.planning.arrivals import Landed, LedgerEntry
@@ -8,43 +9,55 @@ from lakehouse.readers.folder import Folder
 
 # A file that an earlier release read gets its checksum only if it is this young, and so may still be growing.
 _MAY_STILL_GROW = timedelta(days=7)
+_UNREADABLE = (FileNotFoundError, PermissionError)
 _LINE_BREAKS = (b"\n", b"\r")
 
-Verdicts = dict[tuple[Landed, LedgerEntry], bool]
+Checksums = dict[tuple[Landed, int], int]
 
 
 class FolderContents:
-    """For one poll. It takes the `verdicts` of the poll before, so that no file is read through twice."""
+    """For one poll. It takes the `checksums` of the poll before, so that no file is read through twice."""
 
     def __init__(
-        self, folder: Folder, format_of: Callable[[str], str | None], now: datetime, earlier: Verdicts
+        self, folder: Folder, format_of: Callable[[str], str | None], now: datetime, earlier: Checksums
     ) -> None:
         self._folder, self._format_of, self._now, self._earlier = folder, format_of, now, earlier
+        self._gone: dict[str, bool] = {}
         self.moves_keep_times = not folder.is_bucket
-        self.verdicts: Verdicts = {}
+        self.checksums: Checksums = {}
+
+    def is_gone(self, name: str) -> bool:
+        if name not in self._gone:
+            self._gone[name] = False
+            with suppress(PermissionError):
+                self._gone[name] = not self._folder.describe([name], afresh=True)
+        return self._gone[name]
+
+    def checksum(self, file: Landed, size: int) -> int | None:
+        if (found := self.checksums.get((file, size), self._earlier.get((file, size)))) is None:
+            try:
+                found = self._folder.file(file).up_to(size).checksum()
+            except _UNREADABLE:
+                return None
+        self.checksums[file, size] = found
+        return found
 
     def goes_on_from(self, file: Landed, entry: LedgerEntry) -> bool:
-        if (verdict := self.verdicts.get((file, entry), self._earlier.get((file, entry)))) is None:
-            try:
-                verdict = self._judge(file, entry)
-            except (FileNotFoundError, PermissionError):
-                return False
-        self.verdicts[file, entry] = verdict
-        return verdict
+        if entry.checksum is None or file.size < entry.taken or self.checksum(file, entry.taken) != entry.checksum:
+            return False
+        try:
+            return file.size == entry.taken or self._has_new_records_from(entry.taken, file)
+        except _UNREADABLE:
+            return False
 
     def needs_checksum(self, file: Landed) -> bool:
         is_young = file.modified_ns / 1e9 > (self._now - _MAY_STILL_GROW).timestamp()
         return is_young and not self._folder.is_bucket and self._format_of(file.name) != "parquet"
 
-    def _judge(self, landed: Landed, entry: LedgerEntry) -> bool:
+    def _has_new_records_from(self, start: int, landed: Landed) -> bool:
+        """More text on a CSV's last line would change a value that is stored. In JSON that line was quarantined."""
         file, format_ = self._folder.file(landed), self._format_of(landed.name)
-        if entry.checksum is None or file.size < entry.taken:
-            return False
-        if file.size > entry.taken and format_ == "parquet":
-            return False
-        if file.size > entry.taken and format_ == "csv" and not file.packing:
-            # More text on the last line would change a value that is stored. In JSON that line was quarantined.
-            before, after = file.peek(max(0, entry.taken - 4), min(4, entry.taken)), file.peek(entry.taken, 4)
-            if not (before.strip(b"\0").endswith(_LINE_BREAKS) or after.strip(b"\0").startswith(_LINE_BREAKS)):
-                return False
-        return file.up_to(entry.taken).checksum() == entry.checksum
+        if format_ != "csv" or file.packing:
+            return format_ != "parquet"
+        before, after = file.peek(max(0, start - 4), min(4, start)), file.peek(start, 4)
+        return before.strip(b"\0").endswith(_LINE_BREAKS) or after.strip(b"\0").startswith(_LINE_BREAKS)

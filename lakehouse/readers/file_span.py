@@ -1,6 +1,7 @@
 """Reads one batch of landed files. Files of one form are read together, and an unreadable file stops no other."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,8 @@ from lakehouse.spark.failures import explain
 _BLOCK_BITS = 20
 _MAX_FORMS = 32
 _SMALL_OBJECT = 2**20
-_MEANT_TO_STOP = "USER_RAISED_EXCEPTION"  # as at a truncate in a log of changes
+# A stop that is meant, as at a truncate in a log of changes, and a failure of the storage in an executor.
+_NO_FILES_FAULT = re.compile("USER_RAISED_EXCEPTION|OSError: .* could not be read: ")
 # These options stop Spark from taking a path for a glob, and from skipping a file because of a cluster's settings.
 _EXACTLY = dict.fromkeys(["__globPaths__", "ignoreCorruptFiles", "ignoreMissingFiles"], False)
 # Hadoop's default local file system cannot name the checksum file of a file with a colon.
@@ -108,7 +110,7 @@ class FileSpan(Span):
         if isinstance(error, _TooManyForms):
             half, last = self.arrivals[: len(self.arrivals) // 2], self.arrivals[-1].file
             return self.taking(half, self.backlog_end or last.modified_ns)
-        if isinstance(error, LakehouseError | OSError) or _MEANT_TO_STOP in str(error):
+        if isinstance(error, LakehouseError | OSError) or _NO_FILES_FAULT.search(str(error)):
             return None
 
         def read(arrivals: Sequence[Arrival]) -> DataFrame:

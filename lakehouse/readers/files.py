@@ -17,7 +17,7 @@ from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, di
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.revisions import Revisions, compare
 from lakehouse.planning.times import Duration, parse_duration
-from lakehouse.readers.contents import FolderContents, Verdicts
+from lakehouse.readers.contents import Checksums, FolderContents
 from lakehouse.readers.file_span import FileSpan
 from lakehouse.readers.folder import Folder, is_data
 from lakehouse.readers.options import ReadOptions
@@ -70,7 +70,7 @@ class Files(Reader):
         self._growing: set[str] = set()
         self._last_look: _Look | None = None
         self._last_found = Revisions([], [])
-        self._verdicts: Verdicts = {}
+        self._checksums: Checksums = {}
         self._watched: set[str] = set()
         """The files that have changed since they were read. Every poll looks at these."""
 
@@ -99,7 +99,7 @@ class Files(Reader):
         if monotonic() >= self._sweep_at:
             read = look.read
             self._sweep_at = monotonic() + len(read) / _FILES_A_SECOND if len(read) > _FEW_FILES else 0
-        found = self._last_found = self._compare(folder, look, {*look.without_rows, *read}, source)
+        found = self._last_found = self._compare(folder, {*look.without_rows, *read}, source)
         grown = {arrival.file.name for arrival in found.arrivals if arrival.start and arrival.size}
         self._watched = self._watched | grown | {entry.name for entry in found.edited}
         new = [arrival for arrival in found.arrivals if not self._wait_for(folder, arrival, source)]
@@ -121,7 +121,7 @@ class Files(Reader):
     def unread(self, source: SourceState) -> Unread:
         folder = Folder(self.path, source.storage, self._last_look.folder if self._last_look else None)
         look = self._look(folder, source.ledger)
-        new, edited = self._compare(folder, look, {*look.without_rows, *look.read}, source)
+        new, edited = self._compare(folder, {*look.without_rows, *look.read}, source)
         waits = {arrival.file.name: wait for arrival in new if (wait := self._wait_for(folder, arrival, source))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]
@@ -139,16 +139,16 @@ class Files(Reader):
         read = set(self._wanted(read)) if self.glob else read
         return _Look(folder, ledger, list(filter(_is_text, self._wanted(names))), read)
 
-    def _compare(self, folder: Folder, look: _Look, names: Iterable[str], source: SourceState) -> Revisions:
+    def _compare(self, folder: Folder, names: Iterable[str], source: SourceState) -> Revisions:
         files, contents = folder.describe(names), self._contents(folder, source)
         if folder.is_bucket:
             files = [_as_entered(file, source.ledger) for file in files]
-        found = compare(files, look.folder.names, source.ledger, source.settings, contents)
-        self._verdicts = contents.verdicts
+        found = compare(files, source.ledger, source.settings, contents)
+        self._checksums = contents.checksums
         return found
 
     def _contents(self, folder: Folder, source: SourceState) -> FolderContents:
-        return FolderContents(folder, partial(format_of, declared=self.format), source.now, self._verdicts)
+        return FolderContents(folder, partial(format_of, declared=self.format), source.now, self._checksums)
 
     def _unknown(self, folder: Folder, source: SourceState) -> list[Landed]:
         """The files, but for those that have only grown since they were read."""

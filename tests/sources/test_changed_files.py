@@ -6,11 +6,14 @@ import os
 import time
 from collections import Counter
 
+import boto3
 import pytest
+from moto.server import ThreadedMotoServer
 
 import lakehouse as lh
 from lakehouse.operations.status import statuses
-from tests.support.lake import Commits, at, events, following, parquet
+from lakehouse.readers.folder import Folder
+from tests.support.lake import Commits, Lake, at, events, following, parquet
 
 
 def line(id_):
@@ -157,3 +160,39 @@ def test_a_ledger_without_checksums_carries_on(lake, monkeypatch):
     with pytest.raises(lh.LakehouseError, match=rf"old\.jsonl \(its first {len(line('old'))} bytes were read, without"):
         lake.run(table)
     assert lake.rows(table, "id") == Counter(["old", "recent", "appended"])
+
+
+def test_a_file_that_a_listing_sees_under_both_its_names_is_read_once(lake, monkeypatch):
+    path = lake.land("events", line("a"), "a.jsonl")
+    lake.run(table := events("events"))
+    path.rename(path.with_name("b.jsonl"))
+    monkeypatch.setattr(Folder, "names", {"a.jsonl", "b.jsonl"})
+    lake.run(table)
+    assert lake.rows(table, "id") == {"a": 1}
+
+
+@pytest.mark.long
+def test_an_object_in_a_bucket_may_grow_or_move_and_an_edit_fails_the_run(home, spark):
+    def put(name, *ids):  # In UTF-16, since this Spark has no jars for S3 and only Python can read there.
+        s3.put_object(Bucket="landing", Key=f"events/{name}", Body="".join(map(line, ids)).encode("utf-16"))
+
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    try:
+        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        s3 = boto3.Session("key", "secret", region_name="us-east-1").client("s3", endpoint_url=endpoint)
+        s3.create_bucket(Bucket="landing")
+        login = {"s3.access-key-id": "key", "s3.secret-access-key": "secret", "s3.region": "us-east-1"}
+        lake = Lake(home, spark, lh.Lake(properties={"s3.endpoint": endpoint, **login}))
+        for name in ("grown", "moved", "again", "edited"):
+            put(f"{name}.jsonl", name)
+        lake.run(table := events("events", reader=lh.Files("s3://landing/events")))
+        put("grown.jsonl", "grown", "appended")
+        put("done/moved.jsonl", "moved")
+        s3.delete_object(Bucket="landing", Key="events/moved.jsonl")
+        put("again.jsonl", "again")
+        put("edited.jsonl", "other", "edited")
+        with pytest.raises(lh.LakehouseError, match=r"appending records: edited\.jsonl\. "):
+            lake.run(table)
+    finally:
+        server.stop()
+    assert lake.rows(table, "id") == Counter(["grown", "appended", "moved", "again", "edited"])
