@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lakehouse.home import home
 from lakehouse.spark.catalog import SECRET_NAMES
+from lakehouse.spark.durable import add_durable_files
 from lakehouse.spark.jars import BY_COORDINATES, CORE, Jar, ivy_settings, require_jars
 from lakehouse.spark.tls import add_key_stores
 
@@ -118,6 +119,7 @@ def prepare_local_spark(config: dict[str, str], also: Sequence[Jar] = ()) -> Non
         if len(jars) == len(packages):
             del config[_PACKAGES]
             config.update(_jar_settings(jars, ships=not config.get("spark.master", "local").startswith("local")))
+        add_durable_files(config)
 
 
 def _add_jars(config: dict[str, str], jars: Sequence[Jar]) -> None:
