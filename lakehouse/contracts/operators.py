@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lakehouse.contracts import former
-
 # The frames that the code is given have these aliases. An input's is followed by its name.
 INPUT, LOOKUP = "_lakehouse_input_", "_lakehouse_lookup"
 
@@ -72,6 +70,3 @@ class Plan:
 
     is_deterministic: bool
     """Spark's own verdict, which knows how each UDF was declared. It does not count the clock."""
-
-
-FIRST_MARK, parse_plan = former.FIRST_MARK, former.parse_plan

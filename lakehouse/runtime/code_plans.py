@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 
-from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType, TimestampType
 
 from lakehouse.contracts.operators import Plan
-from lakehouse.declaring.parsing import INPUT
 from lakehouse.declaring.plans import StandIns
 from lakehouse.declaring.table import Table
 from lakehouse.declaring.user_code import ROWS
-from lakehouse.errors import LakehouseError
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
 
@@ -22,16 +19,7 @@ def call_code(view: View, table: Table) -> Callable[[], Plan]:
     frames = {alias: stand_ins.input(alias, _schema(view, read)) for alias, (read, _) in table.inputs.items()}
     for alias, lookup in table.lookups.items():  # The code may read these, as to make a dict of one.
         frames[alias] = stand_ins.lookup(spark.empty(view.built(lookup).iceberg))
-
-    def with_origin(schema: StructType) -> DataFrame:
-        return stand_ins.input(ROWS, StructType(list(schema)).add(INPUT, "string"))
-
-    try:
-        result = table.code_on(frames, lambda schema: stand_ins.input(ROWS, schema))
-    except LakehouseError as error:
-        if table.upstream or INPUT not in str(error):
-            raise
-        result = table.code_on(frames, with_origin)  # A parse that names this column is shown it.
+    result = table.code_on(frames, lambda schema: stand_ins.input(ROWS, schema))
     return lambda: stand_ins.plan_of(result)
 
 

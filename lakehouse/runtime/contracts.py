@@ -1,7 +1,7 @@
 """Proves that a table's code keeps the contract of its kind, once in each process, before it commits anything."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from weakref import WeakSet
 
 from lakehouse.contracts.findings import Finding
@@ -13,7 +13,6 @@ from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.logs import logged
 from lakehouse.querying.fragments import names_in
 from lakehouse.runtime.code_plans import call_code
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.temporary_views import note_views
 from lakehouse.runtime.view import View
 from lakehouse.spark.failures import explain
@@ -25,11 +24,6 @@ _ACTION = Finding(
 )
 
 _passed = WeakSet[Table]()
-
-
-def checked(view: View, table: Table, step: Callable[[], Iterator[Commit]]) -> Iterator[Commit]:
-    require_contract(view, table)
-    yield from step()
 
 
 def require_contract(view: View, table: Table) -> None:
@@ -79,7 +73,7 @@ def _first_finding(view: View, table: Table) -> Finding | None:
 
 
 def _findings(table: Table, plan: Plan) -> Iterator[Finding]:
-    yield from table.breaches(plan, *[{}] * (table.breaches.__code__.co_argcount - 2))
+    yield from table.breaches(plan)
     if not table.upstream:  # A source computes each row once.
         return
     deciding = {"its event time": {(table.event_time or "").lower()}}

@@ -119,11 +119,3 @@ def _is_plain(text: str) -> bool:
 
 def _in_hex(text: str) -> str:
     return f" CAST(X'{text.encode().hex()}' AS string) "
-
-
-def analyzed_plan(rows: DataFrame) -> str:
-    return str(objects.toString()) if (objects := plan_objects(rows)) else plan_text(rows)
-
-
-def no_rows(session: Any, schema: Any, mark: int) -> Any:
-    return session.range(mark, mark).select(*(F.lit(None).cast(field.dataType).alias(field.name) for field in schema))

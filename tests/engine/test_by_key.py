@@ -126,7 +126,7 @@ def test_a_function_that_raises_or_returns_a_wrong_schema_fails_only_its_own_tab
         keyed("a.raises")(raises): rf"test_by_key.py:{raises.__code__.co_firstlineno + 1}: ValueError: no",
         keyed("a.keyless")(lambda rows: rows.select("id")): r"key names key, .* at \S+test_by_key.py:\d+ returns",
         keyed("a.twice")(lambda rows: rows.select("key", "id", "id")): r"id appears twice.*test_by_key.py:\d+",
-        keyed("a.sql")("SELECT nothing FROM rows"): r"test_by_key.py:\d+: .*`nothing` cannot be resolved",
+        keyed("a.sql")("SELECT nothing FROM rows"): r"test_by_key.py:\d+, line 1 .*`nothing` cannot be resolved",
         keyed("a.divides")("SELECT key, 1 / (length(id) - 1) AS n FROM rows"): r"DIVIDE_BY_ZERO.*test_by_key.py:\d+",
         timed("a.text")("SELECT string(t) AS t FROM rows"): r"t is of type string in .*test_by_key.py:\d+",
         timed("a.null")("SELECT timestamp(NULL) AS t FROM rows"): r"test_by_key.py:\d+ .*made t null",
