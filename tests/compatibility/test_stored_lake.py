@@ -10,6 +10,8 @@ def test_a_lake_of_format_1_opens_whole_and_goes_on_where_it_stopped(spark, monk
         unpack(format_1.ARCHIVE, format_1.HOME)
         lake = Lake(format_1.HOME, spark)
         assert lake.progress(shown).expired == at(3)
+        assert lake.quarantine(shown, "origin") == {"1.jsonl": 1, "refused.parquet": 1}
+        lake.context.clock = lambda: at(24 * 3650)  # By then the retention has passed for those too.
         assert lake.progress(joined).pending == hours(4, 5)
         assert lake.rows(totals, "key", "shown", "plays") == {("k", 3, 2): 1, ("other", 0, 0): 1}
 
@@ -32,5 +34,5 @@ def test_a_lake_of_format_1_opens_whole_and_goes_on_where_it_stopped(spark, monk
         assert {lake.verify(table).outcome for table in TABLES} == {"right"}
 
         assert list(retry(lake.context, shown)) != []
-        assert lake.quarantine(shown, "origin") == {"1.jsonl": 1, "refused.parquet": 1, "3.jsonl": 1}
+        assert lake.quarantine(shown, "origin") == {"refused.parquet": 1}  # It has been tried again.
         assert lake.quarantine(clean, "reason") == {"keyed": 1}
