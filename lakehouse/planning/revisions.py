@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, differs
@@ -66,9 +67,10 @@ class _Former:
         """By size and time, and then by checksum."""
 
         self._by_stem: dict[str, LedgerEntry] = {}
-        sizes, recent = {file.size for file in new}, ledger.last_ordinal - _RECENT
         times = {(file.size, file.modified_ns) for file in new if contents.moves_keep_times}
-        likely = [entry for entry in ledger.entries.values() if entry.size in sizes or entry.ordinal > recent]
+        kept_by_a_move = attrgetter("modified_ns" if contents.moves_keep_times else "size")
+        marks, recent = set(map(kept_by_a_move, new)), ledger.last_ordinal - _RECENT
+        likely = [each for each in ledger.entries.values() if kept_by_a_move(each) in marks or each.ordinal > recent]
         for entry in sorted((entry for entry in likely if entry.taken), key=lambda entry: entry.ordinal):
             if (time := (entry.size, entry.modified_ns)) in times and self._has_left(entry):
                 self._by_time.setdefault(time, defaultdict(list))[entry.checksum].append(entry)

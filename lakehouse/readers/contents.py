@@ -36,7 +36,7 @@ class FolderContents:
     def checksum(self, file: Landed, size: int) -> int | None:
         if (found := self.checksums.get((file, size), self._earlier.get((file, size)))) is None:
             try:
-                found = self._folder.file(file).up_to(size).checksum()
+                found = self._folder.checksum(self._folder.file(file).up_to(size), self._format_of(file.name))
             except _UNREADABLE:
                 return None
         self.checksums[file, size] = found

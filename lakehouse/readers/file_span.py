@@ -30,7 +30,6 @@ from lakehouse.spark.failures import explain
 # A block of `_sequence` is one mebibyte of a file, which is less than any task reads.
 _BLOCK_BITS = 20
 _MAX_FORMS = 32
-_SMALL_OBJECT = 2**20
 # A stop that is meant, as at a truncate in a log of changes, and a failure of the storage in an executor.
 _NO_FILES_FAULT = re.compile("USER_RAISED_EXCEPTION|OSError: .* could not be read: ")
 # These options stop Spark from taking a path for a glob, and from skipping a file because of a cluster's settings.
@@ -130,7 +129,10 @@ class FileSpan(Span):
     def _checksum_of(self, file: Landed, known: int | None) -> int | None:
         if file.name in self.checksums:
             return self.checksums[file.name]
-        return self.folder.file(file).checksum() if known is None else known
+        return self._checksum_now(file) if known is None else known
+
+    def _checksum_now(self, file: Landed) -> int:
+        return self.folder.checksum(self.folder.file(file), format_of(file.name, self.format))
 
     def _is_as_read(self, arrival: Arrival, now: Landed | None) -> bool:
         then, checksum = arrival.file, self.checksums.get(arrival.file.name, arrival.checksum)
@@ -141,7 +143,7 @@ class FileSpan(Span):
         if (now.size, now.modified_ns // unit) == (then.size, then.modified_ns // unit):
             return True
         is_bounded = arrival.start > 0 or then.name in self.growing
-        return is_bounded and now.size >= then.size and self.folder.file(then).checksum() == checksum
+        return is_bounded and now.size >= then.size and self._checksum_now(then) == checksum
 
     def _is_for_spark(self, job: Job) -> bool:
         return job.layout.is_plain and not (self.by_python or job.hints.start or job.name in self.growing)
@@ -171,9 +173,8 @@ class FileSpan(Span):
             with refusing():
                 if job.hints.format != "parquet":
                     return None if self.folder.is_bucket else glance(job.file, job.hints)
-                is_cheap = not self.folder.is_bucket or job.file.size <= _SMALL_OBJECT
                 columns = parquet.columns_of(job.file, request)
-                return Layout(is_plain=True, columns=columns, checksum=job.file.checksum() if is_cheap else None)
+                return Layout(is_plain=True, columns=columns, checksum=self.folder.checksum(job.file, "parquet"))
         except Refused as reason:
             return Layout(refusal=str(reason))
 

@@ -13,7 +13,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from lakehouse.home import landing_uri
 from lakehouse.planning.arrivals import Landed
 from lakehouse.readers.bucket import Listing
-from lakehouse.readers.text.content import File
+from lakehouse.readers.text.content import CHUNK, File
 
 # By convention these are not data, or not yet.
 _NOT_DATA = re.compile(
@@ -98,6 +98,10 @@ class Folder:
 
     def file(self, landed: Landed) -> File:
         return File(self._system, f"{self.root}/{landed.name}", landed.size)
+
+    def checksum(self, file: File, format_: str | None) -> int:
+        """Of Parquet in a bucket only the end is fetched. Its footer gives the size and bounds of every part."""
+        return file.checksum(max(0, file.size - CHUNK) if self.is_bucket and format_ == "parquet" else 0)
 
     @property
     def _is_listed(self) -> bool:

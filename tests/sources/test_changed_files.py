@@ -185,14 +185,18 @@ def test_an_object_in_a_bucket_may_grow_or_move_and_an_edit_fails_the_run(home, 
         lake = Lake(home, spark, lh.Lake(properties={"s3.endpoint": endpoint, **login}))
         for name in ("grown", "moved", "again", "edited"):
             put(f"{name}.jsonl", name)
+        large = parquet(id=["large"], t=[at(0)], padding=[os.urandom(2**21)])
+        s3.put_object(Bucket="landing", Key="events/large.parquet", Body=large)
         lake.run(table := events("events", reader=lh.Files("s3://landing/events")))
         put("grown.jsonl", "grown", "appended")
         put("done/moved.jsonl", "moved")
-        s3.delete_object(Bucket="landing", Key="events/moved.jsonl")
+        s3.put_object(Bucket="landing", Key="events/done/large.parquet", Body=large)
+        for name in ("moved.jsonl", "large.parquet"):
+            s3.delete_object(Bucket="landing", Key=f"events/{name}")
         put("again.jsonl", "again")
         put("edited.jsonl", "other", "edited")
         with pytest.raises(lh.LakehouseError, match=r"appending records: edited\.jsonl\. "):
             lake.run(table)
     finally:
         server.stop()
-    assert lake.rows(table, "id") == Counter(["grown", "appended", "moved", "again", "edited"])
+    assert lake.rows(table, "id") == Counter(["grown", "appended", "moved", "again", "edited", "large"])

@@ -31,6 +31,7 @@ def test_a_moved_folder_goes_on_and_another_with_the_same_names_stops(lake):
     lake.run(reading("x"))
     (lake.home / "landing/x").rename(lake.home / "landing/moved")
     lake.land("moved", [row("b", at(0))], "2.jsonl")
+    lake.land("moved", [row("a", at(0)), row("e", at(0))], "1.jsonl")
     lake.run(reading("moved"))
 
     lake.land("y", [row("c", at(0))], "3.jsonl")
@@ -40,4 +41,4 @@ def test_a_moved_folder_goes_on_and_another_with_the_same_names_stops(lake):
         lake.run(reading("y"))
     namesake.rename(namesake.with_name("4.jsonl"))
     lake.run(reading("y"))
-    assert lake.rows("raw.events", "id") == Counter("abcd")
+    assert lake.rows("raw.events", "id") == Counter("abcde")
