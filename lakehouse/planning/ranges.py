@@ -138,7 +138,7 @@ class Ranges:
 NOTHING = Ranges()
 ALL_TIME = Ranges.between(None, None)
 UNDATED = TimeRange(EARLIEST, EARLIEST + TICK)
-"""Where the rows whose event time is null are taken to lie, by a query that reads them: before all others."""
+"""Where a query takes the rows to lie whose event time is null, or outside `ALL_TIME`: before all others."""
 
 
 class Grain(StrEnum):

@@ -157,6 +157,8 @@ def parse(text: str) -> Parsed:
     except TokenError as error:
         line = text.count("\n", 0, _start_of_fault(text)) + 1
         raise Refused("Syntax error: a quote or a comment is not closed.", line) from error
+    except AttributeError:  # The parser's own fault, as on a LIMIT that is piped from a SELECT.
+        raise Refused("The parser cannot read this form of query. If it is a pipe, start it with FROM.") from None
     except (ParseError, RecursionError) as error:
         if not isinstance(error, ParseError) or isinstance(error.__context__, RecursionError):
             raise Refused("The query is nested too deeply. Split it.") from None

@@ -14,6 +14,7 @@ from lakehouse.querying.scope import Scope
 from lakehouse.querying.select import build_select
 from lakehouse.querying.sets import UNION_ALL, build_set
 from lakehouse.querying.subqueries import read_lateral
+from lakehouse.querying.ties.pipes import pipe_rewrites
 
 # A CTE counts each time that it is named, since a batch computes it each time.
 MAX_NODES = 300
@@ -21,6 +22,8 @@ MAX_NODES = 300
 
 def build_tree(parsed: Parsed, inputs: Mapping[str, Columns]) -> Node:
     """Raises `Unproven` at the first construct that is not understood."""
+    if pipe_rewrites(parsed):
+        raise Unproven("a LIMIT in a pipe")
     return _Builder(parsed, inputs).build(parsed.tree, None)
 
 

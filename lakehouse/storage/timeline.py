@@ -18,7 +18,7 @@ ANYWHERE = TimeRange(EARLIEST, LATEST)
 GRAINS: dict[type, Grain] = {HourTransform: Grain.HOUR, DayTransform: Grain.DAY}
 
 HOLDS_UNDATED = "lakehouse.holds-undated-rows"
-"""A table with this property keeps rows without event time in the null partition, which lies at `UNDATED`."""
+"""A table with this property has the null partition, and any outside `ALL_TIME`, lie at `UNDATED`."""
 
 DELETED_FROM = 2147483546  # the field id of `file_path` in a position delete file
 
@@ -43,18 +43,22 @@ class Timeline:
 
     def range_of(self, file: DataFile) -> TimeRange:
         """Returns a file's time range from its statistics, else from its partition, else all time."""
+        if self._holds_undated and self.may_be_undated(file):
+            return UNDATED
         if bounds := self.bounds(file):
             return bounds
         if file.spec_id in self._grains:
             index, grain = self._grains[file.spec_id]
             if (ordinal := file.partition[index]) is not None:
                 return _partitions(grain, ordinal, ordinal)
-        return UNDATED if self._holds_undated else ANYWHERE
+        return ANYWHERE
 
     def may_be_undated(self, file: DataFile) -> bool:
-        """Whether it is a data file that may have rows whose event time is null."""
+        """Whether it is a data file that may have rows whose event time is null, or outside `ALL_TIME`."""
         if file.content != DataFileContent.DATA or self._field is None:
             return False
+        if (bounds := self.bounds(file)) and (bounds.start == EARLIEST or bounds.end == LATEST):
+            return True
         if (nulls := (file.null_value_counts or {}).get(self._field)) is not None:
             return nulls > 0
         return file.spec_id not in self._grains or file.partition[self._grains[file.spec_id][0]] is None
@@ -104,7 +108,8 @@ class Timeline:
         summary = manifest.partitions[index]
         if summary.contains_null or not summary.lower_bound or not summary.upper_bound:
             return ANYWHERE
-        return _partitions(grain, _number(summary.lower_bound), _number(summary.upper_bound))
+        start, end = _partitions(grain, _number(summary.lower_bound), _number(summary.upper_bound))
+        return ANYWHERE if self._holds_undated and (start == EARLIEST or end == LATEST) else TimeRange(start, end)
 
 
 def delete_files_of(snapshot: Snapshot | None, io: FileIO) -> list[DataFile]:

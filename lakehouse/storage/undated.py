@@ -1,4 +1,4 @@
-"""Finds the rows whose event time is null, for readers that take them. Planning places them at `UNDATED`."""
+"""Finds the rows whose event time is null or out of range, for readers that take them. They lie at `UNDATED`."""
 
 from dataclasses import replace
 

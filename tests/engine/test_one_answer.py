@@ -70,6 +70,8 @@ ANSWERS = {
     ],
     "SELECT * FROM (SELECT k, id FROM t) PIVOT (first(id) FOR k IN ('a', 'b'))": [(2, 7)],
     f"FROM t |> WHERE k = 'b' |> EXTEND row_number() {BY_DAY} AS n |> AGGREGATE last(n) AS n": [2],
+    "FROM t |> WHERE id < 10 |> SELECT id, day |> ORDER BY day |> LIMIT 2 OFFSET 1": [(7, 1), (9, 1)],
+    "SELECT * FROM (FROM t |> WHERE id < 10 |> SELECT id |> LIMIT 1)": [2],
     "SELECT id FROM t LIMIT 2": [2, 7],
     "SELECT id FROM t ORDER BY day LIMIT 2 OFFSET 1": [7, 9],
     "SELECT id FROM t DISTRIBUTE BY k SORT BY day LIMIT 1": [7],
@@ -96,11 +98,11 @@ def test_ties_are_broken_by_the_other_values_in_whatever_order_the_rows_come(spa
     assert found == {sql: Counter(map(repr, expected)) for sql, expected in ANSWERS.items()}
 
 
-def test_an_order_that_cannot_be_kept_and_a_limit_in_a_pipe_are_refused_at_load():
+def test_an_order_that_cannot_be_kept_is_refused_at_load():
     with pytest.raises(lh.LakehouseError, match=r"first\(id\) takes its rows in the order of a subquery.*day DESC"):
         lh.query("q.q", "SELECT k, first(id) FROM (SELECT k, id FROM t ORDER BY day DESC) GROUP BY k", inputs={"t": T})
     with pytest.raises(lh.LakehouseError, match="A pipe's LIMIT may keep any of the rows that tie"):
-        lh.query("q.q", "FROM t |> ORDER BY day |> LIMIT 1", inputs={"t": T})
+        lh.query("q.q", "FROM t |> ORDER BY day |> SELECT id |> LIMIT 1", inputs={"t": T})
 
 
 LATEST = {"key": "id", "order_by": "v", "deleted_when": "gone"}

@@ -17,18 +17,17 @@ def debugging(caplog):
 
 def test_a_long_chain_of_outer_joins_is_followed(lake, monkeypatch, caplog):
     monkeypatch.setattr("lakehouse.planning.costs._LEAST_PATIENCE", 600)
-    # Its inputs of 15 kB are then too large to compute whole, and too small to be cut short by checkpoints.
-    lake.context.limits = Limits(tiny_bytes=6000)
+    # Its input of 8 kB is then too large to compute whole, and too small to be cut short by checkpoints.
+    lake.context.limits = Limits(tiny_bytes=4000)
     lake.sql("CREATE NAMESPACE lake.other")
     lake.sql("CREATE TABLE lake.other.t AS SELECT id, id + 1 AS next FROM range(0, 12, 1, 12)")
-    lake.sql("CREATE TABLE lake.other.first AS SELECT id, id AS next FROM range(0, 12, 1, 12)")
-    inputs = {name: lh.external(f"other.{name}") for name in ("t", "first")}
     steps = [f"c{n + 1} AS (SELECT c.id, t.next FROM c{n} c LEFT JOIN t ON c.next = t.id)" for n in range(6)]
-    sql = f"WITH c0 AS (SELECT * FROM first), {', '.join(steps)} SELECT * FROM c6"
-    lake.run(table := lh.query("q.chain", sql, inputs=inputs))
-    lake.sql("UPDATE lake.other.first SET next = 1 WHERE id = 9")
+    sql = f"WITH c0 AS (SELECT * FROM t), {', '.join(steps)} SELECT * FROM c6"
+    lake.run(table := lh.query("q.chain", sql, inputs={"t": lh.external("other.t")}))
+    lake.sql("UPDATE lake.other.t SET next = 0 WHERE id = 3")
     lake.run(table)
-    assert lake.rows(table, "id", "next") == {(id, 7 if id == 9 else id + 6 if id < 7 else None): 1 for id in range(12)}
+    ends = {0: 3, 1: 0, 2: 1, 3: 2, 4: 11, 5: 12}
+    assert lake.rows(table, "id", "next") == {(id, ends.get(id)): 1 for id in range(12)}
     assert "computed in full" not in caplog.text
 
 
@@ -70,6 +69,7 @@ def test_a_value_on_which_a_query_fails_is_named_with_its_row_its_file_and_the_w
     lake.land("e", [row("2", at(1), "n/a"), row("3", at(1), "7")], "monday.jsonl")
     with pytest.raises(lh.LakehouseError) as error:
         lake.run(*tables)
-    assert len(lines := str(error.value).splitlines()) == len(tables)
+    lines = str(error.value).splitlines()
+    assert len(lines) == len(tables)
     for line in lines:
         assert re.search('the row .*"id":"2","key":"n/a".* of raw.e, from .*monday.jsonl: .*erase .*try_cast', line)

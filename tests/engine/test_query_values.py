@@ -145,3 +145,12 @@ def test_a_query_that_would_lack_a_column_of_an_unreadable_type_is_refused(lake,
         lake.run(*(lh.query(f"q.{name}", sql, inputs=inputs) for name, sql in texts.items()), warns=True)
     refused = re.findall(r"q.(\w+) .* reads the column v of other.t, whose type .* variant", str(error.value))
     assert (sorted(refused), lake.rows("q.right", "id")) == (["compared", "named", "star"], {1: 1})
+
+
+def test_a_query_with_partitions_has_the_rows_of_years_that_no_range_covers(lake, external):
+    rows = "VALUES (1, TIMESTAMP '2026-03-01'), (2, TIMESTAMP '0001-01-01'), (3, TIMESTAMP '9999-12-31')"
+    lake.run(table := external("id int, t timestamp", rows, event_time="t")("copy", "SELECT id, t FROM t"))
+    assert (table.grain, lake.rows(table, "id")) == ("day", {1: 1, 2: 1, 3: 1})
+    lake.sql("UPDATE lake.other.t SET id = 4 WHERE id = 3")
+    lake.run(table)
+    assert (lake.rows(table, "id"), lake.verify(table).outcome) == ({1: 1, 2: 1, 4: 1}, "right")

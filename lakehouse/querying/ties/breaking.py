@@ -3,38 +3,32 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-from sqlglot import TokenType, exp
+from sqlglot import exp
 
 from lakehouse.querying.expressions import is_aggregate
-from lakehouse.querying.parsing import Parsed, Refused, Span, written_at
+from lakehouse.querying.parsing import Parsed, Span, written_at
 from lakehouse.querying.ties.aggregates import Call, argument_keys, by_own_values, in_order
 from lakehouse.querying.ties.keys import Describe, Types
 from lakehouse.querying.ties.limits import chooses_rows, limit_rewrites
+from lakehouse.querying.ties.pipes import pipe_rewrites
 from lakehouse.querying.ties.rows import Entry, inherited_order
 from lakehouse.querying.ties.windows import tied_windows, window_rewrites
 
 
 def has_ties(parsed: Parsed) -> bool:
     """Whether SQL may allow the query several answers. Raises `Refused` if it cannot be given one."""
-    for before, token in pairwise(parsed.tokens):
-        if before.token_type == TokenType.PIPE_GT and token.text.upper() in ("LIMIT", "OFFSET"):
-            raise Refused(
-                f"A pipe's {token.text} may keep any of the rows that tie. Put it after the pipe, where ties are "
-                f"broken: SELECT * FROM (FROM ... |> ...) ORDER BY ... {token.text} ...",
-                token.line,
-            )
     for call in _aggregates(parsed):
         if call.follows_order:
             inherited_order(parsed, _owner(call.node), call.node)
     windows = [window for select in parsed.tree.find_all(exp.Select) for window in tied_windows(parsed, select)]
-    return bool(_aggregates(parsed) or windows or any(map(chooses_rows, parsed.tree.walk())))
+    limits = [node for node in parsed.tree.walk() if chooses_rows(parsed, node)]
+    return bool(pipe_rewrites(parsed) or _aggregates(parsed) or windows or limits)
 
 
 def with_ties_broken(parsed: Parsed, describe: Describe) -> Parsed:
     """The same query, whose parts give a text that has only one answer."""
-    types, rewrites = Types(parsed, describe), dict[Span, str]()
+    types, rewrites = Types(parsed, describe), pipe_rewrites(parsed)
     aggregates = defaultdict[int, list[Call]](list)
     for call in _aggregates(parsed):
         aggregates[id(_owner(call.node))].append(call)
@@ -43,7 +37,7 @@ def with_ties_broken(parsed: Parsed, describe: Describe) -> Parsed:
             rewrites |= _aggregate_rewrites(types, node, aggregates[id(node)])
         if isinstance(node, exp.Select):
             rewrites |= window_rewrites(types, node)
-        if chooses_rows(node):
+        if chooses_rows(parsed, node):
             rewrites |= limit_rewrites(types, node)
     return replace(parsed, rewrites=rewrites)
 

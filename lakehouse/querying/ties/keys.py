@@ -37,13 +37,15 @@ class Value:
 
 def keys_of(values: Sequence[Value]) -> list[str]:
     """Sort keys on which only rows with the very same `values` tie."""
-    return [value.sql for value in values if value.has_order] + text_key(values)
+    return [value.sql for value in values if value.has_order] + text_keys(values)
 
 
-def text_key(values: Sequence[Value]) -> list[str]:
-    """The last of those keys, if one is needed beyond the values themselves."""
-    listed = ", ".join(value.sql for value in values if value.needs_text)
-    return [f"to_json(struct({listed}), {_JSON_OPTIONS})"] if listed else []
+def text_keys(values: Sequence[Value]) -> list[str]:
+    """The last of those keys, which are needed beyond the values themselves."""
+    floats = [value for value in values if value.type in ("float", "double")]
+    zeros = [f"if(({value.sql}) = 0, string({value.sql}), NULL)" for value in floats]
+    listed = ", ".join(value.sql for value in values if value.needs_text and value not in floats)
+    return [*zeros, f"to_json(struct({listed}), {_JSON_OPTIONS})"] if listed else zeros
 
 
 @dataclass(frozen=True)

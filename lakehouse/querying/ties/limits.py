@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 
 from lakehouse.querying.nodes import Column
-from lakehouse.querying.parsing import Refused, Span, quoted, reference, written_at
-from lakehouse.querying.ties.keys import Types, Value, text_key
+from lakehouse.querying.parsing import Parsed, Refused, Span, is_placed, quoted, reference, span_of, written_at
+from lakehouse.querying.ties.keys import Types, Value, text_keys
 from lakehouse.querying.ties.rows import keeps_order, order_of, sorted_source
 
 
-def chooses_rows(query: exp.Expr) -> bool:
-    """Whether it has a LIMIT or an OFFSET, and it matters which rows those keep."""
-    limit = query.args.get("limit")
-    is_limited = isinstance(limit, exp.Limit) and limit.expression.name.upper() != "ALL"
-    return (is_limited or bool(query.args.get("offset"))) and not isinstance(query.parent, exp.Exists)
+def chooses_rows(parsed: Parsed, query: exp.Expr) -> bool:
+    """Whether it has a clause LIMIT or OFFSET, and it matters which rows those keep."""
+    clauses = [each for each in map(query.args.get, ("limit", "offset")) if isinstance(each, exp.Limit | exp.Offset)]
+    own = [clause for clause in clauses if is_placed(clause) and not _is_step_of_pipe(parsed, clause)]
+    return any(clause.expression.name.upper() != "ALL" for clause in own) and not isinstance(query.parent, exp.Exists)
+
+
+def _is_step_of_pipe(parsed: Parsed, clause: exp.Expr) -> bool:
+    return parsed.tokens_in((0, span_of(clause)[0]))[-1].token_type == TokenType.PIPE_GT
 
 
 def result_keys(columns: Sequence[Column]) -> list[str]:
@@ -28,7 +32,7 @@ def result_keys(columns: Sequence[Column]) -> list[str]:
         for value, name in zip(values, names, strict=True)
         if not value.has_order or (names.count(name) == 1 and "(" not in name)
     ]
-    return [*positions, *text_key(named)]
+    return [*positions, *text_keys(named)]
 
 
 def limit_rewrites(types: Types, query: exp.Expr) -> dict[Span, str]:

@@ -95,7 +95,7 @@ class Windowed:
     @property
     def _counts_rows(self) -> bool:
         frame = self.spec.args.get("spec")
-        return bool(frame) and str(frame.args.get("kind")).upper() == "ROWS"
+        return frame is not None and str(frame.args.get("kind")).upper() == "ROWS"
 
     @property
     def _is_whole(self) -> bool:

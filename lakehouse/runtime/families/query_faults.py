@@ -60,10 +60,11 @@ def naming_bad_rows(view: View, table: AnyQuery, ranges: Ranges = ALL_TIME) -> I
         with logged(f"Looking for the row on which {table.name} fails", logging.INFO):
             value = _QUOTED_VALUE.search(explain(error))
             found = _Search(view, table, ranges, fault[1]).descriptions(value[1] if value else "")
+        then = "" if table.grain else f", and run: lakehouse backfill {table.name} --all"
         raise LakehouseError(
             f"{table.name} ({table.declared_at}) fails on {' together with '.join(found) or 'a value'}: "
-            f"{explain(error)} To go on, correct or erase that row where it comes from, or have the query allow for "
-            f"it, with try_cast, try_divide or a WHERE, and run: lakehouse backfill {table.name} --all"
+            f"{explain(error)} To go on, correct that row where it comes from, or remove it with lakehouse erase. "
+            f"Or have the query allow for it, with try_cast, try_divide or a WHERE{then or '.'}"
         ) from error
 
 
