@@ -8,11 +8,13 @@ import pytest
 from lakehouse.operations.explain import explain
 from tests.support.changing_tables import World
 from tests.support.random_queries import Queries
+from tests.support.random_shapes import Shapes
 
 # For a longer search, of 40 queries a seed: LAKEHOUSE_SEEDS=100-149 make test-long ARGS="-k many_random"
 FIRST, LAST = map(int, os.environ.get("LAKEHOUSE_SEEDS", "10-12").split("-"))
 FELL_BACK = "following its changes failed"
 
+# For the marks in «as written¦spelled out», see tests/support/random_queries.py.
 WRITTEN = [
     "SELECT * FROM b NATURAL JOIN (SELECT id, k AS own FROM e) NATURAL JOIN (SELECT k, x AS cx FROM c)",
     "SELECT b.*, e.x AS ex FROM b JOIN e ON b.k = e.k",
@@ -52,6 +54,12 @@ WRITTEN = [
     "SELECT e.t, e.x, c.g, timestampadd(HOUR, 1, e.t) AS later FROM e JOIN c USING (k)",
     "SELECT date_trunc('hour', t) AS h, sum(x) AS x, sum(x) / count(*) AS mean, count(*) AS n FROM e GROUP BY h",
     "SELECT t, id, x FROM (SELECT *, row_number() OVER (PARTITION BY k, t ORDER BY id DESC) AS n FROM e) WHERE n = 1",
+    "SELECT g, k, row_number() OVER (ORDER BY count(*)«¦, g, k») AS n FROM a GROUP BY g, k",
+    "SELECT k + 1 AS j, lag(sum(x)) OVER (ORDER BY count(*)«¦, k + 1, grouping_id()») AS n "
+    "FROM a GROUP BY ROLLUP (k + 1)",
+    "SELECT window.start AS w, k, row_number() OVER (PARTITION BY window.start ORDER BY count(*) DESC«¦, k») AS n "
+    "FROM e GROUP BY window(t, '1 hour'), k",
+    "SELECT f, count(*) AS n FROM a GROUP BY f ORDER BY n DESC«¦, f» LIMIT 3",
 ]
 IN_FULL = [
     "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (sum(x) FOR g IN ('u', 'v'))",
@@ -74,7 +82,35 @@ def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
     assert FELL_BACK not in caplog.text
 
 
-@pytest.mark.long
+def check_shapes(lake, spark, seed, monkeypatch):
+    world, shapes = World(lake, spark, seed, monkeypatch), Shapes(Random(seed))
+    drawn = {}
+    for kind, draw in shapes.all().items():
+        while not (table := [world.add(sql, name) for name, sql in draw().items()][-1]):
+            pass
+        drawn[kind] = table
+    world.run(batches=2)
+    assert [kind for kind, table in drawn.items() if bool(table.grain) != kind.startswith("timed")] == []
+    return [kind for kind, table in drawn.items() if table.name not in world.followed]
+
+
+def test_random_ties_zeros_chains_and_diamonds_are_followed_to_the_plain_query(lake, spark, monkeypatch, caplog):
+    assert check_shapes(lake, spark, 5, monkeypatch) == []
+    assert FELL_BACK not in caplog.text
+
+
+def test_a_union_of_stars_is_followed_before_and_after_random_edits_of_its_inputs(lake, spark, monkeypatch, caplog):
+    world, shapes = World(lake, spark, 5, monkeypatch), Shapes(Random(2))
+    for version in (1, 2):
+        for name, sql in (shapes.united("a", width=version + 1) | shapes.united("e", width=version + 1)).items():
+            assert world.add(sql, name, **({} if name.startswith("both") else {"version": version}))
+        world.followed.clear()
+        world.run(batches=1)
+        assert {"q.both_a", "q.both_e"} <= world.followed
+    assert (world.tables["both_a"].grain, world.tables["both_e"].grain) == (None, "hour")
+    assert FELL_BACK not in caplog.text
+
+
 def test_written_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
     world = World(lake, spark, 5, monkeypatch)
     assert [sql for sql in (*WRITTEN, *IN_FULL) if not world.add(sql)] == []
@@ -90,4 +126,11 @@ def test_many_random_queries_equal_the_plain_query(lake, spark, seed, monkeypatc
     (world := random_world(lake, spark, seed, monkeypatch, queries=40)).run(batches=3 if seed % 10 == 0 else 1)
     print("WAYS", dict(world.ways))
     assert world.ways.total() >= 10
+    assert FELL_BACK not in caplog.text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+def test_many_random_shapes_equal_the_plain_query(lake, spark, seed, monkeypatch, caplog):
+    assert len(check_shapes(lake, spark, seed, monkeypatch)) < 4  # Some draws need a full computation.
     assert FELL_BACK not in caplog.text

@@ -1,6 +1,7 @@
 """Keeps queries over randomly changing tables, and compares them with the plain query on rows held in Python."""
 
 import json
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -12,7 +13,10 @@ from pyspark.errors import PySparkException
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.families.keyed.following import Follower
-from tests.support.random_queries import APPENDED, SCHEMA, Tables
+from tests.support.random_queries import APPENDED, SCHEMA, Tables, as_written, spelled_out
+
+# To these, 0.0 and -0.0 are one value, of which Spark may give either form.
+_MERGES_ZEROS = re.compile(r"\b(min|max|DISTINCT)\b")
 
 
 class World:
@@ -21,6 +25,9 @@ class World:
         self.tables, self.texts, self._expected = {"b": lh.external("other.b")}, {}, {}
         self.ways = Counter()
         """How often each way of following changes ran to its end, and how many timed tables there are of each mode."""
+
+        self.followed = set()
+        """The names of the tables to which a batch has derived changes."""
 
         self._data, self._versions = Tables(Random(seed)), count()
         for name in "acz":
@@ -36,13 +43,19 @@ class World:
         self._take_every_way(monkeypatch)
         self._change(first=True)
 
-    def add(self, sql, **keywords):
-        """Returns the query's table, or None if Spark itself cannot run the query."""
+    def add(self, sql, name=None, **keywords):
+        """Returns the query's table, or None if Spark itself cannot run the query.
+
+        Later queries can read it under its `name`. If that is taken, it replaces the earlier table.
+        """
         try:
-            rows = self.spark.sql(sql).toArrow()
+            rows = self.spark.sql(spelled_out(sql)).toArrow()
         except PySparkException:
             return None
-        table = lh.query(f"q.q{len(self.texts)}", sql, inputs=self.tables, **keywords)
+        name = name or f"q{len(self.texts)}"
+        self.texts.pop(self.tables.get(name), None)
+        self.tables[name] = table = lh.query(f"q.{name}", as_written(sql), inputs=self.tables, **keywords)
+        self.spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {spelled_out(sql)}")
         self.texts[table], self._expected[table] = sql, rows
         self.ways.update([table.timing.mode.name] if table.grain else [])
         return table
@@ -53,9 +66,11 @@ class World:
             if batch:
                 self._change()
                 with ThreadPoolExecutor(2) as pool:
-                    results = pool.map(lambda sql: self.spark.sql(sql).toArrow(), self.texts.values())
+                    results = pool.map(lambda sql: self.spark.sql(spelled_out(sql)).toArrow(), self.texts.values())
                     self._expected = dict(zip(self.texts, results, strict=True))
-            self.lake.run(*self.texts, warns=True)
+            commits = self.lake.run(*self.texts, warns=True).all
+            live = (commit for commit in commits if commit.table.grain and commit.state.progress.operation == "advance")
+            self.followed |= {commit.table.name for commit in live if commit.written and commit.table.upstream}
             held = [table for table in self.texts if table.grain and table.timing.mode.name == "HOLD"]
             if held and batch == batches:
                 self.lake.run(*held, complete=True, warns=True)
@@ -67,7 +82,11 @@ class World:
         if has_undecided:
             decided = self.lake.progress(table).watermark
             sides = [[row for row in rows if decided and row[table.event_time] < decided] for rows in sides]
-        stored, wanted = (Counter(repr([(n, _plain(v)) for n, v in row.items()]) for row in rows) for rows in sides)
+        keeps_zeros = not _MERGES_ZEROS.search(self.texts[table])
+        stored, wanted = (
+            Counter(repr([(name, _plain(value, keeps_zeros)) for name, value in row.items()]) for row in rows)
+            for rows in sides
+        )
         return stored == wanted
 
     def _change(self, first=False):
@@ -92,6 +111,7 @@ class World:
             def run(*args):
                 result = way(*args)
                 self.ways[way.__name__] += 1
+                self.followed.add(args[0].reads.table.name)
                 return result
 
             return run
@@ -108,7 +128,7 @@ class World:
         self.spark.conf.set("spark.sql.shuffle.partitions", "1")
 
 
-def _plain(value):
+def _plain(value, keeps_zeros):
     if isinstance(value, float):
-        return round(value, 7) + 0.0
+        return value if keeps_zeros and not value else round(value, 7) + 0.0
     return value.astimezone(UTC) if isinstance(value, datetime) else value

@@ -1,8 +1,10 @@
 """Seeded random queries, and random changes to the tables that they read.
 
-Every query is deterministic, and is valid for any rows. Values come from small ranges, so that rows meet and collide.
+Every query is valid for any rows. Values come from small ranges, so that rows meet and collide. Where rows may tie, the
+text has two forms: one `as_written` by a user, and one `spelled_out` with the order that the docs promise.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -14,6 +16,25 @@ from tests.support.lake import at
 SCHEMA = "id bigint, k int, g string, x int, d decimal(9,2), f double, t timestamp"
 COLUMNS = {"id": "int", "k": "int", "g": "text", "x": "int", "d": "decimal", "f": "float", "t": "time"}
 CHANGING, APPENDED = ("a", "b", "c", "z"), ("e", "p")
+_TWO_FORMS = re.compile("«([^«»]*)¦([^«»]*)»")
+
+
+def as_written(sql):
+    return _TWO_FORMS.sub(r"\1", sql)
+
+
+def spelled_out(sql):
+    return _TWO_FORMS.sub(r"\2", sql)
+
+
+def two_forms(written, spelled):
+    return f"«{written}¦{spelled}»"
+
+
+def _ties_by(columns):
+    """More entries for an ORDER BY, which only the spelled-out form has. As text, -0.0 comes before 0.0."""
+    signs = [f"string({name})" for name, type_ in columns.items() if type_ == "float"]
+    return two_forms("", "".join(f", {key}" for key in (*columns, *signs)))
 
 
 class Tables:
@@ -53,7 +74,7 @@ class Tables:
             "g": maybe(random.choice("uvw")),
             "x": maybe(random.randint(-3, 6)),
             "d": maybe(Decimal(random.randint(-300, 900)) / 100),
-            "f": maybe(random.randint(-8, 24) / 4),
+            "f": maybe(random.choice([0.0, -0.0]) if random.random() < 0.3 else random.randint(-8, 24) / 4),
             "t": at(self._hour) - timedelta(minutes=10 * random.randrange(24)),
         }
 
@@ -69,10 +90,11 @@ class Queries:
         self._random, self._numbers, self._ctes = random, count(), []
 
     def one(self):
+        return self._timed() if self._chance(0.25) else self._whole(self._query, self._pick(1, 1, 2, 2, 3))
+
+    def _whole(self, draw, depth):
         self._ctes = []
-        if self._chance(0.2):
-            return self._timed()
-        query = self._query(self._pick(1, 1, 2, 2, 3)).sql
+        query = draw(depth).sql
         return f"WITH {', '.join(self._ctes)} {query}" if self._ctes else query
 
     def _pick(self, *options):
@@ -85,7 +107,8 @@ class Queries:
         return f"{prefix}{next(self._numbers)}"
 
     def _query(self, depth):
-        return self._pick(*[self._plain] * 4, *[self._grouped] * 5, self._windowed, self._windowed, self._set)(depth)
+        windows = (self._windowed, self._tied, self._tied)
+        return self._pick(*[self._plain] * 4, *[self._grouped] * 5, *windows, self._set)(depth)
 
     # FROM and WHERE
 
@@ -218,6 +241,17 @@ class Queries:
             self._pick((f"median({whole})", "mean"), (f"size(collect_set({whole}))", "int")),
         )
 
+    def _tied_aggregate(self, columns):
+        value, rank = self._column(columns, "int"), self._column(columns, "int")
+        written, spelled, type_ = self._pick(
+            (f"first({value})", f"if(count({value}) < count(*), NULL, min({value}))", "int"),
+            (f"any_value({value}, true)", f"min({value})", "int"),
+            (f"last({value})", f"max({value})", "int"),
+            (f"max_by({value}, {rank})", f"(max(struct({rank} r, {value} v)) FILTER (WHERE {rank} > -9999)).v", "int"),
+            (f"array_join(collect_list({value}), '')", f"array_join(array_sort(collect_list({value})), '')", "text"),
+        )
+        return two_forms(written, spelled), type_
+
     # Selects
 
     def _plain(self, depth):
@@ -231,11 +265,12 @@ class Queries:
         listed, columns = self._list(pairs)
         return self._limited(f"SELECT {'DISTINCT ' * self._chance(0.2)}{listed} {core.sql}", columns)
 
-    def _limited(self, sql, columns):
-        if "mean" in columns.values() or self._chance(0.9):
+    def _limited(self, sql, columns, share=0.1):
+        if "mean" in columns.values() or not self._chance(share):
             return Relation(sql, columns)
-        order = ", ".join(f"{name} {self._pick('', 'DESC', 'NULLS LAST')}" for name in columns)
-        return Relation(f"{sql} ORDER BY {order} LIMIT {self._pick(1, 3, 5)}", columns)
+        names = self._random.sample(list(columns), self._random.randint(1, max(1, len(columns) - 1)))
+        order = ", ".join(f"{name} {self._pick('', 'DESC', 'NULLS LAST')}" for name in names)
+        return Relation(f"{sql} ORDER BY {order}{_ties_by(columns)} LIMIT {self._pick(1, 3, 5)}", columns)
 
     def _grouped(self, depth):
         core = self._core(depth)
@@ -244,6 +279,7 @@ class Queries:
         keys = {key: type_ for key, type_ in keys.items() if any(name in key for name in core.columns)}
         shown = list(keys.items())[self._chance(0.12) :]
         pairs = [*shown, *(self._aggregate(core.columns) for _ in range(self._pick(1, 2, 2, 3)))]
+        pairs += [self._tied_aggregate(core.columns)] if self._chance(0.2) else []
         pairs += [("count(*)", "int")] * all(type_ != "int" for _, type_ in pairs)
         pairs += [("rank() OVER (ORDER BY count(*))", "int")] * self._chance(0.05)
         listed, columns = self._list(pairs)
@@ -281,6 +317,25 @@ class Queries:
         sql = f"SELECT {listed} {core.sql}"
         return Relation(f"SELECT * FROM ({sql}) WHERE {list(columns)[-1]} <= 2" if self._chance(0.5) else sql, columns)
 
+    def _tied(self, depth):
+        """Window functions under which rows tie that differ in what is selected."""
+        table, _ = self._table(depth)
+        key, order = self._pick(*_of(table.columns, "int")), self._pick(*table.columns)
+        key = "k" if "k" in table.columns else key
+        used = {name: type_ for name, type_ in table.columns.items() if name in (key, order) or self._chance(0.7)}
+        value = self._pick(*_of(used, "int"))
+        if "mean" in used.values():  # The order of such a value may depend on how it was rounded.
+            return self._plain(depth)
+        over = f"PARTITION BY {key} ORDER BY {order} {self._pick('', 'DESC')}{_ties_by(used)}"
+        call = self._pick(
+            *(f"{name} OVER ({over})" for name in ("row_number()", "row_number()", "ntile(2)", f"lag({value})")),
+            f"sum({value}) OVER ({over} ROWS 1 PRECEDING)",
+            f"first({value}) OVER ({over})",
+        )
+        listed, columns = self._list([*used.items(), (call, "int")])
+        sql = f"SELECT {listed} FROM {table.sql}"
+        return Relation(f"SELECT * FROM ({sql}) WHERE {list(columns)[-1]} = 1" if self._chance(0.5) else sql, columns)
+
     def _set(self, depth):
         types, branches = ["int", *self._random.choices(["int", "text"], k=self._pick(0, 1))], []
         for _ in range(self._pick(2, 2, 2, 3)):
@@ -296,7 +351,7 @@ class Queries:
     def _timed(self):
         sql = self._events()
         for _ in range(self._pick(0, 1, 1, 1, 2)):
-            sql = self._pick(self._near, self._summed, self._summed, self._framed)(sql)
+            sql = self._pick(self._near, self._summed, self._summed, self._framed, self._tied_events)(sql)
         return sql
 
     def _events(self):
@@ -315,10 +370,13 @@ class Queries:
             f"SELECT r.t, l.k, l.x FROM ({sql}) l JOIN e r ON {on}",
             f"SELECT t, k, x FROM ({sql}) l WHERE {self._pick('', 'NOT')} EXISTS (SELECT 1 FROM p r WHERE {on})",
             f"SELECT l.t, l.k, min(r.x) AS x FROM ({sql}) l LEFT JOIN p r ON {on} GROUP BY l.t, l.k",
+            f"SELECT t, k, int(EXISTS (SELECT 1 FROM p r WHERE {on})) AS x FROM ({sql}) l",
         )
 
     def _summed(self, sql):
-        total = self._pick("count(*)", "sum(x)", "max(x)", "count(DISTINCT x)", "int(avg(x))")
+        total = self._pick(
+            "count(*)", "sum(x)", "max(x)", "count(DISTINCT x)", "int(avg(x))", two_forms("last(x)", "max(x)")
+        )
         having = " HAVING count(*) < 2" * self._chance(0.2)
         window = self._pick("'1 hour'", "'2 hours'", "'90 minutes', '30 minutes'", "'1 hour', '1 hour', '10 minutes'")
         time, group = self._pick(
@@ -337,6 +395,14 @@ class Queries:
             "PARTITION BY k ORDER BY t",
         )
         return f"SELECT t, k, sum(x) OVER ({over}) AS x FROM ({sql})"
+
+    def _tied_events(self, sql):
+        partition = self._pick("t", "date_trunc('hour', t)")
+        over = f"PARTITION BY {partition} ORDER BY k IS NULL{_ties_by({'t': 'time', 'k': 'int', 'x': 'int'})}"
+        return self._pick(
+            f"SELECT t, k, lag(x) OVER ({over}) AS x FROM ({sql})",
+            f"SELECT t, k, x FROM (SELECT *, row_number() OVER ({over}) AS n FROM ({sql})) WHERE n = 1",
+        )
 
 
 def _qualified(alias, columns):
