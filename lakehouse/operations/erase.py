@@ -3,14 +3,11 @@
 Each step checks the lake as it is, so running the same command again finishes an erasure that was stopped.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Output, Table, Timed
 from lakehouse.errors import LakehouseError
@@ -18,6 +15,7 @@ from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.catching_up import catch_up
 from lakehouse.operations.erasure import Erasure
 from lakehouse.operations.lineage import made_from
+from lakehouse.operations.matching import Matcher, is_source
 from lakehouse.operations.purge import purge
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
@@ -33,16 +31,13 @@ from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import finish_renames
-from lakehouse.spark.columns import RECORD, SOURCE_FILE, within
+from lakehouse.spark.columns import SOURCE_FILE
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
 from lakehouse.spark.tables import Writers
-from lakehouse.storage.orphans import IsClean, has_removed_rows
-from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, load_side, settle, side_name
+from lakehouse.storage.orphans import has_removed_rows
+from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
 from lakehouse.storage.state import TableState
-
-_ROWS_A_READ = 200_000
-_TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUND")
 
 
 class Erase:
@@ -51,7 +46,7 @@ class Erase:
         self.result = Erasure(table, condition.sql)
         """It tells what is left after an error too."""
 
-        self._failures = Failures(listener)
+        self._matcher, self._failures = Matcher(context, condition), Failures(listener)
 
     def run(self) -> Erasure:
         """Raises if a step fails, after it has done all that does not depend on that step."""
@@ -87,7 +82,7 @@ class Erase:
         for other in done:
             if any(_is_unused(other, side) for side in context.store.reload(other.name).progress.sides):
                 with_precedence(context, other, partial(self._empty_unused_sides, other))
-        purged = purge(context, done, self._listener, self._judges_of_orphans())
+        purged = purge(context, done, self._listener, self._matcher.judges_of_orphans(table))
         result.purged, result.held = done, [*result.held, *purged.held, *purged.in_use]
         self._look_elsewhere()
         self._failures.raise_any()
@@ -96,42 +91,25 @@ class Erase:
         if purged.in_use:
             raise LakehouseError(purged.in_use[0])
 
-    def _judges_of_orphans(self) -> Mapping[str, IsClean]:
-        """Nothing could bring a source's rows back, so it loses only the files that hold what is erased."""
-        table, session = self._table, self._context.spark.session
-
-        def parts(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[DataFrame]:
-            return (session.createDataFrame(pa.table(part)) for part in file.iter_batches(_ROWS_A_READ, None, columns))
-
-        def lacks_rows(file: pq.ParquetFile) -> bool:
-            used = [name for name in file.schema_arrow.names if name.lower() in self._condition.columns]
-            return all(part.where(self._condition.holds).isEmpty() for part in parts(file, used))
-
-        def lacks_records(file: pq.ParquetFile) -> bool:
-            return all(self._judged(table, part, ALL_TIME).where("_erased").isEmpty() for part in parts(file))
-
-        sides = {side_name(table.name, QUARANTINE): lacks_records, side_name(table.name, LEDGER): lambda _: True}
-        return {table.name: lacks_rows, **sides} if _is_source(table) else {}
-
     def _require_erasable(self, state: TableState) -> None:
-        table, rows = self._table, self._rows(state, ALL_TIME)
+        table, rows = self._table, self._matcher.rows(state, ALL_TIME)
         try:
             _ = rows.where(self._condition.holds).schema
         except AnalysisException as error:
             raise LakehouseError(f"--where does not fit {table.name}: {explain(error)} Nothing was changed.") from None
-        if _is_source(table):
+        if is_source(table):
             return
         frozen = self._frozen_input(table)
         if frozen is not None and self._condition.fits(frozen):
             same = [*table.row_key, *filter(None, [table.upstream[0].event_time])]
             rows = rows.join(frozen, list(dict.fromkeys(same)), "left_anti")
         else:
-            rows = self._rows(state, ALL_TIME - _frozen(state))
+            rows = self._matcher.rows(state, ALL_TIME - _frozen(state))
         count = rows.where(self._condition.holds).count()
         if table.is_ours and table.grain:
-            count += self._count_quarantined(table, state, ALL_TIME - _frozen(state))
+            count += self._matcher.count_quarantined(table, state, ALL_TIME - _frozen(state))
         elif table.is_ours and frozen is None:
-            count += self._count_quarantined(table, state, ALL_TIME)
+            count += self._matcher.count_quarantined(table, state, ALL_TIME)
         if count:
             sources = ", ".join(other.name for other in with_upstream([table]) if not other.upstream)
             advice = (
@@ -143,26 +121,26 @@ class Erase:
 
     def _delete(self, state: TableState) -> None:
         context, table = self._context, self._table
-        if not (ranges := ALL_TIME if _is_source(table) else _frozen(state)):
+        if not (ranges := ALL_TIME if is_source(table) else _frozen(state)):
             return
         if commit := with_precedence(context, table, partial(self._delete_rows, ranges)):
             self._listener.committed(commit)
         if QUARANTINE in state.progress.sides:
             with_precedence(context, table, partial(self._delete_quarantined, ranges))
-        if MEMORY in state.progress.sides and _is_source(table):
+        if MEMORY in state.progress.sides and is_source(table):
             with_precedence(context, table, self._delete_remembered)
 
     def _delete_rows(self, ranges: Ranges, state: TableState) -> Commit | None:
-        table, matches = self._table, self._rows(state, ranges).where(self._condition.holds)
+        table, matches = self._table, self._matcher.rows(state, ranges).where(self._condition.holds)
         if not (count := matches.count()):
             return None
         if table.upstream and state.changed_by_others - _frozen(state):
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
         partitions = frames.partitions_of(matches, table.event_time, table.grain) if table.grain else ALL_TIME
         files = list(state.timeline.files(state.head, partitions))
-        origins = self._values(matches, SOURCE_FILE) if _is_source(table) else []
+        origins = self._values(matches, SOURCE_FILE) if is_source(table) else []
         with Batch(self._context, table, state) as batch:
-            rest = self._rows(state, partitions).where(~self._condition.holds)
+            rest = self._matcher.rows(state, partitions).where(~self._condition.holds)
             batch.write(Output(rest), sum(file.file_size_in_bytes for file in files))
             commit = batch.publish(batch.with_written(state.progress.next("advance")), files)
         self.result.rows, self.result.origins = count, origins
@@ -173,7 +151,7 @@ class Erase:
         if not settle(self._context.store, state)[QUARANTINE].rows:
             return None
         with Batch(self._context, self._table, state) as batch:
-            judged = self._judged(self._table, batch.quarantine, ranges)
+            judged = self._matcher.judged(self._table, batch.quarantine, ranges)
             counts = dict(map(tuple, judged.groupBy("_erased").count().collect()))
             self.result.untold = counts.get(None, 0)
             if not counts.get(True):
@@ -188,7 +166,7 @@ class Erase:
     def _delete_remembered(self, state: TableState) -> Commit | None:
         """A reference remembers the keys that it has deleted."""
         with Batch(self._context, self._table, state) as batch:
-            rows = self._rows(load_side(self._context.store, state, MEMORY), ALL_TIME)
+            rows = self._matcher.rows(load_side(self._context.store, state, MEMORY), ALL_TIME)
             if not self._condition.fits(rows) or rows.where(self._condition.holds).isEmpty():
                 return None
             batch.write_side(MEMORY, rows.limit(0), 0, rows.where(~self._condition.holds), Writers.AS_COMPUTED)
@@ -211,31 +189,7 @@ class Erase:
         if table.grain or not (table.upstream and table.has_quarantine):
             return False
         state = self._context.store.reload(table.name)
-        return bool(self._count_matches(table, state, self._rows(state, NOTHING), ALL_TIME))
-
-    def _count_quarantined(self, table: Table, state: TableState, ranges: Ranges) -> int:
-        if not (ranges and QUARANTINE in state.progress.sides):
-            return 0
-        side = load_side(self._context.store, state, QUARANTINE)
-        return self._judged(table, self._rows(side, ALL_TIME), ranges).where("_erased").count() if side.rows else 0
-
-    def _judged(self, table: Table, quarantine: DataFrame, ranges: Ranges) -> DataFrame:
-        """Adds `_erased`: whether a record matches, by its columns if they can be read and else by its text."""
-        condition = self._condition
-        by_text = F.when(F.col("record").isNull(), False).otherwise(condition.may_hold_in(F.col("record")))
-        if _is_source(table):
-            rows = table.read_again(quarantine, block=0)
-        else:
-            columns = self._rows(self._context.store.reload(table.name), NOTHING).schema
-            as_row = F.inline(F.array(F.from_json("record", columns)))
-            rows = quarantine.select(F.col("record").alias(RECORD), as_row)
-        told = rows.where(condition.can_be_told & F.is_valid_utf8(RECORD)).groupBy(
-            F.make_valid_utf8(RECORD).alias("_text")
-        )
-        verdicts = told.agg(F.bool_or(condition.holds).alias("_told"))
-        joined = quarantine.join(verdicts, F.col("record") == F.col("_text"), "left")
-        is_in_range = F.lit(True) if ranges == ALL_TIME else within("event_time", ranges)
-        return joined.withColumn("_erased", F.coalesce(F.col("_told"), by_text) & is_in_range).drop("_text", "_told")
+        return bool(self._matcher.count(table, state, self._matcher.rows(state, NOTHING), ALL_TIME))
 
     def _frozen_input(self, table: Table) -> DataFrame | None:
         return family_of(table).frozen_input(View.of(self._context, [table]), table)
@@ -277,22 +231,11 @@ class Erase:
 
     def _look_elsewhere(self) -> None:
         for table, state, rows in self._others():
-            count = self._count_matches(table, state, rows, _frozen(state))
+            count = self._matcher.count(table, state, rows, _frozen(state))
             if count:
                 self.result.elsewhere[table] = count
             elif count is None and table in self.result.tables:
                 self.result.frozen.append(table)
-
-    def _count_matches(self, table: Table, state: TableState, rows: DataFrame, quarantined: Ranges) -> int | None:
-        """Among `rows`, and these times of the quarantine. None if the condition does not fit the table's columns."""
-        if not self._condition.fits(rows):
-            return None
-        try:
-            return rows.where(self._condition.holds).count() + self._count_quarantined(table, state, quarantined)
-        except PySparkException as error:
-            if not (error.getCondition() or "").startswith(_TYPE_ERRORS):
-                raise
-            return None
 
     def _others(self) -> Iterator[tuple[Table, TableState, DataFrame]]:
         """Yields the other tables that have rows which no rebuild replaces, with those rows."""
@@ -302,13 +245,9 @@ class Erase:
                 continue
             stored = [state, *(load_side(store, state, side) for side in state.progress.sides.keys() & {QUARANTINE})]
             if not table.upstream or any(each.files(_frozen(state)) for each in stored):
-                yield table, state, self._rows(state, _frozen(state) if table.upstream else ALL_TIME)
+                yield table, state, self._matcher.rows(state, _frozen(state) if table.upstream else ALL_TIME)
             elif (frozen := self._frozen_input(table)) is not None:
                 yield table, state, frozen
-
-    def _rows(self, state: TableState, ranges: Ranges) -> DataFrame:
-        rows = self._context.spark.at(state.iceberg, state.head_id)
-        return rows if ranges == ALL_TIME else frames.cut(rows, state, ranges)
 
     def _values(self, rows: DataFrame, name: str) -> list[str]:
         return sorted(row[0] for row in rows.select(name).dropna().distinct().limit(10_000).collect())
@@ -316,11 +255,6 @@ class Erase:
 
 def _frozen(state: TableState) -> Ranges:
     return Ranges.between(None, state.progress.frozen or EARLIEST)
-
-
-def _is_source(table: Table) -> bool:
-    """Whether its rows stay erased, since no rebuild and no other engine brings them back."""
-    return table.is_ours and not table.upstream
 
 
 def _is_unused(table: Table, side: str) -> bool:
