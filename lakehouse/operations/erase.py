@@ -19,6 +19,7 @@ from lakehouse.operations.matching import Matcher, is_source
 from lakehouse.operations.purge import purge
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
+from lakehouse.readers.old_values import old_row_matches, without_old_values
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import require_current, sides_of
 from lakehouse.runtime.commit.precedence import with_precedence
@@ -131,16 +132,18 @@ class Erase:
             with_precedence(context, table, self._delete_remembered)
 
     def _delete_rows(self, ranges: Ranges, state: TableState) -> Commit | None:
-        table, matches = self._table, self._matcher.rows(state, ranges).where(self._condition.holds)
-        if not (count := matches.count()):
+        table, rows, holds = self._table, self._matcher.rows(state, ranges), self._condition.holds
+        was_matched = old_row_matches(rows, self._condition)  # A later update keeps the values that it replaced.
+        matches, touched = rows.where(holds), rows.where(holds | was_matched)
+        if not (count := matches.count()) and touched.isEmpty():
             return None
         if table.upstream and state.changed_by_others - _frozen(state):
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
-        partitions = frames.partitions_of(matches, table.event_time, table.grain) if table.grain else ALL_TIME
+        partitions = frames.partitions_of(touched, table.event_time, table.grain) if table.grain else ALL_TIME
         files = list(state.timeline.files(state.head, partitions))
         origins = self._values(matches, SOURCE_FILE) if is_source(table) else []
         with Batch(self._context, table, state) as batch:
-            rest = self._matcher.rows(state, partitions).where(~self._condition.holds)
+            rest = without_old_values(self._matcher.rows(state, partitions).where(~holds), was_matched)
             batch.write(Output(rest), sum(file.file_size_in_bytes for file in files))
             commit = batch.publish(batch.with_written(state.progress.next("advance")), files)
         self.result.rows, self.result.origins = count, origins

@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
+from lakehouse.readers.old_values import old_row_matches
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
-from lakehouse.spark.columns import RECORD, within
+from lakehouse.spark.columns import DEBEZIUM, RECORD, within
 from lakehouse.spark.condition import Condition
 from lakehouse.storage.orphans import IsClean
 from lakehouse.storage.sides import LEDGER, QUARANTINE, load_side, side_name
@@ -67,14 +68,16 @@ class Matcher:
 
     def judges_of_orphans(self, table: Table) -> Mapping[str, IsClean]:
         """Nothing could bring a source's rows back, so it loses only the files that hold what is erased."""
-        session = self._context.spark.session
+        session, condition = self._context.spark.session, self._condition
 
         def parts(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[DataFrame]:
             return (session.createDataFrame(pa.table(part)) for part in file.iter_batches(_ROWS_A_READ, None, columns))
 
         def lacks_rows(file: pq.ParquetFile) -> bool:
-            used = [name for name in file.schema_arrow.names if name.lower() in self._condition.columns]
-            return all(part.where(self._condition.holds).isEmpty() for part in parts(file, used))
+            used = [name for name in file.schema_arrow.names if name.lower() in {*condition.columns, DEBEZIUM}]
+            return all(
+                part.where(condition.holds | old_row_matches(part, condition)).isEmpty() for part in parts(file, used)
+            )
 
         def lacks_records(file: pq.ParquetFile) -> bool:
             return all(self.judged(table, part, ALL_TIME).where("_erased").isEmpty() for part in parts(file))
