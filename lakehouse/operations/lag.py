@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from lakehouse.declaring.table import Table
+from lakehouse.planning.progress import BACKLOG, FIRST_BUILD
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import EARLIEST, show_duration
 from lakehouse.runtime.holding_back import held_by
@@ -32,7 +33,7 @@ def is_being_built(view: View, table: Table) -> bool:
     if (state := view.state(table)) is None or state.progress.watermark is None:
         return True
     records = (view.progress(other) for other in (table, *table.ancestors))
-    return view.is_behind(table) or any(record and record.unbuilt for record in records)
+    return view.is_behind(table) or any(record and record.causes.keys() & {FIRST_BUILD, BACKLOG} for record in records)
 
 
 def _reached(view: View, table: Table, known: dict[Table, datetime | None]) -> datetime | None:
@@ -41,15 +42,13 @@ def _reached(view: View, table: Table, known: dict[Table, datetime | None]) -> d
         return known[table]
     state = view.state(table)
     reached = state.progress.watermark if state else None
-    if state and reached and table.grain and not state.progress.unbuilt:
+    if state and reached and table.grain and table.inputs and not state.progress.unbuilt:
         times = []
-        for read, reach in table.inputs.values():
-            if reach.is_awaited:
-                position, head = state.progress.inputs.get(read.name), view.progress(read)
-                time = position.watermark if position else None
-                if head and head.watermark == time:
-                    time = _reached(view, read, known)
-                times.append(time if isinstance(reach, Tumbling) else time and reach.settled(time))
-        reached = max(reached, min((time or EARLIEST for time in times), default=reached))
+        for read in (read for read, reach in table.inputs.values() if reach.is_awaited):
+            position, head = state.progress.inputs.get(read.name), view.progress(read)
+            time = position.watermark if position else None
+            times.append((_reached(view, read, known) if head and head.watermark == time else time) or EARLIEST)
+        least, reaches = min(times), (reach for _, reach in table.inputs.values())
+        reached = max(reached, min(least if isinstance(reach, Tumbling) else reach.settled(least) for reach in reaches))
     known[table] = reached
     return reached

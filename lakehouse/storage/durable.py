@@ -14,7 +14,7 @@ IMPLEMENTATION = f"{__name__}.DurableFileIO"
 
 
 def is_local(location: str) -> bool:
-    return location.startswith(("file:", "/"))
+    return location.startswith("file:") or (bool(location) and ":" not in location.partition("/")[0])
 
 
 def make_folder(folder: Path) -> None:
