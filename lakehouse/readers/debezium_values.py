@@ -194,7 +194,9 @@ def _kind(type_: T.DataType) -> str:
 
 
 def _is_quoted(written: str, form: str, place: str) -> str:
-    return f"(schema_of_variant(try_element_at(from_json({written}, '{form}'), {place})) = 'STRING')"
+    # The search spares most numbers a second parse of their row.
+    may_be = f"left(text, 1) IN ('[', '{{') OR contains({written}, concat('\"', text, '\"'))"
+    return f"(({may_be}) AND schema_of_variant(try_element_at(from_json({written}, '{form}'), {place})) = 'STRING')"
 
 
 def _fault(why: str) -> str:

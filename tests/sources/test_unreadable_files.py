@@ -24,6 +24,7 @@ def test_a_parquet_file_with_a_time_of_day_is_read_beside_good_files(lake):
     )
 
 
+@pytest.mark.long
 def test_parquet_values_at_the_ends_of_their_types_give_rows_or_quarantine(lake):
     ends = {
         "day": pa.array([2**31 - 1, -(2**31)], pa.date32()),
