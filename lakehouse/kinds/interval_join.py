@@ -15,7 +15,7 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
-from lakehouse.spark.columns import col, union
+from lakehouse.spark.columns import SEQUENCE, col, union
 from lakehouse.spark.hashing import hash_alike, sieve
 from lakehouse.spark.keys import is_worth_picking, is_worth_probing, probe
 from lakehouse.spark.types import sortable
@@ -41,8 +41,8 @@ def interval_join(
         key: Column names, or a mapping from left names to right names. A null key matches nothing.
         how: "left" keeps a left row without a match, once the right watermark has passed its window.
         match: "all" writes each pair at once. "first" writes the earliest match once the right watermark
-            has passed it, and "last" the latest once it has passed the window. Ties break on the other
-            right columns.
+            has passed it, and "last" the latest once it has passed the window. Of matches at one time, "last"
+            takes the last to arrive. Other ties break on the other right columns.
     """
     with declaring(name):
         left, event_time, grain = a_stream(left, "The left input")
@@ -118,6 +118,15 @@ class IntervalJoin(Timed):
 
     def origins(self, columns: Mapping[str, Sequence[str]]) -> Mapping[str, tuple[str, str]]:
         return joined_names(columns["left"], columns["right"], self.left_key, self.right_key)
+
+    @property
+    def oldest_revision(self) -> int:
+        """Before the first, the last match was not decided by arrival."""
+        return 1 if self.match == "last" else 0
+
+    def ranked_by(self, alias: str, columns: Sequence[str]) -> list[str]:
+        """Those of the columns that sources add which it needs of an input."""
+        return [SEQUENCE] if (alias, self.match) == ("right", "last") and SEQUENCE in columns else []
 
     def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
         """Leaves out the old rows of keys to which nothing happens, so that a large window is not sorted.
@@ -204,7 +213,8 @@ class IntervalJoin(Timed):
         return rows.select(*self._packed("l", rows, self.left_key, self.event_time, new))
 
     def _pack_right(self, rows: DataFrame, new: bool) -> DataFrame:
-        tie = F.struct(*(sortable(rows.schema[name]).alias(f"c{i}") for i, name in enumerate(unbooked(rows))))
+        ranking = [*self.ranked_by("right", rows.columns), *unbooked(rows)]
+        tie = F.struct(*(sortable(rows.schema[name]).alias(f"c{i}") for i, name in enumerate(ranking)))
         packed = rows.select(*self._packed("r", rows, self.right_key, self.right_time, new), tie.alias("tie"))
         return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
 
