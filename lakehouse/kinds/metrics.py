@@ -35,17 +35,23 @@ def max(table: Table, column: str, *, where: str | None = None) -> Metric:
     return metrics.Max(table, column, where)
 
 
-def mean(table: Table, column: str, *, where: str | None = None, weighted: bool = False) -> Metric:
+def mean(table: Table, column: str, *, where: str | None = None, weighted: bool | None = None) -> Metric:
     """The mean of `column`. Exact.
 
     Args:
-        weighted: For a column that is an `lh.mean` in an aggregate: gives the mean of the rows behind those means.
+        weighted: Required for a column that is an `lh.mean` in an aggregate. True gives the mean of the rows behind
+            those means, and False the mean of the means.
     """
-    metric = _rolled_up(metrics.Mean(table, column, where)) if weighted else metrics.Mean(table, column, where)
-    if weighted and not metric.rolls_up:
-        with declaring("lh.mean"):
+    metric = _rolled_up(metrics.Mean(table, column, where))
+    with declaring("lh.mean"):
+        if weighted and not metric.rolls_up:
             raise DeclarationError(f"weighted=True is for an lh.mean of an lh.aggregate, and {column} is none.")
-    return metric
+        if weighted is None and metric.rolls_up:
+            raise DeclarationError(
+                f"{column} is itself a mean in {table.name}. Give weighted=True for the mean of the rows behind it, "
+                "or weighted=False for the mean of those means."
+            )
+    return replace(metric, rolls_up=bool(weighted))
 
 
 def first(table: Table, column: str, *, where: str | None = None) -> Metric:

@@ -117,7 +117,7 @@ def joined(how, match, watermark):
     """The SQL for a join, given that every right row below `watermark` has arrived."""
     window = f"r.key = l.key AND r.t BETWEEN l.t - {BEFORE} AND l.t + {AFTER}"
     closed = f"l.t + {AFTER} < {watermark}"
-    order = "r.t, r.id, r.amount" if match == "first" else "r.t DESC, r.id DESC, r.amount DESC"
+    order = "r.t, r.id, r.amount" if match == "first" else "r.t DESC, r.seq DESC"
     on = window if match == "all" else f"p.seq = (SELECT seq FROM played r WHERE {window} ORDER BY {order} LIMIT 1)"
     decided = {"all": f"p.t IS NOT NULL OR {closed}", "first": f"p.t < {watermark} OR {closed}", "last": closed}
     return f"""

@@ -134,16 +134,18 @@ def test_a_correction_for_the_same_time_counts_because_it_arrives_later(lake, sp
     ends = {"first": lh.first(cleaned, "score"), "last": lh.last(cleaned, "score")}
     recent = lh.trailing("f.recent", joined, key="key", over="6h", metrics=ends)
     hourly = lh.aggregate("f.hourly", key="key", window="1h", metrics=ends)
+    nearest = lh.interval_join("f.nearest", offers, cleaned, key="key", before="6h", match="last")
     given = {offers: [row("offer", at(12))], scores: [row("b", at(9), score=90), row("z", at(13), "other", score=1)]}
     lake.land("offers", given[offers])
     lake.land("scores", given[scores])
-    lake.run(recent, hourly)
+    lake.run(recent, hourly, nearest)
     assert lake.rows(recent, "score", "first", "last") == {(90, 90, 90): 1}
 
     given[scores].append(row("a", at(9), score=40))
     lake.land("scores", given[scores][-1:])
-    lake.run(recent, hourly)
+    lake.run(recent, hourly, nearest)
     assert lake.rows(recent, "score", "first", "last") == {(40, 90, 40): 1}
+    assert lake.rows(nearest, "score") == {40: 1}
     assert lake.rows(hourly, "first", "last") == {(90, 40): 1, (1, 1): 1}
     assert {lake.verify(table).outcome for table in (joined, hourly)} == {"right"}
     assert lh.testing.evaluate(recent, given, spark).select("score", "first", "last").collect() == [(40, 90, 40)]
@@ -375,6 +377,8 @@ def test_wrong_declarations_say_what_to_write():
     versions = lh.history("f.versions", clicks, key="key", track="id")
     copied = lh.by_row("f.copied", versions)("SELECT * FROM rows")
     counts = lh.aggregate("f.counts", key="key", window="1h", metrics={"n": lh.count(clicks)})
+    means = lh.aggregate("f.means", window="1h", metrics={"mean": lh.mean(clicks, "n")})
+    assert lh.mean(means, "mean", weighted=False) != lh.mean(means, "mean", weighted=True)
     totals = lh.by_key("f.totals", inputs={"rows": clicks}, key="key")("SELECT key, count(*) n FROM rows GROUP BY key")
     told = lh.by_row("f.told", clicks, lookups={"totals": totals})("SELECT * FROM rows JOIN totals USING (key)")
     of_told = {"key": "key", "metrics": {"n": lh.max(lh.union("f.both", [clicks, told]), "n")}}
@@ -402,6 +406,7 @@ def test_wrong_declarations_say_what_to_write():
         (lambda: lh.percentile(clicks, "n", 95), "from 0 to 1"),
         (lambda: lh.count_distinct(hourly, "about"), "approximate=True"),
         (lambda: lh.top(hourly, "top", 3), "keeps only 2"),
+        (lambda: lh.mean(means, "mean"), "is itself a mean.*weighted=True.*weighted=False"),
         (lambda: lh.mean(hourly, "top", weighted=True), "is for an lh.mean"),
         (lambda: lh.aggregate("f.t", window="90m", metrics=rolled), "cannot be rolled up"),
         (lambda: lh.aggregate("f.t", window="1d", timezone="Asia/Kolkata", metrics=rolled), "cannot be rolled up"),

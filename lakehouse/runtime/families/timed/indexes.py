@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.joining import unbooked
 from lakehouse.declaring.table import Timed
+from lakehouse.kinds.interval_join import IntervalJoin
 from lakehouse.planning.advance import after_summary
 from lakehouse.planning.indexes import indexed_times, spent, to_index, to_merge
 from lakehouse.planning.inputs import FileStats, InputView, extent
@@ -80,7 +81,7 @@ class Index:
         unindexed = coarse - times
         unindexed &= grain.cover(extent(self.recorded.files(unindexed)))
         rest = self.whole(context, unindexed)
-        columns = unbooked(rest)
+        columns = self._columns(rest)
         parts = [index.restored(found, columns, time)]
         if unindexed:
             parts.append(rest.select(*map(col, columns)))
@@ -124,7 +125,7 @@ class Index:
         bytes_a_row = sum(file.size for file in files) / max(1, sum(file.rows for file in files))
         span, size = sum((end - start for start, end in times & extent(files)), timedelta()), round(count * bytes_a_row)
         block, tasks = index.block_of(time, count, span), size // _BYTES_A_TASK + 1
-        copy = index.copy_of(rows, unbooked(rows), time, block)
+        copy = index.copy_of(rows, self._columns(rows), time, block)
         if tasks > 1:  # Each task takes one stretch of time, so that no two row groups overlap.
             share = (F.unix_micros(PERIOD) - to_micros(times.start)) / ((times.end - times.start) // TICK)
             copy = copy.repartitionById(tasks, F.floor(share * tasks).cast("int"))
@@ -135,6 +136,11 @@ class Index:
         found = index.entries_of(rows, table.indexed[self.alias], time, block, table.grain, markers)
         writers = Writers.ONE if size < 4 * SMALL_BYTES else Writers.FEW
         batch.write_summaries(entries, found, writers, (), index.ENTRY_PROPERTIES)
+
+    def _columns(self, rows: DataFrame) -> list[str]:
+        table = self.reads.table
+        added = table.ranked_by(self.alias, rows.columns) if isinstance(table, IntervalJoin) else []
+        return [*unbooked(rows), *added]
 
     @property
     def _time(self) -> str:
