@@ -70,3 +70,10 @@ def test_an_expression_whose_value_does_not_depend_on_its_row_alone_is_refused_w
 def test_a_verdict_that_is_given_once_or_changes_no_row_may_read_the_clock(place):
     for sql in CLOCKS:
         assert WITH_A_CLOCK[place](sql)
+
+
+def test_sql_in_place_of_a_function_may_not_read_the_clock_through_a_literal():
+    for literal in ("DATE 'today'", "timestamp '10:00:00'"):
+        with pytest.raises(lh.LakehouseError, match=f"{literal} depends on the clock"):
+            lh.by_row("a.b", raw)(f"SELECT * FROM rows WHERE t > {literal}")
+    assert lh.by_row("a.b", raw)("SELECT * FROM rows WHERE t > DATE '2026-01-01' AND id != 'today'")

@@ -118,6 +118,8 @@ def _expression(node: Any) -> Expression:
     if kind == "SpecifiedWindowFrame":
         type_ = Expression("#constant", text=node.frameType().toString())
         return Expression("specifiedwindowframe", [type_, *arguments])
+    if kind == "TimestampAdd":
+        return Expression("timestampadd", [Expression("#constant", text=node.unit()), *arguments])
     if kind in _SUBQUERIES:
         return Expression("#subquery", arguments)
     return Expression(_NAMES.get(kind) or node.prettyName().lower(), arguments)

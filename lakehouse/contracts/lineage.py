@@ -15,7 +15,7 @@ class _Anything(Scope):
     def joined(self, other: Self, on: Sequence[Comparison], how: str) -> Self:
         return self
 
-    def equated(self, on: Sequence[Comparison]) -> Self:
+    def meeting(self, on: Sequence[Comparison]) -> Self:
         return self
 
     @classmethod

@@ -123,6 +123,9 @@ def _derived(term: Term, known: Mapping[Term, Offset]) -> Offset | None:
         for other in (offset_of(each, known) for each in arguments[1:]):
             found = found and other and found.hull(other)
         return found
+    if name == "timestampadd":
+        time, unit = offset_of(arguments[2], known), _UNITS.get((arguments[0].constant or "").upper())
+        return time.moved(amount) if time and unit and (amount := amount_of(arguments[1], unit)) else None
     if name == "date_trunc" or (name == "+" and not arguments[0].has_column):
         arguments = [arguments[1], arguments[0]]
     if (time := offset_of(arguments[0], known)) is None:

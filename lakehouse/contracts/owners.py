@@ -47,7 +47,7 @@ class Owners(Scope):
         left = self._within((join, False)) if how == FULL else self.held
         return replace(self, held={**left, **(other.held if how == INNER else other._within((join, True)))})
 
-    def equated(self, on: Sequence[Comparison]) -> Self:
+    def meeting(self, on: Sequence[Comparison]) -> Self:
         held = dict(self.held)
         for symbol, one, two in on:
             for known, term in ((one, two), (two, one)):

@@ -25,7 +25,7 @@ INNER, LEFT, FULL = "Inner", "LeftOuter", "FullOuter"
 # These keep each row as it is.
 _PASSING = (
     *("SubqueryAlias", "View", "Sort", "LocalLimit", "Repartition", "RepartitionByExpression", "RebalancePartitions"),
-    *("ResolvedHint", "CollectMetrics", "CTERelationDef", "EventTimeWatermark"),
+    *("ResolvedHint", "CollectMetrics", "CTERelationDef", "EventTimeWatermark", "PipeOperator"),
 )
 # A condition above one of these holds for the joins below it too.
 _UNDER_CONDITIONS = ("Project", "Filter", "SubqueryAlias", "ResolvedHint", "Sort")
@@ -48,8 +48,8 @@ class Scope(ABC):
         """`how` is `INNER`, `LEFT` or `FULL`."""
 
     @abstractmethod
-    def equated(self, on: Sequence[Comparison]) -> Self:
-        """After an inner join with rows that read no input."""
+    def meeting(self, on: Sequence[Comparison]) -> Self:
+        """After a filter, or an inner join with rows that read no input."""
 
     @classmethod
     @abstractmethod
@@ -183,7 +183,9 @@ class _Proof(Generic[S]):
         if name == "Project":
             return replace(rows, output=self._listed(lists[0] if lists else (), columns))
         if name == "Filter":
-            return self._correlated(rows, self._on(_conditions(operator), columns))
+            on = self._on(_conditions(operator), columns)
+            rows = self._correlated(rows, on)
+            return replace(rows, scope=rows.scope and rows.scope.meeting(on))
         if name == "Aggregate":
             keys = [self.terms.of(key, columns) for key in lists[0]] if len(lists) > 1 else []
             construct = f"GROUP BY {_shown(keys)}" if keys else "an aggregate of all rows"
@@ -254,7 +256,7 @@ class _Proof(Generic[S]):
             why = "keeps a lookup's rows by whether they have a match, and would see only the matches of one batch"
             raise Breach(construct, why, "Put the input on the left of an inner or left join, or use lh.query.")
         scope = left.scope or right.scope
-        return scope.equated(on) if scope and how == INNER else scope
+        return scope.meeting(on) if scope and how == INNER else scope
 
     def _union(self, parts: Sequence[Rows[S]]) -> Rows[S]:
         columns = [self.terms.fresh("#either", values) for values in zip(*(part.terms for part in parts), strict=True)]

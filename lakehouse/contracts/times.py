@@ -77,6 +77,24 @@ class _Bound(NamedTuple):
     def moved(self, by: Span) -> "_Bound":
         return _Bound(self.needs.plus(by), {t: o._replace(span=o.span.plus(by)) for t, o in self.known.items()})
 
+    def meeting(self, comparison: Comparison) -> "_Bound":
+        symbol, one, two = comparison
+        first, second = self.offset(one), self.offset(two)
+        if symbol == "<=" and first and second and first.hull(second):
+            return self._within(one, Span(-_FAR, second.span.most))._within(two, Span(first.span.least, _FAR))
+        for found, other, term in ((first, second, two), (second, first, one)):
+            if symbol != "<=" and found and not other and term.has_column:
+                return _Bound(self.needs, {**self.known, term: found})
+        return self
+
+    def _within(self, term: Term, span: Span) -> "_Bound":
+        """Narrows the offset of a value, and of the one that it is a fixed length after, as a window's start."""
+        if (found := self.offset(term)) is None:
+            return self
+        bound = _Bound(self.needs, {**self.known, term: found._replace(span=found.span.overlap(span))})
+        length = amount_of(term.arguments[1], found.unit) if term.name == "+" else None
+        return bound._within(term.arguments[0], span.minus(length)) if length else bound
+
     def or_null(self) -> "_Bound":
         return _Bound(self.needs, {term: offset._replace(may_be_null=True) for term, offset in self.known.items()})
 
@@ -122,14 +140,8 @@ class _Times(Scope):
                 found.append(left.beside(right.moved(apart).or_null()))
         return self._of(found)
 
-    def equated(self, on: Sequence[Comparison]) -> Self:
-        pairs = [pair for symbol, one, two in on if symbol != "<=" for pair in ((one, two), (two, one))]
-
-        def with_equals(bound: _Bound) -> _Bound:
-            equals = {term: found for time, term in pairs if term.has_column and (found := bound.offset(time))}
-            return _Bound(bound.needs, {**equals, **bound.known})
-
-        return type(self)(list(map(with_equals, self.bounds)))
+    def meeting(self, on: Sequence[Comparison]) -> Self:
+        return type(self)([reduce(_Bound.meeting, on, bound) for bound in self.bounds])
 
     @classmethod
     def stacked(cls, parts: Sequence[tuple[Self, Sequence[Term]]], columns: Sequence[Term]) -> Self | None:

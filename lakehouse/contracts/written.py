@@ -113,8 +113,9 @@ class _Reader(NamedTuple):
             return self._followed_by(found, [column[3], *rest] if column[3] else rest)
         if rest and isinstance(rest[0], _Brackets) and rest[0].opening == "(":
             return self._followed_by(self._call(first.lower(), rest[0]), rest[1:])
-        if re.search(r"#\d", _text_of(word)):
-            raise ValueError(f"an expression cannot be read: {_text_of(word)[:80]}")
+        if re.search(r"#\d", _text_of(word)):  # such as ~n#1
+            columns = [self._word([found[0]]) for found in _COLUMN.finditer(first)]
+            return self._followed_by(Expression("#other", columns), rest)
         return Expression("#constant", text=_text_of(word))
 
     def _call(self, name: str, brackets: _Brackets) -> Expression:

@@ -16,6 +16,7 @@ from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.declaring.temporary_views import names_views
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.querying.fragments import literal_of_today
 from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
 from lakehouse.spark.sql import run_sql
@@ -55,6 +56,8 @@ def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False)
     """Returns `logic` as a function, and checks that it takes the `named` frames, after the rows if it `takes_rows`."""
     names = [ROWS] * takes_rows + list(named)
     if isinstance(logic, str) and logic.strip():
+        if literal := literal_of_today(logic):
+            raise DeclarationError(f"{literal} depends on the clock. For a stamp of the load time, write now().")
         return Query(logic, names, users_line())
     if not callable(logic):
         raise DeclarationError(f"Its logic is {logic!r}. Give a function or a SQL query over ({', '.join(names)}).")

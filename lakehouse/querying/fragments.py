@@ -1,6 +1,11 @@
 """Checks a piece of SQL that is computed for each row, such as an expectation, by the rules of a query."""
 
-from sqlglot import exp
+from contextlib import suppress
+from itertools import pairwise
+
+import sqlglot
+from sqlglot import TokenType, exp
+from sqlglot.errors import TokenError
 
 from lakehouse.querying import functions
 from lakehouse.querying.expressions import called, is_aggregate, may_mean_today, require_deterministic
@@ -42,3 +47,13 @@ def needs_spark_to_check(parsed: Parsed) -> bool:
 def names_in(sql: str) -> set[str]:
     """The columns that an expression may use, in lower case."""
     return {part.name.lower() for column in parse_fragment(sql).tree.find_all(exp.Column) for part in column.parts}
+
+
+def literal_of_today(sql: str) -> str | None:
+    """A literal such as DATE 'today'. Spark reads the clock for it while parsing, so that no plan shows it."""
+    with suppress(TokenError):  # Spark says what is wrong with it.
+        for type_, text in pairwise(sqlglot.tokenize(sql, dialect="spark")):
+            is_time = type_.text.upper().startswith(("DATE", "TIMESTAMP")) and type_.token_type != TokenType.STRING
+            if is_time and text.token_type == TokenType.STRING and functions.may_mean_today(text.text):
+                return sql[type_.start : text.end + 1]
+    return None

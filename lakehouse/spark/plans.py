@@ -50,8 +50,14 @@ def optimized_plan(rows: DataFrame) -> str:
 def is_deterministic(rows: DataFrame) -> bool:
     if plan := plan_objects(rows):
         return bool(plan.deterministic())
-    try:  # Connect does not tell, but Spark refuses an aggregate of anything else.
-        _ = rows.sparkSession.range(1).select(F.count(rows.exists())).schema
+    # Connect does not tell, but Spark refuses an aggregate of anything else. PySpark cannot nest a deep plan itself.
+    session: Any = rows.sparkSession
+    counted = _unresolved(session.range(1).select(F.count(session.range(1).exists())))
+    (subquery,) = counted.root.with_relations.references
+    subquery.to_df.input.CopyFrom(_unresolved(rows).root)
+    subquery.to_df.column_names.extend(f"c{index}" for index in range(len(rows.columns)))
+    try:
+        session.client._analyze(method="schema", plan=counted)
     except AnalysisException as error:
         if error.getCondition() != "AGGREGATE_FUNCTION_WITH_NONDETERMINISTIC_EXPRESSION":
             raise
@@ -74,7 +80,9 @@ def _all_fields_shown(rows: DataFrame) -> Iterator[None]:
 def _unresolved(rows: Any) -> Any:
     from pyspark.sql.connect.proto import Plan
 
-    return Plan(root=rows._plan.plan(rows.sparkSession.client))
+    plan = Plan()
+    plan.root.CopyFrom(rows._plan.plan(rows.sparkSession.client))  # The constructor refuses a deep one.
+    return plan
 
 
 def _explained(rows: Any, plan: Any, section: re.Pattern[str]) -> str:
@@ -93,6 +101,8 @@ def _mask_texts(plan: Any) -> None:
             message.expression = _masked(message.expression)
         elif kind == "Expression" and message.literal.HasField("string") and not _is_plain(message.literal.string):
             message.expression_string.expression = _in_hex(message.literal.string)
+        elif kind == "Literal" and not _is_plain(message.string):  # As in fillna, which takes no expression.
+            message.string = message.string.encode().hex()
 
 
 def _messages(root: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Code runs only once its plan proves that it keeps its kind's contract."""
 
+import random
 import sys
 from importlib import import_module
 
@@ -7,7 +8,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from tests.support.contract_cases import SCHEMA, misjudged
+from tests.support.contract_cases import NAMES, RAW, RIGHT, SCHEMA, misjudged, parse
 from tests.support.lake import at, events, row
 
 ROWS = [{"id": "1", "user": "u", "country": "de", "n": 1, "t": at(1)}]
@@ -106,3 +107,20 @@ def test_functions_whose_library_makes_a_temporary_view_take_turns(lake, tmp_pat
     lake.run(*(table.upstream[0] for table in tables))
     lake.run(*tables)
     assert [lake.rows(table, "id") for table in tables] == [{"a": 1}, {"b": 1}]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("number", range(len(RIGHT)))
+def test_code_that_is_proved_right_gives_the_same_rows_in_pieces_as_whole(spark, number):
+    kind, code = RIGHT[number]
+    if kind is parse or "loaded_at" in str(code):
+        pytest.skip("a stamp differs each time")
+    rng = random.Random(number)
+    rows = [
+        {"id": str(index), "user": rng.choice([*"uvwx", None]), "country": rng.choice(["de", "fr"])}
+        | {"n": rng.randrange(-2, 5), "t": at(minutes=rng.randrange(0, 3000, 30), seconds=rng.choice([0, 0.5]))}
+        for index in range(60)
+    ]
+    table = kind(code)
+    names = {NAMES: [{"user": "u", "name": "n"}]} if table.lookups else {}
+    lh.testing.check(table, {RAW: rows, **names}, spark)

@@ -1,6 +1,7 @@
 """Code that breaks its kind's contract, with words of the refusal, and code that keeps it. Any session can try them."""
 
 import re
+from functools import reduce
 
 from pyspark.sql import Window
 from pyspark.sql import functions as F
@@ -147,6 +148,7 @@ RIGHT = [
     (ROW, lambda rows: rows.where("n > 1").union(rows.where("n < 0")).unpivot("t", ["id", "user"], "name", "value")),
     (ROW, lambda rows: rows.join(rows.sparkSession.createDataFrame([("u", 1)], "user string, m int"), "user", "left")),
     (ROW, "SELECT t, nvl(id, '') FROM rows WHERE t > '2026-01-01 10:00:00' AND id LIKE '%(!%' ESCAPE '!'"),
+    (ROW, lambda rows: rows.fillna(":) now()").withColumn("n", F.expr("~n")).where(F.col("id").rlike("[(]"))),
     (ROW, "SELECT t, twice FROM rows, LATERAL (SELECT 2 * n AS twice), range(2)"),
     (by_row(dedupe_by="id"), lambda rows: rows.dropDuplicates(["id", "t"])),
     (by_row(dedupe_by="id"), "SELECT id, t, sum(v) n FROM rows LATERAL VIEW explode(array(n, 1)) AS v GROUP BY id, t"),
@@ -160,6 +162,11 @@ RIGHT = [
     (by_time(before="21601s", after="1s"), in_seconds),
     (by_time(before="6h"), SLIDING),
     (by_time(before="6h"), f"SELECT t, n / sum(n) OVER (PARTITION BY t) AS share FROM ({SLIDING})"),
+    (by_time(before="6h"), SLIDING.replace("'1 hour'", "'4 hours'")),
+    (by_time(after="6h"), SLIDING.replace("'1 hour'", "'4 hours'").replace("window.end", "window.start")),
+    (by_time(before="1h"), NEARBY + "b.t <= a.t AND b.t >= timestampadd(HOUR, -1, a.t)"),
+    (ROW, "FROM rows |> WHERE n > 1 |> EXTEND n + 1 AS m"),
+    (ROW, lambda rows: reduce(lambda rows, n: rows.withColumn("n", F.col("n") + n), range(120), rows)),
     (by_time(after="1d"), day),
     (by_time(after="1d"), lambda rows: rows.groupBy(F.window("t", "1 day")).count().selectExpr("window.start AS t")),
     (by_time(after="1d"), "SELECT timestamp(to_date(t)) AS t, count(*) AS n FROM rows GROUP BY to_date(t)"),
