@@ -140,5 +140,7 @@ def window_rewrites(types: Types, select: exp.Select) -> dict[Span, str]:
     keys = row_keys(types, select)
     if len({call.sorting for call in calls}) > 1 and not is_grouped(select):
         # Rows that are wholly equal must follow each other in the same way in every window.
-        keys = [*keys, f"row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY 1)"]
+        # Their partition splits no such rows. It shows a check of contracts that they are of one key or time.
+        copies = ", ".join([*map(reference, calls[0].spec.args.get("partition_by") or ()), *keys])
+        keys = [*keys, f"row_number() OVER (PARTITION BY {copies} ORDER BY 1)"]
     return {written_at(call.node): call.with_ties_broken(keys) for call in calls}
