@@ -30,11 +30,21 @@ def can_go_on(reads: Reads[Any]) -> bool:
     """Whether the changes since the recorded snapshots tell which keys to compute."""
     if reads.must_restart or not (reads.is_continuous and reads.is_intact):
         return False
-    schemas = [(reads.upstream[name], pin.schema) for name, pin in reads.state.progress.inputs.items()]
-    moved = [(state, id_) for state, id_ in schemas if id_ not in (None, state.iceberg.metadata.current_schema_id)]
+    pins = reads.state.progress.inputs
+    return not any(_has_other_columns(reads, read, pins[name].schema) for name, read in _inputs(reads.table).items())
+
+
+def _has_other_columns(reads: Reads[Any], read: Table, schema_id: int | None) -> bool:
+    """Whether an input's columns have changed since that schema, in a way that may change the table's rows."""
+    state = reads.upstream[read.name]
+    if schema_id is None or schema_id == state.iceberg.metadata.current_schema_id:
+        return False
+    if reads.table.has_hashed_key or lost_columns(state, schema_id):
+        return True
     # A user's code may go by the position of a column, or use all that there are.
-    sees_all = reads.table.has_hashed_key or reads.table.has_contract
-    return not any(sees_all or lost_columns(state, id_ or 0) for state, id_ in moved)
+    schemas = state.iceberg.schemas().get(schema_id, state.iceberg.schema()), state.iceberg.schema()
+    then, now = ([field for field in schema.fields if field.name not in read.state_columns] for schema in schemas)
+    return reads.table.has_contract and then != now
 
 
 def feeds_of(reads: Reads[Any]) -> dict[str, Feed]:
