@@ -89,6 +89,10 @@ class Shop:
             debezium.kill()
             debezium.wait()
 
+    def forget_offsets(self) -> None:
+        """Makes Debezium take another snapshot when it starts, as it must after its slot is lost."""
+        (self._folder / "offsets").unlink(missing_ok=True)
+
     def require_running(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:

@@ -119,7 +119,7 @@ class Capture:
                 is_first & ((lacks_old_row & ~self.is_removal) | is_bare_delete),
                 f"a change lacks its old row, and no earlier change has its {', '.join(self.key)}. So that seems not "
                 "to be the primary key, and the row would stay under its old value too.",
-                "Name the primary key as key=, or give the database's table REPLICA IDENTITY FULL and a new snapshot.",
+                "Name the primary key as key=, or give the database's table REPLICA IDENTITY FULL and a new source.",
             )
         for field in filter(may_arrive_as_null, fields):
             value = col(field.name)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from pyspark.errors import AnalysisException
@@ -61,7 +62,7 @@ def logged(
         row_expression(deleted_when, "deleted_when")
     require_in_log(log, key, "key")
     require_in_log(log, order, "order_by")
-    if (source := _debezium_source(log)) and not unchecked:
+    if (source := _unfolded_source(log)) and not unchecked:
         require_every_change(log, source)
     return {"inputs": {LOG: Input(log)}, "key": key, "order_by": order, "deleted_when": deleted_when}
 
@@ -73,12 +74,15 @@ def require_in_log(log: Table, columns: Sequence[str], what: str) -> None:
         require_declared(log.schema, [name for name in columns if name not in own], what)
 
 
-def _debezium_source(log: Table) -> Ingested | None:
+def _unfolded_source(log: Table) -> Ingested | None:
     """A source with an envelope whose changes flow into `log` before anything has folded them."""
-    if log.rewritten_by or not log.grain:
-        return None
-    found = (source for source in log.sources if isinstance(source, Ingested) and source.envelope)
-    return min(found, key=lambda source: source.name, default=None)
+    reached = [log]
+    for table in reached:
+        if isinstance(table, Ingested) and table.envelope:
+            return table
+        if not isinstance(table, Logged):
+            reached += (read for read, _ in table.inputs.values() if read not in reached)
+    return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -107,9 +111,9 @@ class Logged(Keyed, ABC):
     def log(self) -> Table:
         return self.inputs[LOG].table
 
-    @property
+    @cached_property
     def debezium_source(self) -> Ingested | None:
-        return _debezium_source(self.log)
+        return _unfolded_source(self.log)
 
     @property
     def can_judge_held_changes(self) -> bool:
@@ -120,13 +124,13 @@ class Logged(Keyed, ABC):
         """`changes` come from `changes_in`. Without `knows_past`, a key's first changes may be gone."""
         schema, capture = changes.schema, None
         order = self._order(schema)
-        if source := self.debezium_source:
+        if (source := self.debezium_source) and self._is_captured(schema):
             # Tables list their primary key first, and nothing else in a log says what it is.
             first, inputs = next(iter(declared_types(source.schema))), self._inputs(changes.sparkSession)
             has_first = any(first in inputs[name].names for name in self.key if name in inputs)
             doubts_key = knows_past and not has_first
             capture = Capture(self.log.name, self.key, order, closings, not self.is_unchecked, doubts_key)
-        deleted_when = self._is_delete(True) if self.can_judge_held_changes else None
+        deleted_when = self._is_delete(schema, has_flag=True) if self.can_judge_held_changes else None
         return self._fold(schema, key=self.key, order_by=order, capture=capture, deleted_when=deleted_when)
 
     def closings_in(
@@ -157,11 +161,11 @@ class Logged(Keyed, ABC):
         schema = rows.schema
         with blaming(self):
             if self.debezium_source:
-                require_columns(schema, [LOG_POSITION, DELETED, CHANGED_AT], "A fold of Debezium's log", self.log.name)
+                self._require_envelope(schema)
             require_key(schema, self.key, "key", self.log.name)
             require_key(schema, self._order(schema), "order_by", self.log.name)
             labels = {
-                IS_DELETE: self._is_delete(DELETED in schema.names).eqNullSafe(True),
+                IS_DELETE: self._is_delete(schema, has_flag=DELETED in schema.names).eqNullSafe(True),
                 REASON: self._reason(schema),
                 ORIGIN: F.col(SOURCE_FILE) if SOURCE_FILE in schema.names else F.lit(self.log.name),
             }
@@ -193,16 +197,28 @@ class Logged(Keyed, ABC):
     def _inputs(self, spark: SparkSession) -> Mapping[str, Inputs]:
         return source.inputs_of_columns(spark) if (source := self.debezium_source) else {}
 
-    def _is_delete(self, has_flag: bool) -> Column:
+    def _is_captured(self, schema: StructType) -> bool:
+        """Whether the changes are Debezium's, which an unchecked table between may have made something else of."""
+        return bool(self.debezium_source) and {LOG_POSITION, CHANGED_AT} <= set(schema.names)
+
+    def _require_envelope(self, schema: StructType) -> None:
+        """Raises if a table between Debezium and this one has dropped what the defaults need."""
+        if not self.order_by:
+            require_columns(schema, [LOG_POSITION], "The default of order_by", self.log.name)
+        if self._is_captured(schema) or not self.deleted_when:
+            require_columns(schema, [DELETED], "The test for a delete", self.log.name)
+
+    def _is_delete(self, schema: StructType, *, has_flag: bool) -> Column:
         """What the database has deleted is deleted, whatever else is."""
         if self.deleted_when is None:
             return F.col(DELETED) if has_flag else F.lit(False)
-        return F.col(DELETED) | F.expr(self.deleted_when) if self.debezium_source else F.expr(self.deleted_when)
+        is_delete = F.expr(self.deleted_when)
+        return F.col(DELETED) | is_delete if self._is_captured(schema) else is_delete
 
     def _reason(self, schema: StructType) -> Column:
         keys = F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self.key))
         order = F.coalesce(*(F.when(col(name).isNull(), f"{name} is null") for name in self._order(schema)))
-        if not self.debezium_source:
+        if not self._is_captured(schema):
             return F.coalesce(keys, order)
         if not self.is_unchecked:
             stop = (

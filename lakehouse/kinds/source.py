@@ -123,12 +123,14 @@ class Source(Ingested):
 
     def _faults(self, intake: Intake) -> list[Column]:
         name, time = self.event_time, col(self.event_time)
+        # A change counts however old it is, and retention waits until it has been read.
+        expired = None if self.envelope else intake.progress.expired
         return [
             F.when(time.isNull(), f"{name} is null"),
             F.when(time > steady_instant(intake.now + self.max_future, name), f"{name} is too far in the future"),
             F.when(time <= instant(EARLIEST), f"{name} is before the year {EARLIEST.year}, the earliest that is taken"),
             F.when(time < instant(intake.progress.floor or EARLIEST), f"{name} is before the table's start"),
-            F.when(time < instant(intake.progress.expired or EARLIEST), f"{name} is older than the table's retention"),
+            F.when(time < instant(expired or EARLIEST), f"{name} is older than the table's retention"),
         ]
 
     def _measures(self, intake: Intake) -> Sequence[Column]:

@@ -59,10 +59,12 @@ def test_a_second_snapshot_and_a_truncate_close_the_keys_before_them_also_behind
 
     lake.land("rows", [change("t", None, base + 600, at(6)), change("c", {"id": 1, "n": 1}, base + 700, at(7))])
     lake.run(rows, versions)
-    lake.land("rows", [change("u", {"id": 3, "n": 3}, base + 550, at(5, 30))])
+    late = [change("u", {"id": 3, "n": 3}, base + 550, at(5.5)), change("u", {"id": 2, "n": 7}, base + 150, at(2))]
+    lake.land("rows", late)
     lake.run(rows, versions)
     assert lake.rows(rows, "id", "n") == {(1, 1): 1}
-    spans = [(1, 1, 1, 6), (1, 1, 7, 0), (2, 1, 1, 5), (3, 1, 1, 5), (3, 2, 5, 5.5), (3, 3, 5.5, 6)]
+    spans = [(1, 1, 1, 6), (1, 1, 7, 0), (2, 1, 1, 2), (2, 7, 2, 5)]
+    spans += [(3, 1, 1, 5), (3, 2, 5, 5.5), (3, 3, 5.5, 6)]
     assert lake.rows(versions, *VERSIONS) == Counter((i, n, at(a), at(b) if b else None) for i, n, a, b in spans)
     assert [lake.verify(table).outcome for table in (rows, versions)] == ["right", "right"]
     assert not lake.quarantine(raw, "reason") + lake.quarantine(rows, "reason")
@@ -204,6 +206,17 @@ def test_a_table_that_may_lose_changes_is_refused_before_a_fold(kind, between):
     with pytest.raises(lh.LakehouseError, match=r"a.open .* Read raw.orders here, and filter or compute after"):
         kind("a.orders", table, key="id")
     assert kind("a.orders", table, key="id", unchecked=True).upstream == [table]
+
+
+def test_a_query_without_event_time_is_refused_there_too_and_one_after_a_fold_is_not():
+    def open_orders(table, columns):
+        return lh.query("a.open", f"SELECT {columns} FROM r WHERE status = 'open'", inputs={"r": table})
+
+    raw = log("orders", "id int, status string")
+    with pytest.raises(lh.LakehouseError, match=r"a\.open stands between"):
+        lh.latest("a.orders", open_orders(raw, "id, _position, _deleted"), key="id", order_by="_position")
+    after = open_orders(lh.history("a.versions", raw, key="id"), "*")
+    assert lh.latest("a.last_open", after, key="id", order_by="valid_from").upstream == [after]
 
 
 def test_a_table_that_keeps_every_change_may_stand_before_a_fold(lake):

@@ -101,6 +101,19 @@ def test_its_tables_equal_the_same_queries_in_postgresql(lake, tmp_path):
         versions = sorted(lake.rows("shop.customer_history", "id", "_position", "country", "valid_to").elements())
         assert [(id_, country, end is None) for id_, _, country, end in versions] == query(VERSIONS)
 
+        query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+        query("DELETE FROM customers WHERE id % 2 = 0")
+        copies = landed().count("the last change")
+        shop.forget_offsets()
+        shop.start_debezium()
+        eventually(lambda: landed().count("the last change") > copies)
+        query("TRUNCATE orders")
+        query("INSERT INTO customers VALUES (1001, 'after the truncate', 'Chile', '')")
+        eventually(lambda: '"op":"t"' in landed() and "after the truncate" in landed())
+        lakehouse("run", cwd=EXAMPLE)
+        assert lake.rows("shop.customers", "id", "name") == Counter(query("SELECT id, name FROM customers"))
+        assert not lake.rows("shop.orders", "id")
+
     assert UNAVAILABLE in lake.rows("raw.customers", "notes")
     assert not lake.rows("raw.orders__quarantine", "reason") + lake.rows("raw.customers__quarantine", "reason")
     assert "WRONG" not in lakehouse("verify", cwd=EXAMPLE).stdout
