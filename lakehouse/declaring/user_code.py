@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType, TimestampType
 
 from lakehouse.declaring.fingerprints import Sql
+from lakehouse.declaring.one_answer import run_with_one_answer
 from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.declaring.temporary_views import names_views
@@ -19,7 +20,6 @@ from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.querying.fragments import literal_of_today
 from lakehouse.spark.columns import ADDED_COLUMNS, quote
 from lakehouse.spark.failures import explain
-from lakehouse.spark.sql import run_sql
 
 Function = Callable[..., DataFrame]
 Logic = Function | str
@@ -40,7 +40,7 @@ class Query:
 
     def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
         frames = dict(zip(self.names, rows, strict=False)) | named
-        return run_sql(next(iter(frames.values())).sparkSession, self.sql, frames)
+        return run_with_one_answer(self.sql, frames)
 
     def place_of(self, error: Exception) -> str:
         """The line at which Spark has found a fault, if it says."""
