@@ -124,6 +124,9 @@ class _Planner:
                 inputs = table.inputs.items()
                 declared = {alias: losses.declared_names(self.stored, read) or () for alias, (read, _) in inputs}
                 require_same_origins(Reads(table, reads.state, reads.upstream), declared)
+            if reads.must_restart:
+                detail = "All its history is rebuilt once, since an older lakehouse may have given it other rows."
+                return Planned(table.name, "changed", "rebuild", detail, self._bytes(table, progress))
         lookups = {read.name for read in table.lookups.values()}
         if progress.logic in ("", table.fingerprint) and progress.lookups.keys() in (set(), lookups):
             return None
