@@ -1,24 +1,22 @@
 """A query's text with the tables that it names: what both the timed and the keyed kind of query are made of."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from threading import Lock
-from typing import NamedTuple
 
-from cachetools import LRUCache, cached
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.fingerprints import Sql
+from lakehouse.declaring.one_answer import decided
 from lakehouse.declaring.plans import require_repeatable
 from lakehouse.declaring.table import Frames, Naming, Table
-from lakehouse.declaring.user_code import Query, call
-from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.declaring.user_code import Query, call, located_errors
+from lakehouse.errors import DeclarationError
 from lakehouse.querying.expressions import (
     is_star_in_call,
     require_deterministic,
@@ -28,13 +26,12 @@ from lakehouse.querying.expressions import (
 from lakehouse.querying.fragments import needs_spark_to_check
 from lakehouse.querying.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.querying.nodes import Column, Columns
-from lakehouse.querying.parsing import Parsed, Refused, Unproven, parse
+from lakehouse.querying.parsing import Parsed, Refused, parse
 from lakehouse.querying.plan import VERSION
 from lakehouse.querying.spelling import keywords_as_names
-from lakehouse.querying.ties.breaking import has_ties, with_ties_broken
+from lakehouse.querying.ties.breaking import has_ties
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
 from lakehouse.spark.evaluation import sealed
-from lakehouse.spark.failures import explain
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +85,8 @@ class Statement:
     def run(self, frames: Frames) -> DataFrame:
         if self._needs_spark_to_check:
             require_repeatable(self.function, self._seen(frames), self.place, self.text)
-        if self.has_ties:
-            seen = self._seen(frames)
-            parsed, names = _decide(self, seen)
-            # Spark makes up the name of a column without an alias from its text, which must be the user's.
-            rows = call(replace(self.function, sql=parsed.whole), **seen).toDF(*names)
+        if self.has_ties:  # They are broken by the columns that it sees, which must be the same in every batch.
+            rows = call(self.function, **self._seen(frames))
         else:
             hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
             rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
@@ -100,7 +94,9 @@ class Statement:
 
     def parsed_for(self, frames: Frames) -> Parsed:
         """The query with its ties broken, which takes the columns of its inputs. All that Spark runs is cut from it."""
-        return _decide(self, self._seen(frames)).parsed if self.has_ties else self.parsed
+        with located_errors(self.function):
+            found = decided(self.parsed.text, self._seen(frames)) if self.has_ties else None
+        return found.parsed if found else self.parsed
 
     def uses_absent(self, frames: Frames, alias: str, column: str) -> bool:
         """Whether it would give another result, or only then any, if an input had one more column."""
@@ -159,39 +155,6 @@ class Statement:
     @cached_property
     def _may_use_any(self) -> bool:
         return any(map(uses_unnamed_columns, self.parsed.tree.walk())) or "|>" in self._names
-
-
-class _Decided(NamedTuple):
-    parsed: Parsed
-    names: Sequence[str]
-    """Those of the result's columns."""
-
-
-def _by_columns(statement: Statement, frames: Frames) -> tuple[object, ...]:
-    return (statement, *(frames[name].schema.simpleString() for name in statement.tables))
-
-
-@cached(LRUCache(2048), key=_by_columns, lock=Lock())
-def _decide(statement: Statement, frames: Frames) -> _Decided:
-    names = call(statement.function, **frames).columns
-
-    def describe(sql: str) -> list[Column] | None:
-        try:
-            schema = replace(statement.function, sql=sql)(**frames).schema
-        except AnalysisException:
-            return None
-        return [Column(field.name, field.dataType.simpleString()) for field in schema]
-
-    try:
-        parsed = with_ties_broken(statement.parsed, describe)
-        _ = replace(statement.function, sql=parsed.whole)(**frames).schema
-    except (Refused, Unproven, AnalysisException) as error:
-        cause = explain(error) if isinstance(error, AnalysisException) else error
-        raise LakehouseError(
-            f"{statement.place}: SQL allows the query several answers, and its ties could not be broken. Move each "
-            f"window function, LIMIT, first() or the like to a SELECT of its own over named columns. The cause: {cause}"
-        ) from error
-    return _Decided(parsed, names)
 
 
 def alias_under(alias: str, read: Table, named: Naming) -> str:

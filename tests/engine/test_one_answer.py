@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 import lakehouse as lh
+from lakehouse.operations.plan import plan
 from lakehouse.operations.preview import Preview
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
@@ -150,6 +151,7 @@ def test_tables_that_hold_another_valid_answer_from_an_older_revision_are_rebuil
     lake.land("e", [row("b", at(1)), row("a", at(1))])
     with monkeypatch.context() as older:
         older.setattr("lakehouse.declaring.statement.has_ties", lambda _: False)
+        older.setattr("lakehouse.declaring.one_answer.decided", lambda *_: None)
         for module in ("planning.advance", "runtime.families.keyed.family"):
             older.setattr(f"lakehouse.{module}.REVISION", 0)
         lake.run(*(tables := declared()))
@@ -157,6 +159,22 @@ def test_tables_that_hold_another_valid_answer_from_an_older_revision_are_rebuil
 
     keyed, timed, _ = tables = declared()
     assert (keyed.grain, bool(timed.grain)) == (None, True)
+    lake.context.tables = [source, *tables]
+    assert {found.table: found.action for found in plan(lake.context)} == {"q.keyed": "rebuild", "q.timed": "rebuild"}
     assert {commit.table.name for commit in lake.run(*tables).all} == {"q.keyed", "q.timed"}
     assert [lake.rows(table, "id", "n") for table in (keyed, timed)] == [{("a", 1): 1, ("b", 2): 1}] * 2
     assert lake.run(*tables).all == []
+
+
+def test_the_sql_of_other_kinds_has_one_answer_too_and_keeps_its_contract(lake):
+    inputs = {"e": events("e", "id string, key string, t timestamp, m map<string,int>")}
+    windows = "row_number() OVER (PARTITION BY {0} ORDER BY t) AS n, last(id) OVER (PARTITION BY {0} ORDER BY key) AS v"
+    tables = [
+        lh.by_key("q.keyed", inputs=inputs, key="key")(f"SELECT *, {windows.format('key')} FROM e"),
+        lh.by_time("q.timed", inputs=inputs)(f"SELECT *, {windows.format('t')} FROM e"),
+    ]
+    grouped = "SELECT key, first(id) AS id, array_join(collect_list(id), '') AS v FROM e GROUP BY key"
+    lake.land("e", [row("b", at(1)), row("a", at(1))])
+    lake.run(*tables, first := lh.by_key("q.first", inputs=inputs, key="key")(grouped), complete=True)
+    assert [lake.rows(table, "id", "n", "v") for table in tables] == [{("a", 1, "b"): 1, ("b", 2, "b"): 1}] * 2
+    assert lake.rows(first, "id", "v") == {("a", "ab"): 1}
