@@ -45,7 +45,7 @@ def _fault_of(table: Table) -> str | None:
     names = {each.name.lower() for each in plain if not any(any(s.args.values()) for s in each.find_all(exp.Star))}
     if "*" not in names and (lost := [name for name in (*COLUMNS, SEQUENCE) if name not in names]):
         return f"does not select * or {', '.join(lost)}"
-    types = {column.name.lower(): column.type for column in table.upstream[0].declared_columns.known}
+    types = {known.name.lower(): known.type for known in table.upstream[0].declared_columns.known if known.name}
     for computed in (each for each in select.expressions if not isinstance(each.unalias(), exp.Column | exp.Star)):
         for column in computed.find_all(exp.Column, exp.Star):
             if not _SMALL_TYPE.match(types.get(column.name.lower()) or ""):

@@ -74,8 +74,8 @@ class Fold(ABC):
         if has_arrival:
             is_held &= F.count_if(F.col(_NEEDED) | F.col(HELD_IN).eqNullSafe(_MEMORY)).over(self._of_place) == 1
         remembered = folded.withColumn("_is_held", is_held).where(f"{_NEEDED} AND NOT _is_held AND NOT {REMEMBERED}")
-        kept = [*map(col, names), IS_DELETE, *([ARRIVAL] if has_arrival else [])]
-        return KeyedRows(shown, remembered.select(*kept), rejected)
+        kept = [*names, IS_DELETE, ARRIVAL] if has_arrival else [*names, IS_DELETE]
+        return KeyedRows(shown, remembered.select(*map(col, kept)), rejected)
 
     @abstractmethod
     def _fold(self, ranked: DataFrame, fields: Sequence[StructField], gaps: Gaps) -> tuple[DataFrame, Sequence[str]]:
