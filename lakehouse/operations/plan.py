@@ -32,7 +32,7 @@ Action = Literal["build", "rebuild", "continue", "rename", "follow", "wait", "st
 @dataclass(frozen=True)
 class Planned:
     table: str
-    change: Literal["new", "changed", "renamed", "removed", "downstream"]
+    change: Literal["new", "changed", "renamed", "removed", "upgraded", "downstream"]
     action: Action
     detail: str
     bytes: int = 0
@@ -126,7 +126,7 @@ class _Planner:
                 require_same_origins(Reads(table, reads.state, reads.upstream), declared)
             if reads.must_restart:
                 detail = "All its history is rebuilt once, since an older lakehouse may have given it other rows."
-                return Planned(table.name, "changed", "rebuild", detail, self._bytes(table, progress))
+                return Planned(table.name, "upgraded", "rebuild", detail, self._bytes(table, progress))
         lookups = {read.name for read in table.lookups.values()}
         if progress.logic in ("", table.fingerprint) and progress.lookups.keys() in (set(), lookups):
             return None

@@ -21,6 +21,9 @@ from tests.support.lake import Lake, at, hours, row
 
 pytestmark = pytest.mark.xdist_group("release_f454e70")
 
+# That release settled ties in these otherwise.
+REBUILT_ONCE = ["features.last_play", "features.longest", "shop.orders", "shop.versions", "shop.firsts"]
+
 
 @pytest.fixture
 def unpacked(monkeypatch):
@@ -40,6 +43,11 @@ def wrong_among(lake, tables):
     return [table.name for table in with_upstream(tables) if lake.verify(table).outcome not in ("right", "external")]
 
 
+def planned_among(lake, tables):
+    names = {table.name for table in with_upstream(tables)}
+    return [item.table for item in plan(lake.context) if item.table in names]
+
+
 def test_the_lake_has_every_sort_of_side_table_and_its_project_is_unchanged(unpacked):
     lake = opened(spark=None)
     sides = {
@@ -56,7 +64,8 @@ def test_the_lake_has_every_sort_of_side_table_and_its_project_is_unchanged(unpa
     names = [f"{table}__{side}" for table in sides for side in sides[table]]
     assert [name for name in names if not lake.iceberg(name).scan().count()] == []
 
-    assert plan(lake.context) == []
+    planned = {item.table: item.change for item in plan(lake.context) if item.change != "downstream"}
+    assert planned == dict.fromkeys(REBUILT_ONCE, "upgraded")
     found = statuses(lake.context)
     older = {status.table: status.older_code for status in found if status.older_code}
     assert older == {"clean.doubled": hours(0, 3) | hours(4, 5)}
@@ -93,7 +102,7 @@ def test_the_tables_with_partitions_go_on_from_their_side_tables(unpacked, spark
     assert longest in (Counter(["p0", "p1", tied, "p4", "p5", "p6", "p7"]) for tied in ("p2", "p3"))
     assert lake.rows(stored.both, "id") == Counter([*shown, *(f"P{number}" for number in "012345679")])
     assert wrong_among(lake, stored.TIMED) == []
-    assert plan(lake.context) == []
+    assert planned_among(lake, stored.TIMED) == []
 
 
 def test_the_keyed_tables_and_the_sink_go_on_from_their_side_tables(unpacked, spark):
@@ -129,7 +138,7 @@ def test_the_keyed_tables_and_the_sink_go_on_from_their_side_tables(unpacked, sp
             target[id, percent] += 1 if change == "insert" else -1
     assert target == Counter(percents.items())
     assert wrong_among(lake, stored.KEYED) == []
-    assert plan(lake.context) == []
+    assert planned_among(lake, stored.KEYED) == []
 
 
 def test_the_stored_ties_and_mixed_moments_are_mended_without_any_new_row(unpacked, spark):
