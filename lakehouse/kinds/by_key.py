@@ -96,7 +96,8 @@ class ByKey(Keyed):
         pieces = []
         for group in split_keys(keys, self.key):
             cut = {alias: with_keys(frames[alias], group) for alias in self.inputs}
-            rows = self.batch({**frames, **cut}, watermarks).rows
+            # Spark fails on a correlated subquery in a frame that one plan has twice.
+            rows = self.batch({**frames, **cut}, watermarks).rows.localCheckpoint()
             pieces.append(with_keys(rows, group))
         return pieces
 

@@ -45,6 +45,10 @@ def drawn(rows):
     return rows.withColumn("n", F.udf(lambda n: n, "int").asNondeterministic()("n"))
 
 
+def deep(rows):
+    return reduce(lambda rows, n: rows.withColumn("n", F.col("n") + n), range(120), rows)
+
+
 def both_counts(rows):
     one, other = (rows.where(test).groupBy("user").agg(F.count("*").alias(test[0])) for test in ("n > 1", "id > ''"))
     return one.join(other, "user", "full").join(rows.groupBy("user").count(), "user", "full")
@@ -166,7 +170,7 @@ RIGHT = [
     (by_time(after="6h"), SLIDING.replace("'1 hour'", "'4 hours'").replace("window.end", "window.start")),
     (by_time(before="1h"), NEARBY + "b.t <= a.t AND b.t >= timestampadd(HOUR, -1, a.t)"),
     (ROW, "FROM rows |> WHERE n > 1 |> EXTEND n + 1 AS m"),
-    (ROW, lambda rows: reduce(lambda rows, n: rows.withColumn("n", F.col("n") + n), range(120), rows)),
+    (ROW, deep),
     (by_time(after="1d"), day),
     (by_time(after="1d"), lambda rows: rows.groupBy(F.window("t", "1 day")).count().selectExpr("window.start AS t")),
     (by_time(after="1d"), "SELECT timestamp(to_date(t)) AS t, count(*) AS n FROM rows GROUP BY to_date(t)"),
