@@ -14,6 +14,7 @@ from lakehouse.planning.times import LATEST
 from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.moments.paths import with_paths
 from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.upkeep.tidy import expire_before
@@ -88,7 +89,7 @@ def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snaps
 
 
 def _catch_up(context: Context, tables: Sequence[Table], listener: Listener) -> None:
-    scheduler = Scheduler(context, tables, listener)
+    scheduler = Scheduler(context, with_paths(tables), listener)
     scheduler.catch_up()
     scheduler.failures.raise_any()
 

@@ -135,3 +135,14 @@ def test_a_write_of_another_engine_to_the_source_that_commits_after_the_erasure_
     (entry,) = manifest.fetch_manifest_entry(io)
     assert io.new_input(entry.data_file.file_path).exists()
     assert lake.files_with(GONE) == []
+
+
+def test_an_erasure_goes_through_two_paths_that_meet_again(lake):
+    raw = events("shown")
+    copy = lh.by_row("a.copy", raw)("SELECT * FROM rows")
+    counts = lh.query("a.counts", "SELECT key, count(*) AS n FROM r GROUP BY key", inputs={"r": raw})
+    joined = lh.query("a.joined", "SELECT id, key, n FROM c JOIN n USING (key)", inputs={"c": copy, "n": counts})
+    lake.land("shown", [row("a", at(0)), row("b", at(0), GONE)])
+    lake.run(joined)
+    assert lake.erase(raw, f"key = '{GONE}'").left == []
+    assert (lake.rows(joined, "id", "n"), lake.files_with(GONE)) == ({("a", 1): 1}, [])
