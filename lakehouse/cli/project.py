@@ -17,6 +17,7 @@ from dagster_pyspark import LazyPySparkResource, PySparkResource
 from pyspark.sql import SparkSession
 
 from lakehouse.cli import startup
+from lakehouse.cli.signals import keeping_our_handler
 from lakehouse.cli.spark_server import running_server
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.table import Table
@@ -118,7 +119,7 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
 
             @property
             def spark_session(self) -> SparkSession:
-                with _quiet_jvm():
+                with _quiet_jvm(), keeping_our_handler():
                     if type(project.resources["pyspark"]) in (PySparkResource, LazyPySparkResource):
                         # Dagster's own set-up would use the declared settings, without this command's changes.
                         session: SparkSession = LazyPySparkResource(spark_config=self.spark_config).spark_session
@@ -183,7 +184,7 @@ def _is_library(path: str) -> bool:
 def _quiet_jvm() -> Iterator[None]:
     """Redirects output while a JVM starts, so that it keeps writing to a log file and not to the terminal."""
     for logger in ("py4j", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        logging.getLogger(logger).disabled = True
+        logging.getLogger(logger).setLevel(logging.CRITICAL)  # Unlike `disabled`, that holds for its children too.
     warnings.filterwarnings("ignore", module="pyspark")
     log = home() / "logs" / "spark-local.log"
     log.parent.mkdir(parents=True, exist_ok=True)

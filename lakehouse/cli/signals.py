@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_CLEAN_UP, _SECONDS_FOR_EXIT_HOOKS = 180, 5
@@ -41,3 +43,14 @@ def _end_at_last(stopping: threading.Event, is_usual_end: bool) -> None:
     (main := threading.main_thread()).join(_SECONDS_TO_CLEAN_UP)
     time.sleep(_SECONDS_FOR_EXIT_HOOKS)
     os._exit(0 if is_usual_end and not main.is_alive() else 1)
+
+
+@contextmanager
+def keeping_our_handler() -> Iterator[None]:
+    """PySpark takes Ctrl-C over as it starts, with a handler that breaks the call to Java which it interrupts."""
+    ours = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread() and not _received:
+            signal.signal(signal.SIGINT, ours)

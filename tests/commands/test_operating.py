@@ -1,12 +1,16 @@
 """`doctor`, and `status` for Prometheus."""
 
 import os
+import signal
+import subprocess
+import time
 from datetime import UTC, datetime
+from subprocess import PIPE
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.command import lakehouse
+from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.lake import at, row
 
 PROJECT = """
@@ -118,3 +122,13 @@ def test_a_command_that_is_terminated_says_so_in_one_line(tmp_path, command):
     (tmp_path / "definitions.py").write_text(TERMINATED_PROJECT)
     done = lakehouse(*command, cwd=tmp_path, code=1)
     assert (done.stderr, "FAILED" in done.stdout) == ("Error: Stopped by SIGTERM.\n", False)
+
+
+def test_ctrl_c_during_a_call_to_a_classic_spark_gives_one_line(tmp_path):
+    (tmp_path / "definitions.py").write_text(PROJECT)
+    with subprocess.Popen([LAKEHOUSE, "doctor"], cwd=tmp_path, stdout=PIPE, stderr=PIPE, text=True) as doctor:
+        next(line for line in doctor.stdout if "Spark starts" in line)
+        time.sleep(0.2)
+        doctor.send_signal(signal.SIGINT)
+        report, said = doctor.communicate()
+    assert (doctor.returncode, said, "FAILED" in report) == (1, "Error: Stopped by SIGINT.\n", False)
