@@ -16,7 +16,7 @@ from tests.support.manual import blocks, example, follow_flights_through_the_rea
 TESTED = {
     "README.md": {"raw.shown"},
     "docs/changing-data.md": {"raw.orders", "shop.prices", "sinks.orders"},
-    "docs/debezium.md": {"raw.orders"},
+    "docs/debezium.md": {"raw.orders", "shop.orders"},
     "docs/features.md": {"cleaned.clicks", "features.steps", "stats.hourly"},
     "docs/queries.md": {"shop.revenue"},
     "docs/tables.md": {"shop.totals"},
@@ -79,7 +79,6 @@ def test_the_examples_of_changing_data(lake, monkeypatch):
     sink = run_example("docs/changing-data.md", "sinks.orders", orders=page["orders"])["publish"]
     price_log = events("prices", "sku string, cents int, version int, op string, t timestamp")
     prices = run_example("docs/changing-data.md", "shop.prices", price_log=price_log)["prices"]
-    assert run_example("docs/debezium.md", "raw.orders", brokers=None)
     steps = [("c", 1, "12.50", {Decimal("12.50"): 1}), ("u", 2, "3.25", {Decimal("3.25"): 1}), ("d", 2, "3.25", {})]
     for number, (op, customer, total, revenue) in enumerate(steps, 1):
         order = {"id": 1, "customer_id": customer, "total": total, "placed_at": at(0)}
@@ -91,6 +90,17 @@ def test_the_examples_of_changing_data(lake, monkeypatch):
         assert lake.rows(prices, "cents") == ({} if op == "d" else {number: 1})
     versions = lake.rows(page["versions"], "customer_id", "valid_from", "valid_to")
     assert versions == {(1, at(1), at(2)): 1, (2, at(2), at(3)): 1}
+
+
+def test_a_filter_after_latest_loses_the_orders_that_close(lake, monkeypatch):
+    monkeypatch.setattr(lh, "Kafka", lambda *_, **__: lh.Files("orders"))
+    declared = example("docs/debezium.md", "raw.orders").replace("id long,", "id long, status string,")
+    page = run_example("docs/debezium.md", "shop.orders", changes=eval(declared, {"lh": lh, "brokers": None}))
+    for lsn, (id_, status, expected) in enumerate([(1, "open", {1}), (2, "open", {1, 2}), (1, "closed", {2})], 1):
+        after, source = {"id": id_, "status": status}, {"connector": "postgresql", "lsn": lsn, "ts_ms": 1000 * lsn}
+        lake.land("orders", [{"op": "c" if status == "open" else "u", "after": after, "source": source}])
+        lake.run(page["open_orders"])
+        assert set(lake.rows("shop.open_orders", "id")) == expected
 
 
 def test_hours_roll_up_to_days(lake):
