@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
-from lakehouse.contracts.owners import Held, Owners
+from lakehouse.contracts.owners import Carried, Owners
 from lakehouse.contracts.proof import Contract, Result, findings
 from lakehouse.contracts.terms import Term
 
@@ -16,7 +16,7 @@ def check_keys(plan: Plan, key: Sequence[str], unique_keys: Mapping[str, Sequenc
 
     def of_input(alias: str, columns: Mapping[str, Term]) -> Owners:
         labels = {name: [name, f"{alias}.{name}"] if name in names else [f"{alias}.{name}"] for name in columns}
-        return Owners(telling, {term: frozenset(map(Held, labels[name])) for name, term in columns.items()})
+        return Owners(telling, {term: frozenset(map(Carried, labels[name])) for name, term in columns.items()})
 
     def judge(result: Result[Owners]) -> Iterator[Finding]:
         for name in key:

@@ -11,7 +11,7 @@ from lakehouse.contracts.terms import PICKING, Comparison, Term
 Side = tuple[object, bool]
 
 
-class Held(NamedTuple):
+class Carried(NamedTuple):
     """A value is the owner's column `label`, in the rows that have all these sides. In the others it is null."""
 
     label: str
@@ -23,7 +23,7 @@ class Owners(Scope):
     telling: Sequence[Collection[str]]
     """Each is a set of labels whose values together tell the owner."""
 
-    held: Mapping[Term, frozenset[Held]]
+    held: Mapping[Term, frozenset[Carried]]
 
     def labels(self, term: Term) -> set[str]:
         """The owner's columns that the term equals in every row."""
@@ -52,31 +52,31 @@ class Owners(Scope):
         for symbol, one, two in on:
             for known, term in ((one, two), (two, one)):
                 if symbol != "<=" and term.has_column and (labels := self.labels(known)):
-                    held[term] = self._held(term) | set(map(Held, labels))
+                    held[term] = self._held(term) | set(map(Carried, labels))
         return replace(self, held=held)
 
     @classmethod
     def stacked(cls, parts: Sequence[tuple[Self, Sequence[Term]]], columns: Sequence[Term]) -> Self:
         shared = (set.intersection(*(scope.labels(terms[i]) for scope, terms in parts)) for i in range(len(columns)))
-        held = {term: frozenset(map(Held, labels)) for term, labels in zip(columns, shared, strict=True) if labels}
+        held = {term: frozenset(map(Carried, labels)) for term, labels in zip(columns, shared, strict=True) if labels}
         return replace(parts[0][0], held=held)
 
     def _tell(self, labels: set[str]) -> bool:
         return any(each and labels.issuperset(each) for each in self.telling)
 
-    def _held(self, term: Term) -> frozenset[Held]:
+    def _held(self, term: Term) -> frozenset[Carried]:
         if term in self.held:
             return self.held[term]
         if term.name in PICKING:  # The rows of a group have one owner, but each may lack other sides.
-            return frozenset(map(Held, self.labels(term.arguments[0])))
+            return frozenset(map(Carried, self.labels(term.arguments[0])))
         if term.name in ("coalesce", "nvl", "ifnull"):
             found = list(map(self._held, term.arguments))
             shared = set.intersection(*({label for label, _ in each} for each in found))
             return frozenset(held for each in found for held in each if held.label in shared)
         return frozenset()
 
-    def _within(self, side: Side) -> dict[Term, frozenset[Held]]:
-        return {term: frozenset(Held(h.label, (side, *h.sides)) for h in held) for term, held in self.held.items()}
+    def _within(self, side: Side) -> dict[Term, frozenset[Carried]]:
+        return {term: frozenset(Carried(h.label, (side, *h.sides)) for h in held) for term, held in self.held.items()}
 
 
 def _covers(ways: Sequence[tuple[Side, ...]]) -> bool:

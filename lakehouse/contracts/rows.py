@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
-from lakehouse.contracts.owners import Held, Owners
+from lakehouse.contracts.owners import Carried, Owners
 from lakehouse.contracts.proof import Contract, Result, findings
 from lakehouse.contracts.terms import Term
 
@@ -13,7 +13,7 @@ def check_rows(plan: Plan, unique_keys: Sequence[Sequence[str]], kept: str | Non
     """No two input rows are equal in any of the `unique_keys`. The event time `kept` must come out as it went in."""
 
     def of_input(_: str, columns: Mapping[str, Term]) -> Owners:
-        held = {term: frozenset([Held(name)]) for name, term in columns.items()}
+        held = {term: frozenset([Carried(name)]) for name, term in columns.items()}
         return Owners([[name.lower() for name in key] for key in unique_keys], held)
 
     def judge(result: Result[Owners]) -> Iterator[Finding]:

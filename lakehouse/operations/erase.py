@@ -9,7 +9,7 @@ from functools import partial
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.table import Output, Table, Timed
+from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.catching_up import catch_up
@@ -21,7 +21,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
 from lakehouse.readers.old_values import old_row_matches, without_old_values
 from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import require_current, sides_of
+from lakehouse.runtime.commit.create import require_current
 from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
@@ -81,7 +81,8 @@ class Erase:
         if stale := [other for other in done if self._has_stale_quarantine(other)]:
             done = self._rebuild(done, whole=stale)
         for other in done:
-            if any(_is_unused(other, side) for side in context.store.reload(other.name).progress.sides):
+            sides = context.store.reload(other.name).progress.sides
+            if not all(family_of(other).uses_side(other, side) for side in sides):
                 with_precedence(context, other, partial(self._empty_unused_sides, other))
         purged = purge(context, done, self._listener, self._matcher.judges_of_orphans(table))
         result.purged, result.held = done, [*result.held, *purged.held, *purged.in_use]
@@ -178,7 +179,8 @@ class Erase:
     def _empty_unused_sides(self, table: Table, state: TableState) -> Commit | None:
         """No batch looks after a side table that only earlier code used."""
         sides = settle(self._context.store, state)
-        if not (unused := [side for side, stored in sides.items() if stored.size and _is_unused(table, side)]):
+        unused = [side for side, stored in sides.items() if stored.size and not family_of(table).uses_side(table, side)]
+        if not unused:
             return None
         if table.upstream and state.changed_by_others:
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
@@ -258,9 +260,3 @@ class Erase:
 
 def _frozen(state: TableState) -> Ranges:
     return Ranges.between(None, state.progress.frozen or EARLIEST)
-
-
-def _is_unused(table: Table, side: str) -> bool:
-    if isinstance(table, Timed):  # A rebuild replaces its quarantine, whether or not its code still has one.
-        return not table.indexed and side not in (QUARANTINE, *(summary.side for summary in table.summaries))
-    return side in (QUARANTINE, MEMORY) and side not in sides_of(table)

@@ -61,7 +61,7 @@ class Matcher:
         told = rows.where(condition.can_be_told & F.is_valid_utf8(RECORD)).groupBy(
             F.make_valid_utf8(RECORD).alias("_text")
         )
-        verdicts = told.agg(F.bool_or(condition.holds).alias("_told"))
+        verdicts = told.agg(F.bool_or(condition.holds | old_row_matches(rows, condition)).alias("_told"))
         joined = quarantine.join(verdicts, F.col("record") == F.col("_text"), "left")
         is_in_range = F.lit(True) if ranges == ALL_TIME else within("event_time", ranges)
         return joined.withColumn("_erased", F.coalesce(F.col("_told"), by_text) & is_in_range).drop("_text", "_told")

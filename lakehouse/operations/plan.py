@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lakehouse.declaring.table import Table, Timed
+from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.operations import losses
@@ -23,7 +23,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.runtime.families.timed.columns import require_same_origins
+from lakehouse.runtime.family import family_of
 from lakehouse.storage.state import TableState
 
 Action = Literal["build", "rebuild", "continue", "rename", "follow", "wait", "stop", "keep"]
@@ -120,10 +120,9 @@ class _Planner:
             return Planned(table.name, "changed", "rebuild", f"{what}, for version {table.version}.", size, 0, warnings)
         if progress.inputs:
             reads.require_continuity()
-            if isinstance(table, Timed):
-                inputs = table.inputs.items()
-                declared = {alias: losses.declared_names(self.stored, read) or () for alias, (read, _) in inputs}
-                require_same_origins(Reads(table, reads.state, reads.upstream), declared)
+            inputs = table.inputs.items()
+            declared = {alias: losses.declared_names(self.stored, read) or () for alias, (read, _) in inputs}
+            family_of(table).require_same_meaning(reads, declared)
             if reads.must_restart:
                 detail = "All its history is rebuilt once, since an older lakehouse may have given it other rows."
                 return Planned(table.name, "upgraded", "rebuild", detail, self._bytes(table, progress))

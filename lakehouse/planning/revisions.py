@@ -15,8 +15,11 @@ _RECENT = 1000
 class Contents(Protocol):
     moves_keep_times: bool
 
-    def is_gone(self, name: str) -> bool:
-        """As of now, since a listing may have seen a file under both its names as it moved."""
+    def has_left(self, entry: LedgerEntry) -> bool:
+        """Whether its name has no file, or another. As of now, since a listing may show a file under both its names."""
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a file has this name now."""
 
     def checksum(self, file: Landed, size: int) -> int | None:
         """That of its first bytes, or None if it cannot be read."""
@@ -33,6 +36,8 @@ class Revisions(NamedTuple):
     """In the order of ingestion."""
 
     edited: list[LedgerEntry]
+    is_rotating: bool = False
+    """Whether more files will turn out to be new once these arrivals are entered."""
 
 
 def compare(files: Iterable[Landed], ledger: Ledger, settings: str, contents: Contents) -> Revisions:
@@ -48,9 +53,12 @@ def compare(files: Iterable[Landed], ledger: Ledger, settings: str, contents: Co
         elif is_due or (entry.checksum is None and contents.needs_checksum(file)):
             arrivals.append(Arrival(file, entry.taken, entry.checksum))
     if new:
-        former = _Former(ledger, new, {entry.name for entry in edited}, contents)
+        former = _Former(ledger, new, contents)
         arrivals += [former.arrival(file) for file in sorted(new)]
-    return Revisions(sorted(arrivals, key=lambda arrival: arrival.file), sorted(edited))
+    # After a rotation other files have the names of those that moved. They can be told once the moves are entered.
+    is_rotating = any(arrival.vacates and contents.is_taken(arrival.vacates) for arrival in arrivals)
+    arrivals.sort(key=lambda arrival: arrival.file)
+    return Revisions(arrivals, [] if is_rotating else sorted(edited), is_rotating)
 
 
 class _Former:
@@ -60,8 +68,8 @@ class _Former:
     and the new one must have its modification time, or else a name that starts like its name.
     """
 
-    def __init__(self, ledger: Ledger, new: Sequence[Landed], edited: set[str], contents: Contents) -> None:
-        self._edited, self._contents = edited, contents
+    def __init__(self, ledger: Ledger, new: Sequence[Landed], contents: Contents) -> None:
+        self._contents = contents
         self._claimed: set[str] = set()
         self._by_time: dict[tuple[int, int], defaultdict[int | None, list[LedgerEntry]]] = {}
         """By size and time, and then by checksum."""
@@ -72,20 +80,17 @@ class _Former:
         marks, recent = set(map(kept_by_a_move, new)), ledger.last_ordinal - _RECENT
         likely = [each for each in ledger.entries.values() if kept_by_a_move(each) in marks or each.ordinal > recent]
         for entry in sorted((entry for entry in likely if entry.taken), key=lambda entry: entry.ordinal):
-            if (time := (entry.size, entry.modified_ns)) in times and self._has_left(entry):
+            if (time := (entry.size, entry.modified_ns)) in times and contents.has_left(entry):
                 self._by_time.setdefault(time, defaultdict(list))[entry.checksum].append(entry)
             self._by_stem[_label(entry.name).rpartition(".")[0] or _label(entry.name)] = entry
 
     def arrival(self, file: Landed) -> Arrival:
         for entry in self._candidates(file):
-            is_free = entry.name not in self._claimed and self._has_left(entry)
+            is_free = entry.name not in self._claimed and self._contents.has_left(entry)
             if is_free and (_is_surely(file, entry) or self._contents.goes_on_from(file, entry)):
                 self._claimed.add(entry.name)
-                return Arrival(file, entry.taken, entry.checksum, None if entry.name in self._edited else entry.name)
+                return Arrival(file, entry.taken, entry.checksum, entry.name)
         return Arrival(file)
-
-    def _has_left(self, entry: LedgerEntry) -> bool:
-        return entry.name in self._edited or self._contents.is_gone(entry.name)
 
     def _candidates(self, file: Landed) -> Iterator[LedgerEntry]:
         if alike := self._by_time.get((file.size, file.modified_ns)):

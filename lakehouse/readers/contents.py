@@ -1,10 +1,9 @@
 """Tells whether a landed file still starts with the bytes that were read of it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timedelta
 
-from lakehouse.planning.arrivals import Landed, LedgerEntry
+from lakehouse.planning.arrivals import Landed, LedgerEntry, differs
 from lakehouse.readers.folder import Folder
 
 # A file that an earlier release read gets its checksum only if it is this young, and so may still be growing.
@@ -22,16 +21,22 @@ class FolderContents:
         self, folder: Folder, format_of: Callable[[str], str | None], now: datetime, earlier: Checksums
     ) -> None:
         self._folder, self._format_of, self._now, self._earlier = folder, format_of, now, earlier
-        self._gone: dict[str, bool] = {}
+        self._found: dict[str, Landed | None] = {}
         self.moves_keep_times = not folder.is_bucket
         self.checksums: Checksums = {}
 
-    def is_gone(self, name: str) -> bool:
-        if name not in self._gone:
-            self._gone[name] = False
-            with suppress(PermissionError):
-                self._gone[name] = not self._folder.describe([name], afresh=True)
-        return self._gone[name]
+    def has_left(self, entry: LedgerEntry) -> bool:
+        try:
+            file = self._now_under(entry.name)
+        except PermissionError:
+            return False
+        if file is None:
+            return True
+        # Without a checksum, a file that has grown cannot be told from another.
+        return entry.checksum is not None and differs(file, entry) and not self.goes_on_from(file, entry)
+
+    def is_taken(self, name: str) -> bool:
+        return self._now_under(name) is not None
 
     def checksum(self, file: Landed, size: int) -> int | None:
         if (found := self.checksums.get((file, size), self._earlier.get((file, size)))) is None:
@@ -53,6 +58,11 @@ class FolderContents:
     def needs_checksum(self, file: Landed) -> bool:
         is_young = file.modified_ns / 1e9 > (self._now - _MAY_STILL_GROW).timestamp()
         return is_young and not self._folder.is_bucket and self._format_of(file.name) != "parquet"
+
+    def _now_under(self, name: str) -> Landed | None:
+        if name not in self._found:
+            self._found[name] = next(iter(self._folder.describe([name], afresh=True)), None)
+        return self._found[name]
 
     def _has_new_records_from(self, start: int, landed: Landed) -> bool:
         """More text on a CSV's last line would change a value that is stored. In JSON that line was quarantined."""

@@ -106,7 +106,10 @@ class Files(Reader):
         if not new:
             return None
         span = FileSpan(folder, source, self.format, self._note_change, frozenset(self._growing), left=len(new))
-        return span.taking(*next_batch(new, source.progress.backlog_end, limits))
+        arrivals, backlog_end = next_batch(new, source.progress.backlog_end, limits)
+        if found.is_rotating and backlog_end is None:  # A run goes on until a backlog has ended.
+            backlog_end = arrivals[-1].file.modified_ns
+        return span.taking(arrivals, backlog_end)
 
     def fault(self, table: str) -> LakehouseError | None:
         if not (edited := self._last_found.edited):
@@ -121,7 +124,7 @@ class Files(Reader):
     def unread(self, source: SourceState) -> Unread:
         folder = Folder(self.path, source.storage, self._last_look.folder if self._last_look else None)
         look = self._look(folder, source.ledger)
-        new, edited = self._compare(folder, {*look.without_rows, *look.read}, source)
+        new, edited, _ = self._compare(folder, {*look.without_rows, *look.read}, source)
         waits = {arrival.file.name: wait for arrival in new if (wait := self._wait_for(folder, arrival, source))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]

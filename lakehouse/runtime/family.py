@@ -24,9 +24,11 @@ from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.listener import Listener
+from lakehouse.storage.sides import MEMORY, QUARANTINE
 from lakehouse.storage.state import TableState
 
 if TYPE_CHECKING:
+    from lakehouse.runtime.families.reads import Reads
     from lakehouse.runtime.view import View
 
 Kind = TypeVar("Kind", bound=Table)
@@ -114,7 +116,15 @@ class Family(ABC, Generic[Kind]):
         """The oldest event time of an input that retention must not delete yet."""
         return EARLIEST
 
+    def require_same_meaning(self, reads: Reads[Kind], declared: Mapping[str, Sequence[str]]) -> None:
+        """Raises if a stored column would get another meaning, once the inputs have these `declared` columns."""
+        return
+
     # Erasing
+
+    def uses_side(self, table: Kind, side: str) -> bool:
+        """Whether batches look after this side table. They do not if only earlier code used it."""
+        return {QUARANTINE: table.has_quarantine, MEMORY: table.has_memory}.get(side, True)
 
     def frozen_input(self, view: View, table: Kind) -> DataFrame | None:
         """The rows of its input that the table keeps, although retention has deleted them there."""

@@ -113,6 +113,15 @@ def test_a_key_that_is_not_the_primary_key_follows_the_old_row(lake):
     assert (lake.rows(users, "id", "email"), lake.files_with("first@")) == (Counter([(1, "x"), (3, "b")]), [])
 
 
+def test_erase_reaches_the_old_row_of_an_update_in_quarantine(lake):
+    raw = log("users", "id int, email string, n int")
+    old = [{"id": 1, "email": "secret@example.com", "n": 1}, {"id": 2, "email": "kept@example.com", "n": 1}]
+    lake.land("users", [update(user, user | {"email": "new", "n": "n/a"}, user["id"], at(0)) for user in old])
+    lake.run(raw)
+    lake.erase(raw, "email = 'secret@example.com'")
+    assert (lake.files_with("secret@"), lake.quarantine(raw, "reason").total()) == ([], 1)
+
+
 USER, VECTOR = {"id": 1, "email": "a", "v": None}, {"id": 1, "email": "a", "v": [0.25] * 400}
 STOPS = {
     "a delete has no email": ("email", [change("c", USER, 1), change("d", {"id": 1}, 2)]),

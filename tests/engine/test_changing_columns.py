@@ -180,3 +180,16 @@ def test_a_join_stops_when_a_new_left_column_takes_the_name_of_a_right_one(lake,
     assert lake.rows(joined, "id", "country", "country_right") == Counter(
         [("old", None, "right"), ("new", "left", "right")]
     )
+
+
+def test_a_tie_in_a_log_without_an_order_is_decided_again_when_its_columns_move(lake):
+    def current(schema):
+        log = lh.query("a.log", "SELECT * FROM e", inputs={"e": events("events", schema)})
+        return lh.latest("a.current", log, key="id")
+
+    lake.land("events", [{"id": 1, "a": 1, "b": 2, "t": at(0)}, {"id": 1, "a": 2, "b": 1, "t": at(0)}])
+    lake.run(current("id int, a int, b int, t timestamp"))
+    assert lake.rows("a.current", "id", "a", "b") == {(1, 2, 1): 1}
+    lake.land("events", [{"id": 2, "a": 0, "b": 0, "t": at(1)}])
+    lake.run(current("id int, b int, a int, t timestamp"))
+    assert lake.rows("a.current", "id", "a", "b") == {(1, 1, 2): 1, (2, 0, 0): 1}

@@ -144,6 +144,26 @@ def test_a_file_that_is_moved_is_not_read_again_and_leaves_its_name_free(lake):
     assert lake.rows(table, "id") == Counter(["a", "b", "c", "c", "appended", "another"])
 
 
+@pytest.mark.parametrize("is_large", [False, True], ids=["a small folder", "between the sweeps of a large one"])
+def test_a_log_that_is_rotated_gives_each_record_once(lake, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("lakehouse.readers.files._FEW_FILES", 0)
+        monkeypatch.setattr("lakehouse.readers.files._FILES_A_SECOND", 1e-4)
+    table, log = events("events"), lake.land("events", line("a"), "app.jsonl")
+    lake.run(table)
+    lake.due(table)  # a sweep
+    first = log.rename(log.with_name("app.1.jsonl"))
+    lake.land("events", line("b"), "app.jsonl")
+    lake.run(table)
+    assert lake.rows(table, "id") == Counter("ab")
+    append(log, line("c"))
+    first.rename(log.with_name("app.2.jsonl"))
+    log.rename(first)
+    lake.land("events", line("d"), "app.jsonl")
+    lake.run(table)
+    assert lake.rows(table, "id") == Counter("abcd")
+
+
 def test_a_ledger_without_checksums_carries_on(lake, monkeypatch):
     table, yesterday = events("events"), time.time() - 86_400
     old, recent = (lake.land("events", line(id_), f"{id_}.jsonl") for id_ in ("old", "recent"))

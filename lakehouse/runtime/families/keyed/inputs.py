@@ -15,6 +15,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.spark.columns import col
+from lakehouse.storage.column_order import is_in_order
 from lakehouse.storage.feed import Feed, feed_since
 from lakehouse.storage.schemas import lost_columns
 from lakehouse.storage.state import TableState
@@ -41,8 +42,10 @@ def _has_other_columns(reads: Reads[Any], read: Table, schema_id: int | None) ->
         return False
     if reads.table.has_hashed_key or lost_columns(state, schema_id):
         return True
-    # A user's code may go by the position of a column, or use all that there are.
     schemas = state.iceberg.schemas().get(schema_id, state.iceberg.schema()), state.iceberg.schema()
+    if not is_in_order(*schemas):  # Ties are broken column by column.
+        return True
+    # A user's code may go by the position of a column, or use all that there are.
     then, now = ([field for field in schema.fields if field.name not in read.state_columns] for schema in schemas)
     return reads.table.has_contract and then != now
 

@@ -1,6 +1,6 @@
 """Timed tables: a live step follows what was appended, and anything else makes ranges pending, for slices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.advance import plan_advance
@@ -18,6 +18,7 @@ from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
 from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
+from lakehouse.runtime.families.timed.columns import require_same_origins
 from lakehouse.runtime.families.timed.indexes import INDEX, make_index, next_index
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
 from lakehouse.runtime.families.timed.rebuild import rebuild
@@ -27,6 +28,7 @@ from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD
 from lakehouse.storage.claims import claims_on
+from lakehouse.storage.sides import QUARANTINE
 
 
 class TimedFamily(Family[Timed], serves=Timed):
@@ -111,6 +113,13 @@ class TimedFamily(Family[Timed], serves=Timed):
     def at_heads(self, view: View, table: Timed) -> TableView | None:
         reads = _started(view, table)
         return at_heads(view, reads) if reads and reads.is_continuous else None
+
+    def require_same_meaning(self, reads: Reads[Timed], declared: Mapping[str, Sequence[str]]) -> None:
+        require_same_origins(reads, declared)
+
+    def uses_side(self, table: Timed, side: str) -> bool:
+        """A rebuild replaces its quarantine, whether or not its code still has one."""
+        return bool(table.indexed) or side in (QUARANTINE, *(summary.side for summary in table.summaries))
 
     def waits_for(self, view: View, table: Timed) -> str:
         progress = view.built(table).progress
