@@ -79,6 +79,8 @@ def by_key(
 class ByKey(Keyed):
     function: Function
 
+    reads_undated_rows = True
+
     def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
         return self.function(*args, **kwargs)
 

@@ -41,5 +41,7 @@ def latest(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Latest(Logged):
+    reads_undated_rows = True
+
     def _fold(self, changes: StructType, **common: Any) -> Fold:
         return LastChange(**common)

@@ -213,6 +213,18 @@ def test_stray_times_move_no_watermark_and_rows_without_one_are_reported(lake):
     assert statuses(lake.context)[0].warnings == commits.warnings
 
 
+def test_tables_that_go_by_key_read_the_rows_that_lack_their_event_time(lake):
+    create(lake)
+    counted = lh.by_key("clean.counted", inputs={"o": orders}, key="key")(
+        "SELECT key, count(*) AS n FROM o GROUP BY key"
+    )
+    current = lh.latest("clean.current", orders, key="key", order_by="id")
+    for number in (1, 2):
+        append(lake, row(f"a{number}", at(number)), row(f"b{number}", None))
+        lake.run(counted, current)
+        assert (lake.rows(counted, "n"), lake.rows(current, "id")) == ({2 * number: 1}, {f"b{number}": 1})
+
+
 def test_it_joins_with_a_source_can_be_assumed_complete_and_serves_as_a_lookup(built):
     visits = events("visits")
     lookup = lh.external("shop.orders")

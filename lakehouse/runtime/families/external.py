@@ -52,7 +52,7 @@ def _warnings(table: External, state: ExternalState, now: datetime, *, is_all_re
     if (rows := time_summary.rows_without_time) and not is_all_read:
         warnings["nulls"] = (
             f"{name} has {rows:,} row{'s' * (rows > 1)} whose {column} is null. "
-            "Without an event time a row reaches only queries, until its owner gives it one."
+            "Without an event time a row reaches only queries, by_key and latest, until its owner gives it one."
         )
     if ahead := clock_warning(name, time_summary.latest, now):
         warnings["clock"] = ahead

@@ -23,7 +23,6 @@ from lakehouse.planning.progress import (
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
-from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
@@ -195,7 +194,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         table, found = reads.table, dict(frames.lookups_now(context, reads))
         size = _size(reads)
         for alias, (read, _) in table.inputs.items():
-            rows = table.with_key(inputs.rows_at(context, read, reads.upstream[read.name], pins[read.name].snapshot))
+            rows = table.with_key(inputs.rows_at(context, reads, read, pins[read.name].snapshot))
             found[alias] = gathered(keys.select(rows) if keys else rows, size)
         return found
 
@@ -223,8 +222,8 @@ def _has_moved(reads: Reads[Kind]) -> bool:
 def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed]) -> KeySet | None:
     table, progress, parts = reads.table, reads.state.progress, []
     for read in {input_.table for input_ in table.inputs.values() if input_.table.name in feeds}:
-        state, feed = reads.upstream[read.name], feeds[read.name]
-        rows = gathered(inputs.usable(read, state, signed(context.spark, state, feed)), feed.size)
+        feed = feeds[read.name]
+        rows = gathered(inputs.changed_rows(context, reads, read, feed), feed.size)
         if feed.rewritten:  # Most rows of a file that was written again are as they were.
             rows = netted(rows if table.passes_added_columns else rows.drop(*ADDED_COLUMNS))
         parts.append(table.with_key(rows.drop(SIGN)).select(*map(col, table.key)))

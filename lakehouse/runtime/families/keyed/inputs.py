@@ -11,6 +11,7 @@ from lakehouse.declaring.table import Keyed, Table
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.planning.times import EARLIEST, greatest
+from lakehouse.runtime.changes import signed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
@@ -76,11 +77,18 @@ def with_watermark(table: Keyed, progress: Progress, now: datetime) -> Progress:
     return progress if least == EARLIEST else replace(progress, watermark=greatest([progress.watermark, least]))
 
 
-def rows_at(context: Context, read: Table, state: TableState, snapshot: int | None) -> DataFrame:
-    return usable(read, state, context.spark.at(state.iceberg, snapshot))
+def rows_at(context: Context, reads: Reads[Any], read: Table, snapshot: int | None) -> DataFrame:
+    state = reads.upstream[read.name]
+    return usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=reads.table.reads_undated_rows)
 
 
-def usable(read: Table, state: TableState, rows: DataFrame, *, with_undated: bool = False) -> DataFrame:
+def changed_rows(context: Context, reads: Reads[Any], read: Table, feed: Feed) -> DataFrame:
+    """The rows of an input's feed, with their signs."""
+    state = reads.upstream[read.name]
+    return usable(read, state, signed(context.spark, state, feed), with_undated=reads.table.reads_undated_rows)
+
+
+def usable(read: Table, state: TableState, rows: DataFrame, *, with_undated: bool) -> DataFrame:
     """Gives an external table's event times a zone, and leaves out the rows without one unless `with_undated`."""
     if read.is_ours or not read.event_time:
         return rows

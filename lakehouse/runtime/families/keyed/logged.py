@@ -20,7 +20,6 @@ from lakehouse.planning.inputs import Watermarks, extent
 from lakehouse.planning.progress import BACKLOG, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, from_micros
-from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
@@ -104,11 +103,11 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
     def _follow(
         self, context: Context, reads: Reads[Logged], pins: Pins, feeds: Mapping[str, Feed], keys: KeySet, merge: Merge
     ) -> None:
-        table, state = reads.table, reads.upstream[reads.table.log.name]
-        if not (feed := feeds[state.name]).only_inserts:  # Changes were taken back, so the rest are read again.
+        table = reads.table
+        if not (feed := feeds[table.log.name]).only_inserts:  # Changes were taken back, so the rest are read again.
             self._compute(context, reads, pins, keys, merge)
             return
-        rows = table.with_key(inputs.usable(table.log, state, signed(context.spark, state, feed).drop(SIGN)))
+        rows = table.with_key(inputs.changed_rows(context, reads, table.log, feed).drop(SIGN))
         changes = table.changes_in(keys.select(rows) if reads.state.progress.unbuilt else rows)
         merge.fold(table.fold(changes, recorded.closings(reads.state.progress)), changes)
 

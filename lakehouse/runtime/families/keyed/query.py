@@ -24,7 +24,6 @@ from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
 from lakehouse.querying.plan import Method
-from lakehouse.runtime.changes import signed
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import open_sides, sides_of
 from lakehouse.runtime.commit.merge import Merge
@@ -157,22 +156,18 @@ def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
     with _lock:
         found = _bound.get(key)
     if found is None:
-        found = table.bound({alias: _input(context, reads, alias, None) for alias in table.reads})
+        found = table.bound({alias: inputs.rows_at(context, reads, read, None) for alias, read in table.reads.items()})
         with _lock:
             _bound[key] = found
     return found
-
-
-def _input(context: Context, reads: Reads[KeyedQuery], alias: str, snapshot: int | None) -> DataFrame:
-    state = reads.upstream[(read := reads.table.reads[alias]).name]
-    return inputs.usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=True)
 
 
 def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
     table, before, size = reads.table, reads.state.progress.inputs, inputs.input_bytes(reads)
 
     def at(alias: str, positions: Pins) -> DataFrame:
-        rows = _input(context, reads, alias, positions[table.reads[alias].name].snapshot)
+        read = table.reads[alias]
+        rows = inputs.rows_at(context, reads, read, positions[read.name].snapshot)
         return gathered(table.statement.visible(rows), size)
 
     new = frames.OnDemand(table.reads, lambda alias: at(alias, pins))
@@ -186,8 +181,8 @@ def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Ma
     table = reads.table
 
     def of(alias: str) -> DataFrame:
-        state, feed = reads.upstream[table.reads[alias].name], changed[alias]
-        rows = inputs.usable(table.reads[alias], state, signed(context.spark, state, feed), with_undated=True)
+        feed = changed[alias]
+        rows = inputs.changed_rows(context, reads, table.reads[alias], feed)
         rows = gathered(table.statement.visible(rows), feed.size)
         # An update to columns that the query does not use is no change, nor is a row of a file that was written again.
         return rows if feed.only_inserts else copies(netted(rows)).localCheckpoint(eager=False)

@@ -67,7 +67,7 @@ def search(context: Context, reads: Reads[Logged], pins: Pins, counted: Tally) -
     """Reads the closings from the log's rows. The record gives those that the log may have lost."""
     table, pin = reads.table, pins[reads.table.log.name]
     known = closings(reads.state.progress) if has_read(reads, pin) else ()
-    rows = rows_at(context, table.log, reads.upstream[table.log.name], pin.snapshot)
+    rows = rows_at(context, reads, table.log, pin.snapshot)
     return table.closings_in(rows, known, has_several_tables=counted.has_several_tables)
 
 
