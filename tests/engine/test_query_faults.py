@@ -72,4 +72,4 @@ def test_a_value_on_which_a_query_fails_is_named_with_its_row_its_file_and_the_w
     lines = str(error.value).splitlines()
     assert len(lines) == len(tables)
     for line in lines:
-        assert re.search('the row .*"id":"2","key":"n/a".* of raw.e, from .*monday.jsonl: .*erase .*try_cast', line)
+        assert re.search('the row .*"id":"2","key":"n/a".* of raw.e, from .*monday.jsonl: .*erase.*try_cast', line)
