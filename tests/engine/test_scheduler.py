@@ -209,7 +209,7 @@ def test_spark_generates_code_for_all_but_tiny_steps_and_the_session_gets_its_se
         lake.land("events", [row("more", at(1))])
         lake.run(table)
         assert spark.conf.get(key) == "true"
-    assert seen == ["false", "false", "true"]  # The first call is the check of its contract.
+    assert seen == ["false", "false", "false", "true"]  # The first two calls check its contract and its columns.
 
 
 @pytest.mark.parametrize("setting", [{"parallel_steps": 0}, {"parallel_steps": "4"}, {"step_timeout": "0s"}])
