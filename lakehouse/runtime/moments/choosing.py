@@ -46,9 +46,9 @@ def held_back_by(view: View, reader: Table) -> str:
         state, pause = histories.view.built(table), ", which is paused," if table.name in view.paused else ""
         for read in paths.inputs[table]:
             if read in built and histories.age_read(state, read):
-                return f"{table.name}{pause} to catch up with {read.name}, so that all its inputs show one moment"
+                return f"{table.name}{pause} to catch up with {read.name}"
         if table in paths.repaired_first and outdated_ranges(state):
-            return f"{table.name}{pause} to be repaired, so that all its inputs show one moment"
+            return f"{table.name}{pause} to be repaired"
     return ""
 
 
