@@ -7,7 +7,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.errors import LakehouseError
-from lakehouse.readers.debezium import SNAPSHOT_ROW
 from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, LOG_POSITION, REASON, SEQUENCE
 from lakehouse.spark.evaluation import built_once
 
@@ -20,10 +19,6 @@ class Closing(NamedTuple):
     micros: int
     arrival: int
     """The `_sequence` of the change that told of it."""
-
-    @property
-    def is_snapshot(self) -> bool:
-        return self.position % 10 == SNAPSHOT_ROW
 
 
 class Tally(NamedTuple):

@@ -107,7 +107,7 @@ def _readers(context: Context, state: TableState, others: Mapping[str, Made]) ->
             progress = reader.progress if reader and reader.head else None
         if progress is None or name == state.name:
             continue
-        is_input = any(position.uuid == state.uuid for position in progress.inputs.values())
+        is_input = progress.position_of(state.uuid) is not None
         if name in others and (is_input or state.name in progress.lookups):
             yield name, "Drop that first."
         elif is_input:

@@ -205,6 +205,10 @@ class Progress:
         """The part of `pending` whose cause is history, and not a repair."""
         return Ranges.union(ranges for cause, ranges in self.causes.items() if is_history(cause))
 
+    def position_of(self, uuid: str) -> Position | None:
+        """Where it stands in an input, under whatever name that had."""
+        return next((position for position in self.inputs.values() if position.uuid == uuid), None)
+
     def next(self, operation: Operation) -> Progress:
         return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING, replaced_in={})
 

@@ -115,8 +115,7 @@ class TableState:
         return bool(self.recorded and self.head and self.recorded.timestamp_ms <= self.head.timestamp_ms)
 
     def position_in(self, read: "TableState") -> Position | None:
-        """Where its record stands in an input, under whatever name that had."""
-        return next((position for position in self.progress.inputs.values() if position.uuid == read.uuid), None)
+        return self.progress.position_of(read.uuid)
 
     @property
     def position(self) -> Position:

@@ -8,7 +8,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.moments import Version, latest_moment
 from lakehouse.runtime.moments.histories import Histories, outdated_ranges, states_back
-from lakehouse.runtime.moments.paths import Paths, paths_to
+from lakehouse.runtime.moments.paths import Paths, inputs_of, paths_to
 from lakehouse.runtime.view import View
 from lakehouse.storage.state import TableState
 
@@ -19,7 +19,7 @@ def at_one_moment(view: View, reader: Table) -> View | None:
         return view
     if (moment := common_moment(view, reader)) is None:
         return None
-    inputs = [input_.table for input_ in reader.inputs.values() if view.state(input_.table)]
+    inputs = [read for read in inputs_of(reader) if view.state(read)]
     return view.at({read: moment.get(read, view.built(read).head_id) for read in inputs})
 
 
@@ -71,7 +71,7 @@ def mixes_moments(view: View, reader: Table) -> bool:
 
     def as_recorded(table: Table) -> Iterator[Version]:
         versions = _versions(histories, paths, table, view.built(table), until=None)
-        if _is_input(table, reader):
+        if table in inputs_of(reader):
             ages_met.add(age := histories.age_read(view.built(reader), table))
             versions = (version for version in takewhile(lambda v: v.age <= age, versions) if version.age == age)
         for version in versions:
@@ -97,7 +97,3 @@ def _versions(
         if not (table in paths.repaired_first and outdated_ranges(state)):
             read = {input_.name: histories.age_read(state, input_) for input_ in paths.inputs[table]}
             yield Version(state.head_id, histories.age(table, state.head_id), read)
-
-
-def _is_input(table: Table, reader: Table) -> bool:
-    return any(input_.table is table for input_ in reader.inputs.values())

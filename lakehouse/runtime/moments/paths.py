@@ -48,7 +48,7 @@ def with_paths(tables: Iterable[Table]) -> list[Table]:
 
 
 def _find_paths(reader: Table) -> Paths:
-    inputs = _inputs(reader)
+    inputs = inputs_of(reader)
     if sum(len(read.sources) for read in inputs) <= len(reader.sources):  # No two of them share a source.
         return Paths()
     ordered = with_upstream([reader])
@@ -56,12 +56,12 @@ def _find_paths(reader: Table) -> Paths:
     readers = _readers(ordered)
     between = _forks(ordered, readers)
     for table in ordered[:-1]:
-        if table in readers and not between.isdisjoint(_inputs(table)):
+        if table in readers and not between.isdisjoint(inputs_of(table)):
             between.add(table)
     for table in reversed(ordered[:-1]):  # A table on the way may have to wait for paths of its own.
-        if table in between and not between.isdisjoint(_inputs(table)):
+        if table in between and not between.isdisjoint(inputs_of(table)):
             between.update(inner[table].inputs)
-    links = {table: [read for read in _inputs(table) if read in between] for table in ordered if table in between}
+    links = {table: [read for read in inputs_of(table) if read in between] for table in ordered if table in between}
     return Paths(links, _repaired_first(reader, links))
 
 
@@ -70,7 +70,7 @@ def _readers(ordered: Sequence[Table]) -> dict[Table, list[Table]]:
     readers: defaultdict[Table, list[Table]] = defaultdict(list)
     for table in reversed(ordered):
         if table is ordered[-1] or table in readers:
-            for read in _inputs(table):
+            for read in inputs_of(table):
                 readers[read].append(table)
     return dict(readers)
 
@@ -96,5 +96,5 @@ def _repaired_first(reader: Table, links: Mapping[Table, Sequence[Table]]) -> se
     return found
 
 
-def _inputs(table: Table) -> list[Table]:
+def inputs_of(table: Table) -> list[Table]:
     return list(dict.fromkeys(input_.table for input_ in table.inputs.values()))

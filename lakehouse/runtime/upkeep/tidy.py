@@ -84,7 +84,7 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
     consumers = (table for table in context.tables if any(read.name == state.name for read in table.upstream))
     for consumer in filter(None, (load(context, table) for table in consumers)):
         for record in (consumer.progress, *(record_of(base, consumer.name) for base in _bases(consumer))):
-            position = next((p for p in record.inputs.values() if p.uuid == state.uuid), None) if record else None
+            position = record.position_of(state.uuid) if record else None
             if position and (consumed := state.snapshot(position.snapshot)):
                 yield consumed
         if (delivery := consumer.progress.delivery) and (delivered := state.snapshot(delivery.snapshot)):

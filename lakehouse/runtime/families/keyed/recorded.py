@@ -32,7 +32,7 @@ def has_other_order(table: Logged, progress: Progress) -> bool:
 
 def has_read(reads: Reads[Logged], pin: Position) -> bool:
     """Whether the table's rows come from this log, and not from an earlier one."""
-    return any(consumed.uuid == pin.uuid for consumed in reads.state.progress.inputs.values())
+    return reads.state.progress.position_of(pin.uuid) is not None
 
 
 def may_have_new_closing(context: Context, reads: Reads[Logged], feeds: Mapping[str, Feed]) -> bool:
