@@ -175,6 +175,7 @@ def main() -> None:
         "growth": round(spread["both"] / small["spread"]["both"], 2),
         "sum_over_full": round(spread["sum"] / large["sum_full_build"], 2),
         "latest_over_merge": round(spread["latest"] / spread["merge"], 2),
+        "latest_over_listed_merge": round(spread["latest"] / spread["merge_with_key_list"], 2),
     }
     if late:
         tenth, last = medians(early[7:12])["both"], medians(late[-5:])["both"]

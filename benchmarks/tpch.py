@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -19,7 +20,7 @@ from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from benchmarks.sides.harness import scratch_lake
-from lakehouse.home import home, landing
+from lakehouse.home import cache_folder, home, landing
 from lakehouse.logs import log
 from lakehouse.operations.explain import explain
 from lakehouse.orchestration.resources import default_resources, open_context
@@ -30,7 +31,8 @@ from lakehouse.runtime.work import step_now
 from tests.support.tpch import QUERIES
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
-WARM_UP = 3
+WARM_UP, ROWS_A_FILE = 3, 3_000_000
+LARGE_SCALE = 5  # From here on, the plain query is run only after the last batch.
 STILL = ("customer", "nation", "part", "partsupp", "region", "supplier")
 KEYS = {"orders": ["o_orderkey"], "lineitem": ["l_orderkey", "l_linenumber"]}
 
@@ -42,17 +44,18 @@ class Database:
         self.folder = home() / "generated"
         generator = Path(sys.executable).with_name("tpchgen-cli")
         subprocess.run([generator, "parquet", "-s", str(scale), f"--output-dir={self.folder}"], check=True)
-        self._rows, self._version = {name: self._read(name) for name in KEYS}, 0
-        keys = np.sort(self._rows["orders"]["o_orderkey"].to_numpy())
+        keys = np.sort(pq.read_table(self.folder / "orders.parquet", columns=["o_orderkey"])[0].to_numpy())
         # TPC-H's own refresh sets are runs of neighbouring keys too.
         keys, size = np.random.default_rng(1).permutation(keys) if is_spread else keys, len(keys) // 1000
-        self._held = np.split(keys[-size * batches :], batches)
-        self._doomed = np.split(keys[: size * batches], batches)
-        self._land(keys[: -size * batches], is_deleted=False)
+        held, doomed = keys[-size * batches :], keys[: size * batches]
+        self._held, self._doomed, self._version = np.split(held, batches), np.split(doomed, batches), 1
+        self._changing = {name: pa.concat_tables(self._land_first(name, held, doomed)) for name in KEYS}
 
     def change(self) -> None:
-        self._land(self._held.pop(0), is_deleted=False)
-        self._land(self._doomed.pop(0), is_deleted=True)
+        for orders, is_deleted in ((self._held.pop(0), False), (self._doomed.pop(0), True)):
+            self._version += 1
+            for name, rows in self._changing.items():
+                self._land(name, rows.filter(pc.is_in(rows[KEYS[name][0]], pa.array(orders))), is_deleted)
 
     def tables(self, spark: SparkSession) -> dict[str, lh.Table]:
         spark.sql("CREATE NAMESPACE tpch")
@@ -65,22 +68,22 @@ class Database:
             tables[name] = lh.latest(f"tpch.{name}", log, key=key, deleted_when="is_deleted")
         return tables
 
-    def _read(self, name: str) -> pa.Table:
-        rows = pq.read_table(self.folder / f"{name}.parquet")
-        # Arrow cannot filter its string views.
-        return rows.cast(
-            pa.schema((f.name, pa.string() if f.type == pa.string_view() else f.type) for f in rows.schema)
-        )
+    def _land_first(self, name: str, held: np.ndarray, doomed: np.ndarray) -> Iterator[pa.Table]:
+        """Lands all but the `held` orders, a part at a time, and yields the rows that later batches need."""
+        for part, batch in enumerate(pq.ParquetFile(self.folder / f"{name}.parquet").iter_batches(ROWS_A_FILE)):
+            # Arrow cannot filter its string views.
+            types = ((f.name, pa.string() if f.type == pa.string_view() else f.type) for f in batch.schema)
+            rows = pa.table(batch).cast(pa.schema(types))
+            is_held, is_doomed = (pc.is_in(rows[KEYS[name][0]], pa.array(keys)) for keys in (held, doomed))
+            self._land(name, rows.filter(pc.invert(is_held)), False, part)
+            yield rows.filter(pc.or_(is_held, is_doomed))
 
-    def _land(self, orders: np.ndarray, is_deleted: bool) -> None:
-        self._version += 1
+    def _land(self, name: str, rows: pa.Table, is_deleted: bool, part: int = 0) -> None:
         time = pa.scalar(START + timedelta(seconds=self._version), pa.timestamp("us", "UTC"))
-        for name, (key, *_) in KEYS.items():
-            rows = self._rows[name].filter(pc.is_in(self._rows[name][key], pa.array(orders)))
-            rows = rows.append_column("changed_at", pa.repeat(time, len(rows)))
-            rows = rows.append_column("is_deleted", pa.repeat(is_deleted, len(rows)))
-            (path := landing() / name / f"{self._version:03}.parquet").parent.mkdir(parents=True, exist_ok=True)
-            pq.write_table(rows, path, row_group_size=500_000)
+        rows = rows.append_column("changed_at", pa.repeat(time, len(rows)))
+        rows = rows.append_column("is_deleted", pa.repeat(is_deleted, len(rows)))
+        (path := landing() / name / f"{self._version:03}-{part:03}.parquet").parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(rows, path, row_group_size=500_000)
 
 
 class Fallbacks(logging.Handler):
@@ -103,17 +106,24 @@ def catch_up(context: Context, tables: list[lh.Table]) -> None:
     scheduler.failures.raise_any()
 
 
-def batch(context: Context, table: lh.Table, sql: str) -> tuple[float, float]:
-    """The seconds of one step, with its planning and its commit, and those of writing the plain query to a table."""
-    spark, started = context.spark.session, time.monotonic()
+def batch(context: Context, table: lh.Table) -> float:
+    """The seconds of one step, with its planning and its commit."""
+    started = time.monotonic()
     list(step_now(View.of(context, [table]), table))
-    stepped = time.monotonic()
+    return time.monotonic() - started
+
+
+def anew(spark: SparkSession, table: lh.Table, sql: str) -> float:
+    """The seconds of writing the plain query to a table, which must then have the same rows."""
+    started = time.monotonic()
     spark.sql(sql).writeTo(f"{table.name}_anew").createOrReplace()
-    ended = time.monotonic()
-    kept, anew = (lh.Lake().catalog().load_table(name).scan().to_arrow() for name in (table.name, f"{table.name}_anew"))
-    if Counter(map(repr, kept.to_pylist())) != Counter(map(repr, anew.to_pylist())):
+    seconds = time.monotonic() - started
+    kept, plain = (
+        lh.Lake().catalog().load_table(name).scan().to_arrow() for name in (table.name, f"{table.name}_anew")
+    )
+    if Counter(map(repr, kept.to_pylist())) != Counter(map(repr, plain.to_pylist())):
         raise SystemExit(f"{table.name} differs from the plain query.")
-    return stepped - started, ended - stepped
+    return seconds
 
 
 def main() -> None:
@@ -121,16 +131,18 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--rounds", type=int, default=3, help="Measured batches, after three that warm Java up.")
     parser.add_argument("--spread", action="store_true", help="Change random orders, and not neighbouring ones.")
+    parser.add_argument("--queries", type=int, nargs="+", choices=QUERIES, default=list(QUERIES), metavar="NUMBER")
     settings = parser.parse_args()
     with scratch_lake() as spark:
         database = Database(settings.scale, settings.rounds + WARM_UP, settings.spread)
         inputs = database.tables(spark)
-        tables = {lh.query(f"kept.q{number}", sql, inputs=inputs): sql for number, sql in QUERIES.items()}
+        texts = {number: QUERIES[number] for number in settings.queries}
+        tables = {lh.query(f"kept.q{number}", sql, inputs=inputs): sql for number, sql in texts.items()}
         resources, pipeline = default_resources({}), lh.Pipeline(tables, start=START)
         context = open_context(pipeline, resources["lake"], resources["pyspark"], resources["global_watermark"])
         catch_up(context, pipeline.tables)
-        seconds = defaultdict(list)
-        for number in range(settings.rounds + WARM_UP):
+        kept, plain, batches = defaultdict(list), defaultdict(list), settings.rounds + WARM_UP
+        for number in range(batches):
             if number == WARM_UP:
                 fallbacks = Fallbacks()
             database.change()
@@ -139,25 +151,32 @@ def main() -> None:
                 spark.sql(f"REFRESH TABLE tpch.{name}")
                 spark.table(f"tpch.{name}").createOrReplaceTempView(name)
             for table, sql in tables.items():
-                seconds[table].append(found := batch(context, table, sql))
-                print(f"{table.name}: {found[0]:.2f} s, and {found[1]:.2f} s anew", file=sys.stderr)
+                kept[table].append(batch(context, table))
+                print(f"{table.name}: {kept[table][-1]:.2f} s", file=sys.stderr)
+                if number == batches - 1 or (number >= WARM_UP and settings.scale < LARGE_SCALE):
+                    plain[table].append(anew(spark, table, sql))
+                    print(f"{table.name}: {plain[table][-1]:.2f} s anew", file=sys.stderr)
         plans = {table: explain(View.of(context, [table]), table) for table in tables}
-    medians = {table: [median(side) for side in zip(*found[WARM_UP:], strict=True)] for table, found in seconds.items()}
-    speedups = {table: anew / kept for table, (kept, anew) in medians.items()}
+        copies = sum(path.stat().st_size for path in cache_folder().glob("*/*"))
+    medians = {table: (median(kept[table][WARM_UP:]), median(plain[table])) for table in tables}
+    speedups = {table: whole / followed for table, (followed, whole) in medians.items()}
     changed = [table for table in tables if KEYS.keys() & table.inputs.keys()]
     result = {
         "incremental": sum(plan.incremental for plan in plans.values()),
         "speedup_over_full": round(geometric_mean(speedups.values()), 2),
         "speedup_where_input_changes": round(geometric_mean(speedups[table] for table in changed), 2),
         "worst_over_full": round(1 / min(speedups.values()), 2),
+        "first_batches": round(sum(seconds[0] for seconds in kept.values()), 1),
+        "copies_gb": round(copies / 2**30, 2),
         "queries": {
             table.name: {
                 "strategy": plans[table].strategy,
-                "batch": round(kept, 2),
-                "full": round(anew, 2),
+                "first_batch": round(kept[table][0], 2),
+                "batch": round(followed, 2),
+                "full": round(whole, 2),
                 "batches_in_full": fallbacks.tables[table.name],
             }
-            for table, (kept, anew) in medians.items()
+            for table, (followed, whole) in medians.items()
         },
     }
     print(json.dumps(result, indent=2))

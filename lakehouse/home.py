@@ -11,6 +11,11 @@ def home() -> Path:
     return Path(os.environ.get(VARIABLE) or ".lakehouse").expanduser().resolve()
 
 
+def cache_folder() -> Path:
+    """Where a Spark on this machine keeps the copies in which it looks rows up."""
+    return home() / "cache"
+
+
 def landing() -> Path:
     return home() / "landing"
 

@@ -25,6 +25,7 @@ from lakehouse.querying.explanation import Explanation
 from lakehouse.querying.nodes import Column as Known
 from lakehouse.querying.nodes import Columns
 from lakehouse.spark.jars import Jar
+from lakehouse.spark.keys import LookUp
 
 TEXT = "text"
 """The setting in the shape of a table that cannot go on after any change to its code."""
@@ -340,8 +341,11 @@ class Delta:
     """The appended rows of each input. An input that has none is left out."""
 
     lookups: Frames
-    find_old: Callable[[str, Ranges, DataFrame | None], DataFrame]
-    """Reads an `indexed` input's old rows in these ranges. Given a frame of keys, it may leave out those of others."""
+    old_within: Callable[[str, Ranges, Sequence[str]], DataFrame]
+    """Reads at least some columns of an input's old rows in these ranges. A short stretch of large files is looked up."""
+
+    old_with: Callable[[str, Ranges, Sequence[str]], LookUp]
+    """How to look up some columns of an input's old rows in these ranges."""
 
     late: Set[str]
     """The inputs with a new row below their earlier watermark."""
@@ -385,6 +389,9 @@ class Keyed(Table, ABC):
 
     passes_added_columns: ClassVar[bool] = False
     """Whether its code sees the columns that lakehouse adds to its inputs, such as `_source_file`."""
+
+    finds_input_by_key: ClassVar[bool] = False
+    """Whether its inputs store the `key` columns themselves, so that `with_key` has nothing to do."""
 
     @property
     def row_key(self) -> Sequence[str]:
@@ -446,11 +453,6 @@ class Timed(Table, ABC):
     def runs_code(self) -> bool:
         """Whether it has a user's function or query, which `code_on` calls."""
         return self.has_contract
-
-    @property
-    def indexed(self) -> Mapping[str, Sequence[str]]:
-        """The key by which it looks up old rows, for each of its inputs or for none."""
-        return {}
 
     @property
     def summaries(self) -> Sequence[Summary]:

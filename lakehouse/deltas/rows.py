@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from sqlglot import exp
@@ -16,6 +17,7 @@ from lakehouse.querying.select import Select
 from lakehouse.querying.sets import SetOperation
 from lakehouse.spark.columns import SIGN, quote
 from lakehouse.spark.evaluation import sealed
+from lakehouse.spark.keys import LookUp, in_both
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.values import Values, gather, keys_among
 
@@ -38,16 +40,24 @@ class Rows:
     large: int
     """An input of more bytes than this is worth a Spark job to narrow it."""
 
+    rows_with: Callable[[str, bool, Sequence[str]], LookUp] | None = None
+    """Given an input, whether it is wanted new, and its columns: how to look its rows up."""
+
     known: dict[int, DataFrame] = field(default_factory=dict)
     """The new rows of some SELECTs, by the id of their syntax, which then need not be computed."""
 
     deadline: float = math.inf
     """By `time.monotonic`. The work grows with the square of a query's depth, however few rows have changed."""
 
+    _looked_up: set[Node] = field(default_factory=set)
+    """The scans whose rows were last looked up, and so are cheap to read again."""
+
     def of(self, node: Node, is_new: bool, wanted: Mapping[int, Values] | None = None) -> DataFrame:
         """The rows of `node`, or only those with the `wanted` values in the columns of these indexes."""
         wanted = wanted or {}
         if isinstance(node, Scan):
+            if (found := self._look_up(node, is_new, wanted)) is not None:
+                return found
             rows = (self.new if is_new else self.old)[node.input]
         elif isinstance(node, Constant):
             rows = self.session.sql(node.sql)
@@ -56,9 +66,10 @@ class Rows:
         else:
             assert isinstance(node, Select)
             if (known := self.known.get(id(node.tree))) is not None:
-                return known
+                return having(node, known, wanted)
             below = [(term, values) for index, values in wanted.items() if (term := node.term_below(index))]
             rows = self.where(node, node.sql(), below, is_new)
+            wanted = {index: values for index, values in wanted.items() if not node.is_narrowed_exactly(index)}
         return having(node, rows, wanted)
 
     def where(self, select: Select, sql: str, wanted: Wanted, is_new: bool) -> DataFrame:
@@ -100,12 +111,13 @@ class Rows:
             if not (links := [link for slot in targets for link in select.core.between(source, slot)]):
                 continue
             frames[source] = self.counting(select, source, frames[source])
-            if source not in in_hand and self._size(select.children[source]) > self.large:
+            node = select.children[source]
+            if source not in in_hand and node not in self._looked_up and self._size(node) > self.large:
                 frames[source] = frames[source].localCheckpoint()
             found, are_few = gather(projected(select, source, frames[source], [link.here for link in links]))
-            if not are_few:
+            if not are_few and all(values.listed is None for values in found):
                 continue
-            if source in select.core.linear and len(select.core.linear) > 1:
+            if are_few and source in select.core.linear and len(select.core.linear) > 1:
                 frames[source] = frames[source].hint("broadcast")
             for slot in targets:
                 pairs = [(link, values) for link, values in zip(links, found, strict=True) if link.to == slot]
@@ -134,6 +146,16 @@ class Rows:
         """Leaves out the rows of a slot that the SELECT's conditions on that slot alone rule out."""
         tests = " AND ".join(f"({term.sql})" for term in select.core.filters.get(slot, ()))
         return rows.alias(select.core.slots[slot].alias).where(tests) if tests else rows
+
+    def _look_up(self, scan: Scan, is_new: bool, wanted: Mapping[int, Values]) -> DataFrame | None:
+        self._looked_up.discard(scan)
+        if not (wanted and self.rows_with):
+            return None
+        names, types = [c.name or "" for c in scan.columns.known], [c.type or "" for c in scan.columns.known]
+        keys = reduce(in_both, (values.keys(names[index], types[index]) for index, values in wanted.items()))
+        if (found := keys.look_up(self.rows_with(scan.input, is_new, names))) is not None:
+            self._looked_up.add(scan)
+        return found
 
     def _of_set(self, node: SetOperation, is_new: bool, wanted: Mapping[int, Values]) -> DataFrame:
         branches = [self.of(branch, is_new) for branch in node.branches]

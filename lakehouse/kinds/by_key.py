@@ -80,6 +80,7 @@ class ByKey(Keyed):
     function: Function
 
     reads_undated_rows = True
+    finds_input_by_key = True
 
     def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
         return self.function(*args, **kwargs)

@@ -19,6 +19,7 @@ from lakehouse.spark.columns import SEQUENCE, col, union
 from lakehouse.spark.hashing import hash_alike, sieve
 from lakehouse.spark.keys import is_worth_picking, is_worth_probing, probe
 from lakehouse.spark.types import sortable
+from lakehouse.spark.values import keys_of
 
 
 def interval_join(
@@ -110,12 +111,6 @@ class IntervalJoin(Timed):
     def deciding(self) -> Sequence[str]:
         return ["right"]
 
-    @property
-    def indexed(self) -> Mapping[str, Sequence[str]]:
-        """The columns are sorted, since declaring them in another order changes nothing else either."""
-        left, right = zip(*sorted(zip(self.left_key, self.right_key, strict=True)), strict=True)
-        return {"left": left, "right": right}
-
     def origins(self, columns: Mapping[str, Sequence[str]]) -> Mapping[str, tuple[str, str]]:
         return joined_names(columns["left"], columns["right"], self.left_key, self.right_key)
 
@@ -124,9 +119,9 @@ class IntervalJoin(Timed):
         """Before the first, the last match was not decided by arrival."""
         return 1 if self.match == "last" else 0
 
-    def ranked_by(self, alias: str, columns: Sequence[str]) -> list[str]:
-        """Those of the columns that sources add which it needs of an input."""
-        return [SEQUENCE] if (alias, self.match) == ("right", "last") and SEQUENCE in columns else []
+    def _tie_breakers(self, right: DataFrame) -> list[str]:
+        by_arrival = [SEQUENCE] if self.match == "last" and SEQUENCE in right.columns else []
+        return [*by_arrival, *unbooked(right)]
 
     def _worth_joining(self, delta: Delta) -> tuple[list[DataFrame], DataFrame]:
         """Leaves out the old rows of keys to which nothing happens, so that a large window is not sorted.
@@ -144,21 +139,33 @@ class IntervalJoin(Timed):
         if not (is_few or (is_worth_picking(news, window) and self._hashes_alike(left, right))):
             return [left], right
 
-        def picked(alias: str, ranges: Ranges, keys: DataFrame) -> DataFrame:
-            if is_few:
-                return probe(delta.find_old(alias, ranges, keys), self.indexed[alias], keys)
-            return sieve(delta.find_old(alias, ranges, None), self.indexed[alias], keys)
+        used = {
+            "left": list(dict.fromkeys([*unbooked(left), *self.left_key])),
+            "right": list(dict.fromkeys([*self._tie_breakers(right), *self.right_key])),
+        }
 
-        closed = delta.find_old("left", closing, None)
+        def within(alias: str, ranges: Ranges) -> DataFrame:
+            return delta.old_within(alias, ranges, used[alias])
+
+        def picked(alias: str, ranges: Ranges, key: Sequence[str], keys: DataFrame) -> DataFrame:
+            if not is_few:
+                return sieve(within(alias, ranges), key, keys)
+            if (wanted := keys_of(keys.where(self._has_key).toDF(*key))) is None:
+                return delta.old[alias].limit(0)
+            found = wanted.look_up(delta.old_with(alias, ranges, used[alias]))
+            return probe(within(alias, ranges), key, keys) if found is None else found
+
+        closed = within("left", closing)
         rights = [delta.new["right"]] if "right" in delta.new else []
-        rights.append(delta.find_old("right", passed if self.match == "first" else NOTHING, None))
+        rights.append(within("right", passed if self.match == "first" else NOTHING))
         lefts = [closed, *([delta.new["left"]] if "left" in delta.new else [])]
-        left_key, right_key = self.indexed.values()
+        left_key, right_key = self.left_key, self.right_key
         right_keys = union(rows.select(*map(col, right_key)).toDF(*self._keys) for rows in rights)
         # A pair is written whatever its left row has matched before. Only a late one can make a written row wrong.
         others = [right_keys] if self.match != "all" or "right" in delta.late else []
         keys = union([*others, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
-        return [closed, picked("left", ALL_TIME - closing, right_keys)], picked("right", ALL_TIME, keys)
+        open_lefts = picked("left", ALL_TIME - closing, left_key, right_keys)
+        return [closed, open_lefts], picked("right", ALL_TIME, right_key, keys)
 
     def _hashes_alike(self, left: DataFrame, right: DataFrame) -> bool:
         sides = (left.select(*map(col, self.left_key)).schema, right.select(*map(col, self.right_key)).schema)
@@ -213,10 +220,10 @@ class IntervalJoin(Timed):
         return rows.select(*self._packed("l", rows, self.left_key, self.event_time, new))
 
     def _pack_right(self, rows: DataFrame, new: bool) -> DataFrame:
-        ranking = [*self.ranked_by("right", rows.columns), *unbooked(rows)]
+        ranking = self._tie_breakers(rows)
         tie = F.struct(*(sortable(rows.schema[name]).alias(f"c{i}") for i, name in enumerate(ranking)))
         packed = rows.select(*self._packed("r", rows, self.right_key, self.right_time, new), tie.alias("tie"))
-        return packed.where(" AND ".join(f"{key} IS NOT NULL" for key in self._keys))
+        return packed.where(self._has_key)
 
     def _packed(self, side: str, rows: DataFrame, key: Sequence[str], time: str, new: bool) -> list[Column]:
         require_key(rows.schema, key, "key", self.inputs["left" if side == "l" else "right"].table.name)
@@ -248,6 +255,10 @@ class IntervalJoin(Timed):
     @property
     def _keys(self) -> list[str]:
         return [f"key{index}" for index in range(len(self.left_key))]
+
+    @property
+    def _has_key(self) -> str:
+        return " AND ".join(f"{key} IS NOT NULL" for key in self._keys)
 
     def _watermark(self, watermarks: Watermarks) -> int:
         """Only a right row can change a left row's result, so only the right watermark decides."""

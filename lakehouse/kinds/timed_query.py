@@ -31,6 +31,8 @@ from lakehouse.querying.plan import tree_of
 from lakehouse.querying.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
 from lakehouse.spark.difference import copies, netted, with_sign
+from lakehouse.spark.keys import LookUp
+from lakehouse.spark.listed import with_added
 from lakehouse.spark.undated import lies_within
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.
@@ -90,8 +92,13 @@ class TimedQuery(Timed):
         timing = self._planned_for(old)
         if timing.mode is Mode.COMPARE:
             return self._compare(old, new, delta)
+
+        def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
+            in_old = delta.old_with(alias, ALL_TIME, columns)
+            return with_added(in_old, added[alias]) if is_new and alias in added else in_old
+
         sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}
-        rows = Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING)
+        rows = Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING, rows_with)
         changes = Changes(rows, {alias: with_sign(each, 1) for alias, each in added.items()}, {})
         if timing.mode is Mode.APPEND:
             # Spark makes up the name of a column without an alias from the text around it.

@@ -8,6 +8,7 @@ from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.look_ups import forget_copies_here
 from lakehouse.runtime.ownership import noted_on_declared, owner_of
 from lakehouse.storage import inventory, pauses
 from lakehouse.storage.catalog import SQLITE
@@ -66,6 +67,7 @@ def droppable(context: Context, name: str, *, is_mine: bool = False) -> Made:
 def drop(context: Context, made: Made) -> None:
     """The table itself goes last, so that the same command finishes a drop that was stopped."""
     store, declared = context.store, [table.name for table in context.tables]
+    forget_copies_here((*made.sides, made.state))
     inventory.delete_all(store, (*made.sides, made.state), context.projects, declared)
     pauses.resume(store, [made.state.name])
 

@@ -6,7 +6,7 @@ Each step checks the lake as it is, so running the same command again finishes a
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Output, Table
@@ -28,6 +28,7 @@ from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.listener import Listener
+from lakehouse.runtime.look_ups import forget_copies
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View
@@ -86,12 +87,25 @@ class Erase:
                 with_precedence(context, other, partial(self._empty_unused_sides, other))
         purged = purge(context, done, self._listener, self._matcher.judges_of_orphans(table))
         result.purged, result.held = done, [*result.held, *purged.held, *purged.in_use]
+        self._forget_copies(state, done)
         self._look_elsewhere()
         self._failures.raise_any()
         if behind := [other.name for other in result.tables if other not in done]:
             raise LakehouseError(f"{behind[0]} has yet to follow its inputs. To see why: lakehouse status")
         if purged.in_use:
             raise LakehouseError(purged.in_use[0])
+
+    def _forget_copies(self, own: TableState, purged: Sequence[Table]) -> None:
+        store = self._context.store
+        owners = [store.reload(table.name) for table in purged]
+        sides = [load_side(store, owner, side) for owner in owners for side in owner.progress.sides]
+        try:
+            forget_copies(self._context, [own, *owners, *sides])
+        except PySparkException as error:
+            self.result.held.append(
+                f"Spark's executors may keep copies of the rows for look-ups: {explain(error)} "
+                "If they cannot run Python they have none, so declare the lake with cache_gb=0."
+            )
 
     def _require_erasable(self, state: TableState) -> None:
         table, rows = self._table, self._matcher.rows(state, ALL_TIME)

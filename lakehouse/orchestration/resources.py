@@ -49,6 +49,9 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         description="PyIceberg's catalog properties. Spark's settings derive from them.",
         json_schema_extra={"dagster__is_secret": True},
     )
+    cache_gb: float = Field(
+        default=10, ge=0, description="The disk that each machine may fill with copies to look rows up in, in GiB."
+    )
 
     def catalog_properties(self) -> dict[str, str]:
         configured = Config().get_catalog_config(self.name) or {}
@@ -197,6 +200,7 @@ def open_context(
     limits = Limits(
         slice_bytes=int(alignment.slice_mb * 2**20),
         parallel_slices=alignment.parallel_slices,
+        cache_bytes=int(lake.cache_gb * 2**30),
         parallel_steps=pipeline.parallel_steps,
         step_timeout=pipeline.step_timeout,
     )

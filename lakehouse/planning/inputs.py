@@ -169,6 +169,12 @@ class Limits:
     tiny_bytes: int = 2**20
     """A step that reads less than this is mostly planning time, so it takes the ways that are quickest to plan."""
 
+    scanned_bytes: int = 8 * 2**20
+    """Less than this is scanned for the rows of some keys. In more, they are looked up."""
+
+    cache_bytes: int = 10 * 2**30
+    """How much disk the copies for look-ups may take on each machine, decoded."""
+
     summary_rows: int = 100_000
     """Fewer input rows than this are read as they are, rather than summarized."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from lakehouse.planning.costs import Costs
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 
@@ -177,6 +178,9 @@ class Progress:
 
     spans: Ranges = NOTHING
     """The event times at which a keyed table has ever had rows. Its files are not laid out by time, and say less."""
+
+    costs: Costs = field(default_factory=Costs)
+    """How long a query's batches have taken. Both ways give the same rows, so these decide only its speed."""
 
     delivery: Delivery | None = None
 

@@ -119,6 +119,11 @@ class Select(Node):
             return item if _is_key(item) and not _has_generator(item, windows=True) else None
         return next((term for term in self.partition if term.identity == item.identity), None)
 
+    def is_narrowed_exactly(self, index: int) -> bool:
+        """Whether a filter on one slot leaves only the rows that have the same values in this column."""
+        term = self.term_below(index)
+        return term is not None and term.slot in self.core.linear
+
     def obstacle(self, input_: str) -> str | None:
         if input_ not in self.inputs:
             return None

@@ -16,7 +16,7 @@ from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.view import View
 from lakehouse.storage import pauses, renames
 from lakehouse.storage.catalog import Store
-from lakehouse.storage.sides import side_name
+from lakehouse.storage.sides import retired_sides, side_name
 from lakehouse.storage.state import TableState
 
 RENAME = "rename"
@@ -84,7 +84,8 @@ def _followed(view: View, table: Table, progress: Progress) -> Progress:
 def _rename(store: Store, table: Table) -> None:
     if (state := under_former_name(store, table)) is None:
         raise LostRace
-    names = [(side_name(state.name, side), side_name(table.name, side)) for side in state.progress.sides]
+    sides = [*state.progress.sides, *(side.name.rpartition("__")[2] for side in retired_sides(store, state))]
+    names = [(side_name(state.name, side), side_name(table.name, side)) for side in sides]
     for old, new in (*names, (state.name, table.name)):
         if store.catalog.table_exists(new) and store.catalog.table_exists(old):
             raise LakehouseError(f"{old} cannot be renamed, because {new} exists. Drop that, or choose another name.")

@@ -1,6 +1,6 @@
 """Names lakehouse's own columns, and builds expressions in which users' names and values are never parsed as SQL."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 
 from pyspark.sql import Column, DataFrame
@@ -40,7 +40,7 @@ ORIGIN = "_origin"
 FORM = "_form"
 RETRY = "_retry"
 
-# Side tables of summaries and indexes are partitioned by this column.
+# Side tables of summaries are partitioned by this column.
 PERIOD = "_period"
 
 # A row of a change has this column, which is 1 if it came and -1 if it went.
@@ -89,20 +89,15 @@ def steady_instant(value: datetime, beside: str) -> Column:
     return F.expr(steady(instant_sql(value), beside))
 
 
-def steadily_within(name: str, ranges: Ranges) -> Column:
-    return F.expr(_between_bounds(name, ranges, lambda time: steady(instant_sql(time), name)))
-
-
 def within(name: str, ranges: Ranges, *, zoneless: bool = False) -> Column:
     """Tests that a column is in `ranges`, so that Iceberg can prune files. A `zoneless` column is taken as UTC."""
     return F.expr(within_sql(name, ranges, zoneless=zoneless))
 
 
 def within_sql(name: str, ranges: Ranges, *, zoneless: bool = False) -> str:
-    return _between_bounds(name, ranges, lambda time: instant_sql(time) + "::timestamp_ntz" * zoneless)
+    def bound(time: datetime) -> str:
+        return f"{instant_sql(time)}::timestamp_ntz" if zoneless else instant_sql(time)
 
-
-def _between_bounds(name: str, ranges: Ranges, bound: Callable[[datetime], str]) -> str:
     tests = (f"({quote(name)} >= {bound(start)} AND {quote(name)} < {bound(end)})" for start, end in ranges)
     return " OR ".join(tests) or "false"
 

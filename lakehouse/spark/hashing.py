@@ -20,7 +20,7 @@ def hash_alike(types: Collection[T.DataType]) -> bool:
     return are_integers or (len(set(types)) == 1 and all(isinstance(type_, _EXACT) for type_ in types))
 
 
-def hash_of(rows: DataFrame, key: Sequence[str]) -> Column:
+def _hash_of(rows: DataFrame, key: Sequence[str]) -> Column:
     fields = rows.select(*map(col, key)).schema
     return F.xxhash64(
         *(col(f.name).cast("bigint") if isinstance(f.dataType, T.IntegralType) else col(f.name) for f in fields)
@@ -32,9 +32,9 @@ def sieve(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
 
     The keys become a Bloom filter with a row for each 64 bits, so its size has a limit however many they are.
     """
-    word, bits = _place(hash_of(keys, keys.columns))
+    word, bits = _place(_hash_of(keys, keys.columns))
     words = keys.groupBy(word.alias("_word")).agg(F.bit_or(bits).alias("_bits"))
-    word, bits = _place(hash_of(rows, key))
+    word, bits = _place(_hash_of(rows, key))
     return rows.join(words.hint("broadcast"), (word == words._word) & (words._bits.bitwiseAND(bits) == bits), "semi")
 
 

@@ -8,9 +8,10 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType, FloatType, IntegralType, StringType, StructField, StructType
+from pyspark.sql.types import DoubleType, FloatType, IntegralType, StructField, StructType
 
 from lakehouse.spark.bounds import literal, within_any
 from lakehouse.spark.columns import col, quote
@@ -22,14 +23,17 @@ from lakehouse.spark.types import sortable
 FILE, POSITION = "_stored_in", "_stored_at"
 HAS_KEY = "_has_key"
 
-# Iceberg skips files by a list of up to 200 values. A longer one is quicker than a join, but needs ranges beside it.
-MAX_PRUNING, _MAX_LISTED = 200, 5000
+# Iceberg skips files by a list of up to 200 values. A longer one needs ranges beside it.
+_MAX_PRUNING = 200
 # One task deals with the rows of this many keys sooner than Spark plans a shuffle.
 _FEW_KEYS = 20_000
 _MAX_GROUPS = 4
 
 # With fewer rows, sorting them is quicker than collecting the keys. More keys would take too much driver memory.
-_MIN_PROBED_ROWS, _MAX_PROBING_KEYS = 200_000, 1_000_000
+_MIN_PROBED_ROWS, MAX_PROBING_KEYS = 200_000, 1_000_000
+
+LookUp = Callable[[pa.Table], DataFrame | None]
+"""Gives a table's rows that have one of these keys, or None if they cannot be looked up."""
 
 
 def with_keys(rows: DataFrame, keys: DataFrame) -> DataFrame:
@@ -49,7 +53,7 @@ def is_worth_picking(keys: int, rows: int) -> bool:
 
 
 def is_worth_probing(keys: int, rows: int) -> bool:
-    return is_worth_picking(keys, rows) and keys <= _MAX_PROBING_KEYS
+    return is_worth_picking(keys, rows) and keys <= MAX_PROBING_KEYS
 
 
 def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
@@ -64,23 +68,18 @@ class KeySet(ABC):
 
     count: int
 
-    @staticmethod
-    def of(keys: DataFrame) -> "KeySet | None":
-        """Gathers the distinct `keys`, or returns None if there are none."""
-        keys = keys.distinct()
-        (first, *others) = keys.schema.fields
-        can_list = isinstance(first.dataType, StringType | IntegralType)
-        if can_list and not others and len(values := _first_values(keys)) <= _MAX_LISTED:
-            return filtered(is_among(first.name, values), len(values)) if values else None
-        keys = keys.localCheckpoint()  # Every input is joined to the keys, so they are computed only once.
-        if not (count := keys.count()):
-            return None
-        near = _near(keys.select(col(first.name)).distinct()) if can_list else "true"
-        return joined(keys, near, count)
-
     @property
     def is_few(self) -> bool:
         return self.count <= _FEW_KEYS
+
+    @property
+    def listed(self) -> int:
+        """The number of keys by which it would look rows up."""
+        return 0
+
+    def look_up(self, rows_with: LookUp) -> DataFrame | None:
+        """The rows that `select` would keep of a whole table, if they can be found without a scan."""
+        return None
 
     @abstractmethod
     def select(self, rows: DataFrame) -> DataFrame:
@@ -112,13 +111,10 @@ class _Filtered(KeySet):
 @dataclass(frozen=True)
 class _Joined(KeySet):
     keys: DataFrame
-    near: Column
-    """A filter that keeps all the keys' rows, and by which Iceberg can skip others."""
-
     count: int
 
     def select(self, rows: DataFrame) -> DataFrame:
-        return with_keys(rows.where(self.near), self.keys)
+        return with_keys(rows, self.keys)
 
     def flag(self, rows: DataFrame) -> DataFrame:
         keys, same = _joining(self.keys)
@@ -131,6 +127,16 @@ class _Both(KeySet):
     one: KeySet
     other: KeySet
     count: int
+
+    @property
+    def listed(self) -> int:
+        return max(self.one.listed, self.other.listed)
+
+    def look_up(self, rows_with: LookUp) -> DataFrame | None:
+        """The part with more keys is likely to have fewer rows for each."""
+        finer, other = (self.one, self.other) if self.one.listed >= self.other.listed else (self.other, self.one)
+        found = finer.look_up(rows_with)
+        return None if found is None else other.select(found)
 
     def select(self, rows: DataFrame) -> DataFrame:
         return self.other.select(self.one.select(rows))
@@ -145,14 +151,12 @@ def filtered(condition: str, count: int) -> KeySet:
     return _Filtered(F.expr(condition), count)
 
 
-def joined(keys: DataFrame, near: str, count: int) -> KeySet:
-    """The distinct `keys`, about `count` in number, all of which meet the SQL condition `near`."""
-    return _Joined(keys.hint("broadcast") if count <= _MAX_PROBING_KEYS else keys, F.expr(near), count)
+def joined(keys: DataFrame, count: int) -> KeySet:
+    """The distinct `keys`, about `count` in number."""
+    return _Joined(keys.hint("broadcast") if count <= MAX_PROBING_KEYS else keys, count)
 
 
 def in_both(one: KeySet, other: KeySet) -> KeySet:
-    if isinstance(one, _Filtered) and isinstance(other, _Filtered):
-        return _Filtered(one.condition & other.condition, max(one.count, other.count))
     return _Both(one, other, max(one.count, other.count))
 
 
@@ -167,23 +171,11 @@ def in_buckets(key: Sequence[StructField], buckets: range, of: int) -> KeySet:
     return _Filtered(F.pmod(F.xxhash64(*map(plain, key)), of).between(buckets[0], buckets[-1]), sys.maxsize)
 
 
-def _first_values(keys: DataFrame) -> list[Any]:
-    return [row[0] for row in keys.limit(_MAX_LISTED + 1).collect()]
-
-
-def _near(keys: DataFrame) -> str:
-    (name,) = keys.columns
-    if len(values := _first_values(keys)) <= _MAX_LISTED:
-        return is_among(name, values)
-    least, greatest, nulls = keys.agg(F.min(col(name)), F.max(col(name)), F.count_if(col(name).isNull())).collect()[0]
-    return within_any(name, [(least, greatest)]) + f" OR {quote(name)} IS NULL" * bool(nulls)
-
-
 def is_among(name: str, values: Sequence[Any], spell: Callable[[Any], str] = literal) -> str:
     """Builds the test as SQL text, to save calls to Java."""
     known = [value for value in values if value is not None]
     tests = [f"{quote(name)} IN ({', '.join(map(spell, known))})"] if known else []
-    if len(known) > MAX_PRUNING:
+    if len(known) > _MAX_PRUNING:
         tests = [f"{tests[0]} AND ({within_any(name, [(value, value) for value in known], spell)})"]
     return " OR ".join(tests + [f"{quote(name)} IS NULL"] * (None in values)) or "false"
 

@@ -11,6 +11,9 @@ Stored = dict[str, Any]
 TABLE_FORMAT = 1
 ICEBERG_FORMAT = 2
 
+RETIRED_SIDES = ("left_rows", "left_keys", "right_rows", "right_keys")
+"""In records of format 2, these side tables are the indexes of a join. Upkeep drops them."""
+
 
 def _to_format_2(record: Stored) -> Stored:
     """Format 2 renames one field, and states what a commit replaces in the quarantine, which format 1 implied."""
@@ -26,7 +29,9 @@ def _to_format_2(record: Stored) -> Stored:
 
 
 def _to_format_3(record: Stored) -> Stored:
-    """Format 3 only adds fields, which a release that does not know them would drop."""
+    """Format 3 adds fields, which a release that does not know them would drop, and names no index of a join."""
+    for name in record.keys() & {"sides", "replaced_in"}:
+        record[name] = {side: value for side, value in record[name].items() if side not in RETIRED_SIDES}
     return record
 
 

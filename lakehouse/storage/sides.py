@@ -12,6 +12,7 @@ from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.storage.catalog import Store
 from lakehouse.storage.fence import discard, move_main, open_batches, publish, staged
+from lakehouse.storage.formats import RETIRED_SIDES
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import TableState
 
@@ -42,6 +43,12 @@ def load_side(store: Store, owner: TableState, side: str) -> TableState:
     if (state := store.load(side_name(owner.name, side))) is None:
         raise LakehouseError(_why_missing(store, owner, side))
     return state
+
+
+def retired_sides(store: Store, owner: TableState) -> list[TableState]:
+    """The indexes that an earlier release has left. Making one set the record's `summarized`."""
+    names = (side_name(owner.name, side) for side in RETIRED_SIDES) if owner.progress.summarized else ()
+    return [state for name in names if (state := store.load(name))]
 
 
 def settle(store: Store, owner: TableState) -> dict[str, TableState]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestFile
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import DayTransform, HourTransform
@@ -65,12 +65,15 @@ class Timeline:
 
     def files(self, snapshot: Snapshot | None, within: Ranges = ALL_TIME) -> Iterator[DataFile]:
         """The data files of a snapshot that may hold rows in `within`."""
+        return (entry.data_file for entry in self.entries(snapshot, within))
+
+    def entries(self, snapshot: Snapshot | None, within: Ranges) -> Iterator[ManifestEntry]:
         everything = within == ALL_TIME
         for manifest in self._data_manifests(snapshot) if within else ():
             if everything or within.overlaps(self._range_of_manifest(manifest)):
                 for entry in live_entries(manifest, self._io):
                     if everything or within.overlaps(self.range_of(entry.data_file)):
-                        yield entry.data_file
+                        yield entry
 
     def extent(self, files: Iterable[tuple[DataFile, Snapshot]]) -> Ranges:
         """Returns the event times of the rows that these files hold or, for delete files, delete in their snapshot."""
@@ -113,8 +116,12 @@ class Timeline:
 
 
 def delete_files_of(snapshot: Snapshot | None, io: FileIO) -> list[DataFile]:
+    return [entry.data_file for entry in delete_entries_of(snapshot, io)]
+
+
+def delete_entries_of(snapshot: Snapshot | None, io: FileIO) -> list[ManifestEntry]:
     manifests = [m for m in manifests_of(snapshot, io) if m.content != ManifestContent.DATA] if snapshot else []
-    return [entry.data_file for manifest in manifests for entry in live_entries(manifest, io)]
+    return [entry for manifest in manifests for entry in live_entries(manifest, io)]
 
 
 def may_apply(delete: DataFile, data: DataFile) -> bool:

@@ -18,8 +18,8 @@ from pyspark.sql import functions as F
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import BACKLOG
-from tests.support.indexes import index_eagerly
 from tests.support.lake import MIDNIGHT, at, events
+from tests.support.look_ups import look_up_eagerly
 
 # Times are whole multiples of five minutes, so rows often lie exactly on a bound or a watermark.
 BEFORE, AFTER, DELAY, WINDOW, SPAN = 10, 45, 15, 30, 360
@@ -319,13 +319,13 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["scanned", "indexed", "sieved"])
+@pytest.mark.parametrize("way", ["scanned", "looked up", "sieved"])
 def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, way, monkeypatch):
-    probes, lookups = [], [] if way == "scanned" else index_eagerly(lake, monkeypatch)
+    probes, found = [], look_up_eagerly(lake, monkeypatch) if way == "looked up" else []
     if way == "sieved":  # So coarse that some keys pass by chance, and some do not.
         monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *_: False)
         monkeypatch.setattr("lakehouse.spark.hashing._WORDS", 1)
-        monkeypatch.setattr("lakehouse.spark.hashing.hash_of", lambda rows, key: F.pmod(F.xxhash64(*key), 4) * 2**32)
+        monkeypatch.setattr("lakehouse.spark.hashing._hash_of", lambda rows, key: F.pmod(F.xxhash64(*key), 4) * 2**32)
     decision = "is_worth_picking" if way == "sieved" else "is_worth_probing"
     monkeypatch.setattr(f"lakehouse.kinds.interval_join.{decision}", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
@@ -346,4 +346,4 @@ def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, se
             stored = lake.rows(table, "id", "key", "t", "amount", "id_right", "t_right", "amount_right")
             assert in_minutes(stored) == Counter(oracle.execute(joined("left", match, latest - DELAY))), (match, now)
     assert len(probes) >= 3 * len(joins)
-    assert any(lookups) == (way == "indexed")
+    assert bool(found) == (way == "looked up")

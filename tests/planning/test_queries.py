@@ -194,10 +194,7 @@ def test_a_query_is_computed_whole_while_that_is_quicker_and_is_followed_again_n
     costs, ways = Costs(), ""
     for _ in range(25):
         is_whole = costs.prefers_whole(input_bytes=2**20)
-        costs.note(1 if is_whole else 3, was_whole=is_whole)
+        costs = costs.after_whole(1) if is_whole else costs.after_following(3)
         ways += "w" if is_whole else "f"
     assert ways == "ff" + "w" * 20 + "fww"
-    large = Costs()
-    for _ in range(2):
-        large.note(3, was_whole=False)
-    assert not large.prefers_whole(input_bytes=2**40)
+    assert not Costs().after_following(3).after_following(3).prefers_whole(input_bytes=2**40)

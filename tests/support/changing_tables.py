@@ -121,7 +121,7 @@ class World:
         if self.seed % 2:
             monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
         if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.
-            monkeypatch.setattr("lakehouse.spark.values._MAX_LISTED", 1)
+            monkeypatch.setattr("lakehouse.spark.listed._MAX_SPELLED", 1)
             monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
         self.lake.context.limits = Limits(tiny_bytes=0)
         self.spark.conf.set("spark.sql.adaptive.enabled", "false")

@@ -33,7 +33,7 @@ from lakehouse.storage.deletes import Positions, deleting
 from lakehouse.storage.interim import interim_commits
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
-from lakehouse.storage.schemas import conform_columns, conform_settings
+from lakehouse.storage.schemas import conform_columns
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
 from lakehouse.storage.snapshots import Edit
 from lakehouse.storage.state import PROGRESS_TAG, REMOVED_ROWS, TableState
@@ -88,6 +88,10 @@ class Batch:
         self._removed_rows = 0
         self._tips: dict[str, int | None] = {}
         """The snapshot at which each branch stands, until rows are staged on it."""
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
 
     @property
     def files(self) -> Sequence[DataFile]:
@@ -204,20 +208,11 @@ class Batch:
             rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
         self._stage(state, rows, writers)
 
-    def write_summaries(
-        self,
-        side: str,
-        rows: DataFrame,
-        writers: Writers,
-        sort_by: Sequence[str] = (),
-        properties: Mapping[str, str] | None = None,
-    ) -> None:
-        """Stages rows for a side table of summaries or of an index, which takes their columns and these settings."""
+    def write_summaries(self, side: str, rows: DataFrame, writers: Writers) -> None:
+        """Stages rows for a side table of summaries, which takes their columns."""
         self._stage_nothing()
         self._sides_used.add(side)
-        state = conform_columns(self._store, self._sides[side], to_iceberg(rows.schema), anew=True)
-        conform_settings(self._store, state, sort_by, properties or {})
-        self._stage(state, rows, writers)
+        self._stage(conform_columns(self._store, self._sides[side], to_iceberg(rows.schema), anew=True), rows, writers)
 
     def note_in_ledger(self, entries: Sequence[LedgerEntry]) -> None:
         self._sides_used.add(LEDGER)
@@ -318,8 +313,7 @@ class Batch:
             with suppress(LostRace):  # Another run has published these side tables, or the next batch will.
                 settle(self._store, state)
         written = sum(file.record_count for file in edit.added)
-        seconds = time.monotonic() - self._started
-        return Commit(self._table, state, written, self._newly_quarantined, self.counts, seconds, fault=fault)
+        return Commit(self._table, state, written, self._newly_quarantined, self.counts, self.seconds, fault=fault)
 
     def _rows_after(self, head: TableState, edit: Edit) -> int:
         added, removed = (sum(file.record_count for file in files) for files in (edit.added, edit.removed))

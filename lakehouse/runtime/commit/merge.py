@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 from pyiceberg.manifest import DataFile
@@ -18,6 +19,7 @@ from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greate
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col, instant, union
 from lakehouse.spark.evaluation import observed
 from lakehouse.spark.keys import FILE, HAS_KEY, POSITION, KeySet, edits
@@ -142,6 +144,10 @@ class Merge:
         return gathered(rows, 0) if self._is_few else rows
 
     def _read(self, state: TableState, *, located: bool = False) -> DataFrame:
+        if self._keys:
+            found = self._keys.look_up(partial(look_up, self._context, state, state.head_id, located=located))
+            if found is not None:
+                return found
         rows = self._context.spark.at(state.iceberg, state.head_id, located=located)
         return self._keys.select(rows) if self._keys else rows
 

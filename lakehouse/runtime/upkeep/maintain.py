@@ -21,7 +21,7 @@ from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.upkeep.retain import retain
-from lakehouse.runtime.upkeep.tidy import compact, expire
+from lakehouse.runtime.upkeep.tidy import compact, drop_retired_sides, expire
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.claims import holding
 from lakehouse.storage.manifests import manifests_of
@@ -105,6 +105,7 @@ def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Cou
     store, done = context.store, Counter[str]()
     owner = store.reload(table.name)
     abandon(store, owner, context.clock() - _ABANDONED_AFTER)
+    done["unused side tables dropped"] += drop_retired_sides(context, owner)
     for state in (owner, *(load_side(store, owner, side) for side in owner.progress.sides)):
         done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)
         done["snapshots expired"] += expire(context, state, at_least=expirable)

@@ -16,8 +16,10 @@ from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import within_sql
 from lakehouse.spark.procedures import Procedures
+from lakehouse.storage import inventory
 from lakehouse.storage.claims import claims_on, holding
 from lakehouse.storage.records import record_bytes, record_of
+from lakehouse.storage.sides import retired_sides
 from lakehouse.storage.state import TableState
 
 _MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
@@ -97,3 +99,9 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
 
 def _bases(state: TableState) -> list[Snapshot]:
     return [base for claim in claims_on(state) if (base := state.snapshot(claim.base))]
+
+
+def drop_retired_sides(context: Context, owner: TableState) -> int:
+    if sides := retired_sides(context.store, owner):
+        inventory.delete_all(context.store, sides, context.projects, [table.name for table in context.tables])
+    return len(sides)

@@ -16,8 +16,8 @@ from tests.compatibility.release_f454e70 import HOME, LAKE
 from tests.compatibility.release_f454e70 import stored_project as stored
 from tests.compatibility.release_f454e70.orders import deletion, order
 from tests.support.debezium import UNAVAILABLE
-from tests.support.indexes import index_eagerly
 from tests.support.lake import Lake, at, hours, row
+from tests.support.look_ups import look_up_eagerly
 
 pytestmark = pytest.mark.xdist_group("release_f454e70")
 
@@ -75,13 +75,13 @@ def test_the_lake_has_every_sort_of_side_table_and_its_project_is_unchanged(unpa
 
 def test_the_tables_with_partitions_go_on_from_their_side_tables(unpacked, spark, monkeypatch):
     lake = opened(spark)
-    lookups = index_eagerly(lake, monkeypatch)
-    lake.context.limits = Limits(tiny_bytes=0, summary_rows=0)
+    found = look_up_eagerly(lake, monkeypatch)
     lake.land("shown", [row("s6", at(6, 10)), row("s7", at(7, 10), "j"), row("s8", at(8, 10))], "5.jsonl")
     lake.land("played", [row("p7", at(6, 20), "j", seconds=-70), row("p9", at(9), seconds=10)], "4.jsonl")
     commits = lake.run(*stored.TIMED)
 
-    assert any(lookups)
+    assert found
+    assert [name for _, name in lake.store.catalog.list_tables("features") if name.startswith("joined")] == ["joined"]
     assert [commits.rebuilt(table) for table in (stored.clean, stored.doubled, stored.joined)] == [[], [], []]
     shown = ["s0", "s1", "s2", "s4", "s5", "s6", "unread", "s7", "s8"]
     assert lake.rows(stored.shown, "id") == Counter([*shown, "s4", "s6", "keyless"])

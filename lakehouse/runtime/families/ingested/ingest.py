@@ -20,8 +20,8 @@ from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
-from lakehouse.spark.keys import KeySet
 from lakehouse.spark.tables import Writers
+from lakehouse.spark.values import keys_of
 from lakehouse.storage.ledger import read_ledger
 from lakehouse.storage.state import TableState
 
@@ -117,7 +117,7 @@ def write_rows(
     def upsert(accepted: DataFrame) -> None:
         nonlocal replaced
         fold, changes = table.as_changes(accepted)
-        if keys := KeySet.of(gathered(changes.select(*map(col, fold.key)), size)):
+        if keys := keys_of(gathered(changes.select(*map(col, fold.key)), size)):
             merge = Merge(context, table, batch, keys, size)
             merge.fold(fold, changes)
             replaced = merge.replaced

@@ -39,6 +39,7 @@ from lakehouse.spark.columns import ADDED_COLUMNS, SIGN, col, union
 from lakehouse.spark.difference import netted
 from lakehouse.spark.keys import KeySet, in_buckets
 from lakehouse.spark.types import to_iceberg, to_spark
+from lakehouse.spark.values import keys_of
 from lakehouse.storage.feed import Feed
 from lakehouse.storage.schemas import conform_columns, dropped_columns
 
@@ -133,6 +134,10 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
     def _is_cheaper_whole(self, reads: Reads[Kind], keys: KeySet) -> bool:
         return not keys.is_few and keys.count > reads.state.rows // 4
 
+    def _after_whole(self, record: Progress, seconds: float) -> Progress:
+        """The record of a batch that took this long to compute every row."""
+        return record
+
     def _expected(self, context: Context, reads: Reads[Kind]) -> DataFrame:
         return reads.table.batch(self._frames(context, reads, reads.state.progress.inputs, None), {}).rows
 
@@ -182,6 +187,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         with Batch(context, table, reads.state) as batch:
             merge = Merge(context, table, batch, keys, inputs.input_bytes(reads), is_new=is_new)
             self._compute(context, reads, record.inputs, keys, merge)
+            record = record if keys else self._after_whole(record, batch.seconds)
             # Until the last slice, a table whose lookups have moved has rows from both of their states.
             is_mixed = buckets.start and (before.stale or before.lookups != reads.lookups)
             record = replace(merge.with_written(record), lookups=reads.lookups, stale=ALL_TIME if is_mixed else NOTHING)
@@ -194,8 +200,13 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         table, found = reads.table, dict(frames.lookups_now(context, reads))
         size = _size(reads)
         for alias, (read, _) in table.inputs.items():
-            rows = table.with_key(inputs.rows_at(context, reads, read, pins[read.name].snapshot))
-            found[alias] = gathered(keys.select(rows) if keys else rows, size)
+            snapshot, rows = pins[read.name].snapshot, None
+            if keys and table.finds_input_by_key:
+                rows = keys.look_up(inputs.rows_with(context, reads, read, snapshot))
+            if rows is None:
+                rows = table.with_key(inputs.rows_at(context, reads, read, snapshot))
+                rows = keys.select(rows) if keys else rows
+            found[alias] = gathered(rows, size)
         return found
 
 
@@ -231,7 +242,7 @@ def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mappi
         return None
     keys = gathered(union(parts), sum(feed.size for feed in feeds.values()))
     # Keys that are yet to be built are left to their slice, so that each row is written once.
-    return KeySet.of(bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
+    return keys_of(bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
 
 
 def bucket_keys(reads: Reads[Kind], buckets: range) -> KeySet:

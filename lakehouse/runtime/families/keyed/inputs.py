@@ -1,10 +1,11 @@
 """What a keyed table reads: where its inputs stand, what has changed in them, and their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Keyed, Table
@@ -15,7 +16,9 @@ from lakehouse.runtime.changes import signed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
+from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col
+from lakehouse.spark.keys import LookUp
 from lakehouse.storage.column_order import is_in_order
 from lakehouse.storage.feed import Feed, feed_since
 from lakehouse.storage.schemas import lost_columns
@@ -80,6 +83,21 @@ def with_watermark(table: Keyed, progress: Progress, now: datetime) -> Progress:
 def rows_at(context: Context, reads: Reads[Any], read: Table, snapshot: int | None) -> DataFrame:
     state = reads.upstream[read.name]
     return usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=reads.table.reads_undated_rows)
+
+
+def rows_with(
+    context: Context, reads: Reads[Any], read: Table, snapshot: int | None, columns: Sequence[str] | None = None
+) -> LookUp:
+    """Looks up what `rows_at` has for some keys."""
+    state = reads.upstream[read.name]
+
+    def find(keys: pa.Table) -> DataFrame | None:
+        found = look_up(context, state, snapshot, keys, columns=columns)
+        if found is None or (columns is not None and read.event_time not in columns):
+            return found
+        return usable(read, state, found, with_undated=reads.table.reads_undated_rows)
+
+    return find
 
 
 def changed_rows(context: Context, reads: Reads[Any], read: Table, feed: Feed) -> DataFrame:

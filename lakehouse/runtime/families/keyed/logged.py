@@ -32,6 +32,7 @@ from lakehouse.runtime.view import View
 from lakehouse.spark.columns import CHANGED_AT, SIGN, col, instant, union
 from lakehouse.spark.keys import KeySet
 from lakehouse.spark.types import to_iceberg
+from lakehouse.spark.values import keys_of
 from lakehouse.storage.feed import Feed
 from lakehouse.storage.schemas import retyped_columns
 from lakehouse.storage.sides import MEMORY, load_side
@@ -59,7 +60,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
 
     def erase_frozen(self, view: View, table: Logged, condition: Column) -> Commit | None:
         context, frozen = view.context, self.frozen_input(view, table)
-        if frozen is None or (keys := KeySet.of(frozen.where(condition).select(*map(col, table.key)))) is None:
+        if frozen is None or (keys := keys_of(frozen.where(condition).select(*map(col, table.key)))) is None:
             return None
         if not inputs.can_go_on(reads := Reads.of(view, table)):
             raise LakehouseError(f"{table.name} must be rebuilt before it can lose rows. First: lakehouse run")

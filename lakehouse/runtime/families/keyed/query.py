@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from threading import Lock
-from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 from pyiceberg.schema import Schema
@@ -39,7 +38,7 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.difference import copies, netted
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys import KeySet
+from lakehouse.spark.keys import KeySet, LookUp
 from lakehouse.storage.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
 
@@ -48,7 +47,6 @@ _LARGE_SHARE = 0.25
 
 _bound: LRUCache[tuple[object, ...], KeyedQuery] = LRUCache(2048)
 _lock = Lock()
-_costs = WeakKeyDictionary[KeyedQuery, Costs]()
 
 
 class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
@@ -99,13 +97,13 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         if not changed:
             yield Batch(context, table, reads.state).publish(inputs.with_watermark(table, record, context.clock()))
             return
-        costs, commit, started = _costs.setdefault(table, Costs()), None, time.monotonic()
+        costs, commit = record.costs, None
         patience = costs.patience(inputs.input_bytes(reads)) if context.limits.tiny_bytes else math.inf
         try:
             _require_worth_following(context, reads, changed, costs)
-            commit = _follow(context, reads, record, changed, started + patience)
+            commit = _follow(context, reads, record, changed, patience)
         except TooSlow:
-            costs.note_given_up()
+            costs = costs.after_giving_up()
             log.debug("%s is computed in full, because following its changes takes too long.", table.name)
         except TooWide as cause:
             log.debug("%s is computed in full, because %s.", table.name, cause)
@@ -114,22 +112,24 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         except Exception as error:
             # Old and new rows meet here that never did in the tables, and may fail where the query itself does not.
             require_not_stopped()
-            costs.note(math.inf, was_whole=False)
+            costs = costs.after_failing()
             log.warning("%s is computed in full, because following its changes failed: %s", table.name, explain(error))
-        was_whole, commit = commit is None, commit or self._write_slice(context, reads, record, ALL_BUCKETS)
-        costs.note(commit.seconds, was_whole=was_whole)
-        yield commit
+        yield commit or self._write_slice(context, reads, replace(record, costs=costs), ALL_BUCKETS)
+
+    def _after_whole(self, record: Progress, seconds: float) -> Progress:
+        return replace(record, costs=record.costs.after_whole(seconds))
 
 
 def _follow(
-    context: Context, reads: Reads[KeyedQuery], record: Progress, changed: Mapping[str, Feed], deadline: float
+    context: Context, reads: Reads[KeyedQuery], record: Progress, changed: Mapping[str, Feed], patience: float
 ) -> Commit:
     table, only_inserts = reads.table, all(feed.only_inserts for feed in changed.values())
     with Batch(context, table, reads.state) as batch:
         changes = _changes(context, reads, record.inputs, changed)
-        changes.rows.deadline = deadline
+        changes.rows.deadline = time.monotonic() + patience
         merge = Follower(context, reads, batch, changes, only_inserts, inputs.input_bytes(reads)).follow()
         record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
+        record = replace(record, costs=record.costs.after_following(batch.seconds))
         return batch.publish(authored(table, record), merge.replaced if merge else None)
 
 
@@ -173,8 +173,13 @@ def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
     new = frames.OnDemand(table.reads, lambda alias: at(alias, pins))
     moved = {alias for alias, read in table.reads.items() if before.get(read.name) != pins[read.name]}
     old = frames.OnDemand(table.reads, lambda alias: at(alias, before) if alias in moved else new[alias])
+
+    def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
+        read = table.reads[alias]
+        return inputs.rows_with(context, reads, read, (pins if is_new else before)[read.name].snapshot, columns)
+
     sizes = {alias: reads.upstream[read.name].size for alias, read in table.reads.items()}
-    return Rows(context.spark.session, old, new, sizes, 8 * context.limits.tiny_bytes)
+    return Rows(context.spark.session, old, new, sizes, 8 * context.limits.tiny_bytes, rows_with)
 
 
 def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Mapping[str, Feed]) -> Changes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pyspark.sql import DataFrame
 
@@ -12,7 +13,7 @@ from lakehouse.planning.advance import Advance, Mark, Written, after_advance, af
 from lakehouse.planning.authors import with_author
 from lakehouse.planning.inputs import FileStats, InputView, Interim, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
-from lakehouse.planning.ranges import NOTHING, Ranges
+from lakehouse.planning.ranges import NOTHING, UNDATED, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
@@ -22,11 +23,12 @@ from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.columns import may_give_other_rows, with_current_columns
-from lakehouse.runtime.families.timed.indexes import Index
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
+from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import within
+from lakehouse.spark.keys import LookUp, is_worth_probing
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.schemas import retyped_columns, schema_for_rebuild
@@ -69,10 +71,9 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
     with Batch(context, table, reads.state) as batch:
         changed, outdated = trace(context, reads, view)
         summaries = Summaries.of(reads, view.inputs, batch).without(changed, batch)
-        indexes = Index.all(reads, batch)
         if plan.compute:
             past = summaries.past(context, plan.compute)
-            output = table.on_append(_delta(context, reads, view, plan, late, past, indexes))
+            output = table.on_append(_delta(context, reads, view, plan, late, past))
             if output.outdated is not None:
                 outdated |= frames.partitions_of(output.outdated, None, table.grain)
             if outdated:
@@ -85,8 +86,6 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             if output.replaces:
                 written = replace(written, replaced=table.grain.cover(plan.compute))
                 partitions = table.grain.cover(extent(batch.stats))
-        for index, input_ in zip(indexes.values(), view.inputs, strict=False):
-            index.follow(context, batch, input_)
         written = replace(written, outdated=outdated)
 
         def record(interim: Sequence[Interim]) -> Progress | None:
@@ -114,13 +113,7 @@ def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:
 
 
 def _delta(
-    context: Context,
-    reads: Reads[Timed],
-    view: TableView,
-    plan: Advance,
-    late: Mapping[str, int],
-    past: Past,
-    indexes: Mapping[str, Index],
+    context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int], past: Past
 ) -> Delta:
     table, state = reads.table, reads.state
     old = dict(zip(table.inputs, as_recorded(reads).inputs, strict=True))
@@ -134,9 +127,21 @@ def _delta(
     def old_frame(alias: str) -> DataFrame:
         return _gathered(old_rows[alias], old[alias].files(old[alias].reach.needed(plan.compute)))
 
-    def find_old(alias: str, ranges: Ranges, keys: DataFrame | None) -> DataFrame:
-        ranges &= old[alias].reach.needed(plan.compute)
-        return _gathered(indexes[alias].rows(context, ranges, keys), old[alias].files(ranges))
+    def old_within(alias: str, ranges: Ranges, columns: Sequence[str]) -> DataFrame:
+        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
+        read, snapshot, files = reads.upstream[input_.table], input_.position.snapshot, input_.files(ranges)
+        if is_worth_probing(input_.rows_in(ranges), sum(file.rows for file in files)):
+            found = look_up(context, read, snapshot, None, within=ranges, columns=columns)
+            if found is not None:
+                return found
+        return _gathered(frames.cut(context.spark.at(read.iceberg, snapshot), read, ranges), files)
+
+    def old_with(alias: str, ranges: Ranges, columns: Sequence[str]) -> LookUp:
+        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
+        read, snapshot = reads.upstream[input_.table], input_.position.snapshot
+        if read.event_time and ranges.overlaps(UNDATED):  # Rows without event time may be wanted too.
+            return lambda _: None
+        return partial(look_up, context, read, snapshot, within=ranges if read.event_time else None, columns=columns)
 
     def stored() -> DataFrame:
         rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
@@ -147,7 +152,8 @@ def _delta(
         old=frames.OnDemand(old, old_frame),
         new=new,
         lookups=frames.lookups_now(context, reads),
-        find_old=find_old,
+        old_within=old_within,
+        old_with=old_with,
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         watermarks=plan.watermarks,

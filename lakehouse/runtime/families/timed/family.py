@@ -19,7 +19,6 @@ from lakehouse.runtime.families.reads import Reads, due_first, unready_input, up
 from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
 from lakehouse.runtime.families.timed.columns import require_same_origins
-from lakehouse.runtime.families.timed.indexes import INDEX, make_index, next_index
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
 from lakehouse.runtime.families.timed.rebuild import rebuild
 from lakehouse.runtime.families.timed.summarize import SUMMARIZE, next_summary, summarize
@@ -47,10 +46,6 @@ class TimedFamily(Family[Timed], serves=Timed):
         has_turn = not (plan and state.progress.operation == SUMMARIZE)
         if has_turn and (summary := next_summary(view.context, reads, is_live=bool(plan and plan.compute))):
             return Due(summary, is_polled=is_polled)
-        new_rows = sum(file.rows for input_ in now.inputs for file in input_.changes.appended)
-        is_live = bool(plan and plan.compute and new_rows)
-        if (is_live or not plan) and (indexing := next_index(view.context, reads, new_rows if is_live else None)):
-            return Due(indexing, is_polled=is_polled)
         if plan is None:
             return Due(is_polled=is_polled)
         is_claimed = any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state))
@@ -80,8 +75,6 @@ class TimedFamily(Family[Timed], serves=Timed):
             yield rebuild(context, reads, step.ranges)
         elif step.action == SUMMARIZE:
             yield from summarize(context, reads, step)
-        elif step.action == INDEX:
-            yield from make_index(context, reads, step)
         elif step.action == "restart":
             yield restart(context, reads, at_heads(view, reads, with_changes=False), NEW_VERSION)
         else:
@@ -119,7 +112,7 @@ class TimedFamily(Family[Timed], serves=Timed):
 
     def uses_side(self, table: Timed, side: str) -> bool:
         """A rebuild replaces its quarantine, whether or not its code still has one."""
-        return bool(table.indexed) or side in (QUARANTINE, *(summary.side for summary in table.summaries))
+        return side in (QUARANTINE, *(summary.side for summary in table.summaries))
 
     def waits_for(self, view: View, table: Timed) -> str:
         progress = view.built(table).progress

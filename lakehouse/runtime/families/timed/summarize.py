@@ -1,6 +1,6 @@
 """The step that makes a timed table's missing summaries, from the inputs that its record pins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pyiceberg.schema import Schema
@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.advance import after_summary
-from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
+from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.summaries import Summary
 from lakehouse.planning.times import to_micros
@@ -57,7 +57,7 @@ def _needs_none(context: Context, found: Summaries, summary: Summary, pending: R
 
 def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
     table, summary, periods = reads.table, step.plan, step.ranges
-    if commit := open_sides(context, reads, [summary.side], summary.grain):
+    if commit := _open_side(context, reads, summary):
         yield commit
         reads = replace(reads, state=commit.state)
     base, digest = reads.state.progress, made_under(reads)
@@ -76,14 +76,12 @@ def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Com
     yield commit
 
 
-def open_sides(context: Context, reads: Reads[Timed], sides: Sequence[str], grain: Grain) -> Commit | None:
-    """Creates the side tables that are missing, which a table with little input never needs.
-
-    Their other columns come with their rows.
-    """
+def _open_side(context: Context, reads: Reads[Timed], summary: Summary) -> Commit | None:
+    """Creates its side table, which a table with little input never needs. The other columns come with the rows."""
     progress, schema = reads.state.progress.next("summarize"), Schema(NestedField(1, PERIOD, TimestamptzType()))
-    if not (missing := {side: "" for side in sides if side not in progress.sides}):
+    if summary.side in progress.sides:
         return None
-    for side in missing:
-        create_side(context.store, side_name(reads.table.name, side), schema, PERIOD, grain)
-    return Batch(context, reads.table, reads.state).publish(replace(progress, sides={**progress.sides, **missing}))
+    create_side(context.store, side_name(reads.table.name, summary.side), schema, PERIOD, summary.grain)
+    return Batch(context, reads.table, reads.state).publish(
+        replace(progress, sides={**progress.sides, summary.side: ""})
+    )

@@ -1,51 +1,48 @@
-"""A join's index spares it the scan of its window, and changes no row. The expected rows are worked out by hand."""
+"""A join looks its window's rows up, which changes no row. The expected rows are worked out by hand."""
 
 import pytest
 
 import lakehouse as lh
 from lakehouse.spark.hashing import sieve
-from lakehouse.spark.index import BLOCK, in_blocks
-from tests.support.indexes import index_eagerly
 from tests.support.lake import at, events, hours, row
+from tests.support.look_ups import copies, look_up_eagerly
 
 
 @pytest.fixture
-def lookups(lake, monkeypatch):
-    return index_eagerly(lake, monkeypatch)
+def found(lake, monkeypatch):
+    return look_up_eagerly(lake, monkeypatch)
 
 
 def pairs(lake, joined):
     return sorted(lake.rows(joined, "id", "id_right").elements(), key=str)
 
 
-def test_batches_read_the_index_in_place_of_the_window_with_its_late_rows_and_trim_it(lake, lookups):
+def test_batches_read_the_copies_in_place_of_the_window_with_its_late_rows(lake, found):
     shown = events("shown", "id string, key int, t timestamp")
     played = events("played", "id string, key bigint, t timestamp")
     joined = lh.interval_join("j.joined", shown, played, key="key", after="3h", how="left")
     lake.land("shown", [row("a", at(0, 10), 1), row("b", at(1, 10), 2), row("c", at(1, 20), 3), row("d", at(3), 4)])
     lake.land("played", [row("pa", at(1, 30), 1), row("none", at(3), 9)])
     lake.run(joined)
-    assert not lake.progress(joined).sides
+    assert copies(lake) == []
 
     lake.land("shown", [row("late", at(2, 5), 5), row("e", at(3, 5), 6)])
     lake.run(joined)
-    for table in (shown, played):
-        for task in lake.iceberg(table).scan(f"t < '{at(3).isoformat()}'").plan_files():
-            lake.iceberg(table).io.delete(task.file.file_path)
-    lookups.clear()
-    lake.land("played", [row("pb", at(3, 20), 2), row("pl", at(3, 21), 5)])
+    lake.land("played", [row("pb", at(3, 1), 2), row("pl", at(3, 2), 5)])
     lake.run(joined)
-    assert pairs(lake, joined) == [("a", "pa"), ("b", "pb"), ("late", "pl")]
-    assert [len(blocks) for blocks in lookups] == [2, 1]
+    (task,) = lake.iceberg(shown).scan("id = 'c'", selected_fields=["id"]).plan_files()
+    lake.iceberg(shown).io.delete(task.file.file_path)
+    lake.land("played", [row("pc", at(3, 3), 3)])
+    lake.run(joined)
+    assert pairs(lake, joined) == [("a", "pa"), ("b", "pb"), ("c", "pc"), ("late", "pl")]
 
     lake.land("played", [row("far", at(7, 30), 9)])
-    lake.land("shown", [row("f", at(7, 30), 7)])
     lake.run(joined)
-    assert [id_ for id_, play in pairs(lake, joined) if play is None] == ["c", "d", "e"]
-    assert set(lake.rows("j.joined__left_rows", "c0")) == {"d"}  # the partition before the window is kept
+    assert [id_ for id_, play in pairs(lake, joined) if play is None] == ["d", "e"]
+    assert (set(found), lake.progress(joined).sides) == ({"raw.shown", "raw.played"}, {})
 
 
-def test_a_backfill_a_new_column_and_an_erasure_upstream_reach_the_index(lake, lookups):
+def test_a_backfill_a_new_column_and_an_erasure_upstream_reach_the_copies(lake, found):
     raw, played = events("shown"), events("played")
 
     def declare(sql):
@@ -71,46 +68,35 @@ def test_a_backfill_a_new_column_and_an_erasure_upstream_reach_the_index(lake, l
     lake.backfill(shown, hours(1, 2))
     play("p3", "a", 3)
     assert lake.rows(joined, "id", "letters") == {("ZENOBIA", None): 1, ("ANN", 3): 1}
-    assert any("__left_rows" in path for path in lake.files_with("ZENOBIA"))
+    assert any(b"ZENOBIA" in path.read_bytes() for path in copies(lake))
 
     lake.erase(raw, "id = 'zenobia'")
     assert lake.files_with("ZENOBIA") == []
-    assert sum(map(bool, lookups)) >= 2
+    assert not any(b"ZENOBIA" in path.read_bytes() for path in copies(lake))
 
 
-def test_keys_that_are_equal_but_may_hash_apart_are_not_indexed(lake, lookups):
+def test_keys_that_are_equal_though_of_unlike_types_are_scanned_for(lake, found):
     shown, played = events("shown"), events("played", "id string, key int, t timestamp")
     joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
     lake.land("shown", [row("a", at(1), "007"), row("b", at(3), "1")])
     for minute, key in enumerate([5, 7]):
         lake.land("played", [row(f"p{key}", at(4, minute), key)])
         lake.run(joined)
-    assert (pairs(lake, joined), lookups, lake.progress(joined).sides) == ([("a", "p7")], [], {})
+    assert (pairs(lake, joined), "raw.shown" in found) == ([("a", "p7")], False)
 
 
-def test_the_buckets_of_many_additions_are_merged_and_still_find_every_row(lake, lookups, monkeypatch):
-    monkeypatch.setattr("lakehouse.spark.index.BUCKETS", 2)
-    monkeypatch.setattr("lakehouse.planning.indexes._IN_A_PAUSE", 2)
-    shown, played = events("shown"), events("played")
-    joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
-    lake.land("played", [row("none", at(2), "nobody")])
-    for minute in range(4):
-        lake.land("shown", [row(f"{key}{minute}", at(1, 10 * minute), key) for key in "abcdefgh"])
-        lake.run(joined)
-    buckets = [bucket for bucket in lake.rows("j.joined__left_keys", "_bucket").elements() if bucket is not None]
-    assert sorted(buckets) == [0, 1]
-
-    lake.land("played", [row("p", at(2, 5), "b")])
+def test_the_same_join_in_sql_looks_its_rows_up_too(lake, found):
+    sql = """SELECT s.id, s.t, p.id AS id_right FROM shown s JOIN played p
+             ON p.key = s.key AND p.t BETWEEN s.t AND s.t + INTERVAL 3 HOURS"""
+    joined = lh.query("j.joined", sql, inputs={"shown": events("shown"), "played": events("played")})
+    lake.land("shown", [row("a", at(1), "a"), row("b", at(2), "b"), row("old", at(0), "c")])
+    lake.land("played", [row("early", at(2, 30), "d")])
     lake.run(joined)
-    assert pairs(lake, joined) == [(f"b{minute}", "p") for minute in range(4)]
-    assert [len(blocks) for blocks in lookups] == [3]  # the last row is not behind the watermark, and so not indexed
-
-
-@pytest.mark.parametrize("count", [0, 1, 200, 201, 6400, 6401])
-def test_any_number_of_blocks_selects_just_those(spark, count):
-    blocks = list(range(0, 3 * count, 3))
-    found = spark.range(20_000).toDF(BLOCK).where(in_blocks(blocks)).collect()
-    assert sorted(row[0] for row in found) == blocks
+    lake.land("shown", [row("d", at(2, 20), "d"), row("e", at(3), "e")])
+    lake.land("played", [row("pb", at(3, 10), "b"), row("pc", at(3, 10), "c"), row("pe", at(3, 10), "e")])
+    lake.run(joined)
+    assert pairs(lake, joined) == [("b", "pb"), ("d", "early"), ("e", "pe")]
+    assert set(found) == {"raw.shown", "raw.played"}
 
 
 def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
@@ -125,7 +111,7 @@ def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
 @pytest.mark.parametrize(("type_", "shown_key", "is_sieved"), [("bigint", 7, True), ("string", "007", False)])
 def test_a_batch_of_too_many_keys_to_look_up_sieves_the_window(lake, monkeypatch, type_, shown_key, is_sieved):
     sieves = []
-    monkeypatch.setattr("lakehouse.spark.keys._MAX_PROBING_KEYS", 0)
+    monkeypatch.setattr("lakehouse.spark.keys.MAX_PROBING_KEYS", 0)
     monkeypatch.setattr("lakehouse.spark.keys._MIN_PROBED_ROWS", 0)
     monkeypatch.setattr("lakehouse.kinds.interval_join.sieve", lambda *given: sieves.append(given) or sieve(*given))
     shown = events("shown", f"id string, key {type_}, t timestamp")
