@@ -53,4 +53,5 @@ def _not_reached(done: Erasure) -> Iterator[str]:
         yield f"The input, which is only ever read: {printable(origin)}"
     if done.older_changes:
         yield "The files or messages from which those older changes came. Their names went with the log's rows."
+    yield "Copies for look-ups that another Spark keeps on other machines. They go when it next looks the table up."
     yield "Backups, logs, versions of objects in a bucket, and tables or models that lakehouse does not write."

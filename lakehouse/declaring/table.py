@@ -342,7 +342,7 @@ class Delta:
 
     lookups: Frames
     old_within: Callable[[str, Ranges, Sequence[str]], DataFrame]
-    """Reads at least some columns of an input's old rows in these ranges. A short stretch of large files is looked up."""
+    """Reads an input's old rows in these ranges, with at least these columns. A short stretch is looked up."""
 
     old_with: Callable[[str, Ranges, Sequence[str]], LookUp]
     """How to look up some columns of an input's old rows in these ranges."""

@@ -54,10 +54,8 @@ class Changes:
 
     def touched(self, node: Node, columns: Sequence[int]) -> DataFrame:
         """The values of some columns in all the rows that change, and maybe others. It is cheaper than `of`."""
-        if isinstance(node, SetOperation) and not node.columns.is_open:
-            types = [[branch.columns.known[index].type for branch in node.branches] for index in columns]
-            if all(are_alike(first, other) for first, *others in types for other in others):
-                return stacked([self.touched(branch, columns) for branch in node.branches if self.reach(branch)])
+        if isinstance(node, SetOperation) and node.has_alike_types(columns):
+            return stacked([self.touched(branch, columns) for branch in node.branches if self.reach(branch)])
         if isinstance(node, Select) and all(terms := [node.term_below(index) for index in columns]):
             return self._touched_in_core(node, [term for term in terms if term])
         rows = self._of_branches(node) if isinstance(node, SetOperation) else self.of(node)

@@ -25,6 +25,9 @@ Wanted = Sequence[tuple[Term, Values]]
 """The values that each of some terms must have."""
 
 
+_MUCH_SMALLER = 20
+
+
 class TooSlow(Exception):
     """Deriving the changes has taken so long that it is better to compute everything."""
 
@@ -35,13 +38,16 @@ class Rows:
     old: Frames
     new: Frames
     sizes: Mapping[str, int]
-    """The bytes of each input."""
+    """The size of each input, in bytes or else all in rows."""
 
     large: int
-    """An input of more bytes than this is worth a Spark job to narrow it."""
+    """An input that is larger than this is worth a Spark job to narrow it."""
 
     rows_with: Callable[[str, bool, Sequence[str]], LookUp] | None = None
     """Given an input, whether it is wanted new, and its columns: how to look its rows up."""
+
+    starts_from_smallest: bool = False
+    """Whether a SELECT of which all rows are wanted narrows its large slots by one that is much smaller."""
 
     known: dict[int, DataFrame] = field(default_factory=dict)
     """The new rows of some SELECTs, by the id of their syntax, which then need not be computed."""
@@ -79,6 +85,8 @@ class Rows:
             for slot, own in select.core.narrowed_by(term).items():
                 by_slot.setdefault(slot, []).append((own, values))
         seeds = {slot: self.of_slot(select, slot, is_new, terms) for slot, terms in by_slot.items()}
+        if self.starts_from_smallest and not seeds and (slot := self._much_smaller(select)) is not None:
+            seeds = {slot: self.of_slot(select, slot, is_new)}
         return self.run(select, sql, seeds, lambda _: is_new)
 
     def run(
@@ -158,8 +166,9 @@ class Rows:
         return found
 
     def _of_set(self, node: SetOperation, is_new: bool, wanted: Mapping[int, Values]) -> DataFrame:
-        branches = [self.of(branch, is_new) for branch in node.branches]
-        if wanted:  # Each branch is filtered in the types of the whole.
+        are_alike = node.has_alike_types(wanted)
+        branches = [self.of(branch, is_new, wanted if are_alike else None) for branch in node.branches]
+        if wanted and not are_alike:  # Each branch is filtered in the types of the whole.
             whole = stacked(branches).limit(0)
             branches = [having(node, whole.union(branch), wanted) for branch in branches]
         sql = f" {node.operator} ".join(f"SELECT * FROM _s{index}" for index in range(len(branches)))
@@ -173,8 +182,18 @@ class Rows:
             reached += (other for other in select.core.after(source) if other not in (*reached, *done, *beside))
         return any(self._size(select.children[other]) > self.large for other in reached if other in needed)
 
+    def _much_smaller(self, select: Select) -> int | None:
+        sizes = {slot: self._size(child) for slot, child in enumerate(select.children)}
+        slot = min(select.core.linear, key=sizes.__getitem__, default=None)
+        return slot if slot is not None and is_worth_narrowing(sizes[slot], max(sizes.values()), self.large) else None
+
     def _size(self, node: Node) -> int:
         return sum(self.sizes[name] for name in node.inputs)
+
+
+def is_worth_narrowing(by: int, size: int, large: int) -> bool:
+    """Whether to find, in an input of this `size`, only the rows that meet those of a smaller one."""
+    return size > large and size >= by * _MUCH_SMALLER
 
 
 def meeting(link: Link, values: Values) -> Values | None:

@@ -1,7 +1,7 @@
 """A query with an event time near which all of a row's input lies. It has partitions, as any timed table."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,9 +16,9 @@ from lakehouse.declaring.screening import judged
 from lakehouse.declaring.statement import Statement
 from lakehouse.declaring.table import TEXT, Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.declaring.user_code import require_event_time, result_of
-from lakehouse.deltas.changes import Changes
-from lakehouse.deltas.rows import Rows
-from lakehouse.deltas.totals import Totals, core_sql
+from lakehouse.deltas.changes import Changes, TooWide
+from lakehouse.deltas.rows import Rows, is_worth_narrowing
+from lakehouse.deltas.totals import UNSURE, Totals, core_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -65,7 +65,7 @@ class TimedQuery(Timed):
 
     @property
     def builds_on_stored_rows(self) -> bool:
-        return self.timing.sums is not None
+        return self.timing.only_adds_to_totals
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         rows = self.statement.run(frames)
@@ -88,23 +88,15 @@ class TimedQuery(Timed):
             if self._planned_for(empty | added).is_by_row:
                 return self._screened(self._within(statement.run(empty | added), delta.ranges))
         old = {alias: statement.visible(rows) for alias, rows in delta.old.items()}
-        new = {alias: union([rows, added[alias]]) if alias in added else rows for alias, rows in old.items()}
-        timing = self._planned_for(old)
+        timing, rows = self._planned_for(old), self._rows(delta, old, added)
         if timing.mode is Mode.COMPARE:
-            return self._compare(old, new, delta)
-
-        def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
-            in_old = delta.old_with(alias, ALL_TIME, columns)
-            return with_added(in_old, added[alias]) if is_new and alias in added else in_old
-
-        sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}
-        rows = Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING, rows_with)
+            return self._compare(old, rows.new, delta)
         changes = Changes(rows, {alias: with_sign(each, 1) for alias, each in added.items()}, {})
         if timing.mode is Mode.APPEND:
             # Spark makes up the name of a column without an alias from the text around it.
             came = changes.of(timing.root).drop(SIGN).toDF(*statement.run(old).columns)
             return self._screened(self._within(came, delta.ranges))
-        return self._merge(timing, changes, delta) or self._replace(new, delta)
+        return self._merge(timing, changes, delta) or self._replace(rows.new, delta)
 
     @property
     def summaries(self) -> Sequence[Summary]:
@@ -132,6 +124,15 @@ class TimedQuery(Timed):
         timing = self._replanned(self.statement.parsed, self.statement.narrowed(reads))
         return explain_timing(timing or self.timing, names)
 
+    def _rows(self, delta: Delta, old: Frames, added: Frames) -> Rows:
+        def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
+            in_old = delta.old_with(alias, ALL_TIME, columns)
+            return with_added(in_old, added[alias]) if is_new and alias in added else in_old
+
+        new = {alias: union([rows, added[alias]]) if alias in added else rows for alias, rows in old.items()}
+        sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}
+        return Rows(next(iter(old.values())).sparkSession, old, new, sizes, _WORTH_NARROWING, rows_with)
+
     def _compare(self, old: Frames, new: Frames, delta: Delta) -> Output:
         both = with_sign(self.statement.run(new), 1).union(with_sign(self.statement.run(old), -1))
         net = netted(both).localCheckpoint(eager=False)
@@ -139,10 +140,16 @@ class TimedQuery(Timed):
         return Output(came.given, outdated=net.where(F.col(SIGN) < 0).select(col(self.event_time)))
 
     def _merge(self, timing: Timing, changes: Changes, delta: Delta) -> Output | None:
-        """Adds the new rows to the stored totals, if the rows are such totals."""
+        """Merges what the core gains and loses into the stored totals, if the rows are such totals."""
         if (sums := timing.sums) is None or self.timing.sums is None:
             return None
-        core = changes.of_core(sums.select, partial(core_sql, sums))
+        largest = max(changes.rows.sizes.values())
+        if not timing.only_adds_to_totals and not is_worth_narrowing(delta.count_new, largest, _WORTH_NARROWING):
+            return None
+        try:
+            core = changes.of_core(sums.select, partial(core_sql, sums))
+        except TooWide:
+            return None
         names = self.statement.run(changes.rows.old).columns
         if (totals := Totals.of(sums, core.drop(SIGN).schema)) is None or not set(names) <= set(delta.schema.names):
             return None
@@ -152,16 +159,23 @@ class TimedQuery(Timed):
         merged = totals.merged(
             totals.shown_in(delta.stored(), names), core.where(within(time, delta.ranges)), is_counted=False
         )
-        return Output(totals.finish(merged).toDF(*names), replaces=True)
+        if timing.only_adds_to_totals:
+            return Output(totals.finish(merged).toDF(*names), replaces=True)
+        merged = merged.localCheckpoint(eager=False)
+        if not merged.where(UNSURE).coalesce(1).isEmpty():
+            return None
+        return self._replacing(delta.stored(), totals.finish(merged).toDF(*names))
 
     def _replace(self, new: Frames, delta: Delta) -> Output:
-        stored, time = delta.stored(), col(self.event_time)
+        stored = delta.stored()
         kept = stored.where(~within(self.event_time, delta.ranges))
         rows = self.statement.run(new)
         if (tiled := self._from_tiles(delta.past, delta.ranges)) is not None:
             rows = tiled.toDF(*rows.columns)
-        rows = union([self._within(rows, delta.ranges), kept]).localCheckpoint(eager=False)
-        partitions = (frame.select(F.date_trunc(str(self.grain), time)) for frame in (stored, rows))
+        return self._replacing(stored, union([self._within(rows, delta.ranges), kept]).localCheckpoint(eager=False))
+
+    def _replacing(self, stored: DataFrame, rows: DataFrame) -> Output:
+        partitions = (frame.select(F.date_trunc(str(self.grain), col(self.event_time))) for frame in (stored, rows))
         # Writing no row would not replace a partition, so one that has lost all its rows is left to a repair.
         return Output(rows, replaces=True, outdated=next(partitions).subtract(next(partitions)))
 
@@ -230,3 +244,16 @@ class TimedQuery(Timed):
 class HeldQuery(Held, TimedQuery):
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         return super().batch(frames, watermarks, ranges & self.decided(watermarks))
+
+    def on_append(self, delta: Delta) -> Output:
+        """The newly decided times are few, so the rows that meet theirs are looked up in the other inputs."""
+        whole = {alias: self.statement.visible(rows) for alias, rows in delta.old.items()}
+        old = {
+            alias: self.statement.visible(delta.old_within(alias, ALL_TIME, rows.columns))
+            for alias, rows in whole.items()
+        }
+        added = {alias: self.statement.visible(rows) for alias, rows in delta.new.items()}
+        rows = replace(self._rows(delta, old, added), starts_from_smallest=True)
+        # Spark makes up the name of a column without an alias from the text around it.
+        result = rows.of(self._planned_for(whole).root, True).toDF(*self.statement.run(whole).columns)
+        return self._screened(self._within(result, delta.ranges & self.decided(delta.watermarks)))

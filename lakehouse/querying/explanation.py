@@ -1,12 +1,12 @@
 """Puts a plan into words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lakehouse.planning.times import show_duration
+from lakehouse.querying.look_ups import Access, accesses
 from lakehouse.querying.nodes import Node
 from lakehouse.querying.plan import Method, Plan
-from lakehouse.querying.select import Select
 from lakehouse.querying.timing import Mode, Timing
 
 
@@ -30,8 +30,7 @@ def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
         )
     strategy, reason, reads = _incremental(plan, plan.root)
     followed = [name for name in names if name not in plan.obstacles]
-    if links := list(dict.fromkeys(_links(plan.root))):
-        reads += f" It finds the rows that meet them by {'; '.join(links)}."
+    reads += _ways_to_rows(accesses(plan.root, plan.sums), names)
     reads = f"The changes of {_listed(names, *followed)}{reads}"
     if not plan.obstacles:
         return Explanation(True, strategy, reason, reads)
@@ -65,6 +64,8 @@ def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
         reads = "The new rows, and the stored totals of their windows."
     elif timing.tiled:
         reads = "The totals of each complete hour of an open window, and the rows since."
+    if timing.sums or timing.mode in (Mode.APPEND, Mode.HOLD):
+        reads += _ways_to_rows(accesses(timing.root, [timing.sums] if timing.sums else []), names)
     return Explanation(
         True, "time", f"A row at a time {timing.column} depends only on {', and '.join(spans)}. {when}", reads
     )
@@ -76,7 +77,7 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
         keys = dict.fromkeys(key.sql.replace("`", "") for sums in plan.sums for key in sums.keys)
         by = f" for each {', '.join(keys)}" if keys else ""
         stored = (
-            "all its stored totals, from which the rest of the query is computed"
+            "all the totals in its memory, from which the rest of the query is computed"
             if plan.needs_memory
             else "the stored rows of their groups"
         )
@@ -100,9 +101,19 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
     )
 
 
-def _links(root: Node) -> Iterator[str]:
-    for link in (link for node in root.walk() if isinstance(node, Select) for link in node.core.links):
-        yield " = ".join(sorted((link.here.sql, link.there.sql))).replace("`", "")
+def _ways_to_rows(found: Sequence[Access], names: Mapping[str, str]) -> str:
+    sentences = ""
+    for verb, is_look_up in (("looks rows up in", True), ("scans", False)):
+        if own := [access for access in found if access.is_look_up == is_look_up]:
+            sentences += f" It {verb} {_by_table(own, names)}."
+    return sentences
+
+
+def _by_table(found: Sequence[Access], names: Mapping[str, str]) -> str:
+    columns: dict[str, list[str]] = {}
+    for access in found:
+        columns.setdefault(names[access.input], []).append(access.by)
+    return "; ".join(f"{table} by {', '.join(dict.fromkeys(by))}" for table, by in columns.items())
 
 
 def _listed(names: Mapping[str, str], *aliases: str) -> str:

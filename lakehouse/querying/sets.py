@@ -1,10 +1,10 @@
 """UNION, INTERSECT and EXCEPT. All but UNION ALL compare whole rows, so any of their columns is a key."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from lakehouse.querying.nodes import Column, Columns, Node, is_exact_number
+from lakehouse.querying.nodes import Column, Columns, Node, are_alike, is_exact_number
 
 UNION_ALL = "UNION ALL"
 
@@ -28,6 +28,13 @@ class SetOperation(Node):
         if self.operator != UNION_ALL:
             return usable
         return [] if self.columns.is_open else [i for i in usable if any(i in branch.key for branch in self.branches)]
+
+    def has_alike_types(self, columns: Iterable[int]) -> bool:
+        """Whether these columns have the same values in the whole as in each branch."""
+        if self.columns.is_open:
+            return False
+        types = ([branch.columns.known[index].type for branch in self.branches] for index in columns)
+        return all(are_alike(first, other) for first, *others in types for other in others)
 
     def obstacle(self, input_: str) -> str | None:
         if input_ in self.inputs and self.operator != UNION_ALL and not self.key:

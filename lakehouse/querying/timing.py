@@ -43,10 +43,14 @@ class Timing:
     time: Time
     mode: Mode
     sums: Sums | None = None
-    """Set if the stored rows are totals, into which new rows can be merged."""
+    """Set if the stored rows are totals, into which the changes of the core can be merged."""
 
     tiled: Tiled | None = None
     """Set if they are not, but can be finished from the totals of each hour."""
+
+    @property
+    def only_adds_to_totals(self) -> bool:
+        return self.sums is not None and self.sums.select.has_linear_core
 
     @property
     def is_by_row(self) -> bool:
@@ -77,8 +81,11 @@ def timing_of(
         return Timing(root, name, time, Mode.COMPARE)
     if is_screened or not time.is_summary:  # An expectation would judge a window that is not yet complete.
         return Timing(root, name, time, Mode.HOLD)
-    if not (isinstance(root, Select) and root.has_linear_core and (sums := sums_of(root))):
+    if not (isinstance(root, Select) and (sums := sums_of(root))):
         return Timing(root, name, time, Mode.REPLACE)
+    if not root.has_linear_core:
+        can_follow = sums.is_in_result and not any(map(root.core_obstacle, root.inputs))
+        return Timing(root, name, time, Mode.REPLACE, sums if can_follow else None)
     if sums.is_in_result:
         return Timing(root, name, time, Mode.REPLACE, sums)
     tiles = tiles_for(Tumbling(after=time.tumbles or timedelta(0)))

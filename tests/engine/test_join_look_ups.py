@@ -99,6 +99,44 @@ def test_the_same_join_in_sql_looks_its_rows_up_too(lake, found):
     assert set(found) == {"raw.shown", "raw.played"}
 
 
+def test_a_left_join_in_sql_looks_up_the_matches_of_the_rows_that_are_newly_decided(lake, found):
+    sql = """SELECT s.id, s.t, p.id AS id_right FROM shown s LEFT JOIN played p
+             ON p.key = s.key AND p.t BETWEEN s.t AND s.t + INTERVAL 3 HOURS"""
+    joined = lh.query("j.joined", sql, inputs={"shown": events("shown"), "played": events("played")})
+    lake.land("shown", [row("a", at(0), "a"), row("b", at(1), "b"), row("c", at(1, 5), "c"), row("d", at(1, 9), None)])
+    lake.land("shown", [row("undecided", at(2), "b")])
+    lake.land("played", [row("pa", at(0, 30), "a"), row("pb", at(3, 30), "b")])
+    lake.run(joined)
+    lake.land("played", [row("again", at(4), "b"), row("too late", at(4, 30), "c"), row("keyless", at(4), None)])
+    assert lake.run(joined).rebuilt(joined) == []
+    assert pairs(lake, joined) == [("a", "pa"), ("b", "again"), ("b", "pb"), ("c", None), ("d", None)]
+    assert set(found) == {"raw.shown", "raw.played"}
+
+
+def test_totals_over_a_subquery_in_time_take_back_the_rows_that_a_new_match_changes(lake, found):
+    def counted(name, metric, test):
+        sql = f"""SELECT date_trunc('HOUR', t) AS hour, count(*) AS n, {metric} AS value FROM (
+            SELECT *, EXISTS (SELECT 1 FROM played p WHERE p.key = s.key AND p.t BETWEEN s.t AND s.t + INTERVAL 3 HOURS)
+                AS was_played FROM shown s) WHERE {test} GROUP BY ALL"""
+        return lh.query(name, sql, inputs=inputs)
+
+    inputs = {"shown": events("shown"), "played": events("played")}
+    plays, unplayed = counted("j.plays", "count_if(was_played)", "true"), counted("j.left", "min(id)", "NOT was_played")
+    lake.land("shown", [row("a", at(0), "a"), row("b", at(1), "b"), row("c", at(1, 5), "c"), row("d", at(1, 9), "d")])
+    lake.land("played", [row("pd", at(2), "d")])
+    lake.run(plays, unplayed)
+    lake.land("shown", [row("e", at(2), "d"), row("f", at(2), "f")])
+    lake.land("played", [row("again", at(2, 1), "d"), row("pa", at(2, 2), "a")])
+    assert lake.run(plays, unplayed).rebuilt(plays) == []
+    assert set(lake.rows(plays, "hour", "n", "value")) == {(at(0), 1, 1), (at(1), 3, 1), (at(2), 2, 1)}
+    assert set(lake.rows(unplayed, "hour", "n", "value")) == {(at(1), 2, "b"), (at(2), 1, "f")}
+    assert set(found) == {"raw.shown", "raw.played"}
+
+    lake.land("played", [row("pb", at(2, 3), "b")])  # The least value goes, and only the rows can tell the next.
+    lake.run(unplayed)
+    assert set(lake.rows(unplayed, "hour", "n", "value")) == {(at(1), 1, "c"), (at(2), 1, "f")}
+
+
 def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
     keys = spark.range(0, 4_000_000, 2).selectExpr("int(id) AS wanted")
     kept = sieve(spark.range(0, 4_000_000, 101), ["id"], keys).selectExpr(

@@ -7,6 +7,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
+from lakehouse.runtime.context import Context
 from tests.support.lake import at, events, row
 
 
@@ -54,6 +55,21 @@ def test_changes_that_take_too_long_to_follow_are_given_up(lake, monkeypatch, ca
         lake.land("e", [row(id, at(1))])
         lake.run(table)
     assert (lake.rows(table, "id"), "takes too long" in caplog.text) == ({"1": 1, "2": 1}, True)
+
+
+def test_a_new_process_goes_by_the_timings_in_the_record(lake, spark, monkeypatch, caplog):
+    def run_anew():
+        lake.context = Context(lake.store, lambda: spark, limits=Limits(tiny_bytes=1))
+        lake.run(table := lh.query("q.ids", "SELECT id FROM e", inputs={"e": events("e")}))
+        return table
+
+    monkeypatch.setattr("lakehouse.runtime.families.keyed.query._LARGE_SHARE", 1)
+    monkeypatch.setattr("lakehouse.querying.select.Select.is_linear", False)  # Plain appends are always followed.
+    for id in "123":
+        monkeypatch.setattr("lakehouse.planning.costs._LEAST_PATIENCE", -1000 if id == "2" else 1000)
+        lake.land("e", [row(id, at(1))])
+        table = run_anew()
+    assert (lake.rows(table, "id"), caplog.text.count("quicker of late")) == (dict.fromkeys("123", 1), 1)
 
 
 def test_a_value_on_which_a_query_fails_is_named_with_its_row_its_file_and_the_way_out(lake):

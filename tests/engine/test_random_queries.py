@@ -1,12 +1,14 @@
 """Queries over randomly changing tables equal the plain query: random ones, and shapes that the generator lacks."""
 
 import os
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 from lakehouse.operations.explain import explain
 from tests.support.changing_tables import World
+from tests.support.look_ups import copies, look_up_eagerly
 from tests.support.random_queries import Queries
 from tests.support.random_shapes import Shapes
 
@@ -82,6 +84,28 @@ def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
     assert FELL_BACK not in caplog.text
 
 
+def check_look_ups(lake, spark, seed, monkeypatch, queries):
+    """Copies are deleted at random. With every third seed, most do not fit."""
+    world, chance = random_world(lake, spark, seed, monkeypatch, queries), Random(seed)
+
+    def delete_some():
+        for path in copies(lake):
+            if chance.random() < 0.1:
+                path.unlink(missing_ok=True)
+
+    found = look_up_eagerly(lake, monkeypatch, delete_some)
+    if seed % 3 == 0:
+        lake.context.limits = replace(lake.context.limits, cache_bytes=40_000)
+    world.run(batches=2)
+    return {name.partition(".")[0] for name in found}
+
+
+def test_random_queries_that_look_their_rows_up_equal_the_plain_query(lake, spark, monkeypatch, caplog):
+    assert check_look_ups(lake, spark, 7, monkeypatch, queries=10) >= {"now", "other", "q"}
+    assert FELL_BACK not in caplog.text
+    assert "cannot be looked up" not in caplog.text
+
+
 def check_shapes(lake, spark, seed, monkeypatch):
     world, shapes = World(lake, spark, seed, monkeypatch), Shapes(Random(seed))
     drawn = {}
@@ -127,6 +151,14 @@ def test_many_random_queries_equal_the_plain_query(lake, spark, seed, monkeypatc
     print("WAYS", dict(world.ways))
     assert world.ways.total() >= 10
     assert FELL_BACK not in caplog.text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+def test_many_random_queries_that_look_their_rows_up(lake, spark, seed, monkeypatch, caplog):
+    assert check_look_ups(lake, spark, seed, monkeypatch, queries=40)
+    assert FELL_BACK not in caplog.text
+    assert ("no room in the cache" in caplog.text) == (seed % 3 == 0)
 
 
 @pytest.mark.long

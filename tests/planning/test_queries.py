@@ -20,7 +20,6 @@ TABLES = {
     "plays": lh.source("raw.plays", lh.Files("p"), schema=EVENTS, event_time="t"),
     "other": lh.external("other.table"),
 }
-JOINED = "orders JOIN customers ON customer = number"
 
 
 def query(sql, **keywords):
@@ -29,52 +28,6 @@ def query(sql, **keywords):
 
 def explained(sql):
     return (table := query(sql)).explain(table.declared_inputs)
-
-
-@pytest.mark.parametrize(
-    ("sql", "strategy"),
-    [
-        ("SELECT id FROM orders WHERE cents > 0 UNION ALL SELECT number FROM customers", "rows"),
-        (f"SELECT id, country FROM {JOINED}", "rows"),
-        ("SELECT id, cents FROM orders ORDER BY cents DESC, id LIMIT 3", "rows"),
-        (f"SELECT country, mean(cents) FROM {JOINED} GROUP BY ALL HAVING count(*) > 1", "sums"),
-        (f"SELECT country, sum(cents) FROM {JOINED} GROUP BY ROLLUP(country)", "sums"),
-        ("SELECT count(DISTINCT customer) FROM orders", "sums"),
-        ("SELECT customer, std(f) FROM orders GROUP BY 1", "keys"),
-        ("SELECT median(cents), percentile(cents, array(0.5, 0.95)) FROM orders", "sums"),
-        ("SELECT customer, median(cents) FROM orders GROUP BY ROLLUP (customer)", "sums"),
-        ("SELECT DISTINCT customer FROM orders", "keys"),
-        ("SELECT * FROM customers WHERE NOT EXISTS (SELECT 1 FROM orders WHERE customer = number)", "keys"),
-        ("SELECT id, number FROM orders FULL JOIN customers ON customer = number", "keys"),
-        ("SELECT *, rank() OVER (PARTITION BY customer ORDER BY cents) FROM orders", "keys"),
-        ("SELECT user, count(*) FROM shown GROUP BY session_window(t, '5 minutes'), user", "keys"),
-        ("SELECT t, upper(user) FROM shown", "rows"),
-        ("SELECT window.start, count(*) FROM shown GROUP BY window(t, '1 hour'), user", "time"),
-    ],
-)
-def test_a_query_gets_the_strategy_that_suits_it(sql, strategy):
-    assert explained(sql)[:2] == (True, strategy)
-
-
-@pytest.mark.parametrize(
-    ("sql", "construct"),
-    [
-        ("SELECT my_udf(cents) FROM orders", "the function my_udf"),
-        ("SELECT stddev(cents) FROM orders", "an aggregate without GROUP BY"),
-        ("SELECT id, rank() OVER (ORDER BY cents) FROM orders", "rank() OVER (ORDER BY cents)"),
-        ("SELECT id FROM orders WHERE cents > (SELECT avg(cents) FROM orders)", "(SELECT avg(cents) FROM orders)"),
-        ("SELECT id FROM orders LEFT JOIN customers ON customer < number", "LEFT JOIN customers ON customer < number"),
-        ("SELECT id FROM orders LIMIT 3", "LIMIT 3"),
-        ("SELECT stddev(f) FROM orders GROUP BY customer", "Select its key too"),
-        ("SELECT hash(*) FROM orders", "the star in hash(*)"),
-    ],
-)
-def test_a_full_plan_names_its_cause_and_is_an_error_if_an_incremental_one_is_required(sql, construct):
-    plan = explained(sql)
-    assert (plan.incremental, plan.strategy, construct in plan.reason) == (False, "full", True)
-    with pytest.raises(lh.LakehouseError, match=__file__) as error:
-        query(sql, incremental="required")
-    assert construct in str(error.value)
 
 
 def test_a_plan_that_needs_unknown_columns_says_so_and_is_not_refused_yet():

@@ -6,19 +6,26 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import quote
 
 import dagster as dg
 import pytest
+from pyspark.sql import SparkSession
 
 import lakehouse as lh
+from lakehouse.cli.processes import is_listening
+from lakehouse.cli.spark_server import SparkServer
 from lakehouse.demo.traffic import Traffic
+from lakehouse.planning.inputs import Limits
 from lakehouse.storage.claims import claims_on
 from tests.services.install import program
 from tests.services.servers import DATABASE_PASSWORD, QUICK_JAVA, S3_SECRET, Cluster
 from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.demo import eventually, running
-from tests.support.lake import UNCOMPILED, Lake, decoded
+from tests.support.lake import UNCOMPILED, Lake, at, decoded, events, row
+from tests.support.look_ups import look_up_eagerly
 from tests.support.week import run_for_a_week
 
 TABLES = [
@@ -196,6 +203,46 @@ def test_the_take_rate_pipeline_gives_the_same_rows_on_a_cluster_as_on_one_machi
     said += [dump.stdout, repr(shown), *(repr(decoded(file)) for file in s3.contents("lake/warehouse").values())]
     for secret in (S3_SECRET, DATABASE_PASSWORD, quote(DATABASE_PASSWORD, safe="")):
         assert [text[max(0, text.find(secret) - 200) :][:300] for text in said if secret in text] == []
+
+
+def test_executors_look_rows_up_in_a_bucket_and_keep_copies_that_an_erasure_deletes(home, postgres, s3, monkeypatch):
+    def copies_with(text):
+        return [path for path in cluster.folder.rglob("lakehouse-cache-*/*/*") if text in path.read_bytes()]
+
+    def change(hour, *rows):
+        for id, key in rows:
+            s3.put(f"lake/changes/{hour}{id}.jsonl", json.dumps(row(id, at(hour).isoformat(), key)).encode())
+        lake.run(counts)
+
+    configured = lh.Lake(
+        properties=s3.properties | {"uri": postgres.database("looked"), "warehouse": "s3://lake/looked"}
+    )
+    orders = lh.latest("shop.orders", log := events("orders", reader=lh.Files("s3://lake/changes")), key="id")
+    counts = lh.query("shop.ids", "SELECT key, count(DISTINCT id) AS n FROM o GROUP BY key", inputs={"o": orders})
+    monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+    # The workers are on this machine, and must not find the run's own folder.
+    monkeypatch.setattr("lakehouse.runtime.look_ups.cache_folder", lambda: Path("/dev/null/cache"))
+    with Cluster() as cluster, ExitStack() as stack:
+        settings = {"spark.executor.cores": "1", "spark.executor.extraJavaOptions": QUICK_JAVA}
+        settings |= {"spark.dynamicAllocation.minExecutors": "2", "spark.sql.shuffle.partitions": "8"}
+        config = lh.spark_config(configured, master=cluster.url) | UNCOMPILED | settings
+        stack.callback((server := SparkServer(config, home / "spark.log")).stop, 0)
+        eventually(lambda: is_listening(server.port) and cluster.executors() == 2)
+        stack.callback((session := SparkSession.builder.remote(server.address).create()).stop)
+        lake = Lake(home, session, configured)
+        lake.context.limits = Limits(tiny_bytes=0)
+        found = look_up_eagerly(lake, monkeypatch)
+        change(1, ("a", "k"), ("b", "k"), ("c", "zenobia"))
+        change(2, ("a", "j"), ("d", "zenobia"))
+        assert (set(found), bool(copies_with(b"zenobia"))) == ({"shop.orders", "shop.ids"}, True)
+        lake.erase(log, "key = 'zenobia'")
+        assert copies_with(b"zenobia") == []
+
+        cluster.kill_worker("worker1")
+        eventually(lambda: cluster.executors() == 1)
+        found.clear()
+        change(3, ("b", "j"), ("e", "k"))
+        assert (lake.rows(counts, "key", "n"), "shop.orders" in found) == ({("j", 2): 1, ("k", 1): 1}, True)
 
 
 def test_pruning_keeps_partition_status_in_postgresql(postgres, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.past import Past
@@ -28,7 +29,7 @@ from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
 from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import within
-from lakehouse.spark.keys import LookUp, is_worth_probing
+from lakehouse.spark.keys import is_worth_probing
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.schemas import retyped_columns, schema_for_rebuild
@@ -127,21 +128,22 @@ def _delta(
     def old_frame(alias: str) -> DataFrame:
         return _gathered(old_rows[alias], old[alias].files(old[alias].reach.needed(plan.compute)))
 
+    def find(alias: str, ranges: Ranges, columns: Sequence[str], keys: pa.Table | None) -> DataFrame | None:
+        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
+        read = reads.upstream[input_.table]
+        if read.event_time and ranges.overlaps(UNDATED):  # Rows without event time may be wanted too.
+            return None
+        times = ranges if read.event_time else None
+        return look_up(context, read, input_.position.snapshot, keys, within=times, columns=columns)
+
     def old_within(alias: str, ranges: Ranges, columns: Sequence[str]) -> DataFrame:
         input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
-        read, snapshot, files = reads.upstream[input_.table], input_.position.snapshot, input_.files(ranges)
-        if is_worth_probing(input_.rows_in(ranges), sum(file.rows for file in files)):
-            found = look_up(context, read, snapshot, None, within=ranges, columns=columns)
-            if found is not None:
-                return found
-        return _gathered(frames.cut(context.spark.at(read.iceberg, snapshot), read, ranges), files)
-
-    def old_with(alias: str, ranges: Ranges, columns: Sequence[str]) -> LookUp:
-        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
-        read, snapshot = reads.upstream[input_.table], input_.position.snapshot
-        if read.event_time and ranges.overlaps(UNDATED):  # Rows without event time may be wanted too.
-            return lambda _: None
-        return partial(look_up, context, read, snapshot, within=ranges if read.event_time else None, columns=columns)
+        read, files = reads.upstream[input_.table], input_.files(ranges)
+        is_short = read.event_time and is_worth_probing(input_.rows_in(ranges), sum(file.rows for file in files))
+        if is_short and (found := find(alias, ranges, columns, None)) is not None:
+            return found
+        rows = context.spark.at(read.iceberg, input_.position.snapshot)
+        return _gathered(frames.cut(rows, read, ranges, with_undated=table.reads_undated_rows), files)
 
     def stored() -> DataFrame:
         rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
@@ -153,7 +155,7 @@ def _delta(
         new=new,
         lookups=frames.lookups_now(context, reads),
         old_within=old_within,
-        old_with=old_with,
+        old_with=lambda alias, ranges, columns: partial(find, alias, ranges, columns),
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         watermarks=plan.watermarks,

@@ -1,0 +1,25 @@
+SELECT customer, std(f) FROM orders GROUP BY 1;
+-- keys: A change leads to some values of customer, whose rows are computed again.
+-- reads: The changes of shop.orders, and the input for those values. It looks rows up in shop.orders by customer.
+
+SELECT DISTINCT customer FROM orders;
+-- keys: A change leads to some values of customer, whose rows are computed again.
+-- reads: The changes of shop.orders, and the input for those values. It looks rows up in shop.orders by customer.
+
+SELECT * FROM customers WHERE NOT EXISTS (SELECT 1 FROM orders WHERE customer = number);
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of shop.orders and shop.customers, and the old and new input for those keys. It looks rows up in
+--   shop.customers by number; shop.orders by customer.
+
+SELECT id, number FROM orders FULL JOIN customers ON customer = number;
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of shop.orders and shop.customers, and the old and new input for those keys. It looks rows up in
+--   shop.orders by customer; shop.customers by number.
+
+SELECT *, rank() OVER (PARTITION BY customer ORDER BY cents) FROM orders;
+-- keys: A change leads to some values of customer, whose rows are computed again.
+-- reads: The changes of shop.orders, and the input for those values. It looks rows up in shop.orders by customer.
+
+SELECT user, count(*) FROM shown GROUP BY session_window(t, '5 minutes'), user;
+-- keys: A change leads to some values of user, whose rows are computed again.
+-- reads: The changes of raw.shown, and the input for those values. It looks rows up in raw.shown by user.
