@@ -2,6 +2,7 @@
 
 import os
 import time
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pytest
 
 from lakehouse.lookup.cache import Cache, NoRoom
 from lakehouse.lookup.index import hashed, make_index, search
+from lakehouse.lookup.packing import packed, unpacked
 
 ROWS = pa.record_batch({"values": np.arange(10_000)})  # 80,000 bytes
 
@@ -56,6 +58,22 @@ def test_an_executor_without_the_folder_of_the_run_keeps_private_copies_in_its_o
     monkeypatch.setenv("SPARK_LOCAL_DIRS", f"{tmp_path},/nowhere")
     folder = Cache.here(str(tmp_path / "on another machine"), 1).folder
     assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
+
+
+@pytest.mark.parametrize(
+    ("values", "bytes_a_row"),
+    [
+        (pa.array(["shipped", "returned", None, ""] * 25_000), 1.2),
+        (pa.array([Decimal("0.05"), None, Decimal("-1.10")] * 30_000), 1.2),
+        (pa.array(np.arange(-50_000, 50_000)), 4),
+        (pa.array(np.arange(100_000) - 2**31 - 1), 8),
+        (pa.array([0.0, -0.0] * 50_000), 8),
+        (pa.nulls(100_000, pa.int64()), 1.2),
+    ],
+)
+def test_a_copy_takes_little_room_and_gives_the_very_values(values, bytes_a_row):
+    assert packed(values).nbytes <= bytes_a_row * len(values)
+    assert repr(unpacked(packed(values), values.type).to_pylist()) == repr(values.to_pylist())
 
 
 def test_an_index_gives_every_row_of_each_key():

@@ -43,8 +43,8 @@ class Rows:
     large: int
     """An input that is larger than this is worth a Spark job to narrow it."""
 
-    rows_with: Callable[[str, bool, Sequence[str]], LookUp] | None = None
-    """Given an input, whether it is wanted new, and its columns: how to look its rows up."""
+    rows_with: Callable[[str, bool], LookUp] | None = None
+    """How to look up the rows of an input, given whether they are wanted new."""
 
     starts_from_smallest: bool = False
     """Whether a SELECT of which all rows are wanted narrows its large slots by one that is much smaller."""
@@ -57,6 +57,10 @@ class Rows:
 
     _looked_up: set[Node] = field(default_factory=set)
     """The scans whose rows were last looked up, and so are cheap to read again."""
+
+    _gathered: dict[tuple[object, ...], tuple[DataFrame, tuple[DataFrame, list[Values], bool]]] = field(
+        default_factory=dict
+    )
 
     def of(self, node: Node, is_new: bool, wanted: Mapping[int, Values] | None = None) -> DataFrame:
         """The rows of `node`, or only those with the `wanted` values in the columns of these indexes."""
@@ -118,11 +122,7 @@ class Rows:
             targets = [s for s in select.core.after(source) if self._is_worth_narrowing(select, s, frames, only_for)]
             if not (links := [link for slot in targets for link in select.core.between(source, slot)]):
                 continue
-            frames[source] = self.counting(select, source, frames[source])
-            node = select.children[source]
-            if source not in in_hand and node not in self._looked_up and self._size(node) > self.large:
-                frames[source] = frames[source].localCheckpoint()
-            found, are_few = gather(projected(select, source, frames[source], [link.here for link in links]))
+            frames[source], found, are_few = self._values_in(select, source, frames[source], links, source in in_hand)
             if not are_few and all(values.listed is None for values in found):
                 continue
             if are_few and source in select.core.linear and len(select.core.linear) > 1:
@@ -155,13 +155,26 @@ class Rows:
         tests = " AND ".join(f"({term.sql})" for term in select.core.filters.get(slot, ()))
         return rows.alias(select.core.slots[slot].alias).where(tests) if tests else rows
 
+    def _values_in(
+        self, select: Select, slot: int, given: DataFrame, links: Sequence[Link], is_in_hand: bool
+    ) -> tuple[DataFrame, list[Values], bool]:
+        """The rows of a slot that count, their values for each link, and whether they are few."""
+        asked = (select, slot, id(given), *map(id, links))
+        if asked not in self._gathered:
+            node, rows = select.children[slot], self.counting(select, slot, given)
+            if not is_in_hand and node not in self._looked_up and self._size(node) > self.large:
+                rows = rows.localCheckpoint()
+            found, are_few = gather(projected(select, slot, rows, [link.here for link in links]))
+            self._gathered[asked] = given, (rows, found, are_few)  # While `given` is kept, no other frame has its id.
+        return self._gathered[asked][1]
+
     def _look_up(self, scan: Scan, is_new: bool, wanted: Mapping[int, Values]) -> DataFrame | None:
         self._looked_up.discard(scan)
         if not (wanted and self.rows_with):
             return None
-        names, types = [c.name or "" for c in scan.columns.known], [c.type or "" for c in scan.columns.known]
-        keys = reduce(in_both, (values.keys(names[index], types[index]) for index, values in wanted.items()))
-        if (found := keys.look_up(self.rows_with(scan.input, is_new, names))) is not None:
+        pairs = ((scan.columns.known[index], values) for index, values in wanted.items())
+        keys = reduce(in_both, (values.keys(column.name or "", column.type or "") for column, values in pairs))
+        if (found := keys.look_up(self.rows_with(scan.input, is_new))) is not None:
             self._looked_up.add(scan)
         return found
 

@@ -32,7 +32,7 @@ from lakehouse.querying.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
 from lakehouse.spark.difference import copies, netted, with_sign
 from lakehouse.spark.keys import LookUp
-from lakehouse.spark.listed import with_added
+from lakehouse.spark.listed import remembering, with_added
 from lakehouse.spark.undated import lies_within
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.
@@ -125,9 +125,10 @@ class TimedQuery(Timed):
         return explain_timing(timing or self.timing, names)
 
     def _rows(self, delta: Delta, old: Frames, added: Frames) -> Rows:
-        def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
-            in_old = delta.old_with(alias, ALL_TIME, columns)
-            return with_added(in_old, added[alias]) if is_new and alias in added else in_old
+        in_old = {alias: remembering(delta.old_with(alias, ALL_TIME, rows.columns)) for alias, rows in old.items()}
+
+        def rows_with(alias: str, is_new: bool) -> LookUp:
+            return with_added(in_old[alias], added[alias]) if is_new and alias in added else in_old[alias]
 
         new = {alias: union([rows, added[alias]]) if alias in added else rows for alias, rows in old.items()}
         sizes = {alias: delta.count_old(alias, reach.needed(delta.ranges)) for alias, (_, reach) in self.inputs.items()}

@@ -26,6 +26,11 @@ class Column:
 
     is_null_if_absent: bool
 
+    @property
+    def whole_type(self) -> pa.DataType:
+        """The texts of a whole file may exceed the 2 GiB that the usual types can hold."""
+        return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(self.type, self.type)
+
 
 @dataclass(frozen=True)
 class File:
@@ -37,17 +42,17 @@ class File:
     deletes: Sequence["File"] = ()
 
 
-def read_column(file: File, column: Column) -> pa.RecordBatch:
+def read_column(file: File, column: Column) -> pa.Array:
     with file.system.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=True)
         by_id = {_id_of(field): field for field in parquet.schema_arrow}
-        field, type_ = by_id.get(str(column.id).encode()), _unbounded(column.type)
+        field = by_id.get(str(column.id).encode())
         if field is None and column.is_null_if_absent and None not in by_id:
-            return pa.record_batch({"values": pa.nulls(parquet.metadata.num_rows, type_)})
+            return pa.nulls(parquet.metadata.num_rows, column.whole_type)
         if field is None or list(nested_fields(field.type)) != column.nested:
             raise Undecodable(f"{file.location} has {column.name} in another form")
         values = parquet.read([field.name], use_threads=False)[field.name]
-    return pa.record_batch({"values": values.cast(type_).combine_chunks()})
+    return values.cast(column.whole_type).combine_chunks()
 
 
 def read_deletes(file: File) -> pa.RecordBatch:
@@ -72,8 +77,3 @@ def nested_fields(type_: pa.DataType) -> Iterator[tuple[str, bytes | None]]:
 
 def _id_of(field: pa.Field) -> bytes | None:
     return (field.metadata or {}).get(_FIELD_ID)
-
-
-def _unbounded(type_: pa.DataType) -> pa.DataType:
-    """The texts of a whole file may exceed the 2 GiB that the usual types can hold."""
-    return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(type_, type_)

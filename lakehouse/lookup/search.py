@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from lakehouse.lookup.cache import Cache, NoRoom
 from lakehouse.lookup.files import Column, File, Undecodable, read_column, read_deletes
 from lakehouse.lookup.index import Numbers, as_numbers, hashed, hashing, make_index, search
+from lakehouse.lookup.packing import packed, unpacked
 
 TOO_MANY = "a look-up finds too many rows"
 
@@ -90,7 +91,7 @@ class Search:
         else:
             positions = self._with_keys(cache, file, keys, limit)
             if self.times and len(positions):
-                times = self._column(cache, file, self.times.column).take(positions)
+                times = self._column(cache, file, self.times.column, positions)
                 positions = positions[_are_within(times, self.times.ranges)]
         if len(positions) > limit:
             raise _TooMany
@@ -112,7 +113,7 @@ class Search:
             return positions
         are_same = np.ones(len(positions), bool)
         for column, values in zip(key, keys.values.columns, strict=True):
-            are_same &= _are_equal(self._column(cache, file, column).take(positions), values.take(places))
+            are_same &= _are_equal(self._column(cache, file, column, positions), values.take(places))
         same: Numbers = positions[are_same]
         return same
 
@@ -124,14 +125,17 @@ class Search:
         return positions
 
     def _rows(self, cache: Cache, file: File, positions: Numbers) -> pa.RecordBatch:
-        values = [self._column(cache, file, column).take(positions).cast(column.type) for column in self.columns]
+        values = [self._column(cache, file, column, positions).cast(column.type) for column in self.columns]
         if self.is_located:
             values += [pa.repeat(file.location, len(positions)), pa.array(positions)]
         return pa.record_batch([*values, pa.nulls(len(positions), _REPORT)], schema=self.schema)
 
-    def _column(self, cache: Cache, file: File, column: Column) -> pa.Array:
-        name = f"column {column.id} {column.type} {column.nested}"
-        return cache.get(self.table, file.location, name, lambda: read_column(file, column))["values"]
+    def _column(self, cache: Cache, file: File, column: Column, positions: Numbers | None = None) -> pa.Array:
+        def make() -> pa.RecordBatch:
+            return pa.record_batch({"values": packed(read_column(file, column))})
+
+        values = cache.get(self.table, file.location, f"column {column.id} {column.type} {column.nested}", make)[0]
+        return unpacked(values if positions is None else values.take(positions), column.whole_type)
 
 
 def _are_within(times: pa.Array, ranges: Sequence[tuple[int, int]]) -> np.ndarray:

@@ -72,6 +72,20 @@ class Listed(KeySet):
         return f"{test} OR {quote(name)} IS NULL" if values.null_count else test
 
 
+def remembering(rows_with: LookUp) -> LookUp:
+    """A query is often computed before and after a change, for the same keys of an input that has stayed."""
+    known: list[tuple[pa.Table, DataFrame | None]] = []
+
+    def find(keys: pa.Table) -> DataFrame | None:
+        for earlier, found in known:
+            if earlier.equals(keys):
+                return found
+        known.append((keys, found := rows_with(keys)))
+        return found
+
+    return find
+
+
 def with_added(rows_with: LookUp, added: DataFrame) -> LookUp:
     """Extends a look-up to rows that its table does not have yet."""
 

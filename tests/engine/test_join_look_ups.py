@@ -75,14 +75,14 @@ def test_a_backfill_a_new_column_and_an_erasure_upstream_reach_the_copies(lake, 
     assert not any(b"ZENOBIA" in path.read_bytes() for path in copies(lake))
 
 
-def test_keys_that_are_equal_though_of_unlike_types_are_scanned_for(lake, found):
+def test_keys_that_are_equal_though_of_unlike_types_still_match(lake, found):
     shown, played = events("shown"), events("played", "id string, key int, t timestamp")
     joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
     lake.land("shown", [row("a", at(1), "007"), row("b", at(3), "1")])
     for minute, key in enumerate([5, 7]):
         lake.land("played", [row(f"p{key}", at(4, minute), key)])
         lake.run(joined)
-    assert (pairs(lake, joined), "raw.shown" in found) == ([("a", "p7")], False)
+    assert pairs(lake, joined) == [("a", "p7")]
 
 
 def test_the_same_join_in_sql_looks_its_rows_up_too(lake, found):

@@ -87,6 +87,7 @@ def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
 def check_look_ups(lake, spark, seed, monkeypatch, queries):
     """Copies are deleted at random. With every third seed, most do not fit."""
     world, chance = random_world(lake, spark, seed, monkeypatch, queries), Random(seed)
+    world.add("SELECT a.id, b.x FROM a JOIN b USING (k)")
 
     def delete_some():
         for path in copies(lake):
@@ -101,7 +102,7 @@ def check_look_ups(lake, spark, seed, monkeypatch, queries):
 
 
 def test_random_queries_that_look_their_rows_up_equal_the_plain_query(lake, spark, monkeypatch, caplog):
-    assert check_look_ups(lake, spark, 7, monkeypatch, queries=10) >= {"now", "other", "q"}
+    assert check_look_ups(lake, spark, 7, monkeypatch, queries=10) >= {"raw", "now", "other", "q"}
     assert FELL_BACK not in caplog.text
     assert "cannot be looked up" not in caplog.text
 

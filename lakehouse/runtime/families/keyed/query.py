@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from threading import Lock
 
 from cachetools import LRUCache
@@ -39,6 +40,8 @@ from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.difference import copies, netted
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys import KeySet, LookUp
+from lakehouse.spark.listed import remembering
+from lakehouse.spark.types import to_spark
 from lakehouse.storage.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
 
@@ -174,9 +177,14 @@ def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
     moved = {alias for alias, read in table.reads.items() if before.get(read.name) != pins[read.name]}
     old = frames.OnDemand(table.reads, lambda alias: at(alias, before) if alias in moved else new[alias])
 
-    def rows_with(alias: str, is_new: bool, columns: Sequence[str]) -> LookUp:
+    @cache
+    def in_snapshot(alias: str, snapshot: int | None) -> LookUp:
         read = table.reads[alias]
-        return inputs.rows_with(context, reads, read, (pins if is_new else before)[read.name].snapshot, columns)
+        columns = table.statement.columns(to_spark(reads.upstream[read.name].iceberg.schema())).known
+        return remembering(inputs.rows_with(context, reads, read, snapshot, [column.name or "" for column in columns]))
+
+    def rows_with(alias: str, is_new: bool) -> LookUp:
+        return in_snapshot(alias, (pins if is_new else before)[table.reads[alias].name].snapshot)
 
     sizes = {alias: reads.upstream[read.name].size for alias, read in table.reads.items()}
     return Rows(context.spark.session, old, new, sizes, 8 * context.limits.tiny_bytes, rows_with)
