@@ -7,7 +7,6 @@ import fcntl
 import hashlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -37,8 +36,7 @@ class Cache:
         """Uses the run's own folder where the executor has it too, and else one that ends with the executor."""
         folder = Path(preferred)
         if not (folder.is_dir() and folder.stat().st_uid == os.getuid()):
-            scratch = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or tempfile.gettempdir()
-            folder = Path(scratch) / f"lakehouse-cache-{os.getuid()}"
+            folder = Path(os.environ["SPARK_LOCAL_DIRS"].partition(",")[0]) / "lakehouse-cache"
             folder.mkdir(mode=0o700, exist_ok=True)
         return cls(folder, limit)
 

@@ -8,7 +8,7 @@ from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.look_ups import forget_copies_here
+from lakehouse.runtime.copies import forget_copies_here
 from lakehouse.runtime.ownership import noted_on_declared, owner_of
 from lakehouse.storage import inventory, pauses
 from lakehouse.storage.catalog import SQLITE

@@ -25,10 +25,10 @@ from lakehouse.runtime.commit.create import require_current
 from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
+from lakehouse.runtime.copies import forget_copies
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.listener import Listener
-from lakehouse.runtime.look_ups import forget_copies
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View

@@ -1,30 +1,26 @@
-"""Has Spark's executors look rows up in their copies of a table's files, wherever that is possible and pays."""
+"""Looks a table's rows up by key, wherever that is possible and pays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from threading import Lock
 
 import pyarrow as pa
 from cachetools import TTLCache
-from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import UUIDType
-from pyspark import cloudpickle
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type
 
-from lakehouse import lookup
-from lakehouse.home import cache_folder
 from lakehouse.logs import log
-from lakehouse.lookup.cache import Cache
-from lakehouse.lookup.files import Column, File, nested_fields
+from lakehouse.lookup.files import Column, nested_fields
 from lakehouse.lookup.search import TOO_MANY, Keys, Search, Times
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import to_micros
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.copies import search_copies
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys import FILE, POSITION
@@ -33,11 +29,9 @@ from lakehouse.spark.values import FEW_ROWS
 from lakehouse.storage.data_files import WithDeletes, files_with_deletes, may_have_any
 from lakehouse.storage.state import TableState
 
-cloudpickle.register_pickle_by_value(lookup)  # type: ignore[no-untyped-call]
-
 # Spark takes what a look-up finds for small, and may broadcast it. So beyond these the table is scanned.
 _MAX_ROWS, _MAX_BYTES = 2_000_000, 256 * 2**20
-_MAX_FILES, _MAX_TASKS, _BYTES_A_TASK = 2000, 32, 32 * 2**20
+_MAX_FILES = 2000
 _NEWEST_FORMAT = 2  # Later ones have defaults, deletion vectors and encryption.
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -72,34 +66,10 @@ def look_up(
         return None
     if (search := _search(state, keys, within, columns, located, max_rows)) is None:
         return None
-    searched = files
-    for column, values in zip(search.keys.columns, search.keys.values.columns, strict=True) if search.keys else ():
-        may_have = may_have_any(column.id, values)
-        searched = [file for file in searched if may_have(file.data)]
+    searched = _with_any(search.keys, files) if search.keys else files
     if len(searched) > _MAX_FILES or not all(map(_can_be_read, searched)):
         return None
     return _found(context, state, search, searched, files)
-
-
-def forget_copies_here(states: Iterable[TableState]) -> None:
-    """Deletes the copies that this machine has of these tables' files."""
-    for state in states if cache_folder().is_dir() else ():
-        Cache(cache_folder(), 0).forget(state.uuid)
-
-
-def forget_copies(context: Context, states: Sequence[TableState]) -> None:
-    """Deletes them in Spark's executors too."""
-    tables, folder = [state.uuid for state in states], str(cache_folder())
-
-    def task(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for table in tables:
-            Cache.here(folder, 0).forget(table)
-        yield from ()
-
-    forget_copies_here(states)
-    if context.limits.cache_bytes:
-        tasks = context.spark.shuffle_tasks
-        context.spark.session.range(0, tasks, 1, tasks).mapInArrow(task, "id long").collect()
 
 
 def _search(
@@ -157,6 +127,13 @@ def _are_comparable(column: Column, wanted: pa.DataType) -> bool:
     return bool(stored == wanted) and stored in (pa.date32(), _TIMESTAMP)
 
 
+def _with_any(keys: Keys, files: list[WithDeletes]) -> list[WithDeletes]:
+    for column, values in zip(keys.columns, keys.values.columns, strict=True):
+        may_have = may_have_any(column.id, values)
+        files = [file for file in files if may_have(file.data)]
+    return files
+
+
 def _can_be_read(file: WithDeletes) -> bool:
     are_positions = all(delete.content == DataFileContent.POSITION_DELETES for delete in file.deletes)
     return are_positions and all(each.file_format == FileFormat.PARQUET for each in (file.data, *file.deletes))
@@ -171,7 +148,7 @@ def _found(
         if attempt in _failed:
             return None
     try:
-        found = _in_executors(context, state, search, searched, live).localCheckpoint(eager=False)
+        found = search_copies(context, state, search, searched, live).localCheckpoint(eager=False)
         reports = found.where("report IS NOT NULL").select("report.*").collect()
         reason = next((report.reason for report in reports if report.reason), "")
     except Exception as error:  # Such as an executor without PyArrow. If Spark itself is lost, the scan will say so.
@@ -187,45 +164,3 @@ def _found(
     names = [*(column.name for column in search.columns), *([FILE, POSITION] if search.is_located else [])]
     found = found.where("report IS NULL").drop("report").toDF(*names)
     return found.coalesce(1) if rows <= FEW_ROWS else found
-
-
-def _in_executors(
-    context: Context, state: TableState, search: Search, searched: Sequence[WithDeletes], live: Sequence[WithDeletes]
-) -> DataFrame:
-    by_size = sorted(searched, key=lambda file: file.data.file_size_in_bytes, reverse=True)
-    size, opener = sum(file.data.file_size_in_bytes for file in searched), _opener(state)
-    files = [opener(file.data, [opener(delete, []) for delete in file.deletes]) for file in by_size]
-    tasks = max(1, min(context.spark.shuffle_tasks, _MAX_TASKS, len(files), size // _BYTES_A_TASK + 1))
-    in_use = [each.file_path for file in live for each in (file.data, *file.deletes)]
-    # A file that no snapshot has any more, as after an erasure, was last looked up before the oldest one.
-    oldest = min(snapshot.timestamp_ms for snapshot in state.iceberg.snapshots()) / 1000
-    folder, limit = str(cache_folder()), context.limits.cache_bytes
-    with suppress(OSError):  # Then the executors use folders of their own.
-        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-
-    def task(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        cache = Cache.here(folder, limit)
-        cache.open(search.table, in_use, oldest)
-        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
-            yield from search.run(cache, files[number::tasks])
-
-    schema = from_arrow_schema(search.schema, prefer_timestamp_ntz=True)
-    return context.spark.session.range(0, tasks, 1, tasks).mapInArrow(task, schema)
-
-
-def _opener(state: TableState) -> Callable[[DataFile, Sequence[File]], File]:
-    io = _io(
-        tuple(sorted((key, value) for key, value in state.iceberg.io.properties.items() if isinstance(value, str)))
-    )
-
-    def opened(file: DataFile, deletes: Sequence[File]) -> File:
-        scheme, netloc, path = io.parse_location(file.file_path, io.properties)
-        return File(file.file_path, io.fs_by_scheme(scheme, netloc), path, deletes)
-
-    return opened
-
-
-@lru_cache(16)
-def _io(properties: tuple[tuple[str, str], ...]) -> PyArrowFileIO:
-    """It keeps its file systems, each of which may take a request to set up."""
-    return PyArrowFileIO(dict(properties))

@@ -77,16 +77,17 @@ def keys_among(wanted: Mapping[str, Values], rows: DataFrame) -> KeySet:
 
 def keys_of(keys: DataFrame) -> KeySet | None:
     """Gathers the distinct rows of `keys`, or returns None if there are none."""
-    names, simple = keys.columns, [name for name, type_ in keys.dtypes if family_of(type_)]
+    names = keys.columns
+    simple = {f"_{index}": name for index, (name, type_) in enumerate(keys.dtypes) if family_of(type_)}
     numbered = keys.toDF(*(f"_{index}" for index in range(len(names))))
     numbered, found, count = _collected(numbered)
     if not count:
         return None
     parts: list[KeySet] = []
     if found is not None and simple:
-        distinct = found.group_by([f"_{names.index(name)}" for name in simple], use_threads=False).aggregate([])
-        parts.append(Listed(keys.sparkSession, distinct.rename_columns(simple), _MAX_SPELLED_KEYS))
-    if found is None or simple != names:
+        distinct = found.group_by(list(simple), use_threads=False).aggregate([])
+        parts.append(Listed(keys.sparkSession, distinct.rename_columns(list(simple.values())), _MAX_SPELLED_KEYS))
+    if found is None or len(simple) < len(names):
         # Every input is joined to the keys, so they are computed only once.
         parts.append(joined((numbered if found is None else numbered.distinct().localCheckpoint()).toDF(*names), count))
     return reduce(in_both, parts)

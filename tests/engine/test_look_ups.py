@@ -134,6 +134,17 @@ def test_no_row_depends_on_the_cache(lake, monkeypatch, caplog, fault):
         assert set(found) == {"shop.orders", "shop.sums"}
 
 
+def test_the_copies_of_a_file_go_once_it_is_in_no_snapshot_even_without_another_look_up(lake):
+    orders = lh.latest("shop.orders", events("orders"), key="id")
+    for hour, key in enumerate(["zenobia", "ann", "bob"]):
+        lake.land("orders", [row("a", at(hour), key)])
+        lake.run(orders)
+    assert any(b"zenobia" in path.read_bytes() for path in copies(lake))
+    lake.context.limits = Limits(snapshots=1)
+    lake.maintain()
+    assert not any(b"zenobia" in path.read_bytes() for path in copies(lake))
+
+
 def test_dropping_a_table_deletes_its_copies(lake):
     orders = lh.latest("shop.orders", log := events("orders"), key="id")
     for hour in (1, 2):

@@ -15,6 +15,7 @@ from lakehouse.planning.ranges import NOTHING
 from lakehouse.planning.steps import Step
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
+from lakehouse.runtime.copies import forget_expired_copies_here
 from lakehouse.runtime.family import load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.races import insist
@@ -108,7 +109,9 @@ def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Cou
     done["unused side tables dropped"] += drop_retired_sides(context, owner)
     for state in (owner, *(load_side(store, owner, side) for side in owner.progress.sides)):
         done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)
-        done["snapshots expired"] += expire(context, state, at_least=expirable)
+        if expired := expire(context, state, at_least=expirable):
+            done["snapshots expired"] += expired
+            forget_expired_copies_here(store.reload(state.name))
     return done
 
 
