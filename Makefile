@@ -50,7 +50,7 @@ lint: $(INSTALLED)
 	$(BIN)/python -m benchmarks.chart --check
 
 setup: $(INSTALLED)
-	@$(BIN)/python -m lakehouse.spark.jars
+	@$(BIN)/python -m lakehouse.spark.setup.jars
 
 services: setup  ## Needs micromamba and a JDK
 	@$(BIN)/python -m tests.services.install

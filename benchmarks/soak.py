@@ -29,7 +29,7 @@ from lakehouse.orchestration.resources import default_resources, open_context
 from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
-from lakehouse.spark.settings import remote_environment
+from lakehouse.spark.setup.settings import remote_environment
 
 BOUND = 1.2
 Sample = dict[str, float]

@@ -47,8 +47,8 @@ if TYPE_CHECKING:
     from lakehouse.orchestration.resources import spark_config as spark_config
     from lakehouse.orchestration.sensors import build_landing_sensor as build_landing_sensor
     from lakehouse.orchestration.sensors import build_snapshot_sensor as build_snapshot_sensor
-    from lakehouse.readers.files import Files as Files
-    from lakehouse.readers.kafka import Kafka as Kafka
+    from lakehouse.readers.files.reader import Files as Files
+    from lakehouse.readers.kafka.reader import Kafka as Kafka
     from lakehouse.runtime.pipeline import Pipeline as Pipeline
     from lakehouse.runtime.pipeline import Rebuilds as Rebuilds
 else:
@@ -82,8 +82,8 @@ else:
         "orchestration.maintenance": ["build_maintenance_schedule"],
         "orchestration.resources": ["GlobalWatermark", "Lake", "spark_config"],
         "orchestration.sensors": ["build_landing_sensor", "build_snapshot_sensor"],
-        "readers.files": ["Files"],
-        "readers.kafka": ["Kafka"],
+        "readers.files.reader": ["Files"],
+        "readers.kafka.reader": ["Kafka"],
         "operations.pinned": ["Pinned"],
         "runtime.pipeline": ["Pipeline", "Rebuilds"],
     }

@@ -17,10 +17,10 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.times import LATEST
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.columns import ADDED_COLUMNS, col, union
-from lakehouse.spark.difference import difference, samples
-from lakehouse.spark.jars import require_java
-from lakehouse.spark.pinning import pin_settings, restore_settings
-from lakehouse.spark.settings import REMOTE_VARIABLE, REQUIRED, local_settings
+from lakehouse.spark.comparing.difference import difference, samples
+from lakehouse.spark.setup.jars import require_java
+from lakehouse.spark.setup.pinning import pin_settings, restore_settings
+from lakehouse.spark.setup.settings import REMOTE_VARIABLE, REQUIRED, local_settings
 
 __all__ = ["BrokenContract", "check", "evaluate"]
 

@@ -13,7 +13,7 @@ from pyspark.sql.connect.session import SparkSession as ConnectSession
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.planning.inputs import Limits
-from lakehouse.spark.settings import local_settings
+from lakehouse.spark.setup.settings import local_settings
 from tests.support.broker import Broker
 from tests.support.lake import UNCOMPILED, Lake
 
@@ -85,7 +85,7 @@ def spark(spark_server, monkeypatch):
 @pytest.fixture
 def compiled(spark, monkeypatch):
     """The session generates code for its queries, as it does for all but users' tiniest steps."""
-    monkeypatch.setattr("lakehouse.spark.tuning._FOR_TINY_STEPS", {})
+    monkeypatch.setattr("lakehouse.spark.setup.tuning._FOR_TINY_STEPS", {})
     for name, value in zip(UNCOMPILED, ("true", "FALLBACK"), strict=True):
         spark.conf.set(name, value)
     assert "*(1)" in spark.sql("EXPLAIN SELECT id + 1 FROM range(3)").collect()[0][0]

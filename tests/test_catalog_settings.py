@@ -5,10 +5,10 @@ import sys
 import pytest
 
 import lakehouse as lh
-from lakehouse.spark.catalog import catalog_settings
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.rest_catalog import PatientRestCatalog
-from lakehouse.storage.unfit import require_fit
+from lakehouse.spark.setup.catalog import catalog_settings
+from lakehouse.storage.catalogs.rest import PatientRestCatalog
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.catalogs.unfit import require_fit
 
 AZURE = {"uri": "sqlite:///x", "warehouse": "abfss://lake@acme.dfs.core.windows.net/tables"}
 SHARED_KEY = {"adls.auth.shared-key.account.name": "acme", "adls.auth.shared-key.account.key": "a2V5=="}

@@ -15,8 +15,8 @@ from benchmarks.sides import batch
 from benchmarks.sides.events import create_like
 from benchmarks.sides.running import Running
 from lakehouse.home import home
-from lakehouse.spark import jars
-from lakehouse.spark.catalog import QUICK_LOCAL_FILES, catalog_settings
+from lakehouse.spark.setup import jars
+from lakehouse.spark.setup.catalog import QUICK_LOCAL_FILES, catalog_settings
 from tests.support import maven
 
 _PARTS = "clients table-api-java-bridge table-runtime table-planner-loader statebackend-rocksdb connector-files"

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.home import VARIABLE, home
-from lakehouse.spark.settings import prepare_local_spark
+from lakehouse.spark.setup.settings import prepare_local_spark
 
 COMPARED = {
     "impressions": ("event_time", "impression_id", "profile_id", "title_id", "device"),

@@ -18,7 +18,7 @@ from benchmarks.sides.harness import default_spark
 from benchmarks.sides.messages import SCHEMA
 from benchmarks.sides.running import Running
 from lakehouse.home import home
-from lakehouse.spark.catalog import QUICK_LOCAL_FILES
+from lakehouse.spark.setup.catalog import QUICK_LOCAL_FILES
 
 _STATE = "spark.sql.streaming.stateStore"
 _PACKAGE = "org.apache.spark.sql.execution.streaming"

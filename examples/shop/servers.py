@@ -13,7 +13,7 @@ from typing import Any
 
 import psycopg2
 
-from lakehouse.spark import jars
+from lakehouse.spark.setup import jars
 
 DEBEZIUM = "3.7.1.Final"
 

@@ -15,7 +15,7 @@ from lakehouse.cli.terminal import talk
 from lakehouse.demo import feed, template
 from lakehouse.errors import LakehouseError
 from lakehouse.home import LANDING_VARIABLE, VARIABLE, home, landing
-from lakehouse.spark.jars import require_java
+from lakehouse.spark.setup.jars import require_java
 
 
 def run_demo(

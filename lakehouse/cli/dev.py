@@ -22,8 +22,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import end_for_shutdown
-from lakehouse.spark.settings import REMOTE_VARIABLE, prepare_local_spark, remote_environment
-from lakehouse.storage.catalog import SQLITE
+from lakehouse.spark.setup.settings import REMOTE_VARIABLE, prepare_local_spark, remote_environment
+from lakehouse.storage.catalogs.store import SQLITE
 
 _DAGSTER_YAML = """\
 telemetry:

@@ -12,10 +12,10 @@ from lakehouse.cli.spark_server import running_server
 from lakehouse.cli.terminal import out, talk, without_controls
 from lakehouse.operations.doctor import Check, Doctor
 from lakehouse.runtime.context import Context
-from lakehouse.spark.catalog import jars_for, without_secrets
 from lakehouse.spark.failures import explain
-from lakehouse.spark.jars import require_jars, require_java
-from lakehouse.spark.settings import REMOTE_VARIABLE
+from lakehouse.spark.setup.catalog import jars_for, without_secrets
+from lakehouse.spark.setup.jars import require_jars, require_java
+from lakehouse.spark.setup.settings import REMOTE_VARIABLE
 
 _OPENS = "The project loads, and PyIceberg opens the catalog"
 

@@ -30,7 +30,7 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline, with_upstream
 from lakehouse.spark.failures import explain
-from lakehouse.spark.settings import REMOTE_VARIABLE, remote_environment
+from lakehouse.spark.setup.settings import REMOTE_VARIABLE, remote_environment
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.family import family_of, load
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.quarantine import by_reason
 from lakehouse.storage.sides import QUARANTINE, load_side, side_name
-from lakehouse.storage.state import TableState
 
 
 def work_quarantine(module: str | None, name: str, retrying: bool, samples: int, as_json: bool) -> None:

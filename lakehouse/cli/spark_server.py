@@ -11,8 +11,8 @@ import psutil
 
 from lakehouse.cli.processes import LOOPBACK, Child, free_port
 from lakehouse.home import home
-from lakehouse.spark.jars import require_java, spark_home
-from lakehouse.spark.settings import prepare_local_spark, remote_environment
+from lakehouse.spark.setup.jars import require_java, spark_home
+from lakehouse.spark.setup.settings import prepare_local_spark, remote_environment
 
 
 class SparkServer(Child):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lakehouse.contracts.findings import Breach
 from lakehouse.contracts.operators import Expression
-from lakehouse.querying import functions
+from lakehouse.sql import functions
 
 # These give a value that one of the group's rows has.
 PICKING = ("max", "min", "first", "last", "first_value", "last_value", "any_value")

@@ -1,6 +1,6 @@
 """How each kind other than a query is kept up to date, for `lakehouse explain`."""
 
-from lakehouse.querying.explanation import Explanation
+from lakehouse.plans.explanation import Explanation
 
 _PROMISED = "Its kind promises that"
 _NEW_INPUT = "The files or messages that are new."

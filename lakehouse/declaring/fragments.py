@@ -5,10 +5,10 @@ from functools import cache
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.plans import require_repeatable
+from lakehouse.declaring.code.plans import require_repeatable
 from lakehouse.errors import DeclarationError
-from lakehouse.querying.fragments import needs_spark_to_check, parse_fragment, require_of_one_row
-from lakehouse.querying.parsing import Refused
+from lakehouse.sql.fragments import needs_spark_to_check, parse_fragment, require_of_one_row
+from lakehouse.sql.parsing import Refused
 
 
 def row_expression(sql: object, what: str, *, may_read_clock: bool = False) -> str:

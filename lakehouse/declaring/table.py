@@ -12,8 +12,8 @@ from pyspark.sql.types import StructType
 
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
+from lakehouse.declaring.code.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.explanations import OF_KINDS
-from lakehouse.declaring.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import Expectation, Screened
 from lakehouse.planning.advance import Advance
@@ -21,11 +21,11 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.reach import Lead, Lookback, Reach
 from lakehouse.planning.summaries import Summary
-from lakehouse.querying.explanation import Explanation
-from lakehouse.querying.nodes import Column as Known
-from lakehouse.querying.nodes import Columns
-from lakehouse.spark.jars import Jar
-from lakehouse.spark.keys import LookUp
+from lakehouse.plans.explanation import Explanation
+from lakehouse.spark.keys.sets import LookUp
+from lakehouse.spark.setup.jars import Jar
+from lakehouse.sql.columns import Column as Known
+from lakehouse.sql.columns import Columns
 
 TEXT = "text"
 """The setting in the shape of a table that cannot go on after any change to its code."""

@@ -13,10 +13,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DecimalType
 from sqlglot import exp
 
-from lakehouse.declaring.estimates import comparable
-from lakehouse.declaring.fingerprints import Sql
-from lakehouse.declaring.fragments import require_repeatable_over, row_expression
-from lakehouse.declaring.metrics import (
+from lakehouse.declaring.code.fingerprints import Sql
+from lakehouse.declaring.code.user_code import require_columns
+from lakehouse.declaring.features.estimates import comparable
+from lakehouse.declaring.features.metrics import (
     WIDE,
     Max,
     Mean,
@@ -32,9 +32,9 @@ from lakehouse.declaring.metrics import (
     state_columns,
     values_of,
 )
+from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.declaring.options import Options, a_stream, common, declaring, did_you_mean, micros, names
 from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
-from lakehouse.declaring.user_code import require_columns
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges

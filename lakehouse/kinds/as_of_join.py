@@ -8,12 +8,12 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.arrival import arrival
-from lakehouse.declaring.folding import VALID_FROM, VALID_TO
-from lakehouse.declaring.joining import JoinKey, join_keys, joined_columns, joined_names, unbooked
+from lakehouse.declaring.features.arrival import arrival
+from lakehouse.declaring.features.joining import JoinKey, join_keys, joined_columns, joined_names, unbooked
+from lakehouse.declaring.features.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
+from lakehouse.declaring.folds.folding import VALID_FROM, VALID_TO
 from lakehouse.declaring.options import Options, a_stream, a_table, choice, common, declaring, micros, optional_duration
 from lakehouse.declaring.past import Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
 from lakehouse.kinds.history import VersionHistory
 from lakehouse.planning.inputs import Watermarks
@@ -22,7 +22,7 @@ from lakehouse.planning.reach import Lead, Lookback, Reach
 from lakehouse.planning.summaries import Checkpoints, Summary, tiles_for
 from lakehouse.planning.times import TICK, Duration
 from lakehouse.spark.columns import PERIOD, SIGN, col, instant, union, within
-from lakehouse.spark.keys import probe
+from lakehouse.spark.keys.sets import probe
 from lakehouse.spark.types import canonical
 
 _RIGHT = "right"

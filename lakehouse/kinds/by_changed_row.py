@@ -10,10 +10,8 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.rows import check_rows
-from lakehouse.declaring.carrying import carrying
-from lakehouse.declaring.screening import judged
-from lakehouse.declaring.table import Frames, Keyed, Naming, Output
-from lakehouse.declaring.user_code import (
+from lakehouse.declaring.code.carrying import carrying
+from lakehouse.declaring.code.user_code import (
     ROWS,
     Function,
     call,
@@ -23,11 +21,13 @@ from lakehouse.declaring.user_code import (
     require_event_time,
     result_of,
 )
+from lakehouse.declaring.screening import judged
+from lakehouse.declaring.table import Frames, Keyed, Naming, Output
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import ROW_KEY, as_json, col
-from lakehouse.spark.keys import split_keys
+from lakehouse.spark.keys.sets import split_keys
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -10,9 +10,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.keys import check_keys
 from lakehouse.contracts.operators import Plan
-from lakehouse.declaring.options import Options, common, declaring, names, optional_column
-from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
-from lakehouse.declaring.user_code import (
+from lakehouse.declaring.code.user_code import (
     Function,
     Logic,
     call,
@@ -26,11 +24,13 @@ from lakehouse.declaring.user_code import (
     result_of,
     with_function,
 )
+from lakehouse.declaring.options import Options, common, declaring, names, optional_column
+from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import col, union
-from lakehouse.spark.keys import split_keys, with_keys
+from lakehouse.spark.keys.sets import split_keys, with_keys
 
 _ONE_ROW_A_KEY = ("latest", "reference")
 

@@ -12,10 +12,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.rows import check_rows
-from lakehouse.declaring.options import Options, a_table, common, declaring, names
-from lakehouse.declaring.screening import Expect, Screened, expectations
-from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
-from lakehouse.declaring.user_code import (
+from lakehouse.declaring.code.user_code import (
     ROWS,
     Function,
     Logic,
@@ -29,6 +26,9 @@ from lakehouse.declaring.user_code import (
     result_of,
     with_function,
 )
+from lakehouse.declaring.options import Options, a_table, common, declaring, names
+from lakehouse.declaring.screening import Expect, Screened, expectations
+from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.by_changed_row import ByChangedRow
 from lakehouse.planning.inputs import Watermarks
@@ -46,7 +46,7 @@ from lakehouse.spark.columns import (
     union,
 )
 from lakehouse.spark.evaluation import built_once
-from lakehouse.spark.keys import is_worth_probing, probe, split_keys, with_keys
+from lakehouse.spark.keys.sets import is_worth_probing, probe, split_keys, with_keys
 from lakehouse.spark.types import sortable
 
 _NEW = "_new"

@@ -13,10 +13,7 @@ from pyspark.sql.types import StructType
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.operators import Plan
 from lakehouse.contracts.times import EventTime, check_times
-from lakehouse.declaring.held import Held
-from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
-from lakehouse.declaring.table import Frames, Input, Naming, Output, Table
-from lakehouse.declaring.user_code import (
+from lakehouse.declaring.code.user_code import (
     Function,
     Logic,
     call,
@@ -28,6 +25,9 @@ from lakehouse.declaring.user_code import (
     result_of,
     with_function,
 )
+from lakehouse.declaring.held import Held
+from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
+from lakehouse.declaring.table import Frames, Input, Naming, Output, Table
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.aggregate import Aggregate
 from lakehouse.planning.inputs import Watermarks

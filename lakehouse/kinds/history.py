@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folding import VALID_FROM, VALID_TO, Fold, Versions
-from lakehouse.declaring.ingested import Ingested, require_undeclared
-from lakehouse.declaring.logged import Logged, logged, require_in_log
+from lakehouse.declaring.code.user_code import blaming, require_columns
+from lakehouse.declaring.folds.folding import VALID_FROM, VALID_TO, Fold, Versions
+from lakehouse.declaring.folds.logged import Logged, logged, require_in_log
 from lakehouse.declaring.options import Options, a_stream, common, declaring, names
+from lakehouse.declaring.sources.ingested import Ingested, require_undeclared
 from lakehouse.declaring.table import Naming, Table
-from lakehouse.declaring.user_code import blaming, require_columns
 from lakehouse.errors import LakehouseError
 from lakehouse.spark.columns import CHANGED_AT, LOG_POSITION
 

@@ -7,19 +7,19 @@ from typing import Literal, Unpack
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.joining import join_keys, joined_columns, joined_names, unbooked
+from lakehouse.declaring.code.user_code import require_key
+from lakehouse.declaring.features.joining import join_keys, joined_columns, joined_names, unbooked
 from lakehouse.declaring.options import Options, a_stream, choice, common, declaring, micros
 from lakehouse.declaring.table import Delta, Frames, Input, Naming, Output, Table, Timed
-from lakehouse.declaring.user_code import require_key
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
 from lakehouse.spark.columns import SEQUENCE, col, union
 from lakehouse.spark.hashing import hash_alike, sieve
-from lakehouse.spark.keys import is_worth_picking, is_worth_probing, probe
+from lakehouse.spark.keys.sets import is_worth_picking, is_worth_probing, probe
+from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import sortable
-from lakehouse.spark.values import keys_of
 
 
 def interval_join(

@@ -9,21 +9,21 @@ from cachetools import LRUCache, cached
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.code.statement import Statement, alias_under
+from lakehouse.declaring.code.user_code import require_event_time, result_of
 from lakehouse.declaring.screening import judged
-from lakehouse.declaring.statement import Statement, alias_under
 from lakehouse.declaring.table import TEXT, Frames, Keyed, Naming, Output
-from lakehouse.declaring.user_code import require_event_time, result_of
-from lakehouse.deltas.rows import Rows
-from lakehouse.deltas.totals import Totals, core_sql
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.operators.rows import Rows
+from lakehouse.operators.totals import Totals, core_sql
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead
-from lakehouse.querying.explanation import Explanation, explain_plan
-from lakehouse.querying.expressions import groups_by_constants
-from lakehouse.querying.nodes import Column, Columns
-from lakehouse.querying.plan import Method, Plan, plan_query
-from lakehouse.querying.times import Time
+from lakehouse.plans.explanation import Explanation, explain_plan
+from lakehouse.plans.plan import Method, Plan, plan_query
+from lakehouse.plans.times import Time
+from lakehouse.sql.columns import Column, Columns
+from lakehouse.sql.expressions import groups_by_constants
 
 _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
 

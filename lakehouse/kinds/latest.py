@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folding import Fold, LastChange
-from lakehouse.declaring.logged import Logged, logged, require_in_log
+from lakehouse.declaring.folds.folding import Fold, LastChange
+from lakehouse.declaring.folds.logged import Logged, logged, require_in_log
 from lakehouse.declaring.options import Options, common, declaring, optional_column
 from lakehouse.declaring.table import Table
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from lakehouse.declaring import metrics
-from lakehouse.declaring.metrics import Metric
+from lakehouse.declaring.features import metrics
+from lakehouse.declaring.features.metrics import Metric
 from lakehouse.declaring.options import declaring
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError

@@ -10,13 +10,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from lakehouse.declaring.code.statement import Statement, refusing
 from lakehouse.declaring.options import Options, a_table, did_you_mean, users_line
 from lakehouse.declaring.screening import fail, warn
-from lakehouse.declaring.statement import Statement, refusing
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.query import declare, tables_read
-from lakehouse.querying.parsing import MAX_CHARACTERS, Refused
+from lakehouse.sql.parsing import MAX_CHARACTERS, Refused
 
 _LEADING_COMMENTS = re.compile(r"(?:\s*(?:--[^\n]*|/\*.*?\*/))*", re.DOTALL)
 _KEYWORD = re.compile(r"([a-z_][\w.]*)\s*([=:])\s*(\S.*)")

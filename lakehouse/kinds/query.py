@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, Unpack
 
+from lakehouse.declaring.code.statement import Statement, refusing
+from lakehouse.declaring.code.user_code import as_markdown
 from lakehouse.declaring.options import (
     Options,
     a_table,
@@ -15,17 +17,15 @@ from lakehouse.declaring.options import (
     users_line,
 )
 from lakehouse.declaring.screening import Expect, expectations
-from lakehouse.declaring.statement import Statement, refusing
 from lakehouse.declaring.table import Input, Table
-from lakehouse.declaring.user_code import as_markdown
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.kinds.timed_query import timed_query
 from lakehouse.planning.ranges import Grain
-from lakehouse.querying.parsing import Refused, Unproven
-from lakehouse.querying.plan import tree_of
-from lakehouse.querying.times import Time
-from lakehouse.querying.timing import Timing, kept_times, timing_of
+from lakehouse.plans.plan import tree_of
+from lakehouse.plans.times import Time
+from lakehouse.plans.timing import Timing, kept_times, timing_of
+from lakehouse.sql.parsing import Refused, Unproven
 
 # Each slice of a timed table reads all its reach, so beyond this it is cheaper to keep the rows by key.
 _MAX_REACH = timedelta(days=8)

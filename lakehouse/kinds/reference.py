@@ -8,15 +8,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folding import IS_DELETE, Fold, LastChange
-from lakehouse.declaring.ingested import Ingested, Intake, Parse, reading, require_declared, require_undeclared
+from lakehouse.declaring.code.user_code import require_columns, require_key
+from lakehouse.declaring.folds.folding import IS_DELETE, Fold, LastChange
 from lakehouse.declaring.options import Options, choice, common, declaring, names
 from lakehouse.declaring.screening import Expect, Screened
+from lakehouse.declaring.sources.ingested import Ingested, Intake, Parse, reading, require_declared, require_undeclared
 from lakehouse.declaring.table import Output, Table
-from lakehouse.declaring.user_code import require_columns, require_key
 from lakehouse.errors import DeclarationError
 from lakehouse.readers.reader import Reader
-from lakehouse.readers.values import Request
+from lakehouse.readers.values.fields import Request
 from lakehouse.spark.columns import DELETED, SEQUENCE, col
 
 

@@ -7,9 +7,9 @@ from typing import Unpack
 
 from pyspark.sql import DataFrame
 
+from lakehouse.declaring.code.user_code import logic_of, with_function
 from lakehouse.declaring.options import Options, a_table, common, declaring
 from lakehouse.declaring.table import Input, Table
-from lakehouse.declaring.user_code import logic_of, with_function
 from lakehouse.errors import DeclarationError
 
 Publish = Callable[[DataFrame, str], object]

@@ -9,8 +9,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring import closings
-from lakehouse.declaring.ingested import (
+from lakehouse.declaring.code.user_code import require_event_time
+from lakehouse.declaring.folds import closings
+from lakehouse.declaring.options import Options, choice, common, declaring, optional_duration
+from lakehouse.declaring.screening import Expect, Screened
+from lakehouse.declaring.sources.ingested import (
     LATE,
     LATEST_IN,
     Ingested,
@@ -21,16 +24,13 @@ from lakehouse.declaring.ingested import (
     require_declared,
     require_undeclared,
 )
-from lakehouse.declaring.options import Options, choice, common, declaring, optional_duration
-from lakehouse.declaring.screening import Expect, Screened
 from lakehouse.declaring.table import Output, Table
-from lakehouse.declaring.user_code import require_event_time
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, to_micros
-from lakehouse.readers import debezium
+from lakehouse.readers.changes import debezium
 from lakehouse.readers.reader import Reader
-from lakehouse.readers.values import Request
+from lakehouse.readers.values.fields import Request
 from lakehouse.spark.columns import CHANGED_AT, DELETED, REASON, SOURCE_FILE, col, instant, steady_instant
 from lakehouse.spark.evaluation import built_once
 

@@ -9,31 +9,31 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.code.statement import Statement
+from lakehouse.declaring.code.user_code import require_event_time, result_of
 from lakehouse.declaring.held import Held
 from lakehouse.declaring.options import micros
 from lakehouse.declaring.past import Past
 from lakehouse.declaring.screening import judged
-from lakehouse.declaring.statement import Statement
 from lakehouse.declaring.table import TEXT, Delta, Frames, Input, Naming, Output, Table, Timed
-from lakehouse.declaring.user_code import require_event_time, result_of
-from lakehouse.deltas.changes import Changes, TooWide
-from lakehouse.deltas.rows import Rows, is_worth_narrowing
-from lakehouse.deltas.totals import UNSURE, Totals, core_sql
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.rows import Rows, is_worth_narrowing
+from lakehouse.operators.totals import UNSURE, Totals, core_sql
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead
 from lakehouse.planning.summaries import Summary
-from lakehouse.querying.explanation import Explanation, explain_timing
-from lakehouse.querying.nodes import Columns
-from lakehouse.querying.parsing import Parsed, Unproven
-from lakehouse.querying.plan import tree_of
-from lakehouse.querying.timing import Mode, Timing, timing_of
+from lakehouse.plans.explanation import Explanation, explain_timing
+from lakehouse.plans.plan import tree_of
+from lakehouse.plans.timing import Mode, Timing, timing_of
 from lakehouse.spark.columns import PERIOD, SIGN, col, union, within
-from lakehouse.spark.difference import copies, netted, with_sign
-from lakehouse.spark.keys import LookUp
-from lakehouse.spark.listed import remembering, with_added
+from lakehouse.spark.comparing.difference import copies, netted, with_sign
+from lakehouse.spark.keys.listed import remembering, with_added
+from lakehouse.spark.keys.sets import LookUp
 from lakehouse.spark.undated import lies_within
+from lakehouse.sql.columns import Columns
+from lakehouse.sql.parsing import Parsed, Unproven
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.
 _WORTH_NARROWING = 200_000

@@ -10,10 +10,11 @@ from typing import Unpack
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.estimates import comparable
-from lakehouse.declaring.grid import Grid
-from lakehouse.declaring.joining import JoinKey, join_keys, unbooked
-from lakehouse.declaring.metrics import (
+from lakehouse.declaring.code.user_code import blaming
+from lakehouse.declaring.features.estimates import comparable
+from lakehouse.declaring.features.grid import Grid
+from lakehouse.declaring.features.joining import JoinKey, join_keys, unbooked
+from lakehouse.declaring.features.metrics import (
     Metric,
     Part,
     Percentile,
@@ -23,11 +24,10 @@ from lakehouse.declaring.metrics import (
     sketch_of,
     values_of,
 )
+from lakehouse.declaring.features.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
 from lakehouse.declaring.options import Options, a_stream, common, declaring, micros, names
 from lakehouse.declaring.past import Past
-from lakehouse.declaring.point_in_time import AT, LEFT, PointInTime, require_all_history, require_no_future
 from lakehouse.declaring.table import Delta, Input, Naming, Output, Table
-from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import Watermarks
@@ -36,7 +36,7 @@ from lakehouse.planning.reach import Lookback, Reach
 from lakehouse.planning.summaries import Checkpoints, Summary, Tiles, tiles_for
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, Duration, parse_duration, shift, to_micros
 from lakehouse.spark.columns import PERIOD, col, instant, union, within
-from lakehouse.spark.keys import probe
+from lakehouse.spark.keys.sets import probe
 from lakehouse.spark.merges import MAX, Distinct
 from lakehouse.spark.sliding import TIME, in_window, slide
 

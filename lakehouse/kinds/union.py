@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField
 
-from lakehouse.declaring.joining import require_fitting
+from lakehouse.declaring.code.user_code import blaming
+from lakehouse.declaring.features.joining import require_fitting
 from lakehouse.declaring.options import Options, a_stream, common, declaring
 from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
-from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges

@@ -9,7 +9,7 @@ from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.scheduling.failures import Failures
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 _ROUNDS_IN_VAIN = 5
 

@@ -5,9 +5,9 @@ from pyspark.sql import DataFrame
 from lakehouse.errors import LakehouseError
 from lakehouse.runtime.changes import changes
 from lakehouse.spark.tables import Tables
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.feed import feed_since, require_snapshot
-from lakehouse.storage.state import FORMAT_PROPERTY, TableState
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.history.feed import feed_since, require_snapshot
+from lakehouse.storage.history.state import FORMAT_PROPERTY, TableState
 
 
 def changes_between(store: Store, spark: Tables, name: str, after: int | None, until: int | None) -> DataFrame:

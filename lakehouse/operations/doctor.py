@@ -18,9 +18,10 @@ from lakehouse.runtime.families.ingested.connector import check_connector, has_c
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, try_reading
 from lakehouse.runtime.family import load
 from lakehouse.spark.tables import Writers
-from lakehouse.storage import fence, inventory
-from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import PROGRESS_TAG, TableState
+from lakehouse.storage.commits import fence
+from lakehouse.storage.commits.snapshots import Edit
+from lakehouse.storage.history.state import PROGRESS_TAG, TableState
+from lakehouse.storage.lake import inventory
 
 _NO_FENCE = "lakehouse cannot write exactly once without that. Use another catalog."
 

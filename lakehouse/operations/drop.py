@@ -10,11 +10,11 @@ from lakehouse.logs import logged
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.copies import forget_copies_here
 from lakehouse.runtime.ownership import noted_on_declared, owner_of
-from lakehouse.storage import inventory, pauses
-from lakehouse.storage.catalog import SQLITE
-from lakehouse.storage.inventory import Made
-from lakehouse.storage.owners import Owner
-from lakehouse.storage.state import TableState
+from lakehouse.storage.catalogs.store import SQLITE
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake import inventory, pauses
+from lakehouse.storage.lake.inventory import Made
+from lakehouse.storage.lake.owners import Owner
 
 
 class Undeclared(NamedTuple):

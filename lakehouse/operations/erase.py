@@ -19,7 +19,7 @@ from lakehouse.operations.matching import Matcher, is_source
 from lakehouse.operations.purge import purge
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
-from lakehouse.readers.old_values import old_row_matches, without_old_values
+from lakehouse.readers.changes.old_values import old_row_matches, without_old_values
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import require_current
 from lakehouse.runtime.commit.precedence import with_precedence
@@ -37,9 +37,9 @@ from lakehouse.spark.columns import SOURCE_FILE
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
 from lakehouse.spark.tables import Writers
-from lakehouse.storage.orphans import has_removed_rows
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake.orphans import has_removed_rows
 from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
-from lakehouse.storage.state import TableState
 
 
 class Erase:

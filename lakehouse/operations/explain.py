@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
-from lakehouse.querying.explanation import Explanation
-from lakehouse.querying.nodes import Column, Columns
+from lakehouse.plans.explanation import Explanation
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.state import TableState
+from lakehouse.sql.columns import Column, Columns
+from lakehouse.storage.history.state import TableState
 
 
 def explain(view: View, table: Table) -> Explanation:

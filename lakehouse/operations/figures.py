@@ -12,7 +12,7 @@ from lakehouse.planning.times import from_micros
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.spark.columns import col
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 def figures_of(

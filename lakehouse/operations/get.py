@@ -16,7 +16,7 @@ from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
 from lakehouse.spark.columns import ADDED_COLUMNS, DELETED, STORED_DELETED
 from lakehouse.spark.types import readable_columns
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 MAX_ROWS = 100_000
 

@@ -6,9 +6,9 @@ from lakehouse.declaring.table import Table
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.storage import inventory
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake import inventory
 from lakehouse.storage.records import record_of
-from lakehouse.storage.state import TableState
 
 
 def made_from(context: Context, origin: Table) -> tuple[list[Table], list[str]]:

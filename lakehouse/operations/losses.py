@@ -9,13 +9,13 @@ from lakehouse.operations.stored import Stored
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.retention import plan_retention
 from lakehouse.planning.times import EARLIEST, shift, show_instant
-from lakehouse.querying.nodes import Columns
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import ADDED_COLUMNS
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.state import TableState
+from lakehouse.sql.columns import Columns
+from lakehouse.storage.history.state import TableState
 
 
 def of_rows(context: Context, reads: Reads[Table]) -> Iterator[str]:

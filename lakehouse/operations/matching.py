@@ -10,14 +10,14 @@ from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
-from lakehouse.readers.old_values import old_row_matches
+from lakehouse.readers.changes.old_values import old_row_matches
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.spark.columns import DEBEZIUM, RECORD, within
 from lakehouse.spark.condition import Condition
-from lakehouse.storage.orphans import IsClean
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake.orphans import IsClean
 from lakehouse.storage.sides import LEDGER, QUARANTINE, load_side, side_name
-from lakehouse.storage.state import TableState
 
 _ROWS_A_READ = 200_000
 _TYPE_ERRORS = ("DATATYPE_MISMATCH", "CAST_", "INVALID_EXTRACT", "FIELD_NOT_FOUND")

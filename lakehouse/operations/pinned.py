@@ -9,10 +9,10 @@ from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import Grain, Ranges
 from lakehouse.planning.watermarks import complete
 from lakehouse.runtime.families.frames import cut
-from lakehouse.spark.catalog import attach
+from lakehouse.spark.setup.catalog import attach
 from lakehouse.spark.tables import Tables
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.state import TableState
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.history.state import TableState
 
 
 class Pinned:

@@ -24,7 +24,7 @@ from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.family import family_of
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 Action = Literal["build", "rebuild", "continue", "rename", "follow", "wait", "stop", "keep"]
 

@@ -29,11 +29,11 @@ from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import SIGN, col, to_json, union
-from lakehouse.spark.difference import difference
+from lakehouse.spark.comparing.difference import difference
 from lakehouse.spark.types import fit_together, to_iceberg, to_spark
 from lakehouse.spark.undated import lies_within
-from lakehouse.storage.schemas import require_types
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits.schemas import require_types
+from lakehouse.storage.history.state import TableState
 
 _SAMPLES = 5
 _WAS = "_lakehouse_was_"

@@ -19,12 +19,12 @@ from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.upkeep.tidy import expire_before
 from lakehouse.spark.procedures import Procedures
-from lakehouse.storage import inventory
-from lakehouse.storage.claims import claims_on, holding
-from lakehouse.storage.fence import BRANCH_PREFIX
-from lakehouse.storage.orphans import IsClean, delete_orphans, folders_elsewhere, orphans_elsewhere
+from lakehouse.storage.commits.claims import claims_on, holding
+from lakehouse.storage.commits.fence import BRANCH_PREFIX
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake import inventory
+from lakehouse.storage.lake.orphans import IsClean, delete_orphans, folders_elsewhere, orphans_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
-from lakehouse.storage.state import TableState
 
 
 @dataclass

@@ -24,7 +24,7 @@ from lakehouse.runtime.scheduling.damage import with_missing_file_explained
 from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD, due, pending_work, ready_to_rebuild
-from lakehouse.storage.claims import claims_on
+from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
 
 

@@ -12,7 +12,7 @@ from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.renaming import under_former_name, with_new_names
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 class Stored:

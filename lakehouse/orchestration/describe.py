@@ -13,7 +13,7 @@ from lakehouse.operations.status import mixed_warning, quarantined_rows
 from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
-from lakehouse.querying.explanation import Explanation
+from lakehouse.plans.explanation import Explanation
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View

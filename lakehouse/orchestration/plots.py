@@ -10,7 +10,7 @@ from lakehouse.orchestration.partitions import window_of
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
 from lakehouse.runtime.context import Context
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 class Plots:

@@ -26,12 +26,18 @@ from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import Pipeline
-from lakehouse.spark.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
-from lakehouse.spark.settings import REMOTE_VARIABLE, SESSION, cluster_settings, local_settings, prepare_local_spark
+from lakehouse.spark.setup.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for
+from lakehouse.spark.setup.settings import (
+    REMOTE_VARIABLE,
+    SESSION,
+    cluster_settings,
+    local_settings,
+    prepare_local_spark,
+)
+from lakehouse.spark.setup.tls import tls_settings
 from lakehouse.spark.tables import Tables
-from lakehouse.spark.tls import tls_settings
-from lakehouse.storage.catalog import SQLITE, Store
-from lakehouse.storage.state import TableState
+from lakehouse.storage.catalogs.store import SQLITE, Store
+from lakehouse.storage.history.state import TableState
 
 RESOURCE_KEYS = {"lake", "pyspark", "global_watermark"}
 SPARK_LOST = "lakehouse/spark_lost"

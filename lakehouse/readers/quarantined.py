@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.readers.delimited import csv_parser
-from lakehouse.readers.json_lines import json_parser
-from lakehouse.readers.values import CSV, JSON, Request
+from lakehouse.readers.formats.delimited import csv_parser
+from lakehouse.readers.formats.json_lines import json_parser
+from lakehouse.readers.values.fields import CSV, JSON, Request
 from lakehouse.spark.columns import FORM, REASON, RECORD, SEQUENCE, sequence_in
 
 RETRY_COLUMN = "retry"

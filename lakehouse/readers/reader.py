@@ -13,11 +13,11 @@ from lakehouse.errors import LakehouseError
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import Progress
-from lakehouse.readers.json_lines import json_parser
+from lakehouse.readers.formats.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
-from lakehouse.readers.values import Request
+from lakehouse.readers.values.fields import Request
 from lakehouse.spark.columns import REASON
-from lakehouse.spark.jars import Jar
+from lakehouse.spark.setup.jars import Jar
 
 
 @dataclass(frozen=True)

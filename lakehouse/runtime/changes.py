@@ -7,13 +7,13 @@ from pyspark.sql import functions as F
 
 from lakehouse.errors import LakehouseError
 from lakehouse.runtime.commit.batch import gathered
-from lakehouse.spark.bounds import like_files, literal
 from lakehouse.spark.columns import CHANGE, DELETE, INSERT, SIGN, union
-from lakehouse.spark.difference import copies, netted
-from lakehouse.spark.keys import FILE, POSITION
+from lakehouse.spark.comparing.difference import copies, netted
+from lakehouse.spark.keys.bounds import like_files, literal
+from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.tables import Tables
-from lakehouse.storage.feed import Feed, Rewritten
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.feed import Feed, Rewritten
+from lakehouse.storage.history.state import TableState
 
 _MAX_NAMED_FILES = 1000
 

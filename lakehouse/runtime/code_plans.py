@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pyspark.sql.types import StructField, StructType, TimestampType
 
 from lakehouse.contracts.operators import Plan
-from lakehouse.declaring.plans import StandIns
+from lakehouse.declaring.code.plans import StandIns
+from lakehouse.declaring.code.user_code import ROWS
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.user_code import ROWS
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
 

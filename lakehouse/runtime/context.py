@@ -15,13 +15,13 @@ from lakehouse.logs import logged
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.code import Code
 from lakehouse.runtime.workers import Task, current_task, require_not_stopped
-from lakehouse.spark.catalog import attach
 from lakehouse.spark.failures import explain
-from lakehouse.spark.pinning import Replaced, pin_settings, restore_settings
-from lakehouse.spark.session import adopt_thread, allow_deep_plans, is_alive, retry_briskly, ship_by_value
+from lakehouse.spark.setup.catalog import attach
+from lakehouse.spark.setup.pinning import Replaced, pin_settings, restore_settings
+from lakehouse.spark.setup.session import adopt_thread, allow_deep_plans, is_alive, retry_briskly, ship_by_value
+from lakehouse.spark.setup.tuning import Tuning
 from lakehouse.spark.tables import Tables
-from lakehouse.spark.tuning import Tuning
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
 
 
 @dataclass

@@ -7,15 +7,15 @@ from weakref import WeakSet
 from lakehouse.contracts.findings import Finding
 from lakehouse.contracts.lineage import lineage
 from lakehouse.contracts.operators import Plan
-from lakehouse.declaring.plans import READ_AN_INPUT
+from lakehouse.declaring.code.plans import READ_AN_INPUT
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.logs import logged
-from lakehouse.querying.fragments import names_in
 from lakehouse.runtime.code_plans import call_code
 from lakehouse.runtime.temporary_views import note_views
 from lakehouse.runtime.view import View
 from lakehouse.spark.failures import explain
+from lakehouse.sql.fragments import names_in
 
 _ACTION = Finding(
     "an action on an input, such as collect(), first() or a pivot without its values,",

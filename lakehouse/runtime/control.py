@@ -12,7 +12,7 @@ from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.races import insist
 from lakehouse.runtime.view import View
-from lakehouse.storage import pauses
+from lakehouse.storage.lake import pauses
 
 
 def pause(context: Context, tables: Iterable[Table]) -> None:

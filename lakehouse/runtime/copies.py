@@ -18,8 +18,8 @@ from lakehouse.lookup.files import File
 from lakehouse.lookup.search import Search
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.context import Context
-from lakehouse.storage.data_files import WithDeletes, files_with_deletes
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.data_files import WithDeletes, files_with_deletes
+from lakehouse.storage.history.state import TableState
 
 cloudpickle.register_pickle_by_value(lookup)  # type: ignore[no-untyped-call]
 

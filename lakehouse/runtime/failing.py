@@ -15,7 +15,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.view import View
-from lakehouse.storage.notes import Notes
+from lakehouse.storage.lake.notes import Notes
 
 _NOTES = Notes("lakehouse.failed.")
 

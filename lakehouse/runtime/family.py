@@ -24,8 +24,8 @@ from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.listener import Listener
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, QUARANTINE
-from lakehouse.storage.state import TableState
 
 if TYPE_CHECKING:
     from lakehouse.runtime.families.reads import Reads

@@ -23,11 +23,11 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.copies import search_copies
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys import FILE, POSITION
+from lakehouse.spark.keys.sets import FILE, POSITION
+from lakehouse.spark.keys.values import FEW_ROWS
 from lakehouse.spark.types import readable_columns, to_spark
-from lakehouse.spark.values import FEW_ROWS
-from lakehouse.storage.data_files import WithDeletes, files_with_deletes, may_have_any
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.data_files import WithDeletes, files_with_deletes, may_have_any
+from lakehouse.storage.history.state import TableState
 
 # Spark takes what a look-up finds for small, and may broadcast it. So beyond these the table is scanned.
 _MAX_ROWS, _MAX_BYTES = 2_000_000, 256 * 2**20

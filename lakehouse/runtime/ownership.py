@@ -11,9 +11,9 @@ from pyiceberg.table.update import SetPropertiesUpdate
 from lakehouse.logs import logged
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.view import View
-from lakehouse.storage.fence import commit, retry_collisions
-from lakehouse.storage.owners import Owner
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits.fence import commit, retry_collisions
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake.owners import Owner
 
 _ASKED_FOR_A_NEW_TABLE = 5
 

@@ -10,7 +10,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 from lakehouse.runtime.code import code_of
-from lakehouse.spark.jars import Jar
+from lakehouse.spark.setup.jars import Jar
 
 
 @dataclass(frozen=True, kw_only=True)

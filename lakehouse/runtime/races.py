@@ -7,7 +7,7 @@ from typing import TypeVar
 from lakehouse.backoff import backoff
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.logs import log
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
 
 Result = TypeVar("Result")
 

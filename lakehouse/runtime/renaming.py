@@ -14,10 +14,10 @@ from lakehouse.planning.steps import Step
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.view import View
-from lakehouse.storage import pauses, renames
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake import pauses, renames
 from lakehouse.storage.sides import retired_sides, side_name
-from lakehouse.storage.state import TableState
 
 RENAME = "rename"
 

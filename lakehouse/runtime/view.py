@@ -12,9 +12,9 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.storage.pauses import paused_among
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake.pauses import paused_among
 from lakehouse.storage.sides import load_side, side_name
-from lakehouse.storage.state import TableState
 
 # If the catalog cannot tell which tables have changed, each refresh reloads this many in rotation.
 _QUIET_TABLES_A_REFRESH = 20

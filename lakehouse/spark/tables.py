@@ -14,7 +14,7 @@ from pyspark.sql.types import StructType
 
 from lakehouse.errors import LostRace
 from lakehouse.spark.columns import DELETED, STORED_DELETED, col, quote
-from lakehouse.spark.keys import FILE, POSITION
+from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.stand_in import needs_stand_in, stand_in
 from lakehouse.spark.types import converted_fields, readable_columns, to_spark, unreadable_columns
 

@@ -1,6 +1,6 @@
 """Local files that are on the disk, with their names, by the time that they are closed.
 
-So no commit can name a file that a power cut would lose. `spark/durable.py` does the same for Spark's files.
+So no commit can name a file that a power cut would lose. `spark/setup/durable.py` does the same for Spark's files.
 """
 
 import io

@@ -15,10 +15,10 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
 
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.fence import stage_files
-from lakehouse.storage.schemas import conform_columns
-from lakehouse.storage.state import TableState
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.commits.fence import stage_files
+from lakehouse.storage.commits.schemas import conform_columns
+from lakehouse.storage.history.state import TableState
 
 SCHEMA = Schema(
     NestedField(1, "name", StringType()),

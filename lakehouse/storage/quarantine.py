@@ -17,7 +17,7 @@ from pyiceberg.types import NestedField, StringType, TimestamptzType
 
 from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.planning.times import to_micros
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 SCHEMA = Schema(
     NestedField(1, "reason", StringType()),

@@ -10,11 +10,11 @@ from pyiceberg.schema import Schema
 
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.fence import discard, move_main, open_batches, publish, staged
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.commits.fence import discard, move_main, open_batches, publish, staged
+from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.formats import RETIRED_SIDES
-from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 QUARANTINE = "quarantine"
 LEDGER = "files"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import lakehouse as lh
 from lakehouse.operations.backfill import Backfill
-from lakehouse.storage import claims, fence
+from lakehouse.storage.commits import claims, fence
 from tests.compatibility.archives import pack
 from tests.support.lake import at, hours, row
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 PROGRAM = """
 from pyspark.sql import SparkSession
-from lakehouse.spark.settings import REQUIRED, local_settings
+from lakehouse.spark.setup.settings import REQUIRED, local_settings
 from tests.support.contract_cases import misjudged
 
 spark = SparkSession.builder.master("local[1]").config(map=local_settings(jars=()) | REQUIRED).getOrCreate()

@@ -16,7 +16,7 @@ from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.scheduler import Scheduler
-from lakehouse.storage.claims import claims_on
+from lakehouse.storage.commits.claims import claims_on
 from tests.support.demo import eventually
 from tests.support.lake import at, events, row
 

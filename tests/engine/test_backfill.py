@@ -15,7 +15,7 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.code import Code
 from lakehouse.runtime.scheduler import Scheduler
-from lakehouse.storage import claims, fence
+from lakehouse.storage.commits import claims, fence
 from tests.support.lake import Commits, at, events, hour, hours, row
 
 raw = events("events")

@@ -12,10 +12,10 @@ from pyiceberg.typedef import Record
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from lakehouse.storage import fence
-from lakehouse.storage.feed import feed_since
-from lakehouse.storage.snapshots import Edit, write_snapshot
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits import fence
+from lakehouse.storage.commits.snapshots import Edit, write_snapshot
+from lakehouse.storage.history.feed import feed_since
+from lakehouse.storage.history.state import TableState
 from tests.support.lake import at, events, row
 
 

@@ -50,7 +50,7 @@ def test_code_that_is_not_proved_fails_its_table_with_its_line_and_writes_nothin
 
 
 def test_an_error_in_the_checker_fails_the_table_unless_it_is_unchecked(lake, raw, monkeypatch):
-    monkeypatch.setattr("lakehouse.declaring.plans.read_text", lambda *_: 1 / 0)
+    monkeypatch.setattr("lakehouse.declaring.code.plans.read_text", lambda *_: 1 / 0)
     with pytest.raises(lh.LakehouseError, match=r"could not be checked .*ZeroDivisionError.*unchecked=True"):
         lake.step(lh.by_row("t.first", raw)("SELECT * FROM rows"))
     lake.run(unchecked := lh.by_row("t.first", raw, unchecked=True)("SELECT * FROM rows LIMIT 5"))

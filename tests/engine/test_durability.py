@@ -7,7 +7,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from lakehouse.storage import fence
+from lakehouse.storage.commits import fence
 from tests.support.lake import at, events, row
 
 _CACHESTAT = 451

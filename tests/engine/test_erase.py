@@ -10,7 +10,7 @@ from lakehouse.errors import LostRace
 from lakehouse.operations import purge
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.runtime.commit.batch import Batch
-from lakehouse.storage import claims
+from lakehouse.storage.commits import claims
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 

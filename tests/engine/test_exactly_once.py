@@ -10,7 +10,7 @@ import lakehouse as lh
 from lakehouse.errors import LostRace
 from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
-from lakehouse.storage import fence
+from lakehouse.storage.commits import fence
 from tests.support.command import ROOT, lakehouse
 from tests.support.killed_run import killed_in_commit
 from tests.support.lake import at, events, row

@@ -149,8 +149,8 @@ def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
 @pytest.mark.parametrize(("type_", "shown_key", "is_sieved"), [("bigint", 7, True), ("string", "007", False)])
 def test_a_batch_of_too_many_keys_to_look_up_sieves_the_window(lake, monkeypatch, type_, shown_key, is_sieved):
     sieves = []
-    monkeypatch.setattr("lakehouse.spark.keys.MAX_PROBING_KEYS", 0)
-    monkeypatch.setattr("lakehouse.spark.keys._MIN_PROBED_ROWS", 0)
+    monkeypatch.setattr("lakehouse.spark.keys.sets.MAX_PROBING_KEYS", 0)
+    monkeypatch.setattr("lakehouse.spark.keys.sets._MIN_PROBED_ROWS", 0)
     monkeypatch.setattr("lakehouse.kinds.interval_join.sieve", lambda *given: sieves.append(given) or sieve(*given))
     shown = events("shown", f"id string, key {type_}, t timestamp")
     played = events("played", "id string, key int, t timestamp")

@@ -8,7 +8,7 @@ from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.control import cancel, open_backfills
-from lakehouse.storage.timeline import delete_files_of
+from lakehouse.storage.history.timeline import delete_files_of
 from tests.support.lake import at, events
 
 SCHEMA = "sku string, version int, op string, price int, t timestamp"
@@ -89,7 +89,7 @@ def test_a_build_in_slices_lets_live_batches_through_and_resumes(lake):
 
 
 def test_delete_files_stay_few_and_upkeep_applies_them(lake, monkeypatch):
-    monkeypatch.setattr("lakehouse.storage.deletes._MAX_SHARED", 700)
+    monkeypatch.setattr("lakehouse.storage.commits.deletes._MAX_SHARED", 700)
     raw = events("prices", SCHEMA)
     prices = lh.latest("a.prices", raw, **BY_VERSION)
     lake.land("prices", [price(f"sku {number}", 0) for number in range(2000)])
@@ -192,7 +192,7 @@ def test_by_row_follows_a_reference_and_an_external_table_without_their_keys(lak
 
 
 def test_a_change_of_most_keys_is_computed_whole_and_in_slices(lake, monkeypatch):
-    monkeypatch.setattr("lakehouse.spark.keys._FEW_KEYS", 10)
+    monkeypatch.setattr("lakehouse.spark.keys.sets._FEW_KEYS", 10)
     raw = events("prices", SCHEMA)
     counts = lh.by_key("a.counts", inputs={"rows": raw}, key="sku")("SELECT sku, count(*) AS n FROM rows GROUP BY sku")
     lake.land("prices", [price(f"sku {number}", 1) for number in range(300)])

@@ -14,7 +14,7 @@ import lakehouse as lh
 from lakehouse.operations.drop import drop, droppable
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.look_ups import look_up
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 from tests.support.lake import at, events, row
 from tests.support.look_ups import copies, look_up_eagerly
 

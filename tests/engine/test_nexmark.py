@@ -6,7 +6,7 @@ import pytest
 import lakehouse as lh
 from lakehouse.operations.explain import explain
 from lakehouse.planning.inputs import Limits
-from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.comparing.difference import difference, samples
 from tests.support.lake import parquet
 from tests.support.nexmark import QUERIES, SCHEMAS, generated
 

@@ -11,7 +11,7 @@ import lakehouse as lh
 from lakehouse.declaring.screening import Screened
 from lakehouse.operations.status import statuses
 from lakehouse.spark.tables import Tables
-from lakehouse.storage import fence
+from lakehouse.storage.commits import fence
 from tests.support.lake import at, events, row
 
 raw = events("events")

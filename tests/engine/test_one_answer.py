@@ -150,8 +150,8 @@ def test_tables_that_hold_another_valid_answer_from_an_older_revision_are_rebuil
     source = events("e")
     lake.land("e", [row("b", at(1)), row("a", at(1))])
     with monkeypatch.context() as older:
-        older.setattr("lakehouse.declaring.statement.has_ties", lambda _: False)
-        older.setattr("lakehouse.declaring.one_answer.decided", lambda *_: None)
+        older.setattr("lakehouse.declaring.code.statement.has_ties", lambda _: False)
+        older.setattr("lakehouse.declaring.code.one_answer.decided", lambda *_: None)
         for module in ("planning.advance", "runtime.families.keyed.family"):
             older.setattr(f"lakehouse.{module}.REVISION", 0)
         lake.run(*(tables := declared()))

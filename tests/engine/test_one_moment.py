@@ -13,7 +13,7 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.scheduling.barriers import Barriers
 from lakehouse.runtime.upkeep.tidy import expire
 from lakehouse.runtime.work import due, execute
-from lakehouse.storage import pauses
+from lakehouse.storage.lake import pauses
 from tests.support.books import balance, entries, recorded, recording, total, traffic, transfer
 from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.demo import eventually

@@ -39,7 +39,7 @@ def test_any_failure_to_follow_a_change_leaves_the_rows_to_the_plain_query(lake,
     lake.context.limits, inputs = Limits(tiny_bytes=0), {"e": events("e")}
     keyed = lh.query("q.keyed", "SELECT count(*) AS n FROM e", inputs=inputs)
     timed = lh.query("q.timed", "SELECT date_trunc('HOUR', t) AS h, count(*) AS n FROM e GROUP BY 1", inputs=inputs)
-    monkeypatch.setattr("lakehouse.deltas.changes.Changes.of_core", fail)
+    monkeypatch.setattr("lakehouse.operators.changes.Changes.of_core", fail)
     for id in "12":
         lake.land("e", [row(id, at(1))])
         lake.run(keyed, timed)
@@ -64,7 +64,7 @@ def test_a_new_process_goes_by_the_timings_in_the_record(lake, spark, monkeypatc
         return table
 
     monkeypatch.setattr("lakehouse.runtime.families.keyed.query._LARGE_SHARE", 1)
-    monkeypatch.setattr("lakehouse.querying.select.Select.is_linear", False)  # Plain appends are always followed.
+    monkeypatch.setattr("lakehouse.plans.select.Select.is_linear", False)  # Plain appends are always followed.
     for id in "123":
         monkeypatch.setattr("lakehouse.planning.costs._LEAST_PATIENCE", -1000 if id == "2" else 1000)
         lake.land("e", [row(id, at(1))])

@@ -7,7 +7,7 @@ import pyspark
 import pytest
 
 import lakehouse as lh
-from lakehouse.querying import functions
+from lakehouse.sql import functions
 from tests.support.lake import at, events, row
 
 ONLY_IN_FROM = {"collations", "python_worker_logs", "range", "sql_keywords"}

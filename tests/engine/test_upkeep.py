@@ -9,7 +9,7 @@ import lakehouse as lh
 from lakehouse.declaring.table import Output
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.commit.batch import Batch
-from lakehouse.storage import fence
+from lakehouse.storage.commits import fence
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.kinds.aggregate import Aggregate
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
 from tests.support.demo import eventually
 from tests.support.deployment import Deployment, hour, key
 from tests.support.lake import events, row

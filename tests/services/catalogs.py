@@ -12,7 +12,7 @@ import boto3
 import yaml
 
 from lakehouse.cli.processes import free_port, is_listening
-from lakehouse.spark import jars
+from lakehouse.spark.setup import jars
 from tests.services.gate import Gate
 from tests.services.servers import QUICK_JAVA, S3, S3_SECRET, Minio, Postgres, RestCatalog, Server
 

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lakehouse.spark import jars
+from lakehouse.spark.setup import jars
 from tests.support import maven
 
 PACKAGES = ("postgresql=18", "seaweedfs=4.18", "minio-server=2025", "valkey-server=9")

@@ -17,8 +17,8 @@ import psycopg2
 from pyarrow import fs
 
 from lakehouse.cli.processes import Child, free_port, is_listening
-from lakehouse.spark import jars
-from lakehouse.spark.settings import remote_environment
+from lakehouse.spark.setup import jars
+from lakehouse.spark.setup.settings import remote_environment
 from tests.services.install import program, rest_catalog_jars
 from tests.support.demo import eventually
 

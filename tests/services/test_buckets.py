@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 
 import lakehouse as lh
-from lakehouse.readers.folder import Folder
+from lakehouse.readers.files.folder import Folder
 from tests.support.lake import Lake, at, events, parquet
 
 
@@ -72,7 +72,7 @@ def test_a_large_folder_is_asked_only_for_its_new_names_and_a_late_one_is_found_
         return folder.names
 
     folder, now = None, 0
-    monkeypatch.setattr("lakehouse.readers.bucket.monotonic", lambda: now)
+    monkeypatch.setattr("lakehouse.readers.files.bucket.monotonic", lambda: now)
     names = land("eu/_SUCCESS", *(f"{region}/{number:05}.json" for region in ("eu", "us") for number in range(600)))
     assert (look(), proxy.listed >= 1201) == (names, True)
     late = land("eu/00000-late.json")

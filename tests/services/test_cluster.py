@@ -19,7 +19,7 @@ from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.demo.traffic import Traffic
 from lakehouse.planning.inputs import Limits
-from lakehouse.storage.claims import claims_on
+from lakehouse.storage.commits.claims import claims_on
 from tests.services.install import program
 from tests.services.servers import DATABASE_PASSWORD, QUICK_JAVA, S3_SECRET, Cluster
 from tests.support.command import LAKEHOUSE, lakehouse

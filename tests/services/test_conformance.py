@@ -27,9 +27,9 @@ from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.control import pause, resume
 from lakehouse.spark.procedures import Procedures
 from lakehouse.spark.tables import Writers
-from lakehouse.storage import fence
-from lakehouse.storage.catalog import Store
-from lakehouse.storage.snapshots import Edit
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.commits import fence
+from lakehouse.storage.commits.snapshots import Edit
 from tests.services.catalogs import CATALOGS
 from tests.services.servers import S3_SECRET
 from tests.support.demo import eventually

@@ -15,8 +15,8 @@ from pyiceberg.types import NestedField, StringType
 from sqlalchemy.exc import OperationalError
 from thrift.transport.TTransport import TTransportException
 
-from lakehouse.storage import pauses
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.lake import pauses
 from tests.services.catalogs import Glue, Metastore
 
 SCHEMA = Schema(NestedField(1, "a", StringType()))

@@ -25,7 +25,7 @@ sys.path.append({root!r})
 import lakehouse as lh
 from examples.sinks.to_kafka import to_kafka
 from examples.sinks.to_postgres import to_postgres
-from lakehouse.storage import claims
+from lakehouse.storage.commits import claims
 
 claims.LIFETIME = timedelta(seconds=1)
 schema = "id int, name string, price decimal(9,2), t timestamp"

@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.readers.kafka_span import KafkaSpan
+from lakehouse.readers.kafka.span import KafkaSpan
 from tests.support.debezium import change, log
 from tests.support.lake import at, events
 from tests.support.registry import Registry

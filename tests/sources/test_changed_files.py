@@ -12,7 +12,7 @@ from moto.server import ThreadedMotoServer
 
 import lakehouse as lh
 from lakehouse.operations.status import statuses
-from lakehouse.readers.folder import Folder
+from lakehouse.readers.files.folder import Folder
 from tests.support.lake import Commits, Lake, at, events, following, parquet
 
 
@@ -147,8 +147,8 @@ def test_a_file_that_is_moved_is_not_read_again_and_leaves_its_name_free(lake):
 @pytest.mark.parametrize("is_large", [False, True], ids=["a small folder", "between the sweeps of a large one"])
 def test_a_log_that_is_rotated_gives_each_record_once(lake, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr("lakehouse.readers.files._FEW_FILES", 0)
-        monkeypatch.setattr("lakehouse.readers.files._FILES_A_SECOND", 1e-4)
+        monkeypatch.setattr("lakehouse.readers.files.reader._FEW_FILES", 0)
+        monkeypatch.setattr("lakehouse.readers.files.reader._FILES_A_SECOND", 1e-4)
     table, log = events("events"), lake.land("events", line("a"), "app.jsonl")
     lake.run(table)
     lake.due(table)  # a sweep

@@ -16,7 +16,7 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.operations.status import statuses
-from lakehouse.readers import executors, file_span
+from lakehouse.readers.files import executors, file_span
 from tests.support.lake import at, events, parquet, row, zipped
 
 SCHEMA = "id string, the_note string, n int, t timestamp"

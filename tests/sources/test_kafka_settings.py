@@ -1,7 +1,7 @@
 import pytest
 
 import lakehouse as lh
-from lakehouse.readers.kafka_settings import Settings
+from lakehouse.readers.kafka.settings import Settings
 
 
 def test_a_consumers_properties_can_be_pasted_whole():

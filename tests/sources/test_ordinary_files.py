@@ -15,7 +15,7 @@ import pytest
 from pyarrow import fs
 
 import lakehouse as lh
-from lakehouse.readers.folder import Folder
+from lakehouse.readers.files.folder import Folder
 from lakehouse.runtime.families.ingested.retry import retry
 from tests.support.lake import at, events, parquet, row
 

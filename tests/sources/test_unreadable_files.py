@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.readers import file_span
+from lakehouse.readers.files import file_span
 from lakehouse.runtime.families.ingested.retry import retry
 from tests.support.lake import at, events, parquet, row
 

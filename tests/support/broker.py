@@ -20,7 +20,7 @@ from confluent_kafka.admin import (
 )
 
 from lakehouse.cli.processes import Child, free_port
-from lakehouse.spark import jars
+from lakehouse.spark.setup import jars
 from tests.support import maven
 
 COORDINATES = ("org.apache.kafka", "kafka_2.13", "4.1.1")

@@ -121,9 +121,9 @@ class World:
         if self.seed % 2:
             monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
         if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.
-            monkeypatch.setattr("lakehouse.spark.listed._MAX_SPELLED", 1)
+            monkeypatch.setattr("lakehouse.spark.keys.listed._MAX_SPELLED", 1)
             monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
-            monkeypatch.setattr("lakehouse.deltas.rows._MUCH_SMALLER", 0)
+            monkeypatch.setattr("lakehouse.operators.rows._MUCH_SMALLER", 0)
         self.lake.context.limits = Limits(tiny_bytes=0)
         self.spark.conf.set("spark.sql.adaptive.enabled", "false")
         self.spark.conf.set("spark.sql.shuffle.partitions", "1")

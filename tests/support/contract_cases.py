@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 import lakehouse as lh
-from lakehouse.declaring.plans import StandIns
+from lakehouse.declaring.code.plans import StandIns
 from tests.support.lake import events
 
 SCHEMA = "id string, user string, country string, n int, day date, `price (a, b)` int, t timestamp"

@@ -28,7 +28,7 @@ from lakehouse.runtime.upkeep.maintain import maintain_all
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD, due, execute, step_now
 from lakehouse.spark.condition import Condition
-from lakehouse.storage.catalog import Store
+from lakehouse.storage.catalogs.store import Store
 
 MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
 

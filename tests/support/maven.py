@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from lakehouse.spark import jars
+from lakehouse.spark.setup import jars
 
 
 def fetch(name, *coordinates):

@@ -28,15 +28,16 @@ from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage import fence, records
-from lakehouse.storage.deletes import Positions, deleting
-from lakehouse.storage.interim import interim_commits
+from lakehouse.storage import records
+from lakehouse.storage.commits import fence
+from lakehouse.storage.commits.deletes import Positions, deleting
+from lakehouse.storage.commits.schemas import conform_columns
+from lakehouse.storage.commits.snapshots import Edit
+from lakehouse.storage.history.interim import interim_commits
+from lakehouse.storage.history.state import PROGRESS_TAG, REMOVED_ROWS, TableState
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
-from lakehouse.storage.schemas import conform_columns
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
-from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import PROGRESS_TAG, REMOVED_ROWS, TableState
 
 # With less input than this, using more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20

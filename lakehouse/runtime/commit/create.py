@@ -6,8 +6,8 @@ from datetime import datetime
 from pyiceberg.schema import Schema
 from pyspark.sql.types import StructType
 
+from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.user_code import blaming
 from lakehouse.errors import OutdatedCode
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.steps import Due, Step
@@ -15,12 +15,13 @@ from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.ownership import owner_of_new_table
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage import fence, ledger, quarantine, records
-from lakehouse.storage.renames import former
-from lakehouse.storage.schemas import require_layout
+from lakehouse.storage import ledger, quarantine, records
+from lakehouse.storage.commits import fence
+from lakehouse.storage.commits.schemas import require_layout
+from lakehouse.storage.commits.snapshots import Edit
+from lakehouse.storage.history.state import PROGRESS_TAG, TableState
+from lakehouse.storage.lake.renames import former
 from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, create_side, side_name
-from lakehouse.storage.snapshots import Edit
-from lakehouse.storage.state import PROGRESS_TAG, TableState
 
 CREATE = "create"
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from pyspark.sql.types import AtomicType, StructType
 
+from lakehouse.declaring.code.user_code import blaming, require_key
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.user_code import blaming, require_key
 from lakehouse.errors import Discontinuity
 from lakehouse.runtime.edits import is_edited
 from lakehouse.spark.columns import ADDED_COLUMNS
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage.catalog import Store, event_time_properties
-from lakehouse.storage.schemas import conform_columns, conform_settings, drop_columns, retyped_columns
-from lakehouse.storage.state import EVENT_TIME_PROPERTY, TableState
+from lakehouse.storage.catalogs.store import Store, event_time_properties
+from lakehouse.storage.commits.schemas import conform_columns, conform_settings, drop_columns, retyped_columns
+from lakehouse.storage.history.state import EVENT_TIME_PROPERTY, TableState
 
 # Rows are sorted by key, so small row groups let a batch skip most of a file. Much smaller ones slow every scan.
 _KEYED_PROPERTIES = {"write.parquet.row-group-size-bytes": str(4 * 2**20)}

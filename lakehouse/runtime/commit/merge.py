@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folding import REMEMBERED, Fold, from_memory, from_table
+from lakehouse.declaring.folds.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
@@ -21,13 +21,13 @@ from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col, instant, union
+from lakehouse.spark.comparing.rewrite import Rewrite
 from lakehouse.spark.evaluation import observed
-from lakehouse.spark.keys import FILE, HAS_KEY, POSITION, KeySet, edits
-from lakehouse.spark.rewrite import Rewrite
+from lakehouse.spark.keys.sets import FILE, HAS_KEY, POSITION, KeySet, edits
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, QUARANTINE
-from lakehouse.storage.state import TableState
 
 # A table of up to this many rows is written again whole, rather than merged into.
 _FEW_ROWS = 1000

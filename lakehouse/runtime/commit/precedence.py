@@ -8,8 +8,8 @@ from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.commit.create import require_current
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.races import insist
-from lakehouse.storage import claims
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits import claims
+from lakehouse.storage.history.state import TableState
 
 
 def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:

@@ -17,7 +17,7 @@ from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import SIGN, col
-from lakehouse.spark.difference import difference, samples
+from lakehouse.spark.comparing.difference import difference, samples
 from lakehouse.spark.undated import lies_within
 
 Query = Callable[[Reads[Any]], DataFrame]

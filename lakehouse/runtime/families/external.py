@@ -12,7 +12,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import unreadable_columns
-from lakehouse.storage.external import ExternalState, Reading
+from lakehouse.storage.history.external import ExternalState, Reading
 
 
 class ExternalFamily(Family[External], serves=External):

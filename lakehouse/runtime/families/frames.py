@@ -19,7 +19,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col
 from lakehouse.spark.undated import lies_within
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 class OnDemand(Mapping[str, DataFrame]):

@@ -22,7 +22,7 @@ from lakehouse.runtime.families.keyed.inputs import usable
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import KAFKA, SOURCE_FILE, as_json, col
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys import FILE, POSITION
+from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.types import unreadable_columns
 
 AnyQuery = KeyedQuery | TimedQuery

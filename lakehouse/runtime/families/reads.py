@@ -15,7 +15,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import changed_settings, has_its_shape
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 def unready_input(view: View, table: Table) -> str | None:

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pyspark.sql.types import StringType, StructField, StructType
 
+from lakehouse.declaring.code.user_code import located_errors
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.user_code import located_errors
 from lakehouse.errors import Discontinuity, LostRace
 from lakehouse.kinds.sink import Sink
 from lakehouse.planning.inputs import Changes
@@ -23,9 +23,9 @@ from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
-from lakehouse.storage import claims
-from lakehouse.storage.feed import Feed, feed_since
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits import claims
+from lakehouse.storage.history.feed import Feed, feed_since
+from lakehouse.storage.history.state import TableState
 
 
 class SinkFamily(Family[Sink], serves=Sink):

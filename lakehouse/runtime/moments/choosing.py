@@ -10,7 +10,7 @@ from lakehouse.planning.moments import Version, latest_moment
 from lakehouse.runtime.moments.histories import Histories, outdated_ranges, states_back
 from lakehouse.runtime.moments.paths import Paths, inputs_of, paths_to
 from lakehouse.runtime.view import View
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 
 def at_one_moment(view: View, reader: Table) -> View | None:

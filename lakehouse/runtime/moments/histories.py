@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lakehouse.declaring.table import Table
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.view import View
-from lakehouse.storage.state import TableState, removed_rows_of
+from lakehouse.storage.history.state import TableState, removed_rows_of
 
 
 class Histories:

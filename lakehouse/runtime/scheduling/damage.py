@@ -16,7 +16,7 @@ from lakehouse.runtime.families.reads import upstream_states
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import quote
-from lakehouse.storage.manifests import live_entries, manifests_of
+from lakehouse.storage.history.manifests import live_entries, manifests_of
 from lakehouse.storage.sides import LEDGER, QUARANTINE, side_name
 
 # As Hadoop, S3 and PyArrow say it.

@@ -16,7 +16,7 @@ from lakehouse.runtime.races import Races, last_batch
 from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import Task, Workers, require_not_stopped
-from lakehouse.storage.claims import Keeper
+from lakehouse.storage.commits.claims import Keeper
 
 _SECONDS_TO_STOP = 3
 

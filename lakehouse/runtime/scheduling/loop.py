@@ -26,7 +26,7 @@ from lakehouse.runtime.upkeep.maintain import UpkeepQueue, keep_up
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import due, execute
 from lakehouse.spark.failures import explain
-from lakehouse.storage import claims
+from lakehouse.storage.commits import claims
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 # Planning that takes longer, such as a poll of a broker that is down, stops counting against `parallel_steps`.

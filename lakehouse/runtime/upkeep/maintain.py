@@ -24,9 +24,9 @@ from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.upkeep.retain import retain
 from lakehouse.runtime.upkeep.tidy import compact, drop_retired_sides, expire
 from lakehouse.spark.procedures import Procedures
-from lakehouse.storage.claims import holding
-from lakehouse.storage.manifests import manifests_of
-from lakehouse.storage.pauses import paused_among
+from lakehouse.storage.commits.claims import holding
+from lakehouse.storage.history.manifests import manifests_of
+from lakehouse.storage.lake.pauses import paused_among
 from lakehouse.storage.sides import abandon, load_side, settle
 
 _ABANDONED_AFTER = timedelta(days=1)

@@ -18,9 +18,9 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import instant
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.quarantine import has_older
 from lakehouse.storage.sides import QUARANTINE, load_side
-from lakehouse.storage.state import TableState
 
 
 def retain(context: Context, table: Table) -> Iterator[Commit]:

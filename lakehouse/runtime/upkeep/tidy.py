@@ -16,11 +16,11 @@ from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import within_sql
 from lakehouse.spark.procedures import Procedures
-from lakehouse.storage import inventory
-from lakehouse.storage.claims import claims_on, holding
+from lakehouse.storage.commits.claims import claims_on, holding
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.lake import inventory
 from lakehouse.storage.records import record_bytes, record_of
 from lakehouse.storage.sides import retired_sides
-from lakehouse.storage.state import TableState
 
 _MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
 _DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's

@@ -19,8 +19,8 @@ import lakehouse as lh
 from lakehouse.cli.processes import is_listening
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.planning.inputs import Limits
-from lakehouse.spark.settings import local_settings, remote_environment
-from lakehouse.storage import claims, fence
+from lakehouse.spark.setup.settings import local_settings, remote_environment
+from lakehouse.storage.commits import claims, fence
 from tests.compatibility.archives import at_home, pack
 from tests.compatibility.release_59f441c import HOME, KAFKA, LAKE
 from tests.compatibility.release_59f441c.stored_project import declare

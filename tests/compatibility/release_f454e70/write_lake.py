@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from lakehouse.storage import pauses
+from lakehouse.storage.lake import pauses
 from tests.compatibility.archives import at_home, pack
 from tests.compatibility.release_f454e70 import HOME, LAKE
 from tests.compatibility.release_f454e70.orders import deletion, order

@@ -2,12 +2,12 @@
 
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.ingested import Ingested
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Limits
-from lakehouse.readers.debezium import NO_ENVELOPE, NO_POSITION
-from lakehouse.readers.placeholders import may_arrive_as_null
+from lakehouse.readers.changes.debezium import NO_ENVELOPE, NO_POSITION
+from lakehouse.readers.changes.placeholders import may_arrive_as_null
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.probing import first_span
 from lakehouse.spark.columns import DEBEZIUM, REASON

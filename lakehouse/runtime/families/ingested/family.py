@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.ingested import Ingested
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
@@ -24,8 +24,8 @@ from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import SEQUENCE, SIGN, SOURCE_FILE, col
-from lakehouse.spark.difference import samples
-from lakehouse.storage.claims import claims_on
+from lakehouse.spark.comparing.difference import samples
+from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import LEDGER
 
 

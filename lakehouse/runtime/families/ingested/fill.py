@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.filling import IS_FILLED, UNFIT, filled
-from lakehouse.declaring.ingested import Ingested
+from lakehouse.declaring.sources.filling import IS_FILLED, UNFIT, filled
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Output
 from lakehouse.planning.progress import MAX_PENDING_RANGES
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
@@ -22,8 +22,8 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.ingested.ingest import former_columns
 from lakehouse.spark.columns import FORMER, col
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage.schemas import conform_columns, drop_columns, set_aside_retyped
-from lakehouse.storage.state import TableState
+from lakehouse.storage.commits.schemas import conform_columns, drop_columns, set_aside_retyped
+from lakehouse.storage.history.state import TableState
 
 
 class Fill:

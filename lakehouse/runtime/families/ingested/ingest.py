@@ -8,7 +8,7 @@ from pyiceberg.manifest import DataFile
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.ingested import LATE, LATEST_IN, Ingested, Intake
+from lakehouse.declaring.sources.ingested import LATE, LATEST_IN, Ingested, Intake
 from lakehouse.declaring.table import Output
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.arrivals import Ledger
@@ -20,10 +20,10 @@ from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
+from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.tables import Writers
-from lakehouse.spark.values import keys_of
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.ledger import read_ledger
-from lakehouse.storage.state import TableState
 
 _CHANGED = "a landed file changed while it was read"
 # Measuring a topic's partitions while a batch is written costs each row a test for each. With more, a query is cheaper.

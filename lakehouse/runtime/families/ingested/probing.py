@@ -1,6 +1,6 @@
 """Looks at a source's declaration and input without taking anything in, for `plan` and `doctor`."""
 
-from lakehouse.declaring.ingested import Ingested, declared_types
+from lakehouse.declaring.sources.ingested import Ingested, declared_types
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Limits
@@ -8,7 +8,7 @@ from lakehouse.readers.reader import Span
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.ingest import source_state
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.state import TableState
+from lakehouse.storage.history.state import TableState
 
 _ALIASES = {"tinyint": "int", "smallint": "int", "timestamp_ltz": "timestamp", "decimal": "decimal(10,0)"}
 _PLAIN = {"string", "boolean", "int", "bigint", "float", "double", "date", "timestamp", "timestamp_ntz", "binary"}

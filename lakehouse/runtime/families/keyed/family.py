@@ -36,12 +36,12 @@ from lakehouse.runtime.families.reads import Reads, due_first, upstream_states
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import ADDED_COLUMNS, SIGN, col, union
-from lakehouse.spark.difference import netted
-from lakehouse.spark.keys import KeySet, in_buckets
+from lakehouse.spark.comparing.difference import netted
+from lakehouse.spark.keys.sets import KeySet, in_buckets
+from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import to_iceberg, to_spark
-from lakehouse.spark.values import keys_of
-from lakehouse.storage.feed import Feed
-from lakehouse.storage.schemas import conform_columns, dropped_columns
+from lakehouse.storage.commits.schemas import conform_columns, dropped_columns
+from lakehouse.storage.history.feed import Feed
 
 Kind = TypeVar("Kind", bound=Keyed)
 

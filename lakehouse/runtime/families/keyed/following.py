@@ -8,25 +8,26 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import KeyedRows
-from lakehouse.deltas.changes import Changes, TooWide
-from lakehouse.deltas.rows import Rows
-from lakehouse.deltas.totals import UNSURE, Totals, core_sql
 from lakehouse.kinds.keyed_query import KeyedQuery
-from lakehouse.querying.nodes import Column, Node
-from lakehouse.querying.plan import Method
-from lakehouse.querying.ties.limits import result_keys
-from lakehouse.querying.top import Top
+from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.rows import Rows
+from lakehouse.operators.totals import UNSURE, Totals, core_sql
+from lakehouse.plans.nodes import Node
+from lakehouse.plans.plan import Method
+from lakehouse.plans.top import Top
 from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.family import bucket_keys
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import SIGN, col, union
-from lakehouse.spark.difference import copies, netted, with_sign
-from lakehouse.spark.keys import HAS_KEY, KeySet, in_both
+from lakehouse.spark.comparing.difference import copies, netted, with_sign
+from lakehouse.spark.keys.sets import HAS_KEY, KeySet, in_both
+from lakehouse.spark.keys.values import gather, keys_among
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import sortable
-from lakehouse.spark.values import gather, keys_among
+from lakehouse.sql.columns import Column
+from lakehouse.sql.ties.limits import result_keys
 from lakehouse.storage.sides import MEMORY
 
 # Each batch writes all the totals in a memory again. With more groups than this, a query that has a key goes by that.

@@ -18,11 +18,11 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col
-from lakehouse.spark.keys import LookUp
-from lakehouse.storage.column_order import is_in_order
-from lakehouse.storage.feed import Feed, feed_since
-from lakehouse.storage.schemas import lost_columns
-from lakehouse.storage.state import TableState
+from lakehouse.spark.keys.sets import LookUp
+from lakehouse.storage.commits.column_order import is_in_order
+from lakehouse.storage.commits.schemas import lost_columns
+from lakehouse.storage.history.feed import Feed, feed_since
+from lakehouse.storage.history.state import TableState
 
 Pins = Mapping[str, Position]
 

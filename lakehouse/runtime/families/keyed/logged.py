@@ -10,9 +10,9 @@ from datetime import datetime
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.closings import Closing
-from lakehouse.declaring.folding import from_memory, from_table
-from lakehouse.declaring.logged import LOG, Logged
+from lakehouse.declaring.folds.closings import Closing
+from lakehouse.declaring.folds.folding import from_memory, from_table
+from lakehouse.declaring.folds.logged import LOG, Logged
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.buckets import ALL_BUCKETS
@@ -30,13 +30,13 @@ from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import CHANGED_AT, SIGN, col, instant, union
-from lakehouse.spark.keys import KeySet
+from lakehouse.spark.keys.sets import KeySet
+from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import to_iceberg
-from lakehouse.spark.values import keys_of
-from lakehouse.storage.feed import Feed
-from lakehouse.storage.schemas import retyped_columns
+from lakehouse.storage.commits.schemas import retyped_columns
+from lakehouse.storage.history.feed import Feed
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, load_side
-from lakehouse.storage.state import TableState
 
 
 class LoggedFamily(KeyedFamily[Logged], serves=Logged):

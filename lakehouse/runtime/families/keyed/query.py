@@ -13,17 +13,17 @@ from pyiceberg.types import LongType, NestedField
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import KeyedRows
-from lakehouse.deltas.changes import Changes, TooWide
-from lakehouse.deltas.rows import Rows, TooSlow
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
+from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.rows import Rows, TooSlow
 from lakehouse.planning.buckets import ALL_BUCKETS
 from lakehouse.planning.costs import Costs
 from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
-from lakehouse.querying.plan import Method
+from lakehouse.plans.plan import Method
 from lakehouse.runtime.commit.batch import Batch, Commit, gathered
 from lakehouse.runtime.commit.create import open_sides, sides_of
 from lakehouse.runtime.commit.merge import Merge
@@ -37,12 +37,12 @@ from lakehouse.runtime.families.query_faults import naming_bad_rows, require_rea
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import require_not_stopped
-from lakehouse.spark.difference import copies, netted
+from lakehouse.spark.comparing.difference import copies, netted
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys import KeySet, LookUp
-from lakehouse.spark.listed import remembering
+from lakehouse.spark.keys.listed import remembering
+from lakehouse.spark.keys.sets import KeySet, LookUp
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.feed import Feed
+from lakehouse.storage.history.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
 
 # A change of more than this share of the input's bytes is quicker to compute whole.

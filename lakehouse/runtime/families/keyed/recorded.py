@@ -6,15 +6,15 @@ Retention deletes the changes that tell of closings, and an ordinary batch shoul
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lakehouse.declaring.closings import Closing, Tally, is_closing
-from lakehouse.declaring.logged import Logged
+from lakehouse.declaring.folds.closings import Closing, Tally, is_closing
+from lakehouse.declaring.folds.logged import Logged
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.inputs import Pins, rows_at
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import DEBEZIUM
-from lakehouse.storage.feed import Feed
+from lakehouse.storage.history.feed import Feed
 
 
 def closings(progress: Progress) -> Sequence[Closing]:

@@ -29,10 +29,10 @@ from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
 from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import within
-from lakehouse.spark.keys import is_worth_probing
+from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg, to_spark
-from lakehouse.storage.schemas import retyped_columns, schema_for_rebuild
+from lakehouse.storage.commits.schemas import retyped_columns, schema_for_rebuild
 
 
 def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advance) -> Commit:

@@ -17,10 +17,10 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import is_edited
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.alike_plans import are_alike, unknown, with_unknowns
 from lakehouse.spark.columns import col
+from lakehouse.spark.comparing.alike_plans import are_alike, unknown, with_unknowns
 from lakehouse.spark.types import to_iceberg, to_spark
-from lakehouse.storage.schemas import drop_columns, lost_columns, require_types
+from lakehouse.storage.commits.schemas import drop_columns, lost_columns, require_types
 
 Schemas = Mapping[str, Schema]
 """The columns of each input, by its alias."""

@@ -26,7 +26,7 @@ from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD
-from lakehouse.storage.claims import claims_on
+from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
 
 

@@ -13,9 +13,9 @@ from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
-from lakehouse.storage.feed import feed_since
-from lakehouse.storage.state import TableState
-from lakehouse.storage.undated import changes_with_undated, files_with_undated
+from lakehouse.storage.history.feed import feed_since
+from lakehouse.storage.history.state import TableState
+from lakehouse.storage.history.undated import changes_with_undated, files_with_undated
 
 
 def at_heads(view: View, reads: Reads[Timed], *, with_changes: bool = True) -> TableView:

@@ -17,9 +17,9 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
-from lakehouse.storage.schemas import conform_settings
+from lakehouse.storage.commits.schemas import conform_settings
+from lakehouse.storage.history.timeline import HOLDS_UNDATED
 from lakehouse.storage.sides import QUARANTINE
-from lakehouse.storage.timeline import HOLDS_UNDATED
 
 
 class TimedQueryFamily(TimedFamily, serves=TimedQuery):

@@ -19,8 +19,8 @@ from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.spark.columns import NO_DICTIONARY
 from lakehouse.spark.tables import Writers
-from lakehouse.storage.dictionaries import unique_columns
-from lakehouse.storage.schemas import conform_settings
+from lakehouse.storage.commits.schemas import conform_settings
+from lakehouse.storage.history.dictionaries import unique_columns
 
 
 def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:

@@ -26,7 +26,7 @@ from lakehouse.runtime.moments.choosing import require_moment
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import rebuild_step, step_now
 from lakehouse.spark.types import to_iceberg
-from lakehouse.storage.schemas import dropped_columns, schema_for_rebuild
+from lakehouse.storage.commits.schemas import dropped_columns, schema_for_rebuild
 
 
 def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:

@@ -21,9 +21,9 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import PERIOD, within
-from lakehouse.spark.keys import is_worth_probing
+from lakehouse.spark.keys.sets import is_worth_probing
+from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import QUARANTINE
-from lakehouse.storage.state import TableState
 
 # Sorting in many small tasks is a third quicker than in one for each core.
 _BYTES_A_TASK, _ROWS_A_TASK = 2 * 2**20, 500_000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.point_in_time import AT, PointInTime
+from lakehouse.declaring.features.point_in_time import AT, PointInTime
 from lakehouse.declaring.table import Timed
 from lakehouse.planning.inputs import InputView, TableView
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
@@ -20,8 +20,8 @@ from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, facts_of
 from lakehouse.spark.columns import SIGN, within
-from lakehouse.spark.difference import netted, with_sign
-from lakehouse.storage.feed import feed_since
+from lakehouse.spark.comparing.difference import netted, with_sign
+from lakehouse.storage.history.feed import feed_since
 
 # A read filters on its ranges, so they are kept few.
 _MAX_RANGES = 16

@@ -1,0 +1,174 @@
+"""A query's text with the tables that it names: what both the timed and the keyed kind of query are made of."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from lakehouse.declaring.code.fingerprints import Sql
+from lakehouse.declaring.code.one_answer import decided
+from lakehouse.declaring.code.plans import require_repeatable
+from lakehouse.declaring.code.user_code import Query, call, located_errors
+from lakehouse.declaring.table import Frames, Naming, Table
+from lakehouse.errors import DeclarationError
+from lakehouse.plans.plan import VERSION
+from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
+from lakehouse.spark.evaluation import sealed
+from lakehouse.sql.columns import Column, Columns
+from lakehouse.sql.expressions import (
+    is_star_in_call,
+    require_deterministic,
+    selects_a_subquery,
+    uses_unnamed_columns,
+)
+from lakehouse.sql.fragments import needs_spark_to_check
+from lakehouse.sql.names import tables_named, with_plain_names, with_table_renamed
+from lakehouse.sql.parsing import Parsed, Refused, parse
+from lakehouse.sql.spelling import keywords_as_names
+from lakehouse.sql.ties.breaking import has_ties
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    text: str
+    """As the user wrote it."""
+
+    parsed: Parsed
+    tables: Mapping[str, int]
+    """The line at which it first names each table."""
+
+    place: str
+    has_ties: bool
+    """Whether SQL may allow it several answers."""
+
+    @classmethod
+    def of(cls, text: object, place: str) -> "Statement":
+        """Raises `Refused` unless the text is one deterministic query."""
+        if not isinstance(text, str):
+            raise Refused(f"The query is {text!r}. Give its text.")
+        require_deterministic(parsed := parse(text))
+        if not (tables := tables_named(parsed)):
+            raise Refused("The query reads no table, so nothing would ever update it.")
+        parsed = with_plain_names(parsed)
+        return cls(text, parsed, tables, place, has_ties(parsed))
+
+    @cached_property
+    def function(self) -> Query:
+        return Query(self.parsed.text, list(self.tables), self.place)
+
+    def digest(self, reads: Mapping[str, Table], named: Naming) -> str:
+        """Changes with the query and with the planner's version, but not with layout or comments."""
+        return hashlib.sha256(repr((VERSION, self._words(reads, named))).encode()).hexdigest()[:12]
+
+    def nameless(self, reads: Mapping[str, Table]) -> Sql:
+        """Its words, which stay the same when a table that it names is renamed."""
+        first_named = {word: index for index, word in reversed(list(enumerate(self.parsed.words)))}
+        order = sorted(reads.values(), key=lambda read: first_named.get(f"`{read.name.lower()}`", 0))
+        words = self._words(reads, lambda read: f"table.t{order.index(read)}")
+        own_names = [read.name.lower() for read in order if reads.get(read.name.lower()) is read]
+        return Sql(words, keywords_as_names(self.parsed), own_names)
+
+    def _words(self, reads: Mapping[str, Table], named: Naming) -> list[str]:
+        """Its words as they would be with these names for its tables."""
+        words = self.parsed.words
+        for alias, read in reads.items():
+            if alias_under(alias, read, named) != alias:
+                words = with_table_renamed(words, read.name, named(read))
+        return words
+
+    def run(self, frames: Frames) -> DataFrame:
+        if self._needs_spark_to_check:
+            require_repeatable(self.function, self._seen(frames), self.place, self.text)
+        if self.has_ties:  # They are broken by the columns that it sees, which must be the same in every batch.
+            rows = call(self.function, **self._seen(frames))
+        else:
+            hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
+            rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
+        return sealed(rows) if self._selects_a_subquery else rows
+
+    def parsed_for(self, frames: Frames) -> Parsed:
+        """The query with its ties broken, which takes the columns of its inputs. All that Spark runs is cut from it."""
+        with located_errors(self.function):
+            found = decided(self.parsed.text, self._seen(frames)) if self.has_ties else None
+        return found.parsed if found else self.parsed
+
+    def uses_absent(self, frames: Frames, alias: str, column: str) -> bool:
+        """Whether it would give another result, or only then any, if an input had one more column."""
+        if not self._sees(column):
+            return False
+
+        def result(given: Frames) -> str | None:
+            with suppress(AnalysisException):
+                return self.function(**given).schema.simpleString()
+            return None
+
+        # Rows with a variant cannot be compared, so that a DISTINCT or the like shows too.
+        widened = frames[alias].withColumn(column, F.lit(None).cast("variant"))
+        with_it, without = result({**frames, alias: widened}), result(frames)
+        is_needed = without is None and column.lower() in self._names
+        return with_it != without or is_needed or any(map(is_star_in_call, self.parsed.tree.walk()))
+
+    def _seen(self, frames: Frames) -> Frames:
+        return {name: self.visible(frames[name]) for name in self.tables}
+
+    def visible(self, rows: DataFrame) -> DataFrame:
+        """Drops the columns that the query does not see."""
+        hidden = [name for name in rows.columns if not (self._sees(name) or name == SIGN)]
+        return rows.drop(*hidden) if hidden else rows
+
+    def columns(self, schema: StructType) -> Columns:
+        """The columns of an input, as the query sees them."""
+        known = [Column(field.name, field.dataType.simpleString()) for field in schema if self._sees(field.name)]
+        return Columns(known, is_open=False)
+
+    def narrowed(self, reads: Mapping[str, Columns]) -> dict[str, Columns]:
+        """The same for columns that may only be declared, among which those that lakehouse adds are missing."""
+        return {alias: self._narrowed(columns) for alias, columns in reads.items()}
+
+    def _narrowed(self, columns: Columns) -> Columns:
+        known = [column for column in columns.known if column.name is None or self._sees(column.name)]
+        is_stored = any(column.name in ADDED_COLUMNS for column in columns.known)
+        return Columns(known, columns.is_open or not (is_stored or self._names.isdisjoint(ADDED_COLUMNS)))
+
+    def _sees(self, column: str) -> bool:
+        """A column that lakehouse adds must be named. Of the others, leaving out the unused ones saves reading them."""
+        return column.lower() in self._names or (column not in ADDED_COLUMNS and self._may_use_any)
+
+    @cached_property
+    def _needs_spark_to_check(self) -> bool:
+        return needs_spark_to_check(self.parsed)
+
+    @cached_property
+    def _selects_a_subquery(self) -> bool:
+        return selects_a_subquery(self.parsed.tree)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {token.text.lower() for token in self.parsed.tokens}
+
+    @cached_property
+    def _may_use_any(self) -> bool:
+        return any(map(uses_unnamed_columns, self.parsed.tree.walk())) or "|>" in self._names
+
+
+def alias_under(alias: str, read: Table, named: Naming) -> str:
+    """A query in a folder calls each table by its own name."""
+    return named(read).lower() if alias == read.name.lower() else alias
+
+
+@contextmanager
+def refusing(name: str, place: str, in_file: bool) -> Iterator[None]:
+    """Adds the table, the file and the line to a refusal. If `in_file`, the query is all of that file."""
+    try:
+        yield
+    except Refused as refusal:
+        where = (
+            f"{place.rpartition(':')[0]}:{refusal.line}" if in_file else f"{place}, line {refusal.line} of the query"
+        )
+        raise DeclarationError(f"{name} ({where}): {refusal}") from None

@@ -1,0 +1,1 @@
+"""What the joins and the metrics over event time share."""

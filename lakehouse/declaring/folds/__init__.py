@@ -1,0 +1,1 @@
+"""How a log of changes is folded into keyed rows, for `lh.latest`, `lh.history` and `lh.reference`."""

@@ -1,0 +1,209 @@
+"""The totals of each group of an aggregate, and how signed rows are merged into them.
+
+A frame of totals has the keys `_k<i>`, for each measure its total `_t<i>` and its number of values `_n<i>`, and the
+group's number of rows. A count that a table does not show is null.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, IntegralType, StructType
+
+from lakehouse.errors import LakehouseError
+from lakehouse.plans.sums import GROUPS, ROWS, Function, Sums
+from lakehouse.spark.columns import SIGN, col
+from lakehouse.spark.sql import run_sql
+from lakehouse.spark.types import to_iceberg
+
+UNSURE = "_unsure"
+
+_MAX_DIGITS = 38
+# With more digits than these, the division in `_mean` would not be sure to round as Spark's `avg` does.
+_MAX_MEAN_DIGITS, _MAX_MEAN_SCALE = 33, 10
+# Spark takes the mean of decimals with up to this many digits as doubles, without their point. It rounds otherwise.
+_MAX_DIGITS_AS_DOUBLE = 11
+
+
+@dataclass(frozen=True)
+class _Total:
+    index: int
+    function: Function
+    argument: DataType
+
+    @property
+    def type(self) -> str | None:
+        """The type in which it is stored. None if it cannot be kept exactly."""
+        given = self.argument
+        if self.function in ("count", "min", "max"):
+            return "bigint" if self.function == "count" else given.simpleString()
+        if isinstance(given, DecimalType):
+            is_too_fine = self.function == "avg" and (
+                given.precision > _MAX_MEAN_DIGITS or given.scale > _MAX_MEAN_SCALE
+            )
+            return None if is_too_fine else f"decimal({min(given.precision + 10, _MAX_DIGITS)},{given.scale})"
+        if isinstance(given, IntegralType):
+            return "bigint" if self.function == "sum" else "decimal(30,0)"
+        return "double" if self._is_float else None
+
+    @property
+    def _is_float(self) -> bool:
+        return isinstance(self.argument, FloatType | DoubleType)
+
+    @property
+    def contribution(self) -> list[str]:
+        """What a signed row of the core gives: to the total, to the count, and as a value that went."""
+        value, present = f"_v{self.index}", f"if(_v{self.index} IS NULL, 0, {SIGN})"
+        if self.function in ("min", "max"):
+            total = f"if({SIGN} > 0, {value}, NULL)"
+        else:
+            cast = f"CAST({value} AS {self.type})"
+            total = present if self.function == "count" else f"if({SIGN} > 0, {cast}, -{cast})"
+        gone = f"if({SIGN} < 0, {value}, NULL)" if self.function in ("min", "max") or self._is_float else "NULL"
+        return [f"{total} AS _t{self.index}", f"{present} AS _n{self.index}", f"{gone} AS _x{self.index}"]
+
+    def merged(self, is_counted: bool) -> tuple[str, str, str]:
+        """Three aggregates: the new total, whether it is in doubt, and whether it proves that its group has rows."""
+        total, count, gone = (f"_{letter}{self.index}" for letter in "tnx")
+        if self.function == "count":
+            return self.result, "false", f"sum({total}) > 0"
+        if self.function in ("min", "max"):
+            is_lost = f"{self.function}({gone}) {'<=' if self.function == 'min' else '>='} {self.result}"
+            return self.result, is_lost, f"{self.result} IS NOT NULL"
+        has_values = f"sum({count}) > 0" + f" OR count_if(_is_stored AND {total} IS NOT NULL) > 0" * (not is_counted)
+        if self._is_float:  # Subtracting a float does not undo adding it.
+            doubt = f"count({gone}) > 0 AND ({has_values})"
+        else:  # Without a count, a sum of zero may be a sum of nothing.
+            doubt = "false" if is_counted else f"sum({count}) < 0 AND sum({total}) = 0"
+        return f"if({has_values}, {self._sum}, NULL)", doubt, f"sum({total}) != 0"
+
+    @property
+    def result(self) -> str:
+        """The aggregate itself, over one or more rows of totals."""
+        if self.function == "avg":
+            return self._mean
+        total = f"_t{self.index}"
+        return {"count": f"coalesce(sum({total}), 0)", "sum": self._sum}.get(self.function, f"{self.function}({total})")
+
+    @property
+    def _sum(self) -> str:
+        return f"CAST(sum(_t{self.index}) AS {self.type})"
+
+    @property
+    def _mean(self) -> str:
+        count, given = f"nullif(sum(_n{self.index}), 0)", self.argument
+        if not isinstance(given, DecimalType):
+            return f"(CAST({self._sum} AS DOUBLE) / {count})"
+        mean = f"decimal({given.precision + 4},{given.scale + 4})"
+        if given.precision <= _MAX_DIGITS_AS_DOUBLE:
+            unit = 10**given.scale
+            return f"CAST(CAST({self._sum} * {unit} AS DOUBLE) / {count} / {unit}D AS {mean})"
+        # Dividing a wide decimal leaves too few digits, so only the remainder is divided with rounding.
+        rest = f"CAST({self._sum} % {count} AS decimal({12 + given.scale},{given.scale}))"
+        return f"CAST(CAST(({self._sum} - {rest}) / {count} AS {mean}) + CAST({rest} / {count} AS {mean}) AS {mean})"
+
+
+@dataclass(frozen=True)
+class Totals:
+    sums: Sums
+    _keys: Sequence[DataType]
+    _totals: Sequence[_Total]
+
+    @classmethod
+    def of(cls, sums: Sums, core: StructType) -> "Totals | None":
+        """`core` is the schema of `core_sql`. Returns None if its types cannot be stored and merged exactly."""
+        totals = [_Total(i, measure.function, core[f"_v{i}"].dataType) for i, measure in enumerate(sums.measures)]
+        try:
+            to_iceberg(core)
+        except LakehouseError:
+            return None
+        keys = [field.dataType for field in core.fields[: len(sums.keys)]]
+        return cls(sums, keys, totals) if all(total.type for total in totals) else None
+
+    @property
+    def keys(self) -> list[str]:
+        return [f"_k{index}" for index in range(len(self._keys))]
+
+    @property
+    def may_be_unsure(self) -> bool:
+        """Whether a group with all its counts can be left in doubt by a row that goes."""
+        return any(total.merged(True)[1] != "false" for total in self._totals)
+
+    def grouped(self, core: DataFrame, *beside: str) -> DataFrame:
+        """The totals of rows of the core, for each group and each value of the columns `beside`."""
+        values = [f"count(*) AS {ROWS}"]
+        for total in self._totals:
+            index, function = total.index, "sum" if total.function == "avg" else total.function
+            value = (
+                f"CAST(_v{index} AS decimal(20,0))"
+                if total.type == "decimal(30,0)" and total.function == "avg"
+                else f"_v{index}"
+            )
+            values += [f"{function}({value}) AS _t{index}", f"count(_v{index}) AS _n{index}"]
+        return core.groupBy(*self.keys, *beside).agg(*map(F.expr, values))
+
+    def stored(self, memory: DataFrame) -> DataFrame:
+        """The totals in a table's memory, in the types that Spark gave them."""
+        return memory.where(f"{ROWS} IS NOT NULL").selectExpr(*self._typed())
+
+    def shown_in(self, rows: DataFrame, names: Sequence[str]) -> DataFrame:
+        """The totals that the result shows, if it `is_in_result`. `names` are those of its columns, in order."""
+        outputs, unknown = self.sums.select.outputs, F.lit(None).cast("bigint")
+        values = [col(names[outputs[key.identity]]).alias(f"_k{index}") for index, key in enumerate(self.sums.keys)]
+        counts = self._counts_of_rows
+        values.append((col(names[counts[0]]) if counts else unknown).alias(ROWS))
+        for index, measure in enumerate(self.sums.measures):
+            values += [col(names[measure.column or 0]).alias(f"_t{index}"), unknown.alias(f"_n{index}")]
+        return rows.select(*values).selectExpr(*self._typed())
+
+    def merged(self, stored: DataFrame, changes: DataFrame, *, is_counted: bool) -> DataFrame:
+        """The totals after signed rows of the core. A group is `UNSURE` if only its rows can tell what they are.
+
+        `is_counted` says whether `stored` has all its counts.
+        """
+        given = [entry for total in self._totals for entry in total.contribution]
+        both = stored.selectExpr("*", "true AS _is_stored").unionByName(
+            changes.selectExpr(*self.keys, f"{SIGN} AS {ROWS}", *given, "false AS _is_stored"), allowMissingColumns=True
+        )
+        results, doubts, proofs = zip(
+            *(total.merged(is_counted) for total in self._totals), ("", "false", "false"), strict=True
+        )
+        exists, doubt = f"sum({ROWS}) > 0", " OR ".join(f"({each})" for each in doubts)
+        if not self.keys:
+            exists = "true"
+        elif not (is_counted or self._counts_of_rows):
+            exists += " OR bool_or(_is_stored)"
+            doubt += f" OR (sum({ROWS}) < 0 AND NOT coalesce({' OR '.join(proofs)}, false))"
+        values = [f"coalesce(sum({ROWS}), 0) AS {ROWS}"]
+        for index, result in enumerate(results[:-1]):
+            values += [f"{result} AS _t{index}", f"coalesce(sum(_n{index}), 0) AS _n{index}"]
+        values += [f"coalesce({doubt}, false) AS {UNSURE}", f"{exists} AS _exists"]
+        return both.groupBy(*self.keys).agg(*map(F.expr, values)).where("_exists").drop("_exists")
+
+    def finish(self, totals: DataFrame) -> DataFrame:
+        """The rows of the SELECT."""
+        sql = self.sums.finish([total.result for total in self._totals])
+        return run_sql(totals.sparkSession, sql, {GROUPS: totals})
+
+    @property
+    def _counts_of_rows(self) -> list[int]:
+        return [m.column for m in self.sums.measures if m[:2] == ("count", "1") and m.column is not None]
+
+    def _typed(self) -> Iterator[str]:
+        for name, type_ in zip(self.keys, self._keys, strict=True):
+            yield name if "<" in type_.simpleString() else f"CAST({name} AS {type_.simpleString()}) AS {name}"
+        yield ROWS
+        for total in self._totals:
+            name = f"_t{total.index}"
+            yield from (
+                name if "<" in (total.type or "") else f"CAST({name} AS {total.type}) AS {name}",
+                f"_n{total.index}",
+            )
+
+
+def core_sql(sums: Sums, added: str = "", test: str = "") -> str:
+    """The text that gives the keys and the measures' arguments for each row of the core."""
+    entries = [f"{key.sql} AS _k{index}" for index, key in enumerate(sums.keys)]
+    entries += [f"{measure.argument} AS _v{index}" for index, measure in enumerate(sums.measures)]
+    return f"SELECT {', '.join(filter(None, [*entries, added]))} {sums.select.core.sql(test)}"

@@ -1,0 +1,1 @@
+"""Builds the operators of a parsed query, and binds each name in it."""

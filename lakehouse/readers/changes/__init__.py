@@ -1,0 +1,1 @@
+"""Debezium's changes: their envelope, their encodings and their placeholders."""

@@ -1,0 +1,1 @@
+"""Cuts the records of each format into fields."""

@@ -1,0 +1,1 @@
+"""`lh.Kafka`: polls topics, and reads a batch of their messages."""

@@ -1,0 +1,1 @@
+"""Converts fields to their declared types."""

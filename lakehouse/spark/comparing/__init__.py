@@ -1,0 +1,1 @@
+"""Tells rows and plans apart."""

@@ -1,0 +1,1 @@
+"""Picks a frame's rows by key."""

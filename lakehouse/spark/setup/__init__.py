@@ -1,0 +1,1 @@
+"""Starts Spark, and gives a session its jars, its catalog and its settings."""

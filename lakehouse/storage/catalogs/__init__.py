@@ -1,0 +1,1 @@
+"""Opens each sort of catalog, and loads and creates its tables."""

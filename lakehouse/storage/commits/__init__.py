@@ -1,0 +1,1 @@
+"""Changes a table: its files, its columns and the claims on it."""

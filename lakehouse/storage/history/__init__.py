@@ -1,0 +1,1 @@
+"""Reads a table's metadata: its snapshots, their files, and what changed between them."""
