@@ -16,8 +16,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Reach
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, shift, to_micros
 from lakehouse.spark.columns import SEQUENCE, col, union
-from lakehouse.spark.hashing import hash_alike, sieve
-from lakehouse.spark.keys.sets import is_worth_picking, is_worth_probing, probe
+from lakehouse.spark.keys.sets import is_worth_probing, probe
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import sortable
 
@@ -135,8 +134,7 @@ class IntervalJoin(Timed):
         closing = closing if self._waits_for_watermark else NOTHING
         window = delta.count_old("left", delta.ranges) + delta.count_old("right", reach.needed(delta.ranges))
         news = delta.count_new + delta.count_old("left", closing) + delta.count_old("right", passed)
-        is_few = is_worth_probing(news, window)
-        if not (is_few or (is_worth_picking(news, window) and self._hashes_alike(left, right))):
+        if not is_worth_probing(news, window):
             return [left], right
 
         used = {
@@ -148,8 +146,6 @@ class IntervalJoin(Timed):
             return delta.old_within(alias, ranges, used[alias])
 
         def picked(alias: str, ranges: Ranges, key: Sequence[str], keys: DataFrame) -> DataFrame:
-            if not is_few:
-                return sieve(within(alias, ranges), key, keys)
             if (wanted := keys_of(keys.where(self._has_key).toDF(*key))) is None:
                 return delta.old[alias].limit(0)
             found = wanted.look_up(delta.old_with(alias, ranges, used[alias]))
@@ -166,10 +162,6 @@ class IntervalJoin(Timed):
         keys = union([*others, *(rows.select(*map(col, left_key)).toDF(*self._keys) for rows in lefts)])
         open_lefts = picked("left", ALL_TIME - closing, left_key, right_keys)
         return [closed, open_lefts], picked("right", ALL_TIME, right_key, keys)
-
-    def _hashes_alike(self, left: DataFrame, right: DataFrame) -> bool:
-        sides = (left.select(*map(col, self.left_key)).schema, right.select(*map(col, self.right_key)).schema)
-        return all(hash_alike([one.dataType, other.dataType]) for one, other in zip(*sides, strict=True))
 
     def _join(self, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
         """Returns the rows to add as the right watermark moves from `was` to `now`, and the written rows made wrong."""

@@ -319,15 +319,10 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["scanned", "looked up", "sieved"])
+@pytest.mark.parametrize("way", ["scanned", "looked up"])
 def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, way, monkeypatch):
     probes, found = [], look_up_eagerly(lake, monkeypatch) if way == "looked up" else []
-    if way == "sieved":  # So coarse that some keys pass by chance, and some do not.
-        monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *_: False)
-        monkeypatch.setattr("lakehouse.spark.hashing._WORDS", 1)
-        monkeypatch.setattr("lakehouse.spark.hashing._hash_of", lambda rows, key: F.pmod(F.xxhash64(*key), 4) * 2**32)
-    decision = "is_worth_picking" if way == "sieved" else "is_worth_probing"
-    monkeypatch.setattr(f"lakehouse.kinds.interval_join.{decision}", lambda *sizes: not probes.append(sizes))
+    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
     sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
     window = {"key": "key", "before": f"{BEFORE}m", "after": f"{AFTER}m", "how": "left"}

@@ -3,7 +3,6 @@
 import pytest
 
 import lakehouse as lh
-from lakehouse.spark.hashing import sieve
 from tests.support.lake import at, events, hours, row
 from tests.support.look_ups import copies, look_up_eagerly
 
@@ -137,21 +136,8 @@ def test_totals_over_a_subquery_in_time_take_back_the_rows_that_a_new_match_chan
     assert set(lake.rows(unplayed, "hour", "n", "value")) == {(at(1), 1, "c"), (at(2), 1, "f")}
 
 
-def test_a_sieve_keeps_every_row_of_its_keys_and_few_others(spark):
-    keys = spark.range(0, 4_000_000, 2).selectExpr("int(id) AS wanted")
-    kept = sieve(spark.range(0, 4_000_000, 101), ["id"], keys).selectExpr(
-        "count_if(id % 2 = 0)", "count_if(id % 2 = 1)"
-    )
-    wanted, others = kept.collect()[0]
-    assert (wanted, others < wanted / 100) == (len(range(0, 4_000_000, 202)), True)
-
-
-@pytest.mark.parametrize(("type_", "shown_key", "is_sieved"), [("bigint", 7, True), ("string", "007", False)])
-def test_a_batch_of_too_many_keys_to_look_up_sieves_the_window(lake, monkeypatch, type_, shown_key, is_sieved):
-    sieves = []
-    monkeypatch.setattr("lakehouse.spark.keys.sets.MAX_PROBING_KEYS", 0)
-    monkeypatch.setattr("lakehouse.spark.keys.sets._MIN_PROBED_ROWS", 0)
-    monkeypatch.setattr("lakehouse.kinds.interval_join.sieve", lambda *given: sieves.append(given) or sieve(*given))
+@pytest.mark.parametrize(("type_", "shown_key"), [("bigint", 7), ("string", "007")])
+def test_keys_of_unlike_types_meet_as_in_a_plain_join(lake, found, type_, shown_key):
     shown = events("shown", f"id string, key {type_}, t timestamp")
     played = events("played", "id string, key int, t timestamp")
     joined = lh.interval_join("j.joined", shown, played, key="key", after="9h")
@@ -159,4 +145,5 @@ def test_a_batch_of_too_many_keys_to_look_up_sieves_the_window(lake, monkeypatch
     for minute, key in enumerate([5, 7]):
         lake.land("played", [row(f"p{key}", at(4, minute), key)])
         lake.run(joined)
-    assert (pairs(lake, joined), bool(sieves)) == ([("a", "p7")], is_sieved)
+    assert pairs(lake, joined) == [("a", "p7")]
+    assert found

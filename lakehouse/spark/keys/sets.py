@@ -48,12 +48,8 @@ def _joining(keys: DataFrame) -> tuple[DataFrame, Column]:
     return renamed, reduce(and_, same)
 
 
-def is_worth_picking(keys: int, rows: int) -> bool:
-    return rows >= _MIN_PROBED_ROWS and keys <= rows // 4
-
-
 def is_worth_probing(keys: int, rows: int) -> bool:
-    return is_worth_picking(keys, rows) and keys <= MAX_PROBING_KEYS
+    return rows >= _MIN_PROBED_ROWS and keys <= min(rows // 4, MAX_PROBING_KEYS)
 
 
 def probe(rows: DataFrame, key: Sequence[str], keys: DataFrame) -> DataFrame:
