@@ -100,7 +100,7 @@ def lake(home, spark):
 def is_tiny(request, lake):
     """A few rows take shorter ways than many do. This sends them both ways."""
     if not request.param:
-        lake.context.limits = Limits(tiny_bytes=0)
+        lake.context.limits = Limits(tiny_bytes=0, fetched_rows=0)
     return request.param
 
 

@@ -14,6 +14,7 @@ from lakehouse.declaring.code.user_code import require_event_time, result_of
 from lakehouse.declaring.screening import judged
 from lakehouse.declaring.table import TEXT, Frames, Keyed, Naming, Output
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.operators.join_rows import Join
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import Totals, core_sql
 from lakehouse.planning.inputs import Watermarks
@@ -21,6 +22,7 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead
 from lakehouse.plans.explanation import Explanation, explain_plan
 from lakehouse.plans.plan import Method, Plan, plan_query
+from lakehouse.plans.sums import Sums
 from lakehouse.plans.times import Time
 from lakehouse.sql.columns import Column, Columns
 from lakehouse.sql.expressions import groups_by_constants
@@ -39,6 +41,7 @@ class KeyedQuery(Keyed):
     plan: Plan = Plan(None, Method.WHOLE)  # noqa: RUF009
     result: StructType | None = None
     totals: Sequence[Totals] = ()
+    inner_totals: Sequence[Totals] = ()
 
     passes_columns = True
     reads_undated_rows = True
@@ -59,7 +62,17 @@ class KeyedQuery(Keyed):
 
     @property
     def has_memory(self) -> bool:
-        return bool(self.totals) and (self.plan.needs_memory or bool(self.expectations))
+        return bool(self.remembered)
+
+    @property
+    def needed_totals(self) -> Sequence[Totals]:
+        """The totals that it needs and its rows do not show."""
+        return self.totals if self.plan.needs_memory or self.expectations else ()
+
+    @property
+    def remembered(self) -> Sequence[Totals]:
+        """The totals that its memory may have. Each one's place in this list names its column there."""
+        return [*self.needed_totals, *self.inner_totals]
 
     def bound(self, empty: Frames) -> "KeyedQuery":
         """Returns a copy with the plan for inputs that have the columns of these frames."""
@@ -72,11 +85,18 @@ class KeyedQuery(Keyed):
             raise LakehouseError(f"{self._refusal(plan)} It is declared at {self.declared_at}.")
         frames = {alias: self.statement.visible(rows) for alias, rows in empty.items()}
         rows = Rows(next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), 0)
-        found = [Totals.of(sums, rows.where(sums.select, core_sql(sums), [], True).schema) for sums in plan.sums]
-        totals = [each for each in found if each] if all(found) else []
+
+        def totals_of(aggregates: Sequence[Sums]) -> list[Totals]:
+            cores = ((sums, Join(sums.select, rows).where(core_sql(sums), [], True)) for sums in aggregates)
+            return [totals for sums, core in cores if (totals := Totals.of(sums, core.schema))]
+
+        totals, inner = totals_of(plan.sums), totals_of(plan.inner)
+        if len(totals) < len(plan.sums):
+            totals, inner, plan = [], [], replace(plan, top=None)
         names = {index: plan.root.columns.named(index, result.names) for index in plan.key if plan.root}
         key = {index: name for index, name in names.items() if "map<" not in result[name].dataType.simpleString()}
-        return replace(self, plan=replace(plan, key=list(key)), key=list(key.values()), result=result, totals=totals)
+        plan = replace(plan, key=list(key))
+        return replace(self, plan=plan, key=list(key.values()), result=result, totals=totals, inner_totals=inner)
 
     def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
         rows = self.statement.run(frames)

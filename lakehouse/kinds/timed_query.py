@@ -18,7 +18,9 @@ from lakehouse.declaring.screening import judged
 from lakehouse.declaring.table import TEXT, Delta, Frames, Input, Naming, Output, Table, Timed
 from lakehouse.errors import LakehouseError
 from lakehouse.operators.changes import Changes, TooWide
-from lakehouse.operators.rows import Rows, is_worth_narrowing
+from lakehouse.operators.join_changes import JoinChanges
+from lakehouse.operators.join_rows import Join, is_worth_narrowing
+from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import UNSURE, Totals, core_sql
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -148,7 +150,7 @@ class TimedQuery(Timed):
         if not timing.only_adds_to_totals and not is_worth_narrowing(delta.count_new, largest, _WORTH_NARROWING):
             return None
         try:
-            core = changes.of_core(sums.select, partial(core_sql, sums))
+            core = JoinChanges(sums.select, changes).signed(partial(core_sql, sums))
         except TooWide:
             return None
         names = self.statement.run(changes.rows.old).columns
@@ -199,7 +201,7 @@ class TimedQuery(Timed):
             next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), _WORTH_NARROWING
         )
         sql = core_sql(tiled.sums, f"date_trunc('HOUR', {tiled.time}) AS {PERIOD}")
-        core = rows.where(tiled.sums.select, sql, [], True)
+        core = Join(tiled.sums.select, rows).where(sql, [], True)
         totals = Totals.of(tiled.sums, core.schema)
         return (core, totals) if totals else None
 

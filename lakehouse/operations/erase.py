@@ -187,7 +187,7 @@ class Erase:
             rows = self._matcher.rows(load_side(self._context.store, state, MEMORY), ALL_TIME)
             if not self._condition.fits(rows) or rows.where(self._condition.holds).isEmpty():
                 return None
-            batch.write_side(MEMORY, rows.limit(0), 0, rows.where(~self._condition.holds), Writers.AS_COMPUTED)
+            batch.replace_side(MEMORY, rows.where(~self._condition.holds), Writers.AS_COMPUTED)
             return batch.publish(state.progress.next("advance"))
 
     def _empty_unused_sides(self, table: Table, state: TableState) -> Commit | None:

@@ -75,12 +75,15 @@ def _all_tables(context: Context) -> list[str]:
 
 def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snapshot]:
     """Commits to the table and each side table a snapshot whose files hold no deleted row, even in statistics."""
-    store = context.store
+    store, rewritten = context.store, {}
     for state in _with_sides(context, table):
         if state.head and state.head.summary and int(state.head.summary["total-delete-files"] or 0):
             with holding(store, state.name, NOTHING):
                 Procedures(context.spark, state.iceberg).apply_deletes()
+            rewritten[state.name] = store.reload(state.name).head_id
     owner, *sides = _with_sides(context, table)
+    if any(side.snapshots_since(rewritten[side.name]) is None for side in sides if rewritten.get(side.name)):
+        raise LostRace("a batch has undone the rewrite of a side table")
     if table.upstream and owner.changed_by_others & owner.progress.kept:
         _catch_up(context, [table], listener)  # a new record would hide the other writer's change
         raise LostRace("another writer keeps changing it")

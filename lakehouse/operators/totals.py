@@ -17,7 +17,7 @@ from lakehouse.spark.columns import SIGN, col
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import to_iceberg
 
-UNSURE = "_unsure"
+UNSURE, HASH = "_unsure", "_key_hash"
 
 _MAX_DIGITS = 38
 # With more digits than these, the division in `_mean` would not be sure to round as Spark's `avg` does.
@@ -145,7 +145,15 @@ class Totals:
 
     def stored(self, memory: DataFrame) -> DataFrame:
         """The totals in a table's memory, in the types that Spark gave them."""
-        return memory.where(f"{ROWS} IS NOT NULL").selectExpr(*self._typed())
+        return self.typed(memory.where(f"{ROWS} IS NOT NULL"))
+
+    def typed(self, totals: DataFrame) -> DataFrame:
+        return totals.selectExpr(*self._typed())
+
+    def with_hash(self, rows: DataFrame) -> DataFrame:
+        """Adds the `HASH` of the keys. Totals are found by that, whatever the number and the types of their keys."""
+        keys = (_cast(name, type_.simpleString()) for name, type_ in zip(self.keys, self._keys, strict=True))
+        return rows.selectExpr("*", f"xxhash64({', '.join(['0', *keys])}) AS {HASH}")
 
     def shown_in(self, rows: DataFrame, names: Sequence[str]) -> DataFrame:
         """The totals that the result shows, if it `is_in_result`. `names` are those of its columns, in order."""
@@ -155,7 +163,7 @@ class Totals:
         values.append((col(names[counts[0]]) if counts else unknown).alias(ROWS))
         for index, measure in enumerate(self.sums.measures):
             values += [col(names[measure.column or 0]).alias(f"_t{index}"), unknown.alias(f"_n{index}")]
-        return rows.select(*values).selectExpr(*self._typed())
+        return self.typed(rows.select(*values))
 
     def merged(self, stored: DataFrame, changes: DataFrame, *, is_counted: bool) -> DataFrame:
         """The totals after signed rows of the core. A group is `UNSURE` if only its rows can tell what they are.
@@ -181,9 +189,9 @@ class Totals:
         values += [f"coalesce({doubt}, false) AS {UNSURE}", f"{exists} AS _exists"]
         return both.groupBy(*self.keys).agg(*map(F.expr, values)).where("_exists").drop("_exists")
 
-    def finish(self, totals: DataFrame) -> DataFrame:
-        """The rows of the SELECT."""
-        sql = self.sums.finish([total.result for total in self._totals])
+    def finish(self, totals: DataFrame, *, is_limited: bool = True) -> DataFrame:
+        """The rows of the SELECT. Unless it `is_limited`, those before its ORDER BY and LIMIT."""
+        sql = self.sums.finish([total.result for total in self._totals], is_limited=is_limited)
         return run_sql(totals.sparkSession, sql, {GROUPS: totals})
 
     @property
@@ -192,14 +200,17 @@ class Totals:
 
     def _typed(self) -> Iterator[str]:
         for name, type_ in zip(self.keys, self._keys, strict=True):
-            yield name if "<" in type_.simpleString() else f"CAST({name} AS {type_.simpleString()}) AS {name}"
+            yield f"{_cast(name, type_.simpleString())} AS {name}"
         yield ROWS
         for total in self._totals:
             name = f"_t{total.index}"
-            yield from (
-                name if "<" in (total.type or "") else f"CAST({name} AS {total.type}) AS {name}",
-                f"_n{total.index}",
-            )
+            yield f"{_cast(name, total.type or '')} AS {name}"
+            yield f"_n{total.index}"
+
+
+def _cast(name: str, type_: str) -> str:
+    """The text of a nested type does not quote its fields' names, so such a value stays as it is."""
+    return name if "<" in type_ else f"CAST({name} AS {type_})"
 
 
 def core_sql(sums: Sums, added: str = "", test: str = "") -> str:

@@ -16,6 +16,11 @@ class Costs:
     followed: tuple[float, ...] = ()
     whole: tuple[float, ...] = ()
     whole_in_a_row: int = 0
+    groups_measured_at: int = 0
+    """The bytes of input when it last measured whether its subqueries' groups are large enough to store."""
+
+    def must_measure_groups(self, input_bytes: int) -> bool:
+        return input_bytes > 2 * self.groups_measured_at
 
     def prefers_whole(self, input_bytes: int) -> bool:
         """One slow batch proves nothing, and the changes may have become smaller since they were last followed."""

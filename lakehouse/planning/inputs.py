@@ -169,6 +169,9 @@ class Limits:
     tiny_bytes: int = 2**20
     """A step that reads less than this is mostly planning time, so it takes the ways that are quickest to plan."""
 
+    fetched_rows: int = 100_000
+    """The run itself writes the files of a keyed batch that changes at most this many rows."""
+
     scanned_bytes: int = 8 * 2**20
     """Less than this is scanned for the rows of some keys. In more, they are looked up."""
 

@@ -182,6 +182,9 @@ class Progress:
     costs: Costs = field(default_factory=Costs)
     """How long a query's batches have taken. Both ways give the same rows, so these decide only its speed."""
 
+    totals: tuple[int, ...] = ()
+    """The aggregates of a query whose totals its memory has, by their number."""
+
     delivery: Delivery | None = None
 
     # The remaining fields describe only the commit that carries this record.

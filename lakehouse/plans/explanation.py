@@ -7,6 +7,7 @@ from lakehouse.planning.times import show_duration
 from lakehouse.plans.look_ups import Access, accesses
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.plan import Method, Plan
+from lakehouse.plans.sums import Sums
 from lakehouse.plans.timing import Mode, Timing
 
 
@@ -29,6 +30,8 @@ def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
             f"All of {_listed(names, *names)}. It writes only the rows that differ.",
         )
     strategy, reason, reads = _incremental(plan, plan.root)
+    if plan.inner:
+        reason += f" The totals of a subquery{_for_each(plan.inner)} are stored, if its groups are large."
     followed = [name for name in names if name not in plan.obstacles]
     reads += _ways_to_rows(accesses(plan.root, plan.sums), names)
     reads = f"The changes of {_listed(names, *followed)}{reads}"
@@ -74,14 +77,12 @@ def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
 def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
     """The strategy, the reason, and what a batch reads beside the changes."""
     if plan.sums:
-        keys = dict.fromkeys(key.sql.replace("`", "") for sums in plan.sums for key in sums.keys)
-        by = f" for each {', '.join(keys)}" if keys else ""
-        stored = (
-            "all the totals in its memory, from which the rest of the query is computed"
-            if plan.needs_memory
-            else "the stored rows of their groups"
-        )
-        return "sums", f"Its aggregates{by} can be merged with those of the changed rows.", f", and {stored}."
+        reason = f"Its aggregates{_for_each(plan.sums)} can be merged with those of the changed rows."
+        if not plan.needs_memory:
+            return "sums", reason, ", and the stored rows of their groups."
+        if plan.top or (plan.key and plan.sums[0].select is root and plan.sums[0].is_by_group):
+            return "sums", reason, ", and the totals of their groups in its memory."
+        return "sums", reason, ", and all the totals in its memory, from which the rest of the query is computed."
     if plan.top:
         reason = f"Unless one of them goes, the first {plan.top.count:,} rows are among the stored and the new."
         return "rows", reason, ", and its stored rows. If one of those goes, it reads everything."
@@ -99,6 +100,11 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
         "A change leads to some keys, whose rows are computed before and after it.",
         ", and the old and new input for those keys.",
     )
+
+
+def _for_each(aggregates: Sequence[Sums]) -> str:
+    keys = dict.fromkeys(key.sql.replace("`", "") for sums in aggregates for key in sums.keys)
+    return f" for each {', '.join(keys)}" if keys else ""
 
 
 def _ways_to_rows(found: Sequence[Access], names: Mapping[str, str]) -> str:

@@ -1,8 +1,6 @@
 """Orders the changed slots of a core into moves, and finds for each the rows that it can affect."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lakehouse.plans.binding.scope import Term
@@ -12,67 +10,78 @@ from lakehouse.sql.columns import are_alike
 
 
 class Hop(NamedTuple):
-    """Goes back along `links` to the rows of `slot` that meet the values at hand."""
+    """Goes back from some slots' rows to those that they meet in the source of `links`."""
+
+    slots: dict[int, Sequence[Term]]
+    """Each slot, with its term for each link."""
 
     links: Sequence[Link]
-    slot: int
-    terms: Sequence[Term]
-    """The values of those rows to go on with. If there are none, those rows are the anchor."""
+    """The last hop to a FULL JOIN has none. Its terms are that join's key."""
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(NamedTuple):
     """Slots that go from old to new together.
 
     The changed rows of linear slots are simply run through the core. Any other's lead to some rows of a linear slot, or
     to some keys of a FULL JOIN: the anchor. The core is computed for those before and after the move.
     """
 
-    slots: Mapping[int, Sequence[Term]]
-    """Each slot, with the terms whose values in its changed rows the first hop starts from."""
-
-    hops: Sequence[Hop] = field(default=())
-
-    @property
-    def needs_anchor(self) -> bool:
-        return any(self.slots.values())
+    slots: Sequence[int]
+    hops: Sequence[Hop] = ()
+    """The ways to the anchor, the farthest hop first."""
 
 
 def moves(select: Select, changed_inputs: Collection[str]) -> list[Move]:
     core, found = select.core, []
     waiting = [slot for slot, child in enumerate(select.children) if not child.inputs.isdisjoint(changed_inputs)]
     while waiting:
-        slot = next((slot for slot in waiting if slot not in core.linear), waiting[0])
-        found.append(
-            move := Move(dict.fromkeys([slot] if core.is_natural else waiting, ()))
-            if slot in core.linear
-            else _anchored(core, slot, waiting)
-        )
+        if others := [slot for slot in waiting if slot not in core.linear]:
+            move = _anchored(core, others, waiting)
+        else:
+            move = Move(waiting[:1] if core.is_natural else waiting)
+        found.append(move)
         waiting = [slot for slot in waiting if slot not in move.slots]
     return found
 
 
-def _anchored(core: Core, slot: int, waiting: Sequence[int]) -> Move:
-    if slot in core.shared:
-        return Move({member: [key] for member, key in core.shared.items() if member in waiting})
+def _anchored(core: Core, not_linear: Sequence[int], waiting: Sequence[int]) -> Move:
+    """Moves all the slots that have the first one's anchor, so that the core is computed twice however many they are.
+
+    That is as if the farthest moved first. So the way back always leads through rows that have not moved yet.
+    """
+    end = _way_back(core, not_linear[0])[-1]
+    anchor = core.shared.keys() if end in core.shared else {end}
+    moving = [slot for slot in not_linear if _way_back(core, slot)[-1] in anchor]
+    ways = {slot: _way_back(core, slot) for start in moving for slot in _way_back(core, start)[:-1]}
+    hops: list[Hop] = []
+    for slot in sorted(ways, key=lambda slot: (-len(ways[slot]), slot)):
+        source = ways[slot][1]
+        if not any(_joins(core, hop, slot) for hop in hops if hop.links[0].source == source):
+            links = core.between(source, slot)
+            hops.append(Hop({slot: [link.there for link in links]}, links))
+    if end in core.shared:
+        return Move(moving, [*hops, Hop({slot: [key] for slot, key in core.shared.items()}, ())])
+    last = [hop for hop in hops if hop.links[0].source == end]
+    along = [slot for slot in waiting if slot not in moving and any(_joins(core, hop, slot) for hop in last)]
+    return Move([*moving, *along], hops)
+
+
+def _way_back(core: Core, slot: int) -> list[int]:
+    """The slots from this one to its anchor. Two ways that meet go on together."""
     route = core.route(slot)
     assert route is not None
-    steps = [core.between(source, to) for to, source in pairwise(route)]
-    onward = [
-        *([link.there for link in links] for links in steps[1:]),
-        [core.shared[route[-1]]] if route[-1] in core.shared else [],
-    ]
-    hops = [Hop(links, links[0].source, terms) for links, terms in zip(steps, onward, strict=True)]
-    slots = {slot: [link.there for link in steps[0]]}
-    if len(route) == 2 and route[1] in core.linear and all(link.nulls == "unequal" for link in steps[0]):
-        # Other slots that meet the anchor on the same terms come along, which saves computing the core for each.
-        for other in waiting:
-            theirs = {
-                link.here.identity: link.there for link in core.between(route[1], other) if link.nulls == "unequal"
-            }
-            terms = [theirs.get(link.here.identity) for link in steps[0]]
-            if all(
-                own and are_alike(own.value.type, term.value.type) for own, term in zip(terms, slots[slot], strict=True)
-            ):
-                slots[other] = [term for term in terms if term]
-    return Move(slots, hops)
+    return [slot, *_way_back(core, route[1])] if len(route) > 1 else [slot]
+
+
+def _joins(core: Core, hop: Hop, slot: int) -> bool:
+    """Adds a slot to a hop, if it meets the same slot on the same terms. Returns whether it does."""
+    links = core.between(hop.links[0].source, slot)
+    own = {link.here.identity: link.there for link in links if link.nulls == "unequal"}
+    terms = []
+    for link in hop.links:
+        term = own.get(link.here.identity)
+        if link.nulls != "unequal" or term is None or not are_alike(term.value.type, link.there.value.type):
+            return False
+        terms.append(term)
+    hop.slots[slot] = terms
+    return True

@@ -1,6 +1,6 @@
 """Chooses how to keep a query's rows, for a table without partitions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -45,6 +45,9 @@ class Plan:
     sums: Sequence[Sums] = ()
     """The aggregates whose totals are stored. The rest of the query reads only those."""
 
+    inner: Sequence[Sums] = ()
+    """The other aggregates whose totals may be stored, so that a change does not compute a large group again."""
+
     top: Top | None = None
     is_final: bool = True
     """False if knowing all the inputs' columns might remove an obstacle."""
@@ -87,13 +90,17 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         return {name: found for name in inputs if (found := node.obstacle(name))}
 
     blocked, key = obstacles(root), _key(root)
+    top = top_of(root) if isinstance(root, Select) else None
+    top = top if top and _is_exact(top.below) else None
     plans = []
     for found in _choices_of_sums(root):
         in_cores = {name: cause for sums in found for name in inputs if (cause := sums.select.core_obstacle(name))}
         # Distinct values take much room, and totals of several aggregates much time, so keys come first if they can.
         if blocked or not (len(found) > 1 or found[0].has_distinct):
-            plans.append(Plan(root, Method.SUMS, in_cores, () if blocked else root.key[:MAX_KEY_COLUMNS], found))
-    if isinstance(root, Select) and (top := top_of(root)) and _is_exact(top.below):
+            own_key = () if blocked else root.key[:MAX_KEY_COLUMNS]
+            own_top = top if found[0].select is root and found[0].is_by_group else None
+            plans.append(Plan(root, Method.SUMS, in_cores, own_key, found, top=own_top))
+    if top:
         plans.append(Plan(root, Method.TOP, obstacles(top.below), top=top))
     if root.key:
         plans.append(Plan(root, Method.KEYS, blocked, key))
@@ -105,7 +112,18 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         inexact = "a result whose columns all depend on the order of rows. Select its key too"
         plans.append(Plan(root, Method.WHOLE, dict.fromkeys(inputs, inexact) | blocked))
     best = min(plans, key=lambda plan: len(plan.obstacles))
-    return best if len(best.obstacles) < len(inputs) else Plan(root, Method.WHOLE, best.obstacles)
+    if len(best.obstacles) == len(inputs):
+        return Plan(root, Method.WHOLE, best.obstacles)
+    return replace(best, inner=_inner_sums(best, root, set(inputs) - best.obstacles.keys()))
+
+
+def _inner_sums(plan: Plan, root: Node, followed: Set[str]) -> list[Sums]:
+    above: list[Node] = [sums.select for sums in plan.sums] or [root]
+    below = (node for top in above for child in top.children for node in child.walk())
+    selects = {id(node.tree): node for node in below if isinstance(node, Select) and node.inputs & followed}
+    stored = {id(sums.select.tree) for sums in plan.sums}
+    found = (sums_of(select) for tree, select in selects.items() if tree not in stored)
+    return [sums for sums in found if sums and sums.keys and sums.is_by_group]
 
 
 def _choices_of_sums(node: Node) -> Iterator[list[Sums]]:

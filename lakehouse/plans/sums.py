@@ -53,25 +53,35 @@ class Sums:
     keys: Sequence[Term]
     measures: Sequence[Measure]
     template: str
+    ending: str
+    """Its ORDER BY and LIMIT."""
+
     has_distinct: bool
     """Whether some keys are there only for a DISTINCT aggregate or a percentile."""
 
-    def finish(self, totals: Sequence[str]) -> str:
+    def finish(self, totals: Sequence[str], *, is_limited: bool) -> str:
         """Its text over `GROUPS`, which has the keys as `_k<index>`. `totals` gives the SQL of each measure."""
-        return "".join(totals[int(piece)] if i % 2 else piece for i, piece in enumerate(self.template.split(_MARK)))
+        text = f"{self.template}\n{self.ending}" if is_limited else self.template
+        return "".join(totals[int(piece)] if i % 2 else piece for i, piece in enumerate(text.split(_MARK)))
+
+    @property
+    def is_by_group(self) -> bool:
+        """Whether, before any LIMIT, each row of totals gives its rows by itself."""
+        select = self.select
+        has_sets = select.grouping is not None and select.grouping.has_sets
+        return not (select.windows or select.is_distinct or has_sets or self.has_distinct)
 
     @property
     def is_in_result(self) -> bool:
         """Whether the SELECT's own rows show every group with all its totals."""
         select = self.select
-        is_reshaped = select.windows or select.is_distinct or select.limit or select.tree.args.get("having")
         return (
-            not (is_reshaped or select.columns.is_open or (select.grouping and select.grouping.has_sets))
+            self.is_by_group
+            and not (select.limit or select.tree.args.get("having") or select.columns.is_open)
             and not any(
                 called(part) in functions.GENERATORS for item in select.tree.expressions for part in parts_of(item)
             )
             and all(key.identity in select.outputs for key in self.keys)
-            and not self.has_distinct
             and all(measure.column is not None and measure.function != "avg" for measure in self.measures)
         )
 
@@ -123,11 +133,11 @@ class _Splitter:
             self._rewritten(clauses["group"]) if grouping.has_sets else listed and f"GROUP BY {listed}",
             self._rewritten(clauses["having"]) if clauses.get("having") else "",
             named and f"WINDOW {named}",
-            *(self._rewritten(clause) for clause in (select.order, select.limit) if clause),
         ]
+        ending = "\n".join(self._rewritten(clause) for clause in (select.order, select.limit) if clause)
         if not (self._measures or self._has_distinct):
             raise Unproven
-        return Sums(select, self._keys, [*self._measures.values()], "\n".join(pieces), self._has_distinct)
+        return Sums(select, self._keys, [*self._measures.values()], "\n".join(pieces), ending, self._has_distinct)
 
     def _window_keys(self) -> list[Term]:
         if (window := self._grouping.window) is None:

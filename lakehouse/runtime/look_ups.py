@@ -1,7 +1,7 @@
 """Looks a table's rows up by key, wherever that is possible and pays."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 
 import pyarrow as pa
@@ -23,7 +23,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.copies import search_copies
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys.sets import FILE, POSITION
+from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.keys.values import FEW_ROWS
 from lakehouse.spark.types import readable_columns, to_spark
 from lakehouse.storage.history.data_files import WithDeletes, files_with_deletes, may_have_any
@@ -70,6 +70,17 @@ def look_up(
     if len(searched) > _MAX_FILES or not all(map(_can_be_read, searched)):
         return None
     return _found(context, state, search, searched, files)
+
+
+def rows_of_keys(
+    context: Context, state: TableState, keys: KeySet, *, located: bool, columns: Sequence[str] | None = None
+) -> DataFrame:
+    """A table's rows that have one of the `keys`, looked up or else scanned. Spark keeps them for the batch."""
+    found = keys.look_up(partial(look_up, context, state, state.head_id, columns=columns, located=located))
+    if found is not None:
+        return found
+    rows = keys.select(context.spark.at(state.iceberg, state.head_id, located=located))
+    return rows.localCheckpoint(eager=False)
 
 
 def _search(

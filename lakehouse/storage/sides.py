@@ -4,14 +4,16 @@ A batch stages their rows on branches, and the owner's progress record names the
 decides for them all, and if a run dies after it, any later run can publish the side tables.
 """
 
+from dataclasses import replace
 from datetime import datetime
 
 from pyiceberg.schema import Schema
+from pyiceberg.table.snapshots import Snapshot
 
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.storage.catalogs.store import Store
-from lakehouse.storage.commits.fence import discard, move_main, open_batches, publish, staged
+from lakehouse.storage.commits.fence import Staged, discard, move_main, open_batches, publish, stage_edit, staged
 from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.formats import RETIRED_SIDES
 from lakehouse.storage.history.state import TableState
@@ -90,6 +92,18 @@ def forget_removed_files(store: Store, side: TableState) -> TableState:
     return publish(store, side, Edit(summary={_BATCH: side.iceberg.properties.get(_BATCH, "")}, forgets=True))
 
 
+def stage_as_it_is(store: Store, side: TableState, batch: str, edit: Edit, *, is_open: bool) -> Staged:
+    """Stages a snapshot that becomes the side table's head as it is, since its deletes name positions in certain files.
+
+    That undoes any compaction that comes between now and then.
+    """
+    return stage_edit(store, side, batch, replace(edit, summary={_BATCH: batch}), is_open=is_open)
+
+
+def _belongs_to(snapshot: Snapshot, batch: str) -> bool:
+    return bool(snapshot.summary and snapshot.summary[_BATCH] == batch)
+
+
 def _why_missing(store: Store, owner: TableState, side: str) -> str:
     # A table keeps its folder when it is renamed, so the folder tells its former name.
     *_, namespace, table = owner.iceberg.location().rstrip("/").split("/")
@@ -116,7 +130,8 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str, repla
     label = {_BATCH: batch}
     if not batch:  # The owner was created again, or rolled back to before its first batch.
         return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
-    if stage := staged(side, batch):
+    stage = staged(side, batch)
+    if stage and not (stage.snapshot and _belongs_to(stage.snapshot, batch)):
         edit = Edit(stage.files, summary=label)
         if replaced is not None:
             # A slice may have lost some partitions to another commit, and their staged rows must then stay out.
@@ -124,8 +139,8 @@ def _settle(store: Store, owner: TableState, side: TableState, batch: str, repla
             edit = Edit(added, list(side.timeline.files(side.head, replaced)), summary=label)
         return publish(store, side, edit, stage, properties=label)
     for snapshot in side.iceberg.snapshots():
-        if snapshot.summary and snapshot.summary[_BATCH] == batch:
-            move_main(store, side, snapshot.snapshot_id, label)
+        if _belongs_to(snapshot, batch):
+            move_main(store, side, snapshot.snapshot_id, label, stage.branch if stage else None)
             return store.reload(side.name)
     raise LakehouseError(
         f"{owner.name} was rolled back further than the history of {side.name} goes. Nothing was changed. "

@@ -39,7 +39,7 @@ def test_any_failure_to_follow_a_change_leaves_the_rows_to_the_plain_query(lake,
     lake.context.limits, inputs = Limits(tiny_bytes=0), {"e": events("e")}
     keyed = lh.query("q.keyed", "SELECT count(*) AS n FROM e", inputs=inputs)
     timed = lh.query("q.timed", "SELECT date_trunc('HOUR', t) AS h, count(*) AS n FROM e GROUP BY 1", inputs=inputs)
-    monkeypatch.setattr("lakehouse.operators.changes.Changes.of_core", fail)
+    monkeypatch.setattr("lakehouse.operators.join_changes.JoinChanges.signed", fail)
     for id in "12":
         lake.land("e", [row(id, at(1))])
         lake.run(keyed, timed)

@@ -120,11 +120,15 @@ class World:
             monkeypatch.setattr(Follower, name, counted(getattr(Follower, name)))
         if self.seed % 2:
             monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
+            monkeypatch.setattr("lakehouse.runtime.families.keyed.following.FEW_ROWS", 0)
+            monkeypatch.setattr("lakehouse.runtime.families.keyed.memory._FEW_GROUPS", 0)
+        if self.seed % 4 != 2:
+            monkeypatch.setattr("lakehouse.operators.aggregate._ROWS_A_GROUP", 0)
         if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.
             monkeypatch.setattr("lakehouse.spark.keys.listed._MAX_SPELLED", 1)
             monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
-            monkeypatch.setattr("lakehouse.operators.rows._MUCH_SMALLER", 0)
-        self.lake.context.limits = Limits(tiny_bytes=0)
+            monkeypatch.setattr("lakehouse.operators.join_rows._MUCH_SMALLER", 0)
+        self.lake.context.limits = Limits(tiny_bytes=0, fetched_rows=4 if self.seed % 4 == 3 else 100_000)
         self.spark.conf.set("spark.sql.adaptive.enabled", "false")
         self.spark.conf.set("spark.sql.shuffle.partitions", "1")
 

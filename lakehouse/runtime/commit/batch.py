@@ -26,18 +26,20 @@ from lakehouse.runtime.commit.warned import warned_after
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
+from lakehouse.spark.fetching import Fetched, fetch, in_spark
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import records
 from lakehouse.storage.commits import fence
 from lakehouse.storage.commits.deletes import Positions, deleting
 from lakehouse.storage.commits.schemas import conform_columns
+from lakehouse.storage.commits.small_files import write_small_file
 from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.history.interim import interim_commits
 from lakehouse.storage.history.state import PROGRESS_TAG, REMOVED_ROWS, TableState
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
-from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.storage.sides import LEDGER, QUARANTINE, settle, stage_as_it_is
 
 # With less input than this, using more than one task costs more than it saves.
 SMALL_BYTES = 8 * 2**20
@@ -85,6 +87,9 @@ class Batch:
         self._sides_used: set[str] = set()
         self._replaced_in: dict[str, Ranges] = {}
         self._newly_quarantined = 0
+        self._written: list[tuple[TableState, str]] = []
+        """The files that the run itself has written. No branch may list them yet."""
+
         self._removal: Edit | None = None
         self._removed_rows = 0
         self._tips: dict[str, int | None] = {}
@@ -176,18 +181,30 @@ class Batch:
         """A side table as it was when the batch began, if the table has it."""
         return self._sides.get(name)
 
-    def append(self, state: TableState, rows: DataFrame, writers: Writers) -> None:
-        """Stages rows. `state` is what `conform` gave."""
-        self._stage(state, rows, writers)
+    def fetched(self, rows: DataFrame) -> DataFrame | Fetched:
+        """The rows in the run's hands, if they are few."""
+        return fetch(rows, self._context.limits.fetched_rows) or rows
 
-    def remove(self, state: TableState, rows: DataFrame, positions: Positions, writers: Writers) -> None:
+    def append(self, state: TableState, rows: DataFrame | Fetched, writers: Writers) -> None:
+        """Stages rows. `state` is what `conform` gave."""
+        if (files := self._write_small(state, rows)) is None:
+            self._stage(state, rows, writers)
+        else:
+            self._staged[state.name] = fence.Staged(self._open(state), None, files)
+
+    def remove(self, state: TableState, rows: DataFrame | Fetched, positions: Positions, writers: Writers) -> None:
         """Stages the removal of the stored `rows` at these `positions`. Call it before `append`.
 
         The rows are written to the branch, in a snapshot that stays outside main. It is the table's change feed, and
         expires with the snapshots around it.
         """
-        self._context.spark.write(rows, state.iceberg, self._open(state), {}, writers)
-        tip = self._store.reload(state.name).iceberg.snapshot_by_name(fence.branch_of(self.id))
+        if (files := self._write_small(state, rows)) is None:
+            spark = self._context.spark
+            spark.write(in_spark(spark.session, rows), state.iceberg, self._open(state), {}, writers)
+            tip = self._store.reload(state.name).iceberg.snapshot_by_name(fence.branch_of(self.id))
+        else:
+            self._opened.append(state.name)
+            tip = fence.stage_edit(self._store, state, self.id, Edit(files), is_open=state.name in self._tips).snapshot
         if tip is None or tip.parent_snapshot_id != state.head_id:
             raise LostRace("its branch was removed")
         self._staged[state.name] = fence.Staged(fence.branch_of(self.id), None, [])
@@ -196,18 +213,38 @@ class Batch:
         self._removed_rows = sum(map(len, positions.values()))
         self._tips[state.name] = tip.snapshot_id
 
-    def write_side(self, side: str, rows: DataFrame, count: int, kept: DataFrame | None, writers: Writers) -> None:
+    def write_side(
+        self, side: str, rows: DataFrame | Fetched, count: int, kept: DataFrame | None, writers: Writers
+    ) -> None:
         """Stages `count` new rows for a side table. With `kept`, they and those are all that it has afterwards."""
-        self._stage_nothing()
-        self._sides_used.add(side)
-        state = self._sides[side]
+        session = self._context.spark.session
+        state = self._use_side(side, rows)
         if side == QUARANTINE:
-            rows, self._newly_quarantined = self._stamped(rows), count
-        else:
-            state = conform_memory(self._store, self._table, state, rows.schema)
+            rows, self._newly_quarantined = self._stamped(in_spark(session, rows)), count
         if kept is not None:
-            rows, self._replaced_in[side] = union([rows, kept]), ALL_TIME
-        self._stage(state, rows, writers)
+            rows, self._replaced_in[side] = union([in_spark(session, rows), kept]), ALL_TIME
+        if (files := self._write_small(state, rows)) is None:
+            self._stage(state, rows, writers)
+        else:
+            self._opened.append(state.name)
+            fence.stage_files(self._store, state.name, self.id, files)
+
+    def replace_side(self, side: str, rows: DataFrame | Fetched, writers: Writers) -> None:
+        """Stages all that a side table is to have."""
+        self.write_side(side, rows, 0, None, writers)
+        self._replaced_in[side] = ALL_TIME
+
+    def edit_side(self, side: str, added: DataFrame | Fetched, positions: Positions) -> None:
+        """Stages new rows for an unpartitioned side table, and the removal of those at these `positions`."""
+        state = self._use_side(side, added)
+        if state.head_id != self._sides[side].head_id:  # The positions are those in the files that the batch read.
+            raise LostRace
+        if (files := self._write_small(state, added)) is None:
+            files = self._stage(state, added, Writers.FEW)
+        self._opened.append(state.name)
+        removal = deleting(state, positions)
+        edit = replace(removal, added=[*files, *removal.added], overwrites=True)
+        stage_as_it_is(self._store, state, self.id, edit, is_open=state.name in self._tips)
 
     def write_summaries(self, side: str, rows: DataFrame, writers: Writers) -> None:
         """Stages rows for a side table of summaries, which takes their columns."""
@@ -309,7 +346,7 @@ class Batch:
         stage = self._staged.get(self.base.name)
         fault = self._common_fault()
         state = fence.publish(self._store, head, edit, stage, removal=self._removal, tag=PROGRESS_TAG)
-        self._opened.clear()
+        self._opened, self._written = [], []
         if self._sides_used:
             with suppress(LostRace):  # Another run has published these side tables, or the next batch will.
                 settle(self._store, state)
@@ -328,7 +365,7 @@ class Batch:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._opened and kind is not UnknownOutcome:
+        if (self._opened or self._written) and kind is not UnknownOutcome:
             # If cleaning up fails too, the branches stay until they are dropped as abandoned.
             with logged(f"Cleaning up a batch of {self._table.name}"):
                 self.discard()
@@ -339,7 +376,27 @@ class Batch:
         if not self._store.reload(self.base.name).has_batch(self.id):
             for name in set(self._opened) - {self.base.name}:
                 fence.discard(self._store, name, self.id)
-        self._opened, self._staged, self._sides_used, self._tips = [], {}, set(), {}
+            for state, path in self._written:
+                fence.delete_files(state, [path])
+        self._opened, self._written, self._staged, self._sides_used, self._tips = [], [], {}, set(), {}
+
+    def _use_side(self, side: str, rows: DataFrame | Fetched) -> TableState:
+        self._stage_nothing()
+        self._sides_used.add(side)
+        state = self._sides[side]
+        return state if side == QUARANTINE else conform_memory(self._store, self._table, state, rows.schema)
+
+    def _write_small(self, state: TableState, rows: DataFrame | Fetched) -> Sequence[DataFile] | None:
+        """Writes the file of fetched rows, or returns None if Spark must."""
+        if not isinstance(rows, Fetched):
+            return None
+        if not len(rows.rows):
+            return []
+        require_not_stopped()
+        if (file := write_small_file(state.iceberg, rows.rows)) is None:
+            return None
+        self._written.append((state, file.file_path))
+        return [file]
 
     def _stamped(self, rejected: DataFrame) -> DataFrame:
         return rejected.withColumns({"quarantined_at": instant(self._context.clock()), "batch": F.lit(self.id)})
@@ -359,14 +416,11 @@ class Batch:
         if self.base.name not in self._staged:
             self._staged[self.base.name] = fence.Staged(self._open(self.base), None, [])
 
-    def _stage(self, state: TableState, rows: DataFrame, writers: Writers) -> None:
-        branch = self._open(state)
-        self._context.spark.write(rows, state.iceberg, branch, fence.staging_summary(self.id), writers)
-        self._staged[state.name] = fence.staged(self._store.reload(state.name), self.id)
-        self._require_uncut(state)
-
-    def _require_uncut(self, state: TableState) -> None:
-        """Raises `LostRace` if someone removed the branch, even if Spark has created it again from a newer head."""
-        stage = self._staged[state.name]
+    def _stage(self, state: TableState, rows: DataFrame | Fetched, writers: Writers) -> Sequence[DataFile]:
+        """Has Spark write to the branch. Someone may have removed that, and Spark then makes it from a newer head."""
+        spark, branch = self._context.spark, self._open(state)
+        spark.write(in_spark(spark.session, rows), state.iceberg, branch, fence.staging_summary(self.id), writers)
+        self._staged[state.name] = stage = fence.staged(self._store.reload(state.name), self.id)
         if stage is None or (stage.snapshot and stage.snapshot.parent_snapshot_id != self._tips[state.name]):
             raise LostRace("its branch was removed")
+        return stage.files

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 from pyiceberg.manifest import DataFile
 from pyspark.sql import Column, DataFrame, Observation
@@ -15,14 +16,16 @@ from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
-from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest
+from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest, to_micros
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
+from lakehouse.runtime.commit.edits import Part, computed
 from lakehouse.runtime.context import Context
-from lakehouse.runtime.look_ups import look_up
+from lakehouse.runtime.look_ups import look_up, rows_of_keys
 from lakehouse.spark.columns import col, instant, union
-from lakehouse.spark.comparing.rewrite import Rewrite
+from lakehouse.spark.comparing.rewrite import rewritten
 from lakehouse.spark.evaluation import observed
+from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import FILE, HAS_KEY, POSITION, KeySet, edits
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
@@ -31,7 +34,7 @@ from lakehouse.storage.sides import MEMORY, QUARANTINE
 
 # A table of up to this many rows is written again whole, rather than merged into.
 _FEW_ROWS = 1000
-_IS_NEW, _PART, _EDIT = "_is_new", "_part", "edit"
+_IS_NEW, _OWN = "_is_new", "own"
 
 
 def _is_tiny(context: Context, state: TableState) -> bool:
@@ -55,7 +58,7 @@ class Merge:
         self.replaced: list[DataFile] | None = None
         """The files to replace when the batch is published, if the table was written again whole."""
 
-        self._context, self._table, self._batch, self._keys = context, table, batch, keys
+        self._context, self._table, self.batch, self._keys = context, table, batch, keys
         self._is_small = size + batch.base.size < SMALL_BYTES
         self._is_few = self._is_small or bool(keys and keys.is_few)
         self._is_new, self._hours = is_new or not batch.base.size, NOTHING
@@ -63,9 +66,9 @@ class Merge:
 
     def fold(self, fold: Fold, changes: DataFrame, kept: Column | None = None) -> None:
         """Applies a log's `changes` to those that the table and its memory hold, or only to those that are `kept`."""
-        held, memory = [], self._batch.side(MEMORY)
+        held, memory = [], self.batch.side(MEMORY)
         if not self._is_new:
-            held.append(from_table(self._read(self._batch.base, located=True)))
+            held.append(from_table(self._read(self.batch.base, located=True)))
         if memory and memory.size:
             held.append(from_memory(self._read(memory)).withColumn(REMEMBERED, F.lit(kept is None)))
         known = union([changes.withColumn(_IS_NEW, F.lit(True)), *held])
@@ -78,56 +81,43 @@ class Merge:
 
     def write(self, wanted: KeyedRows, *, replaces_sides: bool = True) -> None:
         """Stages the `wanted` rows. Those for the side tables are added, or else replace those of the same keys."""
-        batch, spark = self._batch, self._context.spark
+        batch, spark = self.batch, self._context.spark
         state = batch.conform(wanted.rows)
         rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
         batch.counts = wanted.counts or batch.counts
+        max_fetched = self._context.limits.fetched_rows if self._is_few else 0
         if self._is_new and not sides:
-            self._write_timed(rows, lambda timed: batch.append(state, timed, self._direct_writers))
+            added = fetch(rows, max_fetched) or rows
+            self._write_timed(added, partial(batch.append, state, writers=self._direct_writers))
             return
-        if not (sides or self._table.event_time) and _is_tiny(self._context, state):
-            self._rewrite(state, rows)
+        if not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
             return
-        parts = [self._edits(state, rows).withColumn(_PART, F.lit(_EDIT))]
-        parts += [
-            frame.select(F.struct("*").alias(f"_{side}"), F.lit(side).alias(_PART)) for side, frame in sides.items()
-        ]
-        found = union(parts).localCheckpoint()
-        counts, positions = _summary(self._gathered(found))
-        columns = [col(name) for name in rows.columns]
-        if positions:
-            removed = found.where(F.col(FILE).isNotNull()).select(*columns)
-            self._write_timed(removed, lambda timed: batch.remove(state, timed, positions, self._writers))
-        if counts.get(_EDIT):
-            added = found.where((F.col(_PART) == _EDIT) & F.col(FILE).isNull()).select(*columns)
-            self._write_timed(added, lambda timed: batch.append(state, timed, self._writers))
-        if QUARANTINE in sides and not wanted.counts:
-            batch.counts = {REJECTED: counts.get(QUARANTINE, 0)}
-        for side in sides:
-            new = found.where(F.col(_PART) == side).select(f"_{side}.*")
-            self._write_side(side, new, counts.get(side, 0), replaces_sides)
+        parts = computed({_OWN: self._edits(state, rows), **sides}, max_fetched)
+        own = parts.pop(_OWN)
+        if own.positions:
+            self._write_timed(own.removed, partial(batch.remove, state, positions=own.positions, writers=self._writers))
+        if own.number_added:
+            self._write_timed(own.added, partial(batch.append, state, writers=self._writers))
+        if QUARANTINE in parts and not wanted.counts:
+            batch.counts = {REJECTED: parts[QUARANTINE].number_added}
+        for side, part in parts.items():
+            self._write_side(side, part, replaces_sides)
 
     def held(self) -> DataFrame:
         """The stored rows of the keys, for a caller that derives the wanted rows from them."""
-        if _is_tiny(self._context, base := self._batch.base):
+        if _is_tiny(self._context, base := self.batch.base):
             return gathered(self._read(base), 0)
-        self._stored = self._gathered(self._read(base, located=True).localCheckpoint())
+        if self._keys:
+            self._stored = self._gathered(rows_of_keys(self._context, base, self._keys, located=True))
+        else:
+            self._stored = self._gathered(self._read(base, located=True).localCheckpoint())
         return self._stored.drop(FILE, POSITION)
-
-    def remember(self, rows: DataFrame) -> None:
-        """Replaces all that the table's memory holds. Call it after `write`."""
-        self._batch.write_side(MEMORY, rows, 0, rows.limit(0), Writers.AS_COMPUTED)
-
-    def forget(self) -> None:
-        """Empties the table's memory, if it has one. Call it after `write`."""
-        if (memory := self._batch.side(MEMORY)) and memory.size:
-            self.remember(self._context.spark.empty(memory.iceberg))
 
     def with_written(self, progress: Progress) -> Progress:
         """Notes in the record the event times at which rows came and went."""
         if not (changed := self._hours.at_most(MAX_PENDING_RANGES)):
             return progress
-        ends = (min(file.range.end, changed.end) - TICK for file in self._batch.stats)
+        ends = (min(file.range.end, changed.end) - TICK for file in self.batch.stats)
         spans = (progress.spans | changed).at_most(MAX_PENDING_RANGES)
         return replace(progress, changed=changed, spans=spans, latest=greatest([progress.latest, *ends]))
 
@@ -153,11 +143,11 @@ class Merge:
 
     def _sides(self, wanted: KeyedRows) -> Mapping[str, DataFrame]:
         sides = {MEMORY: wanted.remembered, QUARANTINE: wanted.rejected}
-        return {side: rows for side, rows in sides.items() if rows is not None and self._batch.side(side)}
+        return {side: rows for side, rows in sides.items() if rows is not None and self.batch.side(side)}
 
     def _edits(self, state: TableState, rows: DataFrame) -> DataFrame:
         if self._is_new:
-            return rows.withColumns({FILE: F.lit(None).cast("string"), POSITION: F.lit(None).cast("bigint")})
+            return rows
         if self._stored is None:
             stored = self._read(state, located=True)
         else:
@@ -166,33 +156,38 @@ class Merge:
         both = union([stored, rows])
         return edits(self._gathered(both) if self._stored is not None or self._is_small else both, rows.schema)
 
-    def _rewrite(self, state: TableState, rows: DataFrame) -> None:
-        base = self._batch.base
-        rewrite = Rewrite(self._context.spark.at(state.iceberg, base.head_id), rows, self._keys)
-        self._batch.append(state, rewrite.rows, self._direct_writers)
-        if rewrite.changes_rows:
+    def _rewrite(self, state: TableState, rows: DataFrame) -> bool:
+        """Writes a tiny table again whole, and returns whether its rows have stayed few enough for that."""
+        base = self.batch.base
+        stored = gathered(self._context.spark.at(state.iceberg, base.head_id), 0)
+        rewrite = rewritten(stored, rows, self._keys, self._context.limits.fetched_rows)
+        if rewrite and rewrite.changes_rows:
+            self.batch.append(state, rewrite.rows, Writers.ONE)
             self.replaced = list(base.timeline.files(base.head))
-        else:
-            self._batch.discard()
+        return rewrite is not None
 
-    def _write_timed(self, rows: DataFrame, write: Callable[[DataFrame], None]) -> None:
+    def _write_timed(self, rows: DataFrame | Fetched, write: Callable[[DataFrame | Fetched], None]) -> None:
         """Writes `rows`, and notes the hours in which their event times lie."""
         if not (name := self._table.event_time):
             write(rows)
+            return
+        if isinstance(rows, Fetched):
+            write(rows)
+            self._hours |= _hours_in_arrow(rows.rows, name)
             return
         write(rows.observe(observation := Observation(), _hours_of(name)))
         # Spark observes nothing if it can tell beforehand that there are no rows.
         hours = observed(observation).get("hours")
         self._hours |= hours_in(rows, name) if hours is None else _as_ranges(hours)
 
-    def _write_side(self, side: str, new: DataFrame, count: int, replaces: bool) -> None:
-        state, kept = self._batch.side(side), None
+    def _write_side(self, side: str, part: Part, replaces: bool) -> None:
+        state, kept = self.batch.side(side), None
         if replaces and state and state.size:
             old = self._context.spark.at(state.iceberg, state.head_id)
             flagged = self._flagged(old, side)
             kept = None if flagged.where(HAS_KEY).isEmpty() else flagged.where(~F.col(HAS_KEY)).drop(HAS_KEY)
-        if count or kept is not None:
-            self._batch.write_side(side, new, count, kept, self._writers)
+        if part.number_added or kept is not None:
+            self.batch.write_side(side, part.added, part.number_added, kept, self._writers)
 
     def _flagged(self, rows: DataFrame, side: str) -> DataFrame:
         """Adds `HAS_KEY` to the rows of a side table. A quarantined row has its key, as JSON, in the column `retry`."""
@@ -200,7 +195,7 @@ class Merge:
             return rows.withColumn(HAS_KEY, F.lit(True))
         if side != QUARANTINE:
             return self._keys.flag(rows)
-        columns = to_spark(self._batch.base.iceberg.schema())
+        columns = to_spark(self.batch.base.iceberg.schema())
         key = F.from_json(RETRY_COLUMN, StructType([columns[name] for name in self._table.row_key]))
         keyed = rows.select(F.struct("*").alias("_row"), F.inline(F.array(key)))
         return self._keys.flag(keyed).select("_row.*", HAS_KEY)
@@ -220,9 +215,8 @@ def _as_ranges(hours: Iterable[int]) -> Ranges:
     return Ranges((start, start + Grain.HOUR.length) for start in map(from_micros, hours))
 
 
-def _summary(found: DataFrame) -> tuple[Mapping[str, int], Mapping[str, pa.Array]]:
-    """Counts the rows to add to each table, and lists the positions of those to delete."""
-    groups = found.groupBy(_PART, FILE).agg(F.count("*"), F.collect_list(POSITION)).toArrow()
-    parts, files, counts = (groups[index].to_pylist() for index in range(3))
-    added = {part: count for part, file, count in zip(parts, files, counts, strict=True) if file is None}
-    return added, {file: groups[3][index].values for index, file in enumerate(files) if file}
+def _hours_in_arrow(rows: pa.Table, time: str) -> Ranges:
+    column = next(rows[name] for name in rows.column_names if name.lower() == time.lower())
+    micros, hour = column.drop_null().cast(pa.int64()).to_numpy(), Grain.HOUR.length // TICK
+    dated = micros[(micros >= to_micros(EARLIEST)) & (micros < to_micros(LATEST))]
+    return _as_ranges(np.unique(dated // hour * hour).tolist())

@@ -1,31 +1,29 @@
-"""Updates a small keyed table by writing all of it again, which takes Spark a third of the time of a `MERGE`."""
+"""Updates a small keyed table by writing all of it again, so that it needs no delete file."""
 
-from pyspark.sql import Column, DataFrame, Observation
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.spark.columns import SIGN, as_json, union
-from lakehouse.spark.comparing.difference import with_sign
-from lakehouse.spark.evaluation import built_once, observed
+from lakehouse.spark.columns import SIGN, as_json
+from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet
 
 
-class Rewrite:
-    """Its `rows` are the `stored` rows, with `wanted` replacing those that have these `keys` (all, if that is None)."""
-
-    def __init__(self, stored: DataFrame, wanted: DataFrame, keys: KeySet | None) -> None:
-        self._observation = Observation()
-        flagged = keys.flag(stored) if keys else stored.withColumn(HAS_KEY, F.lit(True))
-        # The sign is 1 for a row that is added, -1 for one that is removed, and 0 for one that stays.
-        old = flagged.selectExpr(f"* EXCEPT ({HAS_KEY})", f"-int({HAS_KEY}) AS {SIGN}")
-        both = union([old, with_sign(wanted, 1)])
-        self.rows = both.observe(self._observation, _balance(*wanted.columns)).where(f"{SIGN} >= 0").drop(SIGN)
-
-    @property
-    def changes_rows(self) -> bool:
-        """Whether the added and the removed rows differ, by their digests. Ask only after writing `rows`."""
-        return bool(observed(self._observation).get("balance") != 0)
+class Rewrite(NamedTuple):
+    rows: Fetched
+    changes_rows: bool
 
 
-@built_once
-def _balance(*columns: str) -> Column:
-    return F.sum(F.xxhash64(as_json(*columns)).cast("decimal(20,0)") * F.col(SIGN)).alias("balance")
+def rewritten(stored: DataFrame, wanted: DataFrame, keys: KeySet | None, max_rows: int) -> Rewrite | None:
+    """The `stored` rows, with `wanted` in place of those that have these `keys`, or of all. None if they are many."""
+    flagged = keys.flag(stored) if keys else stored.withColumn(HAS_KEY, F.lit(True))
+    # The sign is 1 for a row that is added, -1 for one that is removed, and 0 for one that stays.
+    old = flagged.selectExpr(f"struct(* EXCEPT ({HAS_KEY})) AS row", f"-int({HAS_KEY}) AS {SIGN}")
+    both = old.union(wanted.selectExpr("struct(*) AS row", f"1 AS {SIGN}"))
+    if (found := fetch(both.withColumn("digest", F.xxhash64(as_json("row"))), max_rows)) is None:
+        return None
+    signs = found.rows[SIGN]
+    came, went = (found.rows["digest"].filter(pc.equal(signs, sign)).sort() for sign in (1, -1))
+    return Rewrite(found.where(pc.greater_equal(signs, 0)).fields_of("row"), not came.equals(went))

@@ -37,7 +37,7 @@ class Listed(KeySet):
         return self.count
 
     def look_up(self, rows_with: LookUp) -> DataFrame | None:
-        return rows_with(self._keys)
+        return rows_with(self._keys) if self.count else None  # Spark reads nothing for a filter that is always false.
 
     def select(self, rows: DataFrame) -> DataFrame:
         if self._is_spelled:

@@ -4,11 +4,11 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, ManifestEntryStatus
 from pyiceberg.schema import Schema
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
@@ -81,6 +81,30 @@ def stage_files(store: Store, name: str, batch: str, files: Sequence[DataFile]) 
     _add_snapshot(store, state, snapshot, [], updates)
 
 
+@retry_collisions
+def stage_edit(store: Store, base: TableState, batch: str, edit: Edit, *, is_open: bool) -> Staged:
+    """Has the batch's branch hold one snapshot, which applies `edit` to `base`. Main must still be there."""
+    state, branch = store.reload(base.name), branch_of(batch)
+    earlier = staged(state, batch)
+    if (state.uuid, state.head_id) != (base.uuid, base.head_id):
+        raise LostRace
+    if is_open and earlier is None:
+        raise LostRace("its branch was removed")
+    snapshot = write_snapshot(state, replace(edit, summary={**edit.summary, **staging_summary(batch)}))
+    tip = state.iceberg.metadata.refs[branch].snapshot_id if earlier else None
+    requirements = [
+        AssertRefSnapshotId(ref="main", snapshot_id=base.head_id),
+        AssertRefSnapshotId(ref=branch, snapshot_id=tip),
+    ]
+    updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref(branch, snapshot.snapshot_id)]
+    if earlier and earlier.snapshot:
+        updates.append(RemoveSnapshotsUpdate(snapshot_ids=[earlier.snapshot.snapshot_id]))
+    _add_snapshot(store, state, snapshot, requirements, updates)
+    if earlier and earlier.snapshot:
+        delete_files(state, metadata_files(state, earlier.snapshot))
+    return Staged(branch, snapshot, edit.added)
+
+
 def open_batches(state: TableState, begun_before: datetime) -> list[str]:
     branches = [name for name in state.iceberg.metadata.refs if name.startswith(BRANCH_PREFIX)]
     batches = (branch.removeprefix(BRANCH_PREFIX) for branch in branches)
@@ -94,7 +118,8 @@ def staged(state: TableState, batch: str) -> Staged | None:
         return None
     if not (tip.summary and tip.summary["lakehouse.staged"] == batch):
         return Staged(branch_of(batch), None, [])
-    return Staged(branch_of(batch), tip, [entry.data_file for entry in touched_entries(tip, state.iceberg.io)])
+    entries = touched_entries(tip, state.iceberg.io)
+    return Staged(branch_of(batch), tip, [e.data_file for e in entries if e.status == ManifestEntryStatus.ADDED])
 
 
 def staging_summary(batch: str) -> dict[str, str]:
@@ -153,9 +178,15 @@ def publish(
     return published
 
 
-def move_main(store: Store, base: TableState, snapshot_id: int, properties: Mapping[str, str]) -> None:
+def move_main(
+    store: Store, base: TableState, snapshot_id: int, properties: Mapping[str, str], branch: str | None = None
+) -> None:
+    """A `branch` at that snapshot is removed in the same commit."""
     requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
     updates = [_set_ref("main", snapshot_id), SetPropertiesUpdate(updates=dict(properties))]
+    if branch:
+        requirements.append(AssertRefSnapshotId(ref=branch, snapshot_id=snapshot_id))
+        updates.append(RemoveSnapshotRefUpdate(ref_name=branch))
     try:
         commit(store, base, requirements, updates)
     except CommitFailedException as error:

@@ -37,8 +37,6 @@ class Edit:
     """A change to a table's files. Only an append may be read incrementally."""
 
     added: Sequence[DataFile] = ()
-    """Either data files or delete files."""
-
     removed: Collection[DataFile] = ()
     overwrites: bool = False
     summary: dict[str, str] = field(default_factory=dict)
@@ -83,9 +81,11 @@ def write_snapshot(state: TableState, edit: Edit, parent: Snapshot | None = None
         return writer(metadata.specs()[spec_id], table.schema(), output, snapshot_id, "deflate")
 
     written = []
-    if edit.added:
-        with new_writer(edit.added[0].spec_id, edit.added[0].content == DataFileContent.DATA) as writer:
-            for file in edit.added:
+    for has_data in (True, False):
+        if not (added := [file for file in edit.added if (file.content == DataFileContent.DATA) == has_data]):
+            continue
+        with new_writer(added[0].spec_id, has_data) as writer:
+            for file in added:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
         written.append(writer.to_manifest_file())
     for manifests in rewritten:

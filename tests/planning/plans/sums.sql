@@ -1,7 +1,7 @@
 SELECT country, mean(cents) FROM orders JOIN customers ON customer = number GROUP BY ALL HAVING count(*) > 1;
 -- sums: Its aggregates for each country can be merged with those of the changed rows.
--- reads: The changes of shop.orders and shop.customers, and all the totals in its memory, from which the rest of the
---   query is computed. It looks rows up in shop.orders by customer; shop.customers by number.
+-- reads: The changes of shop.orders and shop.customers, and the totals of their groups in its memory. It looks rows up
+--   in shop.orders by customer; shop.customers by number.
 
 SELECT country, sum(cents) FROM orders JOIN customers ON customer = number GROUP BY ROLLUP(country);
 -- sums: Its aggregates for each country can be merged with those of the changed rows.

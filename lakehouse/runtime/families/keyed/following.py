@@ -1,17 +1,16 @@
 """The ways in which a batch brings a query's stored rows up to date: one for each method of its plan."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.kinds.keyed_query import KeyedQuery
+from lakehouse.operators.aggregate import core_changes, may_lose_rows, settled
 from lakehouse.operators.changes import Changes, TooWide
 from lakehouse.operators.rows import Rows
-from lakehouse.operators.totals import UNSURE, Totals, core_sql
+from lakehouse.operators.totals import UNSURE, Totals
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.plan import Method
 from lakehouse.plans.top import Top
@@ -19,60 +18,35 @@ from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.family import bucket_keys
+from lakehouse.runtime.families.keyed.memory import Memory
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import SIGN, col, union
 from lakehouse.spark.comparing.difference import copies, netted, with_sign
-from lakehouse.spark.keys.sets import HAS_KEY, KeySet, in_both
-from lakehouse.spark.keys.values import gather, keys_among
+from lakehouse.spark.keys.sets import KeySet, in_both
+from lakehouse.spark.keys.values import FEW_ROWS, gather, keys_among
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import sortable
 from lakehouse.sql.columns import Column
 from lakehouse.sql.ties.limits import result_keys
-from lakehouse.storage.sides import MEMORY
 
-# Each batch writes all the totals in a memory again. With more groups than this, a query that has a key goes by that.
-_MAX_REMEMBERED = 200_000
 # A table with fewer rows is compared whole, which is quicker than finding out which keys to compare.
 _FEW_ROWS = 5000
 _LOST = "a row that went is not among the stored ones"
 
 
 def compute_all(table: KeyedQuery, rows: Rows, merge: Merge) -> None:
-    """Computes every row, and the totals that later batches will build on."""
-    if not table.has_memory:
-        merge.write(KeyedRows.of(table.screened(table.statement.run(rows.new))))
-        merge.forget()
-        return
-    cores = (rows.where(totals.sums.select, core_sql(totals.sums), [], True) for totals in table.totals)
-    groups = [totals.grouped(core).localCheckpoint() for totals, core in zip(table.totals, cores, strict=True)]
-    _write_from(table, rows, groups, sum(each.count() for each in groups), merge)
-
-
-def _write_from(table: KeyedQuery, rows: Rows, groups: Sequence[DataFrame], count: int, merge: Merge) -> None:
-    """Computes the result from the totals of its aggregates, about `count` rows in all, and remembers those."""
-    assert table.plan.root is not None
-    groups = [each.coalesce(1) if count <= _MAX_REMEMBERED else each for each in groups]
-    for totals, each in zip(table.totals, groups, strict=True):
-        rows.known[id(totals.sums.select.tree)] = totals.finish(each)
-    merge.write(KeyedRows.of(table.screened(_named(table, rows.of(table.plan.root, True)))))
-    if table.key and count > _MAX_REMEMBERED:
-        merge.forget()
-        return
-    # The row of nulls tells a memory of no groups from one that is not kept.
-    parts = [each.select(F.struct("*").alias(part_of_memory(index))) for index, each in enumerate(groups)]
-    remembered = union([*parts, rows.session.range(0, 1, 1, 1).select()])
-    merge.remember(remembered.coalesce(1) if count <= _MAX_REMEMBERED else remembered)
-
-
-def part_of_memory(index: int) -> str:
-    """The column of a table's memory that has the totals of one of its aggregates."""
-    return f"totals{index}"
+    """Computes every row, from stored totals where `rows` has them."""
+    if table.plan.root and rows.stored:
+        result = _named(table, rows.of(table.plan.root, True))
+    else:
+        result = table.statement.run(rows.new)
+    merge.write(KeyedRows.of(table.screened(result)))
 
 
 def _named(table: KeyedQuery, rows: DataFrame) -> DataFrame:
     """Spark makes up the name of a column without an alias from the text around it."""
     assert table.result is not None
-    return rows.toDF(*table.result.names, *[SIGN] * (SIGN in rows.columns))
+    return rows.toDF(*table.result.names, SIGN) if SIGN in rows.columns else rows.toDF(*table.result.names)
 
 
 @dataclass(frozen=True)
@@ -81,12 +55,13 @@ class Follower:
     reads: Reads[KeyedQuery]
     batch: Batch
     changes: Changes
+    memory: Memory
     only_inserts: bool
     size: int
 
     def follow(self) -> Merge | None:
         """Stages what differs. Returns None if nothing does, and raises `TooWide` if everything must be computed."""
-        table, plan, memory = self.reads.table, self.reads.table.plan, self.batch.side(MEMORY)
+        table, plan = self.reads.table, self.reads.table.plan
         assert plan.root is not None
         if not self.changes.reach(plan.root):
             return None
@@ -94,10 +69,10 @@ class Follower:
             if table.totals or plan.top:
                 raise TooWide("it is to be rebuilt")
             return self._by_key(plan.root)
-        if table.totals and not table.has_memory:
+        if table.needed_totals:
+            return self._by_remembered_totals(plan.root)
+        if table.totals:
             return self._by_shown_totals(table.totals[0])
-        if table.totals and memory and memory.rows:
-            return self._by_remembered_totals(self.context.spark.at(memory.iceberg, memory.head_id), memory.rows)
         if plan.top and not table.expectations:
             return self._by_top(plan.top)
         if plan.method is Method.CHANGES and self.only_inserts and plan.root.is_linear:
@@ -136,7 +111,7 @@ class Follower:
 
     def _by_changes(self, root: Node) -> Merge | None:
         table = self.reads.table
-        net = netted(_named(table, self.changes.of(root))).localCheckpoint()
+        net = netted(_named(table, self.changes.of(root))).localCheckpoint(eager=False)
         found, are_few = gather(net.select(F.when(F.col(SIGN) < 0, 1), *map(col, table.key)))
         if found[0].is_empty:
             return None
@@ -159,7 +134,9 @@ class Follower:
             # The least of 0.0 and -0.0 may be either, so here they count as equal.
             signs = union([with_sign(stored, 1), went]).groupBy(*map(sortable, stored.schema))
             if not signs.agg((F.min(SIGN) * F.max(SIGN)).alias(SIGN)).where(F.col(SIGN) < 0).isEmpty():
-                raise TooWide("one of its rows has gone")
+                if not table.needed_totals:
+                    raise TooWide("one of its rows has gone")
+                return self._from_all_totals()
         rows = union([stored, copies(net.where(F.col(SIGN) > 0)).drop(SIGN)])
         ties = result_keys([Column(field.name, field.dataType.simpleString()) for field in rows.schema])
         sql = f"SELECT * FROM candidates ORDER BY {', '.join([*top.order, *ties])} LIMIT {top.count}"
@@ -167,14 +144,14 @@ class Follower:
         return merge
 
     def _by_shown_totals(self, totals: Totals) -> Merge | None:
-        table, select, core = self.reads.table, totals.sums.select, self._core(totals)
+        table, select, core = self.reads.table, totals.sums.select, core_changes(totals, self.changes)
         assert table.result is not None
         keys = on_totals = None
         if table.key and self.reads.state.rows > _FEW_ROWS:
             names = {
                 select.outputs[key.identity]: name for name, key in zip(totals.keys, totals.sums.keys, strict=True)
             }
-            core = core.localCheckpoint()
+            core = core.localCheckpoint(eager=False)
             found, are_few = gather(core.select(*(names[index] for index in table.plan.key)))
             if found[0].is_empty:
                 return None
@@ -185,38 +162,26 @@ class Follower:
             )
         merge = self._merge(keys, is_derived=True)
         merged = totals.merged(totals.shown_in(merge.held(), table.result.names), core, is_counted=False)
-        groups = self._settled(totals, merged) if self._may_lose_rows(totals) else merged.drop(UNSURE)
+        if may_lose_rows(totals, self.only_inserts):
+            merged = settled(totals, merged, self.changes.rows)
+        groups = merged.drop(UNSURE)
         merge.write(KeyedRows(_named(table, totals.finish(on_totals.select(groups) if on_totals else groups))))
         return merge
 
-    def _by_remembered_totals(self, memory: DataFrame, count: int) -> Merge:
-        groups = []
-        for index, totals in enumerate(self.reads.table.totals):
-            found = totals.stored(memory.select(f"{part_of_memory(index)}.*"))
-            if self.changes.reach(totals.sums.select):
-                found = totals.merged(found, self._core(totals), is_counted=True)
-                is_sure = not (totals.may_be_unsure and self._may_lose_rows(totals))
-                found = found.drop(UNSURE).localCheckpoint() if is_sure else self._settled(totals, found)
-            groups.append(found)
-        merge = self._merge(None, is_derived=count <= _MAX_REMEMBERED)
-        _write_from(self.reads.table, self.changes.rows, groups, count, merge)
+    def _by_remembered_totals(self, root: Node) -> Merge | None:
+        """Many totals are merged by key, and the rest of the query then follows their changes, if it can."""
+        table, sums = self.reads.table, self.reads.table.plan.sums[0]
+        if not self.memory.is_merged_by_key:
+            return self._from_all_totals()
+        if table.plan.top and not table.expectations and self.memory.number_of_groups > FEW_ROWS:
+            return self._by_top(table.plan.top)
+        if not table.key:
+            return self._from_all_totals()
+        if sums.select is root and sums.is_by_group and not table.expectations:
+            return self._by_changes(root)
+        return self._by_key(root)
+
+    def _from_all_totals(self) -> Merge:
+        merge = self._merge(None, is_derived=self.memory.number_of_groups <= FEW_ROWS)
+        compute_all(self.reads.table, self.changes.rows, merge)
         return merge
-
-    def _core(self, totals: Totals) -> DataFrame:
-        return self.changes.of_core(totals.sums.select, partial(core_sql, totals.sums))
-
-    def _may_lose_rows(self, totals: Totals) -> bool:
-        return not (self.only_inserts and totals.sums.select.has_linear_core)
-
-    def _settled(self, totals: Totals, merged: DataFrame) -> DataFrame:
-        """Computes again, from their rows, the groups whose totals the changes leave in doubt."""
-        sums, merged = totals.sums, merged.localCheckpoint()
-        found = gather(merged.where(UNSURE).select(F.lit(1), *totals.keys).coalesce(1))[0]
-        if found[0].is_empty:
-            return merged.drop(UNSURE)
-        if not sums.keys:
-            raise TooWide("a row has gone on which a least or greatest value, or a sum of floats, depends")
-        core = self.changes.rows.where(sums.select, core_sql(sums), list(zip(sums.keys, found[1:], strict=True)), True)
-        doubted = keys_among(dict(zip(totals.keys, found[1:], strict=True)), core)
-        sure = doubted.flag(merged).where(~F.col(HAS_KEY)).drop(HAS_KEY, UNSURE)
-        return union([sure, totals.grouped(doubted.select(core))]).localCheckpoint()

@@ -16,6 +16,7 @@ from lakehouse.declaring.table import KeyedRows
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
+from lakehouse.operators.aggregate import has_large_groups
 from lakehouse.operators.changes import Changes, TooWide
 from lakehouse.operators.rows import Rows, TooSlow
 from lakehouse.planning.buckets import ALL_BUCKETS
@@ -31,8 +32,9 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.family import KeyedFamily, authored
-from lakehouse.runtime.families.keyed.following import Follower, compute_all, part_of_memory
+from lakehouse.runtime.families.keyed.following import Follower, compute_all
 from lakehouse.runtime.families.keyed.inputs import Pins
+from lakehouse.runtime.families.keyed.memory import Memory, column_of
 from lakehouse.runtime.families.query_faults import naming_bad_rows, require_readable
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
@@ -68,7 +70,7 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
                 state = commit.state
             if table.has_memory:  # It gets its real columns with its first rows.
                 create_side(
-                    context.store, side_name(table.name, MEMORY), Schema(NestedField(1, part_of_memory(0), LongType()))
+                    context.store, side_name(table.name, MEMORY), Schema(NestedField(1, column_of(0), LongType()))
                 )
             yield (commit := open_sides(context, table, state))
             state = commit.state
@@ -84,11 +86,18 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         self, context: Context, reads: Reads[KeyedQuery], pins: Pins, keys: KeySet | None, merge: Merge
     ) -> None:
         table, rows = reads.table, _rows(context, reads, pins)
+        memory = Memory(context, table, merge.batch, rows, () if keys else _totals_after_whole(context, reads))
+        memory.compute()
         if keys:
             merge.write(KeyedRows.of(table.screened(keys.select(table.statement.run(rows.new)))))
-            merge.forget()
         else:
             compute_all(table, rows, merge)
+        memory.write()
+
+    def _write_slice(self, context: Context, reads: Reads[KeyedQuery], record: Progress, buckets: range) -> Commit:
+        kept = _totals_after_whole(context, reads) if buckets == ALL_BUCKETS else ()
+        costs = replace(record.costs, groups_measured_at=0) if record.operation == "rebuild" else record.costs
+        return super()._write_slice(context, reads, replace(record, totals=kept, costs=costs), buckets)
 
     def _expected(self, context: Context, reads: Reads[KeyedQuery]) -> DataFrame:
         return reads.table.batch(_rows(context, reads, reads.state.progress.inputs).new, {}).rows
@@ -130,10 +139,35 @@ def _follow(
     with Batch(context, table, reads.state) as batch:
         changes = _changes(context, reads, record.inputs, changed)
         changes.rows.deadline = time.monotonic() + patience
-        merge = Follower(context, reads, batch, changes, only_inserts, inputs.input_bytes(reads)).follow()
+        record = _with_totals_to_keep(reads, record, changes.rows)
+        memory = Memory(context, table, batch, changes.rows, record.totals)
+        memory.follow(changes, reads.state.progress.totals, only_inserts)
+        merge = Follower(context, reads, batch, changes, memory, only_inserts, inputs.input_bytes(reads)).follow()
+        memory.write()
         record = inputs.with_watermark(table, merge.with_written(record) if merge else record, context.clock())
         record = replace(record, costs=record.costs.after_following(batch.seconds))
         return batch.publish(authored(table, record), merge.replaced if merge else None)
+
+
+def _totals_after_whole(context: Context, reads: Reads[KeyedQuery]) -> tuple[int, ...]:
+    """The totals that a batch stores if it computes every row. A tiny query always does, and so would read none."""
+    table = reads.table
+    if inputs.input_bytes(reads) < context.limits.tiny_bytes:
+        return ()
+    kept = reads.state.progress.totals if inputs.can_go_on(reads) else ()
+    return tuple(i for i in range(len(table.remembered)) if i < len(table.needed_totals) or i in kept)
+
+
+def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, rows: Rows) -> Progress:
+    """Chooses the totals to store while following changes: those that it needs or has, and any of large groups."""
+    table, size, costs = reads.table, inputs.input_bytes(reads), record.costs
+    if record.pending:
+        return replace(record, totals=())
+    kept = {*range(len(table.needed_totals)), *record.totals}
+    if (others := set(range(len(table.remembered))) - kept) and costs.must_measure_groups(size):
+        kept |= {index for index in others if has_large_groups(table.remembered[index], rows)}
+        costs = replace(costs, groups_measured_at=size)
+    return replace(record, totals=tuple(sorted(kept)), costs=costs)
 
 
 def _require_worth_following(

@@ -1,0 +1,115 @@
+"""An aggregate whose totals are stored. Its changes are merged into the totals of the groups that they touch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.operators.changes import Changes, TooWide, between
+from lakehouse.operators.join_changes import JoinChanges
+from lakehouse.operators.join_rows import Join
+from lakehouse.operators.rows import Rows
+from lakehouse.operators.totals import HASH, UNSURE, Totals, core_sql
+from lakehouse.plans.select import Select
+from lakehouse.spark.columns import union
+from lakehouse.spark.keys.sets import HAS_KEY, KeySet, with_keys
+from lakehouse.spark.keys.values import gather, keys_of
+
+# Unless its groups have this many rows, an aggregate that need not be stored looks those up instead.
+_ROWS_A_GROUP = 100
+
+
+@dataclass
+class Groups:
+    """The totals of all groups, before a batch and after it."""
+
+    totals: Totals
+    read: Callable[[], DataFrame]
+    """Gives the totals from before."""
+
+    source: Changes | None = None
+    """The changes to merge into them, if any reach the aggregate."""
+
+    only_inserts: bool = False
+    find: Callable[[KeySet], DataFrame] | None = None
+    """Gives the totals from before that have some hashes. Without it, the changes are merged into all of them."""
+
+    def rows(self, select: Select, is_new: bool) -> DataFrame:
+        return self.totals.finish(self.after if is_new else self.before, is_limited=bool(select.limit))
+
+    def changes(self, select: Select) -> DataFrame | None:
+        if select.limit or not self.totals.sums.is_by_group:
+            return None
+        return between(lambda is_new: self.totals.finish(self.merged if is_new else self._touched, is_limited=False))
+
+    @cached_property
+    def before(self) -> DataFrame:
+        return self.read()
+
+    @cached_property
+    def after(self) -> DataFrame:
+        if self.source is None or (self.find and self._hashes is None):
+            return self.before
+        if self._hashes is None:
+            return self.merged
+        untouched = self._hashes.flag(self.totals.with_hash(self.before)).where(~F.col(HAS_KEY))
+        return union([untouched.drop(HASH, HAS_KEY), self.merged])
+
+    @cached_property
+    def merged(self) -> DataFrame:
+        """The new totals of the groups that are `_touched`."""
+        assert self.source is not None
+        merged = self.totals.merged(self._touched, self._core, is_counted=True)
+        if self.totals.may_be_unsure and may_lose_rows(self.totals, self.only_inserts):
+            return settled(self.totals, merged, self.source.rows)
+        return merged.drop(UNSURE).localCheckpoint(eager=False)
+
+    @cached_property
+    def _touched(self) -> DataFrame:
+        if self.find is None:
+            return self.before
+        return self.find(self._hashes) if self._hashes else self.before.limit(0)
+
+    @cached_property
+    def _hashes(self) -> KeySet | None:
+        return keys_of(self.totals.with_hash(self._core).select(HASH)) if self.find else None
+
+    @cached_property
+    def _core(self) -> DataFrame:
+        assert self.source is not None
+        core = core_changes(self.totals, self.source)
+        return core.localCheckpoint(eager=False) if self.find else core
+
+
+def core_rows(totals: Totals, rows: Rows, is_new: bool) -> DataFrame:
+    return Join(totals.sums.select, rows).where(core_sql(totals.sums), [], is_new)
+
+
+def core_changes(totals: Totals, changes: Changes) -> DataFrame:
+    return JoinChanges(totals.sums.select, changes).signed(partial(core_sql, totals.sums))
+
+
+def has_large_groups(totals: Totals, rows: Rows) -> bool:
+    counts = totals.with_hash(core_rows(totals, rows, False)).selectExpr("count(*)", f"approx_count_distinct({HASH})")
+    count, groups = counts.collect()[0]
+    return bool(count >= groups * _ROWS_A_GROUP)
+
+
+def may_lose_rows(totals: Totals, only_inserts: bool) -> bool:
+    return not (only_inserts and totals.sums.select.has_linear_core)
+
+
+def settled(totals: Totals, merged: DataFrame, rows: Rows) -> DataFrame:
+    """Computes again, from their rows, the groups whose totals the changes leave in doubt."""
+    sums, merged = totals.sums, merged.localCheckpoint(eager=False)
+    doubted = merged.where(UNSURE)
+    found = gather(doubted.select(F.lit(1), *totals.keys))[0]
+    if found[0].is_empty:
+        return merged.drop(UNSURE)
+    if not sums.keys:
+        raise TooWide("a row has gone on which a least or greatest value, or a sum of floats, depends")
+    core = Join(sums.select, rows).where(core_sql(sums), list(zip(sums.keys, found[1:], strict=True)), True)
+    anew = totals.grouped(with_keys(core, doubted.select(*totals.keys)))
+    return union([merged.where(~F.col(UNSURE)).drop(UNSURE), anew]).localCheckpoint()
