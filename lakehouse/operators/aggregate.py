@@ -17,7 +17,7 @@ from lakehouse.spark.columns import union
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet, with_keys
 from lakehouse.spark.keys.values import gather, keys_of
 
-# Unless its groups have this many rows, an aggregate that need not be stored looks those up instead.
+# Unless it has this many rows of input for each group, an aggregate that need not be stored looks those up instead.
 _ROWS_A_GROUP = 100
 
 
@@ -91,10 +91,10 @@ def core_changes(totals: Totals, changes: Changes) -> DataFrame:
     return JoinChanges(totals.sums.select, changes).signed(partial(core_sql, totals.sums))
 
 
-def has_large_groups(totals: Totals, rows: Rows) -> bool:
-    counts = totals.with_hash(core_rows(totals, rows, False)).selectExpr("count(*)", f"approx_count_distinct({HASH})")
-    count, groups = counts.collect()[0]
-    return bool(count >= groups * _ROWS_A_GROUP)
+def has_large_groups(totals: Totals, changes: Changes) -> bool:
+    hashed = totals.with_hash(core_rows(totals, changes.rows, False))
+    groups: int = hashed.selectExpr(f"approx_count_distinct({HASH})").collect()[0][0]
+    return changes.rows_below(totals.sums.select) >= groups * _ROWS_A_GROUP
 
 
 def may_lose_rows(totals: Totals, only_inserts: bool) -> bool:

@@ -45,9 +45,12 @@ class Changes:
         """The values of some columns in all the rows that change, and maybe others."""
         return touched_in(node, self, columns)
 
+    def rows_below(self, node: Node) -> int:
+        """The number of rows in the largest of its inputs."""
+        return max((self.counts.get(name, 0) for name in node.inputs), default=0)
+
     def require_narrow(self, node: Node, wanted: Iterable[Values]) -> None:
-        rows = max((self.counts.get(name, 0) for name in node.inputs), default=0)
-        if self.rows.large and 1000 < rows < 4 * (count := max(values.count for values in wanted)):
+        if self.rows.large and 1000 < self.rows_below(node) < 4 * (count := max(values.count for values in wanted)):
             raise TooWide(f"it touches {count:,} keys")
 
 

@@ -21,19 +21,18 @@ class Explanation(NamedTuple):
 
 def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
     """`names` gives the table of each input."""
+    inner = f" It stores a subquery's totals{_for_each(plan.inner)}, if the groups are large." if plan.inner else ""
     if plan.root is None or plan.method is Method.WHOLE:
         causes = "; ".join(dict.fromkeys(plan.obstacles.values()))
         return Explanation(
             False,
             "full",
             f"Because of {causes}.",
-            f"All of {_listed(names, *names)}. It writes only the rows that differ.",
+            f"All of {_listed(names, *names)}. It writes only the rows that differ.{inner}",
         )
     strategy, reason, reads = _incremental(plan, plan.root)
-    if plan.inner:
-        reason += f" The totals of a subquery{_for_each(plan.inner)} are stored, if its groups are large."
     followed = [name for name in names if name not in plan.obstacles]
-    reads += _ways_to_rows(accesses(plan.root, plan.sums), names)
+    reads += _ways_to_rows(accesses(plan.root, plan.sums), names) + inner
     reads = f"The changes of {_listed(names, *followed)}{reads}"
     if not plan.obstacles:
         return Explanation(True, strategy, reason, reads)

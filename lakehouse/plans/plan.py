@@ -1,6 +1,6 @@
 """Chooses how to keep a query's rows, for a table without partitions."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -55,6 +55,14 @@ class Plan:
     @property
     def needs_memory(self) -> bool:
         return any(sums.select is not self.root or not sums.is_in_result for sums in self.sums)
+
+    def obstacle(self, changed: Collection[str], stored: Collection[int]) -> str | None:
+        """Why changes in these inputs compute everything anew, given the SELECTs, by id, whose totals are `stored`.
+
+        An input that is read only through such totals is no obstacle, since everything is then computed from those.
+        """
+        read = _read_beside(self.root, stored) if self.root and not self.sums else changed
+        return next((cause for name, cause in self.obstacles.items() if name in changed and name in read), None)
 
 
 def plan_query(parsed: Parsed, inputs: Mapping[str, Columns]) -> Plan:
@@ -113,17 +121,26 @@ def _plan(root: Node, inputs: Sequence[str]) -> Plan:
         plans.append(Plan(root, Method.WHOLE, dict.fromkeys(inputs, inexact) | blocked))
     best = min(plans, key=lambda plan: len(plan.obstacles))
     if len(best.obstacles) == len(inputs):
-        return Plan(root, Method.WHOLE, best.obstacles)
-    return replace(best, inner=_inner_sums(best, root, set(inputs) - best.obstacles.keys()))
+        best = Plan(root, Method.WHOLE, best.obstacles)
+    return replace(best, inner=_inner_sums(root, best.sums))
 
 
-def _inner_sums(plan: Plan, root: Node, followed: Set[str]) -> list[Sums]:
-    above: list[Node] = [sums.select for sums in plan.sums] or [root]
+def _inner_sums(root: Node, outer: Sequence[Sums]) -> list[Sums]:
+    above: list[Node] = [sums.select for sums in outer] or [root]
     below = (node for top in above for child in top.children for node in child.walk())
-    selects = {id(node.tree): node for node in below if isinstance(node, Select) and node.inputs & followed}
-    stored = {id(sums.select.tree) for sums in plan.sums}
-    found = (sums_of(select) for tree, select in selects.items() if tree not in stored)
-    return [sums for sums in found if sums and sums.keys and sums.is_by_group]
+    selects = {id(node.tree): node for node in below if isinstance(node, Select) and node.inputs}
+    stored = {id(sums.select.tree) for sums in outer}
+    followed = (s for tree, s in selects.items() if tree not in stored and not any(map(s.core_obstacle, s.inputs)))
+    return [sums for select in followed if (sums := sums_of(select)) and sums.keys and sums.is_by_group]
+
+
+def _read_beside(node: Node, stored: Collection[int]) -> frozenset[str]:
+    """The inputs that it reads other than through the SELECTs whose syntax has these ids."""
+    if isinstance(node, Select) and id(node.tree) in stored:
+        return frozenset()
+    if isinstance(node, Scan):
+        return node.inputs
+    return frozenset[str]().union(*(_read_beside(child, stored) for child in node.children))
 
 
 def _choices_of_sums(node: Node) -> Iterator[list[Sums]]:

@@ -61,9 +61,17 @@ WRITTEN = [
     "FROM a GROUP BY ROLLUP (k + 1)",
     "SELECT window.start AS w, k, row_number() OVER (PARTITION BY window.start ORDER BY count(*) DESC«¦, k») AS n "
     "FROM e GROUP BY window(t, '1 hour'), k",
+    "SELECT a.id, b.x, c.g, z.d FROM a LEFT JOIN b ON b.k = a.k LEFT JOIN c ON c.x = a.x + 1 LEFT JOIN z ON z.g = b.g",
+    "SELECT a.k, p.x, q.g FROM a LEFT JOIN a p ON p.id = a.x LEFT JOIN a q ON q.id = p.k LEFT JOIN c ON c.g <=> a.g",
+    "SELECT k, s.x, l.g FROM (SELECT k, x FROM a) s FULL JOIN (SELECT k, x AS y FROM b) t USING (k) "
+    "LEFT JOIN (SELECT x, g FROM c) l ON l.x = t.y",
+    "SELECT c.id, t.* FROM c LEFT JOIN (SELECT k, avg(d) AS d, min(x) AS x FROM a GROUP BY k HAVING count(*) > 1) t "
+    "ON t.k = c.k",
+    "SELECT g, max(n) AS n FROM (SELECT g, k, count(*) AS n FROM a GROUP BY g, k) GROUP BY g",
     "SELECT f, count(*) AS n FROM a GROUP BY f ORDER BY n DESC«¦, f» LIMIT 3",
 ]
 IN_FULL = [
+    "SELECT id FROM c WHERE x < (SELECT max(n) FROM (SELECT k, count(*) AS n FROM a GROUP BY k))",
     "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (sum(x) FOR g IN ('u', 'v'))",
     "WITH RECURSIVE r(n) AS (SELECT k FROM c UNION ALL SELECT n + 2 FROM r WHERE n < 4) SELECT n FROM r",
     "SELECT a.id, b.x FROM a LEFT JOIN (b JOIN c ON b.k = c.k) ON a.x = b.x",

@@ -209,7 +209,7 @@ class Batch:
             raise LostRace("its branch was removed")
         self._staged[state.name] = fence.Staged(fence.branch_of(self.id), None, [])
         summary = {**self._context.labels, REMOVED_ROWS: str(tip.snapshot_id)}
-        self._removal = replace(deleting(state, positions), overwrites=True, summary=summary)
+        self._removal = replace(self._deleting(state, positions), overwrites=True, summary=summary)
         self._removed_rows = sum(map(len, positions.values()))
         self._tips[state.name] = tip.snapshot_id
 
@@ -242,7 +242,7 @@ class Batch:
         if (files := self._write_small(state, added)) is None:
             files = self._stage(state, added, Writers.FEW)
         self._opened.append(state.name)
-        removal = deleting(state, positions)
+        removal = self._deleting(state, positions)
         edit = replace(removal, added=[*files, *removal.added], overwrites=True)
         stage_as_it_is(self._store, state, self.id, edit, is_open=state.name in self._tips)
 
@@ -385,6 +385,11 @@ class Batch:
         self._sides_used.add(side)
         state = self._sides[side]
         return state if side == QUARANTINE else conform_memory(self._store, self._table, state, rows.schema)
+
+    def _deleting(self, state: TableState, positions: Positions) -> Edit:
+        edit = deleting(state, positions)
+        self._written += [(state, file.file_path) for file in edit.added]
+        return edit
 
     def _write_small(self, state: TableState, rows: DataFrame | Fetched) -> Sequence[DataFile] | None:
         """Writes the file of fetched rows, or returns None if Spark must."""

@@ -65,6 +65,10 @@ class Follower:
         assert plan.root is not None
         if not self.changes.reach(plan.root):
             return None
+        if not plan.obstacles.keys().isdisjoint(self.changes.inputs):
+            if cause := plan.obstacle(self.changes.inputs, self.changes.rows.stored):
+                raise TooWide(f"of {cause}")
+            return self._from_all_totals()
         if self.reads.state.progress.pending:  # Only this way relies on no stored row.
             if table.totals or plan.top:
                 raise TooWide("it is to be rebuilt")
@@ -182,6 +186,8 @@ class Follower:
         return self._by_key(root)
 
     def _from_all_totals(self) -> Merge:
-        merge = self._merge(None, is_derived=self.memory.number_of_groups <= FEW_ROWS)
+        merge = self._merge(
+            None, is_derived=bool(self.reads.table.needed_totals) and self.memory.number_of_groups <= FEW_ROWS
+        )
         compute_all(self.reads.table, self.changes.rows, merge)
         return merge

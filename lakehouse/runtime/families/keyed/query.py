@@ -139,7 +139,7 @@ def _follow(
     with Batch(context, table, reads.state) as batch:
         changes = _changes(context, reads, record.inputs, changed)
         changes.rows.deadline = time.monotonic() + patience
-        record = _with_totals_to_keep(reads, record, changes.rows)
+        record = _with_totals_to_keep(reads, record, changes)
         memory = Memory(context, table, batch, changes.rows, record.totals)
         memory.follow(changes, reads.state.progress.totals, only_inserts)
         merge = Follower(context, reads, batch, changes, memory, only_inserts, inputs.input_bytes(reads)).follow()
@@ -158,14 +158,14 @@ def _totals_after_whole(context: Context, reads: Reads[KeyedQuery]) -> tuple[int
     return tuple(i for i in range(len(table.remembered)) if i < len(table.needed_totals) or i in kept)
 
 
-def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, rows: Rows) -> Progress:
+def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, changes: Changes) -> Progress:
     """Chooses the totals to store while following changes: those that it needs or has, and any of large groups."""
     table, size, costs = reads.table, inputs.input_bytes(reads), record.costs
     if record.pending:
         return replace(record, totals=())
     kept = {*range(len(table.needed_totals)), *record.totals}
     if (others := set(range(len(table.remembered))) - kept) and costs.must_measure_groups(size):
-        kept |= {index for index in others if has_large_groups(table.remembered[index], rows)}
+        kept |= {index for index in others if has_large_groups(table.remembered[index], changes)}
         costs = replace(costs, groups_measured_at=size)
     return replace(record, totals=tuple(sorted(kept)), costs=costs)
 
@@ -174,8 +174,8 @@ def _require_worth_following(
     context: Context, reads: Reads[KeyedQuery], changed: Mapping[str, Feed], costs: Costs
 ) -> None:
     plan, size = reads.table.plan, inputs.input_bytes(reads)
-    for alias in changed.keys() & plan.obstacles.keys():
-        raise TooWide(f"of {plan.obstacles[alias]}")
+    if cause := plan.obstacle(changed, [id(totals.sums.select.tree) for totals in reads.table.inner_totals]):
+        raise TooWide(f"of {cause}")
     if not (tiny := context.limits.tiny_bytes):
         return
     if size < tiny:
