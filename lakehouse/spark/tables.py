@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from pyiceberg.table import Table
+from pyiceberg.types import BooleanType
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -94,7 +95,8 @@ class Tables:
 
     def _read(self, table: Table, options: Mapping[str, int | None]) -> DataFrame:
         read, unread = self.session.read.options(**options), unreadable_columns(table.schema())
-        if unread:  # Iceberg's vectorized reader fails on some of them even when they are left out
+        # Iceberg's vectorized reader fails on some unreadable columns even when they are left out.
+        if unread or _may_have_packed_booleans(table):
             read = read.option("vectorization-enabled", False)
         rows = read.load(stand_in(table), "iceberg") if needs_stand_in(table) else read.table(self.identifier(table))
         return rows.drop(*unread) if unread else rows
@@ -117,6 +119,13 @@ class Tables:
 
     def identifier(self, table: Table) -> str:
         return ".".join(map(quote, (self.catalog, *table.name())))
+
+
+def _may_have_packed_booleans(table: Table) -> bool:
+    """PyArrow writes booleans in a form that the vectorized reader lacks. Only Iceberg's Java signs its commits."""
+    if "lakehouse.format" in table.properties or not any(f.field_type == BooleanType() for f in table.schema().fields):
+        return False
+    return not all(snapshot.summary and snapshot.summary["iceberg-version"] for snapshot in table.snapshots())
 
 
 def _as_declared(rows: DataFrame, table: Table) -> DataFrame:

@@ -2,6 +2,7 @@
 
 import io
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -90,3 +91,11 @@ def test_a_batch_that_loses_leaves_none_of_its_files(lake, shop, monkeypatch):
     with pytest.raises(LostRace):
         lake.step(table)
     assert set(warehouse.rglob("*.parquet")) == before
+
+
+def test_booleans_that_pyiceberg_has_written_to_an_external_table_are_read(lake):
+    rows = pa.table({"id": [1, 2, 3], "is_paid": [True, None, False]})
+    lake.store.catalog.create_namespace("other")
+    lake.store.catalog.create_table("other.t", rows.schema).append(rows)
+    lake.run(table := lh.query("q.t", "SELECT id, is_paid FROM t", inputs={"t": lh.external("other.t")}))
+    assert lake.rows(table, "id", "is_paid") == {(1, True): 1, (2, None): 1, (3, False): 1}
