@@ -35,6 +35,9 @@ def test_every_stored_progress_record_is_migrated_whole(archive, count):
         migrated = json.loads(encode(decode(text, table)))
         if stored["format"] == 1:  # It only implies this field, which the next test is about.
             migrated.pop("replaced_in", None)
+        if table == "features.joined":  # Its only side tables were indexes, which are no longer kept.
+            named = {*stored.pop("sides", ()), *stored.pop("replaced_in", ())}
+            assert named <= {"left_keys", "left_rows", "right_keys", "right_rows"}
         assert migrated == stored | {"format": 3}, table
 
 
