@@ -1,6 +1,7 @@
 """One Spark Connect server serves every test. Each test has its own session and its own lake."""
 
 import os
+import signal
 import tempfile
 import time
 from contextlib import ExitStack
@@ -24,6 +25,9 @@ os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:Reserved
 
 # Collecting an old session shuts down a thread pool that all share. That deadlocks if it interrupts a use of the pool.
 del ConnectSession.__del__
+
+# A shell's background job ignores Ctrl-C. Dagster copies that to SIGTERM, and then cannot end the processes of a step.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SPARK = pytest.StashKey()
 
