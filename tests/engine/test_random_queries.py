@@ -116,6 +116,7 @@ def test_random_queries_that_look_their_rows_up_equal_the_plain_query(lake, spar
 
 
 def check_shapes(lake, spark, seed, monkeypatch):
+    """Returns the shapes whose changes were not followed, and those whose inputs happened not to change."""
     world, shapes = World(lake, spark, seed, monkeypatch), Shapes(Random(seed))
     drawn = {}
     for kind, draw in shapes.all().items():
@@ -124,11 +125,13 @@ def check_shapes(lake, spark, seed, monkeypatch):
         drawn[kind] = table
     world.run(batches=2)
     assert [kind for kind, table in drawn.items() if bool(table.grain) != kind.startswith("timed")] == []
-    return [kind for kind, table in drawn.items() if table.name not in world.followed]
+    changed = {kind: table for kind, table in drawn.items() if world.has_changed(table)}
+    idle = [kind for kind in drawn if kind not in changed]
+    return [kind for kind, table in changed.items() if table.name not in world.followed], idle
 
 
 def test_random_ties_zeros_chains_and_diamonds_are_followed_to_the_plain_query(lake, spark, monkeypatch, caplog):
-    assert check_shapes(lake, spark, 5, monkeypatch) == []
+    assert check_shapes(lake, spark, 5, monkeypatch) == ([], [])
     assert FELL_BACK not in caplog.text
 
 
@@ -173,5 +176,7 @@ def test_many_random_queries_that_look_their_rows_up(lake, spark, seed, monkeypa
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_many_random_shapes_equal_the_plain_query(lake, spark, seed, monkeypatch, caplog):
-    assert len(check_shapes(lake, spark, seed, monkeypatch)) < 4  # Some draws need a full computation.
+    in_full, idle = check_shapes(lake, spark, seed, monkeypatch)
+    assert len(in_full) < 3  # Some draws need a full computation.
+    assert len(idle) < 7
     assert FELL_BACK not in caplog.text

@@ -29,7 +29,7 @@ class World:
         self.followed = set()
         """The names of the tables to which a batch has derived changes."""
 
-        self._data, self._versions = Tables(Random(seed)), count()
+        self._data, self._versions, self._changed = Tables(Random(seed)), count(), set()
         for name in "acz":
             log = lh.source(f"raw.{name}", lh.Files(name), schema=f"{SCHEMA}, v int, gone boolean", event_time="t")
             self.tables[name] = lh.latest(f"now.{name}", log, key="id", order_by="v", deleted_when="gone")
@@ -77,6 +77,10 @@ class World:
             wrong = [sql for t, sql in self.texts.items() if not self._is_right(t, t in held and batch < batches)]
             assert not wrong, f"after batch {batch} of seed {self.seed}: {wrong}"
 
+    def has_changed(self, table):
+        """Whether a batch after the first has brought changes to anything that the table reads."""
+        return table in self._changed or any(map(self.has_changed, table.upstream))
+
     def _is_right(self, table, has_undecided):
         sides = [self.lake.iceberg(table).scan().to_arrow().to_pylist(), self._expected[table].to_pylist()]
         if has_undecided:
@@ -91,6 +95,8 @@ class World:
 
     def _change(self, first=False):
         for name, (came, ids) in self._data.change(first).items():
+            if not first and (came or ids):
+                self._changed.add(self.tables[name])
             if name == "b":
                 self.lake.sql(f"DELETE FROM lake.other.b WHERE id IN ({', '.join(map(str, [0, *ids]))})")
                 self._frame(came).writeTo("lake.other.b").append()
