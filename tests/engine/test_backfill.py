@@ -102,6 +102,29 @@ def test_a_run_that_still_holds_the_fault_leaves_the_backfill_alone_and_makes_wa
     assert (keys(lake, clean), lake.progress(clean).pending) == ("Kkkk", hours(0, 1))
 
 
+@pytest.mark.parametrize("newer_run", ["a backfill", "a live batch", None])
+def test_a_run_that_fails_makes_way_only_if_newer_code_has_taken_the_table_over(lake, newer_run):
+    lake.land("events", [row("0", at(0, 30))])
+    lake.run(pipeline()[1])
+    clean, hourly = deploy(lake, *pipeline(lambda rows: rows.withColumn("added", F.lit(1))), code="wider")
+    narrow = replace(lake.context, code=Code("narrow"))
+    lake.land("events", [row("1", at(1, 30))])
+    lake.backfill(clean) if newer_run == "a backfill" else lake.run(hourly)
+    if newer_run is None:  # The narrow code is itself the newer, and its successor would fail too.
+        narrow = replace(narrow, code=Code("narrow"))
+    lake.land("events", [row("2", at(2, 30))])
+
+    scheduler = Scheduler(narrow, [raw, *pipeline()], commits := Commits(warns=True))
+    started, lifetime = time.monotonic(), 60 if newer_run else 8
+    scheduler.follow(timedelta(seconds=0.2), linger=None, lifetime=timedelta(seconds=lifetime))
+    assert (time.monotonic() - started < lifetime) == bool(newer_run)
+    assert "no longer gives its column added" in str(scheduler.failures.errors[0])
+    assert any("code that has changed since this run began" in text for text in commits.warnings) == bool(newer_run)
+
+    lake.run(hourly)
+    assert lake.rows(clean, "id", "added")[("2", 1)] == 1
+
+
 def test_a_slice_that_another_run_holds_governs_the_drift_until_its_claim_lapses(lake, built, monkeypatch):
     clean, hourly = built
     lake.context.max_drift = timedelta(hours=1)
