@@ -212,6 +212,10 @@ class Progress:
         """The part of `pending` whose cause is history, and not a repair."""
         return Ranges.union(ranges for cause, ranges in self.causes.items() if is_history(cause))
 
+    def supersedes(self, code: str, loaded_at: datetime) -> bool:
+        """Whether other code has asked for any of its backfills since a run loaded `code`."""
+        return any(request.supersedes(code, loaded_at) for request in self.requests.values())
+
     def position_of(self, uuid: str) -> Position | None:
         """Where it stands in an input, under whatever name that had."""
         return next((position for position in self.inputs.values() if position.uuid == uuid), None)

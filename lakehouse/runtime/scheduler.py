@@ -56,7 +56,7 @@ class Scheduler:
         run, started = self._loop(self._tables, poll=poll), time.monotonic()
 
         def is_over() -> bool:
-            is_outdated = run.slices.needs_newer_code or self._fails_for_its_age(run.view)
+            is_outdated = run.slices.needs_newer_code or self._fails_for_its_age(run)
             if lifetime and (is_outdated or time.monotonic() - started > lifetime.total_seconds()):
                 return True
             if linger is None or not run.is_idle or run.slices.has_gathered:
@@ -67,19 +67,17 @@ class Scheduler:
 
         run.work(is_over)
 
-    def _fails_for_its_age(self, view: View) -> bool:
+    def _fails_for_its_age(self, run: Loop) -> bool:
         """Whether a table fails that newer code has taken over, for instance by giving it another column."""
         if any(isinstance(error, OutdatedCode) for error in self.failures.errors):
             return True
-        taken = [table for table in self._tables if table in self.failures and _is_taken_over(view, table)]
+        taken = [table for table in self.failures.tables if table in self._tables and _is_taken_over(run.view, table)]
         for table in taken:
             warning = (
                 f"{table.name} was written by code that has changed since this run began, which may be why it fails. "
                 "This run has the old code until it is started again."
             )
-            if (table, warning) not in self._warned:
-                self._warned.add((table, warning))
-                self._listener.warned(warning)
+            run.warn_once(table, "taken over", warning)
         return bool(taken)
 
     def _loop(self, tables: Sequence[Table], *, poll: timedelta | None = None, is_final: bool = False) -> Loop:
@@ -92,6 +90,6 @@ def _is_taken_over(view: View, table: Table) -> bool:
     if not table.is_ours or (record := view.progress(table)) is None:
         return False
     code, newest = view.context.code, view.built(table).recorded
-    if any(request.supersedes(code.digest, code.loaded_at) for request in record.requests.values()):
+    if record.supersedes(code.digest, code.loaded_at):
         return True
     return newest is not None and newest.timestamp_ms > code.loaded_at.timestamp() * 1000 and is_edited(table, record)

@@ -79,7 +79,7 @@ class World:
 
     def has_changed(self, table):
         """Whether a batch after the first has brought changes to anything that the table reads."""
-        return table in self._changed or any(map(self.has_changed, table.upstream))
+        return not self._changed.isdisjoint(table.ancestors)
 
     def _is_right(self, table, has_undecided):
         sides = [self.lake.iceberg(table).scan().to_arrow().to_pylist(), self._expected[table].to_pylist()]

@@ -41,6 +41,10 @@ class Failures:
         return any(failed is table for failed, _ in self._failures)
 
     @property
+    def tables(self) -> set[Table]:
+        return {table for table, _ in self._failures}
+
+    @property
     def errors(self) -> list[Exception]:
         return [failure.error for failure in self._failures.values()]
 

@@ -96,6 +96,11 @@ class Loop:
             self._jobs.close()
         self._context.restore_tuning()
 
+    def warn_once(self, table: Table, topic: str, warning: str) -> None:
+        if (table, topic) not in self._warned:
+            self._warned.add((table, topic))
+            self._listener.warned(warning)
+
     # Waking
 
     def _poll(self) -> None:
@@ -263,9 +268,7 @@ class Loop:
     def _planned(self, job: Job, starts_steps: bool) -> None:
         table, found, step = job.table, job.due, job.due.step
         for topic, warning in job.warnings.items():
-            if (table, topic) not in self._warned:
-                self._warned.add((table, topic))
-                self._listener.warned(warning)
+            self.warn_once(table, topic, warning)
         self._failures.note_fault(table, found.fault)
         self._claimed_by_others.discard(table)
         if found.is_polled and self._is_following:

@@ -270,7 +270,7 @@ def _with_declared_columns(context: Context, reads: Reads[Kind]) -> Generator[Co
 
 def _require_newest_code(context: Context, reads: Reads[Kind]) -> None:
     code = context.code
-    if any(request.supersedes(code.digest, code.loaded_at) for request in reads.state.progress.requests.values()):
+    if reads.state.progress.supersedes(code.digest, code.loaded_at):
         raise OutdatedCode(
             f"{reads.table.name} was backfilled by code that has changed since this run began. Start it again."
         )
