@@ -12,6 +12,10 @@ class DeclarationError(LakehouseError, ValueError):
     """A table or a setting is declared wrongly. Raised when the definitions load."""
 
 
+class Misfit(LakehouseError):
+    """A declaration does not fit the columns that its inputs turn out to have."""
+
+
 class SetupError(LakehouseError):
     """Spark cannot start. No table is at fault and none can move, so a run ends at once."""
 

@@ -11,12 +11,17 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.options import a_table, did_you_mean
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.pieces import pieces
+from lakehouse.operators.results import batch_query
 from lakehouse.planning.times import LATEST
+from lakehouse.plans.functions import Apply
 from lakehouse.runtime.pipeline import with_upstream
-from lakehouse.spark.columns import ADDED_COLUMNS, col, union
+from lakehouse.spark.columns import col, union
 from lakehouse.spark.comparing.difference import difference, samples
 from lakehouse.spark.setup.jars import require_java
 from lakehouse.spark.setup.pinning import pin_settings, restore_settings
@@ -80,7 +85,7 @@ class _Evaluation:
             if table.name in self._given:
                 self._rows[table] = self._take(table, self._given[table.name])
             elif table.upstream:
-                self._rows[table] = table.batch(self._frames(table), self._watermarks).settled()
+                self._rows[table] = batch_query(table, self._frames(table), self._watermarks).settled()
                 self.computed.append(table)
             else:
                 raise LakehouseError(f"inputs has no rows for {table.name}. Give some, or an empty list.")
@@ -88,12 +93,12 @@ class _Evaluation:
 
     def compare(self, table: Table) -> bool:
         """Raises if the table's pieces differ from the whole. Returns False if there was nothing to compare."""
-        pieces = table.pieces(self._frames(table), self._watermarks)
-        if len(pieces) < 2:
+        parts = list(pieces(table, self._frames(table), self._watermarks))
+        if len(parts) < 2 or not isinstance(table.root, Apply):
             return False
-        if lines := samples(difference(union(pieces), self.rows(table))):
+        if lines := samples(difference(union(parts), self.rows(table))):
             raise BrokenContract(
-                f"{table.name} ({table.declared_at}) gives other rows in pieces than whole. {table.contract}\n"
+                f"{table.name} ({table.declared_at}) gives other rows in pieces than whole. {table.root.contract}\n"
                 + "\n".join(f"  {line}" for line in lines)
             )
         return True
@@ -102,7 +107,7 @@ class _Evaluation:
         return {alias: self.rows(read) for alias, read in table.reads.items()}
 
     def _take(self, table: Table, rows: Rows) -> DataFrame:
-        if table.is_ours and not table.upstream:
+        if isinstance(table, Ingested):
             frame = rows if isinstance(rows, DataFrame) else self._as_lines(rows)
             return table.take(frame, are_lines=not isinstance(rows, DataFrame)).settled()
         if not isinstance(rows, DataFrame):

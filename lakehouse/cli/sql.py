@@ -16,11 +16,12 @@ from rich.table import Table as Grid
 
 from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, talk
+from lakehouse.column_names import CHANGE
 from lakehouse.declaring.options import a_table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.changes import changes_between
 from lakehouse.runtime.family import load
-from lakehouse.spark.columns import CHANGE, as_json
+from lakehouse.spark.columns import as_json
 from lakehouse.spark.failures import explain
 
 _MAX_TABLE_ROWS = 1000

@@ -7,6 +7,7 @@ from lakehouse.operations.older_code import older_code_warning
 from lakehouse.operations.verify import verify
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
+from lakehouse.plans.functions import Apply
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
 from lakehouse.runtime.scheduling.failures import describe_failure
@@ -40,11 +41,12 @@ def advice(table: Table, verdict: Verdict) -> str:
         return f". Another writer has changed it. To repair it: {rebuild}"
     if verdict.is_by_older_code:
         return f". The code at {table.declared_at} has changed since they were written."
-    if not table.contract:
+    if not (isinstance(table.root, Apply) and table.root.contract):
         return f". The cause is not known. To rebuild it: {rebuild}"
     return (
         f". The cause is not known. lh.testing.check can tell whether the code at {table.declared_at} breaks its "
-        f"contract, and then the fault would return with the next batch. {table.contract} To rebuild it: {rebuild}"
+        f"contract, and then the fault would return with the next batch. {table.root.contract} "
+        f"To rebuild it: {rebuild}"
     )
 
 

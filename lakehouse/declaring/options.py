@@ -17,6 +17,7 @@ from lakehouse.planning.times import Duration, Instant, parse_duration, parse_in
 _NAME = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _SIDE_TABLES = ("__quarantine", "__files", "__memory")
 
+JoinKey = str | Sequence[str] | Mapping[str, str]
 Choice = TypeVar("Choice", bound=str)
 
 
@@ -133,6 +134,12 @@ def names(value: str | Sequence[str], what: str, *, required: bool = False) -> t
     return tuple(listed)
 
 
+def join_keys(key: JoinKey) -> tuple[Sequence[str], Sequence[str]]:
+    """The key's columns on the left and on the right."""
+    left = names(list(key) if isinstance(key, Mapping) else key, "key", required=True)
+    return left, names(list(key.values()), "key") if isinstance(key, Mapping) else left
+
+
 def choice(value: Choice, what: str, *allowed: Choice) -> Choice:
     if value not in allowed:
         raise DeclarationError(f"{what} is {value!r}. Give {' or '.join(repr(str(a)) for a in allowed)}.")
@@ -156,10 +163,6 @@ def a_stream(value: object, what: str) -> tuple[Table, str, Grain]:
             "or else use it in lookups=, or in an lh.by_key."
         )
     return table, table.event_time, table.grain or Grain.DAY
-
-
-def micros(duration: timedelta) -> int:
-    return duration // timedelta(microseconds=1)
 
 
 def did_you_mean(wrong: str, right: Sequence[str]) -> str:

@@ -10,10 +10,11 @@ from typing import Any, Literal, NamedTuple
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY
 from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, as_json, col, quote, to_json
+from lakehouse.spark.columns import as_json, col, quote, to_json
 from lakehouse.spark.evaluation import Transform, built_once, observed
 
 ROWS = "_rows"

@@ -1,36 +1,19 @@
 """`lh.by_key`: joins and aggregates over all time, computed again for each key whose input changes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
-from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
-
-from lakehouse.contracts.findings import Finding
-from lakehouse.contracts.keys import check_keys
-from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.code.user_code import (
-    Function,
     Logic,
-    call,
     function_of,
     logic_of,
     named_tables,
-    own_columns,
-    require_columns,
-    require_event_time,
-    require_key,
-    result_of,
     with_function,
 )
 from lakehouse.declaring.options import Options, common, declaring, names, optional_column
-from lakehouse.declaring.table import Frames, Input, Keyed, Naming, Output, Table
+from lakehouse.declaring.table import Computed, Input, Keyed, Table, scans
 from lakehouse.errors import DeclarationError
-from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.spark.columns import col, union
-from lakehouse.spark.keys.sets import split_keys, with_keys
+from lakehouse.plans.functions import ByKey
 
 _ONE_ROW_A_KEY = ("latest", "reference")
 
@@ -44,7 +27,7 @@ def by_key(
     event_time: str | None = None,
     unchecked: bool = False,
     **options: Unpack[Options],
-) -> Callable[[Logic], "ByKey"]:
+) -> Callable[[Logic], Computed]:
     """Declares a table whose rows for a key depend only on the input rows with that key.
 
     Args:
@@ -66,61 +49,15 @@ def by_key(
         fields, tables = common(name, "by_key", options, None, unchecked), named_tables(lookups, "lookups", inputs)
         columns, time = names(key, "key", required=True), optional_column(event_time, "event_time")
 
-    def declare(logic: Logic) -> ByKey:
+    def declare(logic: Logic) -> Computed:
         with declaring(name):
             function = function_of(logic, [*reads, *tables])
+        unique = {alias: read.row_key for alias, (read, _) in reads.items() if read.kind in _ONE_ROW_A_KEY}
+        root = ByKey(
+            scans=scans(reads), function=function, lookups=list(tables), event_time=time, by=columns, unique_keys=unique
+        )
         own = with_function(fields, function)
-        return ByKey(**own, event_time=time, inputs=reads, lookups=tables, function=function, key=columns)
+        own |= {"root": root, "logic": (logic_of(function),)}
+        return Keyed(**own, event_time=time, inputs=reads, lookups=tables, key=columns, reads_undated_rows=True)
 
     return declare
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ByKey(Keyed):
-    function: Function
-
-    reads_undated_rows = True
-    finds_input_by_key = True
-
-    def __call__(self, *args: DataFrame, **kwargs: DataFrame) -> DataFrame:
-        return self.function(*args, **kwargs)
-
-    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
-        for alias, input_ in self.inputs.items():
-            require_key(frames[alias].schema, self.key, "key", input_.table.name)
-        rows = call(self.function, **own_columns(frames, [*self.inputs, *self.lookups]))
-        require_columns(rows.schema, self.key, "key", result_of(self.function))
-        if self.event_time:
-            require_event_time(rows.schema, self.event_time, result_of(self.function))
-        return Output(rows)
-
-    def pieces(self, frames: Frames, watermarks: Watermarks) -> list[DataFrame]:
-        keys = union(frames[alias].select(*map(col, self.key)) for alias in self.inputs).distinct()
-        pieces = []
-        for group in split_keys(keys, self.key):
-            cut = {alias: with_keys(frames[alias], group) for alias in self.inputs}
-            # Spark fails on a correlated subquery in a frame that one plan has twice.
-            rows = self.batch({**frames, **cut}, watermarks).rows.localCheckpoint()
-            pieces.append(with_keys(rows, group))
-        return pieces
-
-    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
-        return self.batch(frames, {}).rows
-
-    def breaches(self, plan: Plan) -> Iterable[Finding]:
-        unique = {alias: read.row_key for alias, (read, _) in self.inputs.items() if read.kind in _ONE_ROW_A_KEY}
-        return check_keys(plan, self.key, unique)
-
-    @property
-    def contract(self) -> str:
-        return (
-            f"The rows for a key may depend only on input rows with the same {', '.join(self.key)}, and must keep it. "
-            "Group, join and partition windows by the key."
-        )
-
-    def _shape(self, named: Naming) -> dict[str, object]:
-        time = {"event_time": self.event_time} if self.event_time else {}
-        return {"kind": self.kind, "key": sorted(self.key), **time}
-
-    def _logic(self) -> tuple[object, ...]:
-        return (logic_of(self.function),)

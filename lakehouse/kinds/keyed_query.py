@@ -6,26 +6,21 @@ from functools import cached_property
 from threading import Lock
 
 from cachetools import LRUCache, cached
-from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.code.statement import Statement, alias_under
-from lakehouse.declaring.code.user_code import require_event_time, result_of
-from lakehouse.declaring.screening import judged
-from lakehouse.declaring.table import TEXT, Frames, Keyed, Naming, Output
+from lakehouse.declaring.table import TEXT, Frames, Keyed
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.operators.join_rows import Join
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import Totals, core_sql
-from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.reach import Lead
 from lakehouse.plans.explanation import Explanation, explain_plan
 from lakehouse.plans.plan import Method, Plan, plan_query
+from lakehouse.plans.roots import Naming
 from lakehouse.plans.sums import Sums
 from lakehouse.plans.times import Time
 from lakehouse.sql.columns import Column, Columns
-from lakehouse.sql.expressions import groups_by_constants
 
 _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
 
@@ -33,6 +28,7 @@ _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are kno
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class KeyedQuery(Keyed):
     statement: Statement
+    has_hashed_key: bool = True  # Any change to an input's columns may change the plan.
     must_be_incremental: bool
     time: Time | None
     """How its event time comes from an input's, if it does."""
@@ -44,21 +40,10 @@ class KeyedQuery(Keyed):
     inner_totals: Sequence[Totals] = ()
 
     passes_columns = True
-    reads_undated_rows = True
-
-    @cached_property
-    def oldest_revision(self) -> int:
-        """Before revision 1, ties fell any way, undated rows were left out, and constant keys gave a group of none."""
-        has_undated = any(read.event_time and not read.is_ours for read in self.upstream)
-        return int(self.statement.has_ties or has_undated or groups_by_constants(self.statement.parsed.tree))
 
     @cached_property
     def lead(self) -> Lead:
         return self.time.lead({alias: read.lead for alias, read in self.reads.items()}) if self.time else Lead()
-
-    @property
-    def has_hashed_key(self) -> bool:
-        return True  # Any change to an input's columns may change the plan.
 
     @property
     def has_memory(self) -> bool:
@@ -84,7 +69,7 @@ class KeyedQuery(Keyed):
         if self.must_be_incremental and plan.obstacles:
             raise LakehouseError(f"{self._refusal(plan)} It is declared at {self.declared_at}.")
         frames = {alias: self.statement.visible(rows) for alias, rows in empty.items()}
-        rows = Rows(next(iter(frames.values())).sparkSession, frames, frames, dict.fromkeys(frames, 0), 0)
+        rows = Rows.given(frames)
 
         def totals_of(aggregates: Sequence[Sums]) -> list[Totals]:
             cores = ((sums, Join(sums.select, rows).where(core_sql(sums), [], True)) for sums in aggregates)
@@ -97,16 +82,6 @@ class KeyedQuery(Keyed):
         key = {index: name for index, name in names.items() if "map<" not in result[name].dataType.simpleString()}
         plan = replace(plan, key=list(key))
         return replace(self, plan=plan, key=list(key.values()), result=result, totals=totals, inner_totals=inner)
-
-    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
-        rows = self.statement.run(frames)
-        if self.event_time:
-            require_event_time(rows.schema, self.event_time, result_of(self.statement.function))
-        return self.screened(rows)
-
-    def screened(self, rows: DataFrame) -> Output:
-        origin = ", ".join(read.name for read in self.upstream)
-        return Output(judged(rows, self.expectations, origin, self.event_time, self.key) if self.expectations else rows)
 
     def require_incremental_so_far(self) -> None:
         """Raises if no columns that its inputs may turn out to have could make the plan incremental."""
@@ -135,9 +110,6 @@ class KeyedQuery(Keyed):
         rules = [(rule.condition, rule.action) for rule in self.expectations]
         text = self.statement.digest(self.reads, named)
         return {"kind": self.kind, TEXT: text, "inputs": reads, "event_time": self.event_time, "expect": rules}
-
-    def _logic(self) -> tuple[object, ...]:
-        return (self.statement.nameless(self.reads),)
 
 
 @cached(LRUCache(2048), lock=Lock())

@@ -1,15 +1,12 @@
 """`lh.latest`: the current row of each key, from a log of changes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
-from pyspark.sql.types import StructType
-
-from lakehouse.declaring.folds.folding import Fold, LastChange
-from lakehouse.declaring.folds.logged import Logged, logged, require_in_log
 from lakehouse.declaring.options import Options, common, declaring, optional_column
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Input, Table
+from lakehouse.kinds.logged import Logged, folding, require_in_log
+from lakehouse.plans.fold import LOG, Latest
 
 
 def latest(
@@ -33,15 +30,9 @@ def latest(
         unchecked: Turns off the checks that Debezium's log can give the right rows.
     """
     with declaring(name):
-        fields = common(name, "latest", options, None, unchecked) | logged(log, key, order_by, deleted_when, unchecked)
+        fields = common(name, "latest", options, None, unchecked)
+        plan = folding(log, key, order_by, deleted_when, unchecked)
         if time := optional_column(event_time, "event_time"):
             require_in_log(log, [time], "event_time")
-        return Latest(**fields, event_time=time)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Latest(Logged):
-    reads_undated_rows = True
-
-    def _fold(self, changes: StructType, **common: Any) -> Fold:
-        return LastChange(**common)
+        root, inputs = Latest(**plan, event_time=time), {LOG: Input(log)}
+        return Logged(**fields, event_time=time, inputs=inputs, key=root.by, root=root, reads_undated_rows=True)

@@ -1,14 +1,16 @@
 """The metrics of `lh.aggregate` and `lh.trailing`. All skip nulls, and take a SQL condition `where`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from lakehouse.declaring.features import metrics
-from lakehouse.declaring.features.metrics import Metric
+from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.options import declaring
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.aggregate import Aggregate
+from lakehouse.plans import metrics
+from lakehouse.plans.metrics import Metric
+from lakehouse.plans.tumbling import TumblingMetrics
 
 _MAX_TOP = 1000
 
@@ -102,8 +104,19 @@ def percentile(table: Table, column: str, fraction: float, *, where: str | None 
     return _rolled_up(metrics.Percentile(table, column, where, fraction=float(fraction)))
 
 
-def _metric_in(table: Table, column: str) -> Metric | None:
-    return table.metrics.get(column) if isinstance(table, Aggregate) and isinstance(column, str) else None
+def named_metrics(given: Mapping[str, Metric]) -> dict[str, Metric]:
+    is_named = isinstance(given, Mapping) and all(isinstance(name, str) and name for name in given)
+    if not (is_named and given and all(isinstance(metric, Metric) for metric in given.values())):
+        raise DeclarationError(f'metrics is {given!r}. Write it as {{"plays": lh.count(plays)}}.')
+    for name, metric in given.items():
+        if metric.where is not None:
+            row_expression(metric.where, f"The where of {name}")
+    return dict(given)
+
+
+def _metric_in(table: object, column: str) -> Metric | None:
+    plan = table.root if isinstance(table, Table) else None
+    return plan.metrics.get(column) if isinstance(plan, TumblingMetrics) and isinstance(column, str) else None
 
 
 def _rolled_up(metric: Kind) -> Kind:

@@ -17,14 +17,17 @@ from lakehouse.declaring.options import (
     users_line,
 )
 from lakehouse.declaring.screening import Expect, expectations
-from lakehouse.declaring.table import Input, Table
+from lakehouse.declaring.table import Input, Table, scans
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.keyed_query import KeyedQuery
-from lakehouse.kinds.timed_query import timed_query
+from lakehouse.kinds.timed_query import TimedQuery
+from lakehouse.operators.queries import Query
+from lakehouse.operators.timed_query import QueryByTime
 from lakehouse.planning.ranges import Grain
 from lakehouse.plans.plan import tree_of
 from lakehouse.plans.times import Time
 from lakehouse.plans.timing import Timing, kept_times, timing_of
+from lakehouse.sql.expressions import groups_by_constants
 from lakehouse.sql.parsing import Refused, Unproven
 
 # Each slice of a timed table reads all its reach, so beyond this it is cheaper to keep the rows by key.
@@ -96,14 +99,22 @@ def declare(name: str, statement: Statement, reads: Mapping[str, Table], keyword
     }
     fields |= {"expectations": rules, "has_quarantine": bool(rules)}
     fields["description"] = fields["description"] or as_markdown(statement.text)
+    fields |= {"logic": (statement.nameless(reads),), "reads_undated_rows": True}
+    # Before revision 1, ties fell any way, undated rows were left out, and constant keys gave a group of none.
+    has_undated = any(read.event_time and not read.is_ours for read in reads.values())
+    is_revised = statement.has_ties or (not timing and (has_undated or groups_by_constants(statement.parsed.tree)))
+    fields["oldest_revision"] = int(is_revised)
     table: Table
     if timing:
-        table = timed_query(timing, reads, fields)
+        inputs, column = {alias: Input(read, timing.time.reach(alias)) for alias, read in reads.items()}, timing.column
+        plan: dict[str, Any] = {"timing": timing, "mode": timing.mode, "is_screened": bool(rules)}
+        by_time = QueryByTime(scans=scans(inputs), statement=statement, event_time=column, **plan)
+        table = TimedQuery(**fields, event_time=column, inputs=inputs, root=by_time)
     else:
-        inputs = {alias: Input(read) for alias, read in reads.items()}
-        column = column or next(iter(kept), None)
+        inputs, column = {alias: Input(read) for alias, read in reads.items()}, column or next(iter(kept), None)
         fields |= {"event_time": column, "time": kept.get(column or "")}
-        table = KeyedQuery(**fields, inputs=inputs, key=(), must_be_incremental=is_required)
+        root = Query(scans=scans(inputs), statement=statement, event_time=column)
+        table = KeyedQuery(**fields, inputs=inputs, root=root, key=(), must_be_incremental=is_required)
         table.require_incremental_so_far()
     _ = table.declared_columns  # Its readers ask for these, and would otherwise go up a whole chain at once.
     return table

@@ -8,16 +8,17 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.column_names import DELETED, SEQUENCE
 from lakehouse.declaring.code.user_code import require_columns, require_key
-from lakehouse.declaring.folds.folding import IS_DELETE, Fold, LastChange
 from lakehouse.declaring.options import Options, choice, common, declaring, names
 from lakehouse.declaring.screening import Expect, Screened
 from lakehouse.declaring.sources.ingested import Ingested, Intake, Parse, reading, require_declared, require_undeclared
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import DeclarationError
+from lakehouse.operators.folds.folding import IS_DELETE, Fold, LastChange
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import DELETED, SEQUENCE, col
+from lakehouse.spark.columns import col
 
 
 def reference(
@@ -72,10 +73,10 @@ class Reference(Ingested):
         return self.deletes  # or else a retried row would bring back a key that was deleted after it
 
     def as_changes(self, accepted: DataFrame) -> tuple[Fold, DataFrame]:
+        """How a batch's rows replace stored ones, and those rows as that takes them."""
         require_key(accepted.schema, self.key, "key", self.name)
-        return LastChange(self.key, [SEQUENCE]), accepted.withColumnRenamed(
-            DELETED, IS_DELETE
-        ) if self.deletes else accepted
+        changes = accepted.withColumnRenamed(DELETED, IS_DELETE) if self.deletes else accepted
+        return LastChange(self.key, [SEQUENCE]), changes
 
     def _request(self, plain: Request) -> Request:
         return (

@@ -32,7 +32,8 @@ def sink(name: str, table: Table, **options: Unpack[Options]) -> Callable[[Publi
                 inspect.signature(function).bind(CHANGES, "batch")
             except TypeError:
                 raise DeclarationError("Give it a function that takes (changes, batch).") from None
-        return Sink(**with_function(fields, function), event_time=None, inputs=inputs, function=function)
+        own = with_function(fields, function)
+        return Sink(**own, event_time=None, inputs=inputs, function=function, logic=(logic_of(function),))
 
     return declare
 
@@ -47,6 +48,3 @@ class Sink(Table):
 
     def __call__(self, changes: DataFrame, batch: str) -> object:
         return self.function(changes, batch)
-
-    def _logic(self) -> tuple[object, ...]:
-        return (logic_of(self.function),)

@@ -9,8 +9,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.column_names import CHANGED_AT, DELETED, REASON, SOURCE_FILE
 from lakehouse.declaring.code.user_code import require_event_time
-from lakehouse.declaring.folds import closings
 from lakehouse.declaring.options import Options, choice, common, declaring, optional_duration
 from lakehouse.declaring.screening import Expect, Screened
 from lakehouse.declaring.sources.ingested import (
@@ -26,12 +26,13 @@ from lakehouse.declaring.sources.ingested import (
 )
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import DeclarationError
+from lakehouse.operators.folds import closings
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import EARLIEST, Duration, parse_duration, to_micros
 from lakehouse.readers.changes import debezium
 from lakehouse.readers.reader import Reader
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import CHANGED_AT, DELETED, REASON, SOURCE_FILE, col, instant, steady_instant
+from lakehouse.spark.columns import col, instant, steady_instant
 from lakehouse.spark.evaluation import built_once
 
 

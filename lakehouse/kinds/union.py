@@ -1,22 +1,12 @@
 """`lh.union`: the rows of several tables in one."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Unpack
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructField
-
-from lakehouse.declaring.code.user_code import blaming
-from lakehouse.declaring.features.joining import require_fitting
 from lakehouse.declaring.options import Options, a_stream, common, declaring
-from lakehouse.declaring.table import Delta, Frames, Input, Output, Table, Timed
+from lakehouse.declaring.table import Input, Table, Timed, scans
 from lakehouse.errors import DeclarationError
-from lakehouse.planning.inputs import Watermarks
-from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.spark import columns
+from lakehouse.plans.union import UnionByName
 
 
 def union(name: str, tables: Sequence[Table], **options: Unpack[Options]) -> Table:
@@ -33,26 +23,5 @@ def union(name: str, tables: Sequence[Table], **options: Unpack[Options]) -> Tab
                 )
         if len(inputs := {table.name: Input(table) for table in tables}) < len(tables):
             raise DeclarationError("The list has a table twice, which would double its rows. Give each once.")
-        return Union(**common(name, "union", options, grain), event_time=event_time, inputs=inputs)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Union(Timed):
-    def batch(self, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
-        return self._stacked({name: frames[name] for name in self.inputs})
-
-    def on_append(self, delta: Delta) -> Output:
-        # With the stored columns among them, the new rows get the types that all inputs together have given.
-        nulls = (F.lit(None).cast(field.dataType).alias(field.name) for field in delta.schema)
-        return self._stacked({self.name: next(iter(delta.new.values())).select(*nulls).limit(0), **delta.new})
-
-    def _stacked(self, frames: Mapping[str, DataFrame]) -> Output:
-        own = {name: rows.drop(*columns.ADDED_COLUMNS) for name, rows in frames.items()}
-        by_name: defaultdict[str, list[tuple[str, StructField]]] = defaultdict(list)
-        for table, rows in own.items():
-            for field in rows.schema:
-                by_name[field.name.lower()].append((table, field))
-        with blaming(self):
-            for fields in by_name.values():
-                require_fitting(fields)
-        return Output(columns.union(own.values()))
+        root = UnionByName(scans=scans(inputs), event_time=event_time)
+        return Timed(**common(name, "union", options, grain), event_time=event_time, inputs=inputs, root=root)

@@ -9,6 +9,7 @@ from functools import partial
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 
+from lakehouse.column_names import SOURCE_FILE
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.backfill import Backfill
@@ -33,7 +34,6 @@ from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import finish_renames
-from lakehouse.spark.columns import SOURCE_FILE
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.failures import explain
 from lakehouse.spark.tables import Writers

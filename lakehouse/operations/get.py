@@ -12,9 +12,9 @@ from pyiceberg.expressions.literals import literal
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.types import NestedField, TimestampType, TimestamptzType
 
+from lakehouse.column_names import ADDED_COLUMNS, DELETED, STORED_DELETED
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
-from lakehouse.spark.columns import ADDED_COLUMNS, DELETED, STORED_DELETED
 from lakehouse.spark.types import readable_columns
 from lakehouse.storage.history.state import TableState
 

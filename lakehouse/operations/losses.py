@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.table import Table
 from lakehouse.operations.explain import columns_of
 from lakehouse.operations.stored import Stored
@@ -12,7 +13,6 @@ from lakehouse.planning.times import EARLIEST, shift, show_instant
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import ADDED_COLUMNS
 from lakehouse.spark.types import to_spark
 from lakehouse.sql.columns import Columns
 from lakehouse.storage.history.state import TableState

@@ -8,12 +8,14 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import DEBEZIUM, RECORD
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.readers.changes.old_values import old_row_matches
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
-from lakehouse.spark.columns import DEBEZIUM, RECORD, within
+from lakehouse.spark.columns import within
 from lakehouse.spark.condition import Condition
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake.orphans import IsClean
@@ -52,7 +54,7 @@ class Matcher:
         """Adds `_erased`: whether a record matches, by its columns if they can be read and else by its text."""
         condition = self._condition
         by_text = F.when(F.col("record").isNull(), False).otherwise(condition.may_hold_in(F.col("record")))
-        if is_source(table):
+        if isinstance(table, Ingested):
             rows = table.read_again(quarantine, block=0)
         else:
             columns = self.rows(self._context.store.reload(table.name), NOTHING).schema

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.backfill import with_followers
 from lakehouse.operations.stored import Stored
+from lakehouse.operators.metrics import comparable
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST
@@ -28,7 +30,7 @@ from lakehouse.runtime.family import family_of
 from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.moments.paths import paths_to
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col, to_json, union
+from lakehouse.spark.columns import col, to_json, union
 from lakehouse.spark.comparing.difference import difference
 from lakehouse.spark.types import fit_together, to_iceberg, to_spark
 from lakehouse.spark.undated import lies_within
@@ -158,7 +160,7 @@ class Preview:
         old = old.where(_within(table, table.event_time, found.ranges)) if table.grain else old
         changes = self._columns(state, found)
         if not changes:
-            return difference(*table.comparable(old, replace(found.output, given=new, finish=lambda rows: rows)))
+            return difference(*comparable(table.root, old, replace(found.output, given=new, finish=lambda rows: rows)))
         types = {field.name.lower(): field.dataType for field in new.schema}
         unfit = [f.name for f in old.schema if not fit_together(f.dataType, types.get(f.name.lower(), f.dataType))]
         old = old.drop(*(name for name, change in changes.items() if change == "dropped"))

@@ -1,5 +1,18 @@
 """Each operator of `plans/` on Spark: its rows, and what it gains and loses. They read frames and write nothing."""
 
-from lakehouse.operators import leaves, select, sets
+from lakehouse.operators import as_of_join, functions, interval_join, leaves, select, sets, trailing, tumbling, union
+from lakehouse.operators.folds import log
 
-__all__ = ["leaves", "select", "sets"]  # Importing an operator's file registers its rules.
+# Importing an operator's file registers its rules.
+__all__ = [
+    "as_of_join",
+    "functions",
+    "interval_join",
+    "leaves",
+    "log",
+    "select",
+    "sets",
+    "trailing",
+    "tumbling",
+    "union",
+]

@@ -3,7 +3,7 @@
 A result may have rows that stayed, once with each sign.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 
@@ -27,9 +27,6 @@ class Changes:
     inputs: Frames
     """The signed rows of each input that has changed."""
 
-    counts: Mapping[str, int]
-    """The number of rows in each input, as far as it is known."""
-
     _found: dict[Node, DataFrame] = field(default_factory=dict)
 
     def reach(self, node: Node) -> bool:
@@ -47,7 +44,7 @@ class Changes:
 
     def rows_below(self, node: Node) -> int:
         """The number of rows in the largest of its inputs."""
-        return max((self.counts.get(name, 0) for name in node.inputs), default=0)
+        return max((self.rows.new[name].count() for name in node.inputs), default=0)
 
     def require_narrow(self, node: Node, wanted: Iterable[Values]) -> None:
         if self.rows.large and 1000 < self.rows_below(node) < 4 * (count := max(values.count for values in wanted)):
@@ -64,6 +61,12 @@ def changes_of(node: Node, changes: Changes) -> DataFrame:
 def touched_in(node: Node, changes: Changes, columns: Sequence[int]) -> DataFrame:
     """An operator registers a way to these values only if it has one that is cheaper than its changes."""
     return columns_of(node, changes.of(node), columns)
+
+
+@singledispatch
+def with_key(node: Node, rows: DataFrame) -> DataFrame:
+    """Gives an input's rows the key of a table that is computed again by key, if they lack it."""
+    return rows
 
 
 def columns_of(node: Node, rows: DataFrame, columns: Sequence[int]) -> DataFrame:

@@ -8,11 +8,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from sqlglot import exp
 
+from lakehouse.column_names import SIGN
 from lakehouse.operators.rows import Rows, TooSlow, stacked
 from lakehouse.plans.binding.scope import Term
 from lakehouse.plans.core import Link
 from lakehouse.plans.select import Select
-from lakehouse.spark.columns import SIGN, quote
+from lakehouse.spark.columns import quote
 from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet
 from lakehouse.spark.keys.values import Values, gather, keys_among
@@ -37,7 +38,7 @@ class Join:
             for slot, own in self.select.core.narrowed_by(term).items():
                 by_slot.setdefault(slot, []).append((own, values))
         seeds = {slot: self.of_slot(slot, is_new, terms) for slot, terms in by_slot.items()}
-        if self.rows.starts_from_smallest and not seeds and (first := self._much_smaller()) is not None:
+        if self.rows.is_short and not seeds and (first := self._much_smaller()) is not None:
             seeds = {first: self.of_slot(first, is_new)}
         return self.run(sql, seeds, lambda _: is_new)
 

@@ -5,21 +5,29 @@ from functools import reduce
 from pyspark.sql import DataFrame
 
 from lakehouse.operators.changes import Changes, changes_of
-from lakehouse.operators.rows import Rows, Wanted, having, rows_of
+from lakehouse.operators.rows import Rows, Wanted, having, rows_for_keys, rows_of
+from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.plans.nodes import Constant, Scan
-from lakehouse.spark.keys.sets import in_both
+from lakehouse.spark.keys.sets import KeySet, in_both
 
 
 @rows_of.register
 def _rows_of_scan(scan: Scan, rows: Rows, is_new: bool, wanted: Wanted) -> DataFrame:
+    table = rows.input(scan.input, is_new)
     rows.looked_up.discard(scan)
-    if wanted and rows.rows_with:
+    if wanted:
         pairs = ((scan.columns.known[index], values) for index, values in wanted.items())
         keys = reduce(in_both, (values.keys(column.name or "", column.type or "") for column, values in pairs))
-        if (found := keys.look_up(rows.rows_with(scan.input, is_new))) is not None:
+        if (found := keys.look_up(table.look_up)) is not None:
             rows.looked_up.add(scan)
             return found
-    return having(scan, (rows.new if is_new else rows.old)[scan.input], wanted)
+    return having(scan, table.at(ALL_TIME) if rows.is_short else table.all, wanted)
+
+
+@rows_for_keys.register
+def _scan_for_keys(scan: Scan, rows: Rows, keys: KeySet) -> DataFrame:
+    found = keys.look_up(rows.new[scan.input].look_up)
+    return keys.select(rows.new[scan.input].all) if found is None else found
 
 
 @changes_of.register

@@ -1,7 +1,7 @@
 """The rows of any node, before or after a change. Little is read if only some of them are wanted."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Protocol
@@ -9,9 +9,13 @@ from typing import Protocol
 from pyspark.sql import DataFrame, SparkSession
 
 from lakehouse.declaring.table import Frames
+from lakehouse.operators.inputs import InputRows, given
+from lakehouse.operators.past import Past
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.select import Select
-from lakehouse.spark.keys.sets import LookUp
+from lakehouse.spark.keys.sets import KeySet
 from lakehouse.spark.keys.values import Values, keys_among
 
 Wanted = Mapping[int, Values]
@@ -36,19 +40,18 @@ class Rows:
     """The inputs of one batch, old and new, and what the operators have found out about them so far."""
 
     session: SparkSession
-    old: Frames
-    new: Frames
-    sizes: Mapping[str, int]
-    """The size of each input, in bytes or else all in rows."""
-
-    large: int
+    old: Mapping[str, InputRows]
+    new: Mapping[str, InputRows]
+    large: int = 0
     """An input that is larger than this is worth a Spark job to narrow it."""
 
-    rows_with: Callable[[str, bool], LookUp] | None = None
-    """How to look up the rows of an input, given whether they are wanted new."""
+    ranges: Ranges = ALL_TIME
+    """The event times of the output. The inputs have only what those need."""
 
-    starts_from_smallest: bool = False
-    """Whether a SELECT of which all rows are wanted narrows its large slots by one that is much smaller."""
+    watermarks: Watermarks = field(default_factory=dict)
+    summarized: Past | None = None
+    is_short: bool = False
+    """Whether so little output is wanted that a SELECT narrows its large slots by one that is much smaller."""
 
     stored: dict[int, Stored] = field(default_factory=dict)
     """By the id of the SELECT's syntax, which all uses of a CTE share."""
@@ -64,17 +67,39 @@ class Rows:
     )
     """The values that a join has gathered from a frame, for when it is computed again."""
 
+    @classmethod
+    def given(cls, frames: Frames, watermarks: Watermarks | None = None, ranges: Ranges = ALL_TIME) -> "Rows":
+        inputs, session = given(frames), next(iter(frames.values())).sparkSession
+        return cls(session, inputs, inputs, ranges=ranges, watermarks=watermarks or {})
+
+    @property
+    def past(self) -> Past:
+        """The new inputs, with the summaries that may stand in for them."""
+        return self.summarized or Past(lambda name, _: self.new[name].all)
+
     def of(self, node: Node, is_new: bool, wanted: Wanted | None = None) -> DataFrame:
         return rows_of(node, self, is_new, wanted or {})
 
+    def input(self, name: str, is_new: bool) -> InputRows:
+        return self.new[name] if is_new else self.old[name]
+
+    def frames(self, is_new: bool) -> Frames:
+        return {name: self.input(name, is_new).all for name in self.new}
+
     def size(self, node: Node) -> int:
-        return sum(self.sizes[name] for name in node.inputs)
+        return sum(self.new[name].size for name in node.inputs)
 
 
 @singledispatch
 def rows_of(node: Node, rows: Rows, is_new: bool, wanted: Wanted) -> DataFrame:
-    """Each operator registers how to compute exactly its rows with the `wanted` values."""
+    """Each operator registers how to compute exactly its rows with the `wanted` values. Of a root, all are wanted."""
     raise TypeError(f"{type(node).__name__} has no rule for its rows")
+
+
+@singledispatch
+def rows_for_keys(node: Node, rows: Rows, keys: KeySet) -> DataFrame:
+    """Its new rows that have one of the keys. An operator registers a way if it need not compute all for that."""
+    return keys.select(rows.of(node, True))
 
 
 def having(node: Node, rows: DataFrame, wanted: Wanted) -> DataFrame:

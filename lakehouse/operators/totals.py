@@ -11,9 +11,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, IntegralType, StructType
 
+from lakehouse.column_names import SIGN
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.totalling import IS_STORED, as_totals, grouped, merged
+from lakehouse.plans.merges import Total
 from lakehouse.plans.sums import GROUPS, ROWS, Function, Sums
-from lakehouse.spark.columns import SIGN, col
+from lakehouse.spark.columns import col
 from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import to_iceberg
 
@@ -27,7 +30,7 @@ _MAX_DIGITS_AS_DOUBLE = 11
 
 
 @dataclass(frozen=True)
-class _Total:
+class _Measure:
     index: int
     function: Function
     argument: DataType
@@ -51,32 +54,49 @@ class _Total:
     def _is_float(self) -> bool:
         return isinstance(self.argument, FloatType | DoubleType)
 
-    @property
-    def contribution(self) -> list[str]:
-        """What a signed row of the core gives: to the total, to the count, and as a value that went."""
-        value, present = f"_v{self.index}", f"if(_v{self.index} IS NULL, 0, {SIGN})"
-        if self.function in ("min", "max"):
-            total = f"if({SIGN} > 0, {value}, NULL)"
-        else:
-            cast = f"CAST({value} AS {self.type})"
-            total = present if self.function == "count" else f"if({SIGN} > 0, {cast}, -{cast})"
-        gone = f"if({SIGN} < 0, {value}, NULL)" if self.function in ("min", "max") or self._is_float else "NULL"
-        return [f"{total} AS _t{self.index}", f"{present} AS _n{self.index}", f"{gone} AS _x{self.index}"]
-
-    def merged(self, is_counted: bool) -> tuple[str, str, str]:
-        """Three aggregates: the new total, whether it is in doubt, and whether it proves that its group has rows."""
-        total, count, gone = (f"_{letter}{self.index}" for letter in "tnx")
+    def columns(self, is_counted: bool) -> list[Total]:
+        """The total and its number of values. `is_counted` says whether stored totals have that number."""
+        value, total, count = (f"_{letter}{self.index}" for letter in "vtn")
+        present, merged = f"if({value} IS NULL, 0, {SIGN})", self.result
         if self.function == "count":
-            return self.result, "false", f"sum({total}) > 0"
+            of_rows, of_change = f"count({value})", present
+        elif self.function in ("min", "max"):
+            of_rows, of_change = f"{self.function}({value})", f"if({SIGN} > 0, {value}, NULL)"
+        else:
+            of_rows = f"sum(CAST({value} AS decimal(20,0)))" if self._is_mean_of_integers else f"sum({value})"
+            of_change = f"if({SIGN} > 0, CAST({value} AS {self.type}), -CAST({value} AS {self.type}))"
+            merged = f"if({self._has_values(is_counted)}, {self._sum}, NULL)"
+        counted = Total(count, f"count({value})", f"coalesce(sum({count}), 0)", present)
+        return [Total(total, of_rows, merged, of_change), counted]
+
+    @property
+    def gone(self) -> list[str]:
+        """The value of a row that went, if subtracting cannot undo it."""
+        is_needed = self.function in ("min", "max") or (self._is_float and self.function != "count")
+        return [f"if({SIGN} < 0, _v{self.index}, NULL) AS _x{self.index}"] if is_needed else []
+
+    def doubt(self, is_counted: bool) -> str | None:
+        """The aggregate that tells whether only its group's rows can say what the merged total is."""
         if self.function in ("min", "max"):
-            is_lost = f"{self.function}({gone}) {'<=' if self.function == 'min' else '>='} {self.result}"
-            return self.result, is_lost, f"{self.result} IS NOT NULL"
-        has_values = f"sum({count}) > 0" + f" OR count_if(_is_stored AND {total} IS NOT NULL) > 0" * (not is_counted)
-        if self._is_float:  # Subtracting a float does not undo adding it.
-            doubt = f"count({gone}) > 0 AND ({has_values})"
-        else:  # Without a count, a sum of zero may be a sum of nothing.
-            doubt = "false" if is_counted else f"sum({count}) < 0 AND sum({total}) = 0"
-        return f"if({has_values}, {self._sum}, NULL)", doubt, f"sum({total}) != 0"
+            return f"{self.function}(_x{self.index}) {'<=' if self.function == 'min' else '>='} {self.result}"
+        if self.gone:
+            return f"count(_x{self.index}) > 0 AND ({self._has_values(is_counted)})"
+        if is_counted or self.function == "count":
+            return None
+        return f"sum(_n{self.index}) < 0 AND sum(_t{self.index}) = 0"  # A sum of zero may be a sum of nothing.
+
+    @property
+    def proof(self) -> str:
+        """The aggregate that, if it holds, proves that its group has rows."""
+        return f"{self.result} IS NOT NULL" if self.function in ("min", "max") else f"sum(_t{self.index}) != 0"
+
+    def _has_values(self, is_counted: bool) -> str:
+        counted = f"sum(_n{self.index}) > 0"
+        return counted if is_counted else f"{counted} OR count_if({IS_STORED} AND _t{self.index} IS NOT NULL) > 0"
+
+    @property
+    def _is_mean_of_integers(self) -> bool:
+        return self.function == "avg" and isinstance(self.argument, IntegralType)
 
     @property
     def result(self) -> str:
@@ -108,12 +128,12 @@ class _Total:
 class Totals:
     sums: Sums
     _keys: Sequence[DataType]
-    _totals: Sequence[_Total]
+    _totals: Sequence[_Measure]
 
     @classmethod
     def of(cls, sums: Sums, core: StructType) -> "Totals | None":
         """`core` is the schema of `core_sql`. Returns None if its types cannot be stored and merged exactly."""
-        totals = [_Total(i, measure.function, core[f"_v{i}"].dataType) for i, measure in enumerate(sums.measures)]
+        totals = [_Measure(i, measure.function, core[f"_v{i}"].dataType) for i, measure in enumerate(sums.measures)]
         try:
             to_iceberg(core)
         except LakehouseError:
@@ -128,20 +148,11 @@ class Totals:
     @property
     def may_be_unsure(self) -> bool:
         """Whether a group with all its counts can be left in doubt by a row that goes."""
-        return any(total.merged(True)[1] != "false" for total in self._totals)
+        return any(total.doubt(True) for total in self._totals)
 
     def grouped(self, core: DataFrame, *beside: str) -> DataFrame:
         """The totals of rows of the core, for each group and each value of the columns `beside`."""
-        values = [f"count(*) AS {ROWS}"]
-        for total in self._totals:
-            index, function = total.index, "sum" if total.function == "avg" else total.function
-            value = (
-                f"CAST(_v{index} AS decimal(20,0))"
-                if total.type == "decimal(30,0)" and total.function == "avg"
-                else f"_v{index}"
-            )
-            values += [f"{function}({value}) AS _t{index}", f"count(_v{index}) AS _n{index}"]
-        return core.groupBy(*self.keys, *beside).agg(*map(F.expr, values))
+        return grouped(core, [*self.keys, *beside], self._columns(True))
 
     def stored(self, memory: DataFrame) -> DataFrame:
         """The totals in a table's memory, in the types that Spark gave them."""
@@ -170,24 +181,17 @@ class Totals:
 
         `is_counted` says whether `stored` has all its counts.
         """
-        given = [entry for total in self._totals for entry in total.contribution]
-        both = stored.selectExpr("*", "true AS _is_stored").unionByName(
-            changes.selectExpr(*self.keys, f"{SIGN} AS {ROWS}", *given, "false AS _is_stored"), allowMissingColumns=True
-        )
-        results, doubts, proofs = zip(
-            *(total.merged(is_counted) for total in self._totals), ("", "false", "false"), strict=True
-        )
-        exists, doubt = f"sum({ROWS}) > 0", " OR ".join(f"({each})" for each in doubts)
+        exists, doubts = f"sum({ROWS}) > 0", [doubt for total in self._totals if (doubt := total.doubt(is_counted))]
         if not self.keys:
             exists = "true"
         elif not (is_counted or self._counts_of_rows):
-            exists += " OR bool_or(_is_stored)"
-            doubt += f" OR (sum({ROWS}) < 0 AND NOT coalesce({' OR '.join(proofs)}, false))"
-        values = [f"coalesce(sum({ROWS}), 0) AS {ROWS}"]
-        for index, result in enumerate(results[:-1]):
-            values += [f"{result} AS _t{index}", f"coalesce(sum(_n{index}), 0) AS _n{index}"]
-        values += [f"coalesce({doubt}, false) AS {UNSURE}", f"{exists} AS _exists"]
-        return both.groupBy(*self.keys).agg(*map(F.expr, values)).where("_exists").drop("_exists")
+            exists += f" OR bool_or({IS_STORED})"
+            proofs = " OR ".join(["false", *(total.proof for total in self._totals)])
+            doubts.append(f"sum({ROWS}) < 0 AND NOT coalesce({proofs}, false)")
+        doubt = " OR ".join(["false", *(f"({each})" for each in doubts)])
+        columns, tests = self._columns(is_counted), (f"coalesce({doubt}, false) AS {UNSURE}", f"{exists} AS _exists")
+        changes = as_totals(changes, self.keys, columns, *(gone for total in self._totals for gone in total.gone))
+        return merged(stored, changes, self.keys, columns, *tests).where("_exists").drop("_exists")
 
     def finish(self, totals: DataFrame, *, is_limited: bool = True) -> DataFrame:
         """The rows of the SELECT. Unless it `is_limited`, those before its ORDER BY and LIMIT."""
@@ -197,6 +201,10 @@ class Totals:
     @property
     def _counts_of_rows(self) -> list[int]:
         return [m.column for m in self.sums.measures if m[:2] == ("count", "1") and m.column is not None]
+
+    def _columns(self, is_counted: bool) -> list[Total]:
+        rows = Total(ROWS, "count(*)", f"coalesce(sum({ROWS}), 0)", SIGN)
+        return [rows, *(column for total in self._totals for column in total.columns(is_counted))]
 
     def _typed(self) -> Iterator[str]:
         for name, type_ in zip(self.keys, self._keys, strict=True):

@@ -9,6 +9,7 @@ from lakehouse.orchestration.chart import MAX_POINTS, chart
 from lakehouse.orchestration.partitions import window_of
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
+from lakehouse.plans.tumbling import TumblingMetrics
 from lakehouse.runtime.context import Context
 from lakehouse.storage.history.state import TableState
 
@@ -25,7 +26,8 @@ class Plots:
 
     def update(self, table: Table, state: TableState, changed: Ranges) -> None:
         """Recomputes the figures of the `changed` partitions. If that fails, none are shown rather than old ones."""
-        if not (table.has_figures and table.grain and changed and (latest := state.progress.latest)):
+        has_figures = isinstance(table.root, TumblingMetrics) and table.root.has_figures
+        if not (has_figures and table.grain and changed and (latest := state.progress.latest)):
             return
         known = self._figures.pop(table, None)
         if known is None:

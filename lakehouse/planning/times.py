@@ -90,3 +90,7 @@ def show_duration(duration: timedelta) -> str:
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
     return " ".join(parts[:2]).strip() or "0s"
+
+
+def micros(duration: timedelta) -> int:
+    return duration // TICK

@@ -7,8 +7,9 @@ from lakehouse.planning.times import show_duration
 from lakehouse.plans.look_ups import Access, accesses
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.plan import Method, Plan
+from lakehouse.plans.roots import Mode
 from lakehouse.plans.sums import Sums
-from lakehouse.plans.timing import Mode, Timing
+from lakehouse.plans.timing import Timing
 
 
 class Explanation(NamedTuple):

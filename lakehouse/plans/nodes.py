@@ -1,4 +1,4 @@
-"""A query is a tree of nodes, each of which gives rows. This file has what all share, and the leaves."""
+"""A plan is a tree of nodes, each of which gives rows. This file has what all share, and the leaves."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from lakehouse.sql.columns import Columns
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
-    columns: Columns
+    columns: Columns = Columns()  # noqa: RUF009
 
     @property
     def children(self) -> Sequence["Node"]:

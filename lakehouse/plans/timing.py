@@ -3,29 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import Enum, auto
 from typing import NamedTuple
 
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.summaries import Tiles, is_worth_storing, tiles_for
 from lakehouse.plans.nodes import Node
+from lakehouse.plans.roots import Mode
 from lakehouse.plans.select import Select
 from lakehouse.plans.sums import Sums, sums_of
 from lakehouse.plans.times import Time, time_of_rows, times_of
-
-
-class Mode(Enum):
-    APPEND = auto()
-    """New input only adds rows."""
-
-    COMPARE = auto()
-    """A row depends only on input at its own time, so those times are computed with and without the new rows."""
-
-    REPLACE = auto()
-    """Rows sum up windows, and the touched ones are written again."""
-
-    HOLD = auto()
-    """Rows wait until their input is complete, since they would often have to be taken back."""
 
 
 class Tiled(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import FORM, REASON, RECORD, SEQUENCE
 from lakehouse.readers.formats.delimited import csv_parser
 from lakehouse.readers.formats.json_lines import json_parser
 from lakehouse.readers.values.fields import CSV, JSON, Request
-from lakehouse.spark.columns import FORM, REASON, RECORD, SEQUENCE, sequence_in
+from lakehouse.spark.columns import sequence_in
 
 RETRY_COLUMN = "retry"
 

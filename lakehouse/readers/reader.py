@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import REASON
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.arrivals import Ledger, LedgerEntry
 from lakehouse.planning.inputs import Limits
@@ -16,7 +17,6 @@ from lakehouse.planning.progress import Progress
 from lakehouse.readers.formats.json_lines import json_parser
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import REASON
 from lakehouse.spark.setup.jars import Jar
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import CHANGE, DELETE, INSERT, SIGN
 from lakehouse.errors import LakehouseError
-from lakehouse.runtime.commit.batch import gathered
-from lakehouse.spark.columns import CHANGE, DELETE, INSERT, SIGN, union
+from lakehouse.spark.columns import union
 from lakehouse.spark.comparing.difference import copies, netted
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.bounds import like_files, literal
 from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.tables import Tables
@@ -27,7 +28,7 @@ def changes(spark: Tables, state: TableState, feed: Feed) -> DataFrame:
     if feed.only_inserts:
         return rows.drop(SIGN).withColumn(CHANGE, F.lit(INSERT))
     label = F.when(F.col(SIGN) > 0, INSERT).otherwise(DELETE)
-    return copies(netted(gathered(rows, feed.size))).withColumn(CHANGE, label).drop(SIGN)
+    return copies(netted(coalesced(rows, feed.size))).withColumn(CHANGE, label).drop(SIGN)
 
 
 def signed(spark: Tables, state: TableState, feed: Feed) -> DataFrame:

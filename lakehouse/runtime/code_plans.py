@@ -1,13 +1,16 @@
 """Calls a table's code on frames that stand in for its inputs, for Spark's plan of it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from pyspark.sql.types import StructField, StructType, TimestampType
 
 from lakehouse.contracts.operators import Plan
 from lakehouse.declaring.code.plans import StandIns
 from lakehouse.declaring.code.user_code import ROWS
+from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
+from lakehouse.operators.functions import code_on
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
 
@@ -19,7 +22,9 @@ def call_code(view: View, table: Table) -> Callable[[], Plan]:
     frames = {alias: stand_ins.input(alias, _schema(view, read)) for alias, (read, _) in table.inputs.items()}
     for alias, lookup in table.lookups.items():  # The code may read these, as to make a dict of one.
         frames[alias] = stand_ins.lookup(spark.empty(view.built(lookup).iceberg))
-    result = table.code_on(frames, lambda schema: stand_ins.input(ROWS, schema))
+    result = (
+        table.parsed(partial(stand_ins.input, ROWS)) if isinstance(table, Ingested) else code_on(table.root, frames)
+    )
     return lambda: stand_ins.plan_of(result)
 
 

@@ -11,6 +11,7 @@ from lakehouse.declaring.code.plans import READ_AN_INPUT
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.logs import logged
+from lakehouse.plans.functions import Apply
 from lakehouse.runtime.code_plans import call_code
 from lakehouse.runtime.temporary_views import note_views
 from lakehouse.runtime.view import View
@@ -73,7 +74,8 @@ def _first_finding(view: View, table: Table) -> Finding | None:
 
 
 def _findings(table: Table, plan: Plan) -> Iterator[Finding]:
-    yield from table.breaches(plan)
+    assert isinstance(table.root, Apply)
+    yield from table.root.breaches(plan)
     if not table.upstream:  # A source computes each row once.
         return
     deciding = {"its event time": {(table.event_time or "").lower()}}

@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame
 
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.results import batch_query
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.inputs import TableView, Watermarks
 from lakehouse.planning.progress import Request
@@ -92,7 +93,7 @@ class Family(ABC, Generic[Kind]):
 
     def computed(self, view: View, table: Kind, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
         """What a rebuild would write, if the table's inputs held these rows."""
-        return table.batch(frames, watermarks, ranges)
+        return batch_query(table, frames, watermarks, ranges)
 
     # Rebuilding
 

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Table
+from lakehouse.errors import Misfit
 from lakehouse.logs import logged
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -71,7 +73,8 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
         yield from family_of(table).run(view, table, step)
     else:
         require_contract(view, table)
-        yield from family_of(table).run(view, table, step)
+        with blaming(table, Misfit):
+            yield from family_of(table).run(view, table, step)
 
 
 def step_now(view: View, table: Table) -> Iterator[Commit]:

@@ -13,10 +13,17 @@ from pyspark.sql.utils import is_remote
 from lakehouse.logs import logged
 
 _FEW_COLUMNS = 50
+# With less input than this, using more than one task costs more than it saves.
+SMALL_BYTES = 8 * 2**20
 
 Args = ParamSpec("Args")
 Built = TypeVar("Built")
 Transform = Callable[[DataFrame], DataFrame]
+
+
+def coalesced(rows: DataFrame, size: int) -> DataFrame:
+    """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
+    return rows.coalesce(1) if size < SMALL_BYTES else rows
 
 
 def once(value: Column) -> Column:

@@ -10,8 +10,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as spark
 
+from lakehouse.column_names import DELETED, STORED_DELETED
 from lakehouse.errors import LakehouseError
-from lakehouse.spark.columns import DELETED, STORED_DELETED, col, to_json
+from lakehouse.spark.columns import col, to_json
 
 _MAX_DIGITS = 38
 

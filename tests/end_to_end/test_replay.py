@@ -11,10 +11,10 @@ import lakehouse as lh
 from assets.cleaned import impressions, playbacks
 from assets.features import attributions, take_rate
 from lakehouse.demo.traffic import Traffic
-from lakehouse.kinds.interval_join import IntervalJoin
 from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.runtime.families import frames
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.storage.commits.claims import claims_on
 from tests.support.demo import eventually
@@ -44,7 +44,7 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
     lake.run(shown, played)
     lake.context.limits, lake.context.max_drift = Limits(slice_bytes=0, slice_partitions=1), drift
     leads, plays_read = {}, []
-    commit_table, batch = lake.store.catalog.commit_table, IntervalJoin.batch
+    commit_table, all_rows = lake.store.catalog.commit_table, frames.all_rows
 
     def record_the_lead(table, requirements, updates):
         """A slice starts with the commit of its claim."""
@@ -56,12 +56,13 @@ def test_the_light_input_leads_the_heavy_one_by_no_more_than_the_drift(lake, mon
                 leads.setdefault(start, start - datetime.fromisoformat(pending[0][0]) if pending else timedelta(0))
         return response
 
-    def record_the_plays(join, frames, *others):
-        plays_read.append(frames["right"].select(F.hour("t")).distinct().count())
-        return batch(join, frames, *others)
+    def record_the_plays(table, rows):
+        if table is joined:
+            plays_read.append(rows.new["right"].all.select(F.hour("t")).distinct().count())
+        return all_rows(table, rows)
 
     monkeypatch.setattr(lake.store.catalog, "commit_table", record_the_lead)
-    monkeypatch.setattr(IntervalJoin, "batch", record_the_plays)
+    monkeypatch.setattr(frames, "all_rows", record_the_plays)
     scheduler = Scheduler(lake.context, [shown, played, heavy, light, joined])
     scheduler.catch_up(complete=True, until=lambda: any(lead > 4 * AN_HOUR for lead in list(leads.values())))
     scheduler.failures.raise_any()

@@ -28,7 +28,7 @@ def test_the_first_copy_ingested_wins_within_and_across_batches(lake):
 
 def test_late_rows_are_compared_only_with_the_old_rows_of_their_times(lake, monkeypatch):
     probes = []
-    monkeypatch.setattr("lakehouse.kinds.by_row.is_worth_probing", lambda *sizes: not probes.append(sizes))
+    monkeypatch.setattr("lakehouse.operators.dedupe.is_worth_probing", lambda *sizes: not probes.append(sizes))
     clean = lh.by_row("clean.events", raw, dedupe_by="id")(same)
     lake.land(
         "events", [row(id_, at(minute // 60, minute % 60), n=1) for id_, minute in [("a", 0), ("b", 9), ("c", 70)]]
@@ -63,8 +63,13 @@ def test_table_properties_apply_from_the_first_file(lake):
     assert (has_dictionary["id"], has_dictionary["key"]) == (False, True)
 
 
+def take_for_large(monkeypatch):
+    for module in ("runtime.commit.batch", "spark.evaluation"):
+        monkeypatch.setattr(f"lakehouse.{module}.SMALL_BYTES", 0)
+
+
 def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
-    monkeypatch.setattr("lakehouse.runtime.commit.batch.SMALL_BYTES", 0)
+    take_for_large(monkeypatch)
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"has_key": "key IS NOT NULL"})(same)
     for hours in ([0], [1, 1], [2, 30, 60]):
         lake.land("events", [*(row("a", at(hour)) for hour in hours), row("b", at(hours[0]), key=None)])
@@ -75,7 +80,7 @@ def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monke
 
 @pytest.mark.parametrize(("tasks", "files"), [(2, 2), (8, 1)])
 def test_a_rebuild_shuffles_its_rows_only_if_it_would_leave_many_small_files(lake, monkeypatch, tasks, files):
-    monkeypatch.setattr("lakehouse.runtime.commit.batch.SMALL_BYTES", 0)
+    take_for_large(monkeypatch)
     lake.context.spark.session.conf.set("spark.sql.shuffle.partitions", tasks)
     scattered = lh.by_row("clean.events", raw)(lambda rows: rows.repartition(8, "id"))
     lake.land("events", [row(str(number), at(0)) for number in range(100)])

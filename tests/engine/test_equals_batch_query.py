@@ -322,7 +322,7 @@ def test_every_kind_equals_its_batch_query_after_every_batch(lake, mode, seed):
 @pytest.mark.parametrize("way", ["scanned", "looked up"])
 def test_a_join_that_probes_its_window_equals_its_batch_query(lake, compiled, seed, way, monkeypatch):
     probes, found = [], look_up_eagerly(lake, monkeypatch) if way == "looked up" else []
-    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
+    monkeypatch.setattr("lakehouse.operators.interval_join.is_worth_probing", lambda *sizes: not probes.append(sizes))
     rng, oracle = random.Random(seed), sqlite3.connect(":memory:")
     sources = {name: events(name, SCHEMA, watermark_delay=f"{DELAY}m") for name in ("clean", "played")}
     window = {"key": "key", "before": f"{BEFORE}m", "after": f"{AFTER}m", "how": "left"}

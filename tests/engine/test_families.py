@@ -32,13 +32,13 @@ def test_a_family_of_one_module_is_scheduled_sensed_shown_and_read_like_any_othe
     assert lake.maintain()[1] == "features.counts: nothing to do"
 
 
-def test_nothing_outside_the_families_imports_a_kind_of_table():
+def test_nothing_outside_the_families_imports_a_kind_of_computed_table():
     def subclasses(kind):
         return {kind.__name__}.union(*map(subclasses, kind.__subclasses__()))
 
     for name in lh.__all__:
         getattr(lh, name)
-    kinds, importers = subclasses(lh.Table) - {"Table"}, set()
+    kinds, importers = subclasses(lh.Table) - {"Table", "Ingested"}, set()
     for path in (ROOT / "lakehouse").rglob("*.py"):
         imports = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
         if any(alias.name in kinds for node in imports for alias in node.names):

@@ -8,7 +8,6 @@ import dagster as dg
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from lakehouse.kinds.aggregate import Aggregate
 from lakehouse.storage.catalogs.store import Store
 from tests.support.demo import eventually
 from tests.support.deployment import Deployment, hour, key
@@ -41,7 +40,9 @@ def test_rows_flow_while_dagsters_storage_is_locked_and_are_reported_together_af
 
 
 def test_a_chart_that_fails_is_logged_and_its_table_is_reported_as_working(lake, instance, monkeypatch):
-    monkeypatch.setattr(Aggregate, "figures", lambda _, rows, group: rows.select(group, F.raise_error("no chart")))
+    monkeypatch.setattr(
+        "lakehouse.operations.figures.figures", lambda _, rows, group: rows.select(group, F.raise_error("no chart"))
+    )
     deployment = Deployment(instance, [hourly])
     lake.land("events", [row("a", hour(0))])
     assert deployment.advance().success

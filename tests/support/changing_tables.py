@@ -57,7 +57,7 @@ class World:
         self.tables[name] = table = lh.query(f"q.{name}", as_written(sql), inputs=self.tables, **keywords)
         self.spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {spelled_out(sql)}")
         self.texts[table], self._expected[table] = sql, rows
-        self.ways.update([table.timing.mode.name] if table.grain else [])
+        self.ways.update([table.root.mode.name] if table.grain else [])
         return table
 
     def run(self, batches):
@@ -71,7 +71,7 @@ class World:
             commits = self.lake.run(*self.texts, warns=True).all
             live = (commit for commit in commits if commit.table.grain and commit.state.progress.operation == "advance")
             self.followed |= {commit.table.name for commit in live if commit.written and commit.table.upstream}
-            held = [table for table in self.texts if table.grain and table.timing.mode.name == "HOLD"]
+            held = [table for table in self.texts if table.grain and table.root.mode.name == "HOLD"]
             if held and batch == batches:
                 self.lake.run(*held, complete=True, warns=True)
             wrong = [sql for t, sql in self.texts.items() if not self._is_right(t, t in held and batch < batches)]
@@ -132,7 +132,7 @@ class World:
             monkeypatch.setattr("lakehouse.operators.aggregate._ROWS_A_GROUP", 0)
         if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.
             monkeypatch.setattr("lakehouse.spark.keys.listed._MAX_SPELLED", 1)
-            monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
+            monkeypatch.setattr("lakehouse.runtime.families.timed.appends._WORTH_NARROWING", 0)
             monkeypatch.setattr("lakehouse.operators.join_rows._MUCH_SMALLER", 0)
         self.lake.context.limits = Limits(tiny_bytes=0, fetched_rows=4 if self.seed % 4 == 3 else 100_000)
         self.spark.conf.set("spark.sql.adaptive.enabled", "false")

@@ -1,7 +1,7 @@
 """Code that breaks its kind's contract, with words of the refusal, and code that keeps it. Any session can try them."""
 
 import re
-from functools import reduce
+from functools import partial, reduce
 
 from pyspark.sql import Window
 from pyspark.sql import functions as F
@@ -9,6 +9,7 @@ from pyspark.sql.types import StructType
 
 import lakehouse as lh
 from lakehouse.declaring.code.plans import StandIns
+from lakehouse.operators.functions import code_on
 from tests.support.lake import events
 
 SCHEMA = "id string, user string, country string, n int, day date, `price (a, b)` int, t timestamp"
@@ -205,8 +206,9 @@ def verdict(spark, kind, code):
     table, stand_ins = kind(code), StandIns(spark)
     frames = {alias: stand_ins.input(alias, StructType.fromDDL(SCHEMA)) for alias in table.inputs}
     frames |= {alias: stand_ins.lookup(spark.sql("SELECT 'u' AS user, 'n' AS name")) for alias in table.lookups}
-    plan = stand_ins.plan_of(table.code_on(frames, lambda schema: stand_ins.input("rows", schema)))
-    return " ".join(" ".join(finding) for finding in table.breaches(plan))
+    result = code_on(table.root, frames) if table.inputs else table.parsed(partial(stand_ins.input, "rows"))
+    plan = stand_ins.plan_of(result)
+    return " ".join(" ".join(finding) for finding in table.root.breaches(plan))
 
 
 def misjudged(spark):

@@ -17,10 +17,10 @@ def look_up_eagerly(lake, monkeypatch, before_each=lambda: None):
 
     lake.context.limits = replace(lake.context.limits, scanned_bytes=0)
     monkeypatch.setattr(look_ups, "_found", noted)
-    monkeypatch.setattr("lakehouse.kinds.interval_join.is_worth_probing", lambda *_: True)
+    monkeypatch.setattr("lakehouse.operators.interval_join.is_worth_probing", lambda *_: True)
     monkeypatch.setattr("lakehouse.operators.join_rows._MUCH_SMALLER", 0)
-    monkeypatch.setattr("lakehouse.kinds.timed_query._WORTH_NARROWING", 0)
-    monkeypatch.setattr("lakehouse.runtime.families.timed.advance.is_worth_probing", lambda *_: True)
+    monkeypatch.setattr("lakehouse.runtime.families.timed.appends._WORTH_NARROWING", 0)
+    monkeypatch.setattr("lakehouse.runtime.families.timed.appends.is_worth_probing", lambda *_: True)
     return found
 
 

@@ -11,14 +11,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.column_names import ADDED_COLUMNS, SIGN
 from lakehouse.declaring.code.fingerprints import Sql
 from lakehouse.declaring.code.one_answer import decided
 from lakehouse.declaring.code.plans import require_repeatable
 from lakehouse.declaring.code.user_code import Query, call, located_errors
-from lakehouse.declaring.table import Frames, Naming, Table
+from lakehouse.declaring.table import Frames, Table
 from lakehouse.errors import DeclarationError
 from lakehouse.plans.plan import VERSION
-from lakehouse.spark.columns import ADDED_COLUMNS, SIGN
+from lakehouse.plans.roots import Naming
 from lakehouse.spark.evaluation import sealed
 from lakehouse.sql.columns import Column, Columns
 from lakehouse.sql.expressions import (
@@ -70,7 +71,7 @@ class Statement:
         """Its words, which stay the same when a table that it names is renamed."""
         first_named = {word: index for index, word in reversed(list(enumerate(self.parsed.words)))}
         order = sorted(reads.values(), key=lambda read: first_named.get(f"`{read.name.lower()}`", 0))
-        words = self._words(reads, lambda read: f"table.t{order.index(read)}")
+        words = self._words(reads, lambda read: f"table.t{[each.name for each in order].index(read.name)}")
         own_names = [read.name.lower() for read in order if reads.get(read.name.lower()) is read]
         return Sql(words, keywords_as_names(self.parsed), own_names)
 
@@ -88,7 +89,7 @@ class Statement:
         if self.has_ties:  # They are broken by the columns that it sees, which must be the same in every batch.
             rows = call(self.function, **self._seen(frames))
         else:
-            hidden = [name for name in ADDED_COLUMNS if not self._sees(name)]
+            hidden = [name for name in ADDED_COLUMNS if not self.sees(name)]
             rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
         return sealed(rows) if self._selects_a_subquery else rows
 
@@ -100,7 +101,7 @@ class Statement:
 
     def uses_absent(self, frames: Frames, alias: str, column: str) -> bool:
         """Whether it would give another result, or only then any, if an input had one more column."""
-        if not self._sees(column):
+        if not self.sees(column):
             return False
 
         def result(given: Frames) -> str | None:
@@ -119,12 +120,12 @@ class Statement:
 
     def visible(self, rows: DataFrame) -> DataFrame:
         """Drops the columns that the query does not see."""
-        hidden = [name for name in rows.columns if not (self._sees(name) or name == SIGN)]
+        hidden = [name for name in rows.columns if not (self.sees(name) or name == SIGN)]
         return rows.drop(*hidden) if hidden else rows
 
     def columns(self, schema: StructType) -> Columns:
         """The columns of an input, as the query sees them."""
-        known = [Column(field.name, field.dataType.simpleString()) for field in schema if self._sees(field.name)]
+        known = [Column(field.name, field.dataType.simpleString()) for field in schema if self.sees(field.name)]
         return Columns(known, is_open=False)
 
     def narrowed(self, reads: Mapping[str, Columns]) -> dict[str, Columns]:
@@ -132,11 +133,11 @@ class Statement:
         return {alias: self._narrowed(columns) for alias, columns in reads.items()}
 
     def _narrowed(self, columns: Columns) -> Columns:
-        known = [column for column in columns.known if column.name is None or self._sees(column.name)]
+        known = [column for column in columns.known if column.name is None or self.sees(column.name)]
         is_stored = any(column.name in ADDED_COLUMNS for column in columns.known)
         return Columns(known, columns.is_open or not (is_stored or self._names.isdisjoint(ADDED_COLUMNS)))
 
-    def _sees(self, column: str) -> bool:
+    def sees(self, column: str) -> bool:
         """A column that lakehouse adds must be named. Of the others, leaving out the unused ones saves reading them."""
         return column.lower() in self._names or (column not in ADDED_COLUMNS and self._may_use_any)
 

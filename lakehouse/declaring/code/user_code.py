@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType, TimestampType
+from pyspark.sql.types import StructField, StructType, TimestampType
 
+from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.code.fingerprints import Sql
 from lakehouse.declaring.code.one_answer import run_with_one_answer
 from lakehouse.declaring.code.temporary_views import names_views
 from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
-from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.spark.columns import ADDED_COLUMNS, quote
+from lakehouse.errors import DeclarationError, LakehouseError, Misfit
+from lakehouse.spark.columns import quote
 from lakehouse.spark.failures import explain
+from lakehouse.spark.types import fit_together
 from lakehouse.sql.fragments import literal_of_today
 
 Function = Callable[..., DataFrame]
@@ -129,11 +131,11 @@ def located_errors(function: Callable[..., object]) -> Iterator[None]:
 
 
 @contextmanager
-def blaming(table: Table) -> Iterator[None]:
-    """Adds the file and line of the table's declaration to any `LakehouseError` that is raised inside."""
+def blaming(table: Table, errors: type[LakehouseError] = LakehouseError) -> Iterator[None]:
+    """Adds the file and line of the table's declaration to any of these errors that is raised inside."""
     try:
         yield
-    except LakehouseError as error:
+    except errors as error:
         raise LakehouseError(f"{error} It is declared at {table.declared_at}.") from error
 
 
@@ -152,9 +154,7 @@ def result_of(function: Function) -> str:
 def require_columns(schema: StructType, wanted: Iterable[str], what: str, where: str) -> None:
     for name in wanted:
         if name not in schema.names:
-            raise LakehouseError(
-                f"{what} names {name}, which is not a column of {where}.{did_you_mean(name, schema.names)}"
-            )
+            raise Misfit(f"{what} names {name}, which is not a column of {where}.{did_you_mean(name, schema.names)}")
 
 
 def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str) -> None:
@@ -162,7 +162,7 @@ def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str
     require_columns(schema, wanted, what, where)
     for name in wanted:
         if "map<" in schema[name].dataType.simpleString():
-            raise LakehouseError(
+            raise Misfit(
                 f"{what} names {name}, which holds a map in {where}, and Spark cannot compare maps. Name other "
                 f"columns, or first make it a list in a by_row table: array_sort(map_entries({quote(name)}))"
             )
@@ -171,6 +171,16 @@ def require_key(schema: StructType, wanted: Sequence[str], what: str, where: str
 def require_event_time(schema: StructType, name: str, where: str) -> None:
     require_columns(schema, [name], "The event time", where)
     if not isinstance(type_ := schema[name].dataType, TimestampType):
-        raise LakehouseError(
-            f"The event time {name} is of type {type_.simpleString()} in {where}. Make it a timestamp."
-        )
+        raise Misfit(f"The event time {name} is of type {type_.simpleString()} in {where}. Make it a timestamp.")
+
+
+def require_fitting(columns: Sequence[tuple[str, StructField]]) -> None:
+    """Checks that these columns, each given with its table's name, can be one. Spark would convert text silently."""
+    types = list({field.dataType.simpleString(): (table, field) for table, field in reversed(columns)}.values())[::-1]
+    for index, (table, field) in enumerate(types):
+        for other_table, other in types[index + 1 :]:
+            if not fit_together(field.dataType, other.dataType):
+                raise Misfit(
+                    f"{field.name} is of type {field.dataType.simpleString()} in {table}, and {other.name} of type "
+                    f"{other.dataType.simpleString()} in {other_table}. Cast one of them in a table before this one."
+                )

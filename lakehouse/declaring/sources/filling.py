@@ -9,13 +9,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType, StructField, StructType
 
+from lakehouse.column_names import BOOKKEEPING, FORMER, RESCUED, SOURCE_FILE
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.readers.changes.debezium_values import decoded_again, fault_of
 from lakehouse.readers.formats.json_values import OBJECT, with_declared_names
 from lakehouse.readers.values.fields import as_text, present, read_value, rescue, value_and_fault
 from lakehouse.readers.values.nested import HAS_MORE, has_struct
-from lakehouse.spark.columns import BOOKKEEPING, FORMER, RESCUED, SOURCE_FILE, col
+from lakehouse.spark.columns import col
 from lakehouse.spark.evaluation import once, select_once
 
 IS_FILLED = "_is_filled"

@@ -1,7 +1,7 @@
 """What the kinds that have a reader share: the declared schema, `parse` and the screening of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -13,25 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 from sqlglot import exp
 
-from lakehouse.contracts.findings import Finding
-from lakehouse.contracts.operators import Plan
-from lakehouse.contracts.rows import check_rows
-from lakehouse.declaring.code.temporary_views import names_views
-from lakehouse.declaring.code.user_code import Function, call, function_of, logic_of, result_of
-from lakehouse.declaring.folds.folding import Fold
-from lakehouse.declaring.options import did_you_mean
-from lakehouse.declaring.screening import Expect, Screened, expectations
-from lakehouse.declaring.sources.lineage import Inputs, lineage
-from lakehouse.declaring.sources.parsing import INPUT, parse_rows
-from lakehouse.declaring.table import Frames, Naming, Output, Table
-from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.planning.progress import Progress
-from lakehouse.readers import quarantined
-from lakehouse.readers.formats.json_lines import json_parser
-from lakehouse.readers.options import ReadOptions
-from lakehouse.readers.reader import Reader
-from lakehouse.readers.values.fields import AVRO, PARSED, Request, no_rows
-from lakehouse.spark.columns import (
+from lakehouse.column_names import (
     BOOKKEEPING,
     CHANGED_AT,
     DELETED,
@@ -45,9 +27,24 @@ from lakehouse.spark.columns import (
     RETRY,
     SEQUENCE,
     SOURCE_FILE,
-    as_json,
-    union,
 )
+from lakehouse.declaring.code.temporary_views import names_views
+from lakehouse.declaring.code.user_code import Function, call, function_of, logic_of, result_of
+from lakehouse.declaring.options import did_you_mean
+from lakehouse.declaring.screening import Expect, Screened, expectations
+from lakehouse.declaring.sources.lineage import Inputs, lineage
+from lakehouse.declaring.sources.parsing import INPUT, parse_rows
+from lakehouse.declaring.table import Output, Table
+from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.planning.progress import Progress
+from lakehouse.plans.functions import Apply
+from lakehouse.plans.roots import Naming
+from lakehouse.readers import quarantined
+from lakehouse.readers.formats.json_lines import json_parser
+from lakehouse.readers.options import ReadOptions
+from lakehouse.readers.reader import Reader
+from lakehouse.readers.values.fields import AVRO, PARSED, Request, no_rows
+from lakehouse.spark.columns import as_json, union
 from lakehouse.spark.evaluation import built_once
 from lakehouse.spark.setup.jars import Jar
 from lakehouse.sql.columns import Column as Known
@@ -81,6 +78,11 @@ class Ingested(Table, ABC):
     retries_in_place: ClassVar[bool] = False
     """Whether a retried row keeps its `_sequence`. If not it comes last, since consumers rely on that rising."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        read = declared_types(self.schema), logic_of(self.parse), repr(self.reader.settings)
+        object.__setattr__(self, "logic", (*read, self.event_time, self.envelope, self.row_key))
+
     @property
     def has_ledger(self) -> bool:
         return self.reader.keeps_ledger
@@ -96,11 +98,8 @@ class Ingested(Table, ABC):
         columns = [Known(name, type_) for name, type_ in {**declared_types(self.schema), **added}.items()]
         return Columns(columns, is_open=bool(self.envelope))
 
-    @property
-    def has_contract(self) -> bool:
-        return self.parse is not None
-
-    def code_on(self, frames: Frames, records: Callable[[StructType], DataFrame]) -> DataFrame:
+    def parsed(self, records: Callable[[StructType], DataFrame]) -> DataFrame:
+        """Calls its `parse` on the frame that `records` gives for a schema, and does nothing else."""
         assert self.parse is not None
         added = ", ".join(f"{name} {type_}" for name, type_ in {**self.request.added, RESCUED: "string"}.items())
         schema = StructType([*self.request.schema, *cast(StructType, StructType.fromDDL(added))])
@@ -110,9 +109,6 @@ class Ingested(Table, ABC):
             if INPUT not in str(error):
                 raise
         return call(self.parse, records(schema.add(INPUT, "string")))  # A parse that names this column is shown it.
-
-    def breaches(self, plan: Plan) -> Iterable[Finding]:
-        return check_rows(plan, [])
 
     @cached_property
     def read_settings(self) -> str:
@@ -126,10 +122,6 @@ class Ingested(Table, ABC):
         schema = cast(StructType, StructType.fromDDL(self.schema)) if isinstance(self.schema, str) else self.schema
         return self._request(Request(schema, self.reader.options, self.reader.columns))
 
-    def as_changes(self, accepted: DataFrame) -> tuple[Fold, DataFrame]:
-        """For a table with a `row_key`, how a batch's rows replace stored ones, and those rows as that takes them."""
-        raise NotImplementedError
-
     def with_measured(self, cursor: Mapping[str, Any], counts: Mapping[str, int]) -> Mapping[str, Any]:
         """Adds to its reader's cursor what its own readers need to know of a batch."""
         return cursor
@@ -139,7 +131,7 @@ class Ingested(Table, ABC):
         """For each of its columns, the declared ones that it comes from."""
         if self.parse is None:
             return {name: Inputs(frozenset([name]), is_copy=True) for name in self.request.schema.names}
-        return lineage(lambda records: self.code_on({}, records), spark, self.request.schema.names)
+        return lineage(self.parsed, spark, self.request.schema.names)
 
     def ingest(self, rows: DataFrame, intake: Intake) -> Output:
         """Parses and screens the `rows` from its reader, and returns what to write."""
@@ -153,6 +145,7 @@ class Ingested(Table, ABC):
         return self._screen(self.read_again(quarantine, block), intake)
 
     def read_again(self, quarantine: DataFrame, block: int) -> DataFrame:
+        """Reads and parses quarantined records again, as far as possible. Each row keeps its `_record`."""
         request, spark = self.request, quarantine.sparkSession
         records = quarantined.records_in(quarantine, request)
         folder = F.regexp_extract(SOURCE_FILE, "^.*=.*/", 0)
@@ -182,10 +175,6 @@ class Ingested(Table, ABC):
     @property
     def _first_intake(self) -> Intake:
         return Intake(Progress(self.version, self.shape), datetime.now(UTC))
-
-    def _logic(self) -> tuple[object, ...]:
-        settings = repr(self.reader.settings)
-        return declared_types(self.schema), logic_of(self.parse), settings, self.event_time, self.envelope, self.row_key
 
     def _details(self, named: Naming) -> tuple[object, ...]:
         schema = words_in(self.schema) if isinstance(self.schema, str) else self.schema.json()
@@ -237,7 +226,8 @@ def reading(reader: Reader, schema: str | StructType, parse: Parse | None, expec
     parse = None if parse is None else function_of(parse, (), takes_rows=True)
     require_undeclared(schema, [*BOOKKEEPING, REASON, RECORD, ORIGIN, FORM, RETRY, INPUT])
     rules = expectations(expect, on_arrival=True)
-    own = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
+    own: dict[str, Any] = {"reader": reader, "schema": schema, "parse": parse, "expectations": rules}
+    own |= {"root": Apply(function=parse)} if parse else {}
     return own | {"has_quarantine": True, "makes_temporary_views": names_views(parse)}
 
 

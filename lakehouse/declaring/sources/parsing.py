@@ -6,6 +6,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
+from lakehouse.column_names import BOOKKEEPING, DEBEZIUM, DELETED, FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE
 from lakehouse.declaring.code.carrying import carrying
 from lakehouse.declaring.code.user_code import Function, place_of
 from lakehouse.declaring.sources.lineage import Inputs
@@ -13,20 +14,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.readers.changes import old_values
 from lakehouse.readers.changes.placeholders import placeholder_test
 from lakehouse.readers.values.fields import PARSED, Request
-from lakehouse.spark.columns import (
-    BOOKKEEPING,
-    DEBEZIUM,
-    DELETED,
-    FORM,
-    REASON,
-    RECORD,
-    RESCUED,
-    SEQUENCE,
-    SOURCE_FILE,
-    as_json,
-    col,
-    union,
-)
+from lakehouse.spark.columns import as_json, col, union
 
 INPUT = "_input"
 

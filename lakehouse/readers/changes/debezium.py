@@ -6,11 +6,11 @@ from functools import reduce
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import CHANGED_AT, DEBEZIUM, DELETED, KAFKA, LOG_POSITION, REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.readers.changes.debezium_values import FIELDS, decoded, fault_in
 from lakehouse.readers.changes.old_values import is_among_sql
 from lakehouse.readers.formats.json_values import OBJECT, has_twins, parse
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, DELETED, KAFKA, LOG_POSITION, REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.spark.evaluation import Transform, let, once
 
 _FACTS = {

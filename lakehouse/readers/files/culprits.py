@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.planning.arrivals import Arrival
 from lakehouse.readers.formats.json_lines import json_parser
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.spark.failures import explain
 
 Read = Callable[[Sequence[Arrival]], DataFrame]

@@ -11,10 +11,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from lakehouse.column_names import REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.readers import text
 from lakehouse.readers.text.content import File, Refused, TooLong
 from lakehouse.readers.text.layout import Hints, Layout, examine, glance, records, refusing
-from lakehouse.spark.columns import REASON, SEQUENCE, SOURCE_FILE, sequence_in
+from lakehouse.spark.columns import sequence_in
 
 for package in (text, filetype):  # so that executors need PyArrow alone
     cloudpickle.register_pickle_by_value(package)  # type: ignore[no-untyped-call]

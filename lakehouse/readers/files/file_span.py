@@ -10,6 +10,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import REASON
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import log
 from lakehouse.planning.arrivals import Arrival, Landed, LedgerEntry, differs, with_folder
@@ -25,7 +26,7 @@ from lakehouse.readers.text.content import Refused
 from lakehouse.readers.text.layout import Hints, Layout, glance, refusing
 from lakehouse.readers.text.names import format_of
 from lakehouse.readers.values.fields import Request, no_rows
-from lakehouse.spark.columns import REASON, sequence_in, union
+from lakehouse.spark.columns import sequence_in, union
 from lakehouse.spark.failures import explain
 
 # A block of `_sequence` is one mebibyte of a file, which is less than any task reads.

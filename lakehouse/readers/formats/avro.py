@@ -13,12 +13,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.avro.functions import from_avro
 from pyspark.sql.types import NumericType, StructType
 
+from lakehouse.column_names import FORM, REASON
 from lakehouse.readers.formats.avro_schemas import Type, Unusable, for_spark, not_null, with_defaults, written_out
 from lakehouse.readers.formats.avro_values import embedded_schema, is_envelope, readable
 from lakehouse.readers.kafka.registry import Registry
 from lakehouse.readers.text.names import loose
 from lakehouse.readers.values.fields import AVRO
-from lakehouse.spark.columns import FORM, REASON, to_json
+from lakehouse.spark.columns import to_json
 from lakehouse.spark.evaluation import once, select_once
 from lakehouse.spark.failures import explain
 

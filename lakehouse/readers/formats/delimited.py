@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import REASON
 from lakehouse.readers.text.content import MAX_FIELDS
 from lakehouse.readers.text.names import match_columns
 from lakehouse.readers.values.fields import CSV, Request, converter, rescue
-from lakehouse.spark.columns import REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
 
 _CORRUPT = "_corrupt_record"

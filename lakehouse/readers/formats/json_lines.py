@@ -5,6 +5,7 @@ from functools import reduce
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import FORM, REASON
 from lakehouse.readers.changes.debezium import ENVELOPE, unwrapper
 from lakehouse.readers.formats.json_values import (
     HALF_A_CHARACTER,
@@ -17,7 +18,6 @@ from lakehouse.readers.formats.json_values import (
     with_declared_names,
 )
 from lakehouse.readers.values.fields import JSON, Request, converter, rescue
-from lakehouse.spark.columns import FORM, REASON
 from lakehouse.spark.evaluation import Transform, built_once, once
 
 _MAX_DEPTH = 900  # Spark's parser gives up at a depth of about 1,000.

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import KAFKA
 from lakehouse.errors import DeclarationError
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.offsets import (
@@ -30,7 +31,6 @@ from lakehouse.readers.kafka.topic import Topic
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.reader import Reader, SourceState
 from lakehouse.readers.values.fields import Request
-from lakehouse.spark.columns import KAFKA
 from lakehouse.spark.failures import explain, root_cause
 
 _BYTES_A_MESSAGE = 500  # a guess, by which a batch counts as small or not

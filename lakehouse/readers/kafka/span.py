@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import DELETED, KAFKA, REASON, SEQUENCE, SOURCE_FILE
 from lakehouse.readers.changes.debezium import tombstone_as_delete
 from lakehouse.readers.formats.avro import Avro
 from lakehouse.readers.formats.json_lines import json_parser
 from lakehouse.readers.kafka.settings import Settings
 from lakehouse.readers.reader import Reading, Span
 from lakehouse.readers.values.fields import Request, no_rows
-from lakehouse.spark.columns import DELETED, KAFKA, REASON, SEQUENCE, SOURCE_FILE, sequence_in, steady
+from lakehouse.spark.columns import sequence_in, steady
 
 # One task compares this many messages with their neighbours sooner than Spark plans a shuffle.
 _FEW_MESSAGES = 16_000

@@ -9,12 +9,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from lakehouse.column_names import DELETED, FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE
 from lakehouse.errors import VALUE_FOLLOWS
 from lakehouse.readers.formats.json_values import HALF_A_CHARACTER, has_half_a_character
 from lakehouse.readers.options import ReadOptions
 from lakehouse.readers.text.names import loose
 from lakehouse.readers.values import nested, numbers, times
-from lakehouse.spark.columns import DELETED, FORM, REASON, RECORD, RESCUED, SEQUENCE, SOURCE_FILE, col, to_json
+from lakehouse.spark.columns import col, to_json
 from lakehouse.spark.evaluation import Transform, let, select_any, select_once
 
 # A record's form tells a retry how to read it again. For CSV, the separator and the header follow the word.

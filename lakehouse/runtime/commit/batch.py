@@ -26,6 +26,7 @@ from lakehouse.runtime.commit.warned import warned_after
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
+from lakehouse.spark.evaluation import SMALL_BYTES
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
@@ -40,14 +41,6 @@ from lakehouse.storage.history.state import PROGRESS_TAG, REMOVED_ROWS, TableSta
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle, stage_as_it_is
-
-# With less input than this, using more than one task costs more than it saves.
-SMALL_BYTES = 8 * 2**20
-
-
-def gathered(rows: DataFrame, size: int) -> DataFrame:
-    """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
-    return rows.coalesce(1) if size < SMALL_BYTES else rows
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,20 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.folds.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
+from lakehouse.operators.folds.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest, to_micros
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.edits import Part, computed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.look_ups import look_up, rows_of_keys
 from lakehouse.spark.columns import col, instant, union
 from lakehouse.spark.comparing.rewrite import rewritten
-from lakehouse.spark.evaluation import observed
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced, observed
 from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import FILE, HAS_KEY, POSITION, KeySet, edits
 from lakehouse.spark.tables import Writers
@@ -73,7 +73,7 @@ class Merge:
             held.append(from_memory(self._read(memory)).withColumn(REMEMBERED, F.lit(kept is None)))
         known = union([changes.withColumn(_IS_NEW, F.lit(True)), *held])
         if held:  # Finding these rows is most of the cost, and they are needed several times.
-            known = self._gathered(known.localCheckpoint())
+            known = self._coalesced(known.localCheckpoint())
         if not self._is_new:
             self._stored = known.where(F.col(FILE).isNotNull())
         known = known if kept is None else known.where(F.col(_IS_NEW) | kept)
@@ -106,11 +106,11 @@ class Merge:
     def held(self) -> DataFrame:
         """The stored rows of the keys, for a caller that derives the wanted rows from them."""
         if _is_tiny(self._context, base := self.batch.base):
-            return gathered(self._read(base), 0)
+            return coalesced(self._read(base), 0)
         if self._keys:
-            self._stored = self._gathered(rows_of_keys(self._context, base, self._keys, located=True))
+            self._stored = self._coalesced(rows_of_keys(self._context, base, self._keys, located=True))
         else:
-            self._stored = self._gathered(self._read(base, located=True).localCheckpoint())
+            self._stored = self._coalesced(self._read(base, located=True).localCheckpoint())
         return self._stored.drop(FILE, POSITION)
 
     def with_written(self, progress: Progress) -> Progress:
@@ -130,8 +130,8 @@ class Merge:
         """For rows that are written as they are computed, where one writer would leave the scan to one task too."""
         return Writers.ONE if self._is_small else Writers.AS_COMPUTED
 
-    def _gathered(self, rows: DataFrame) -> DataFrame:
-        return gathered(rows, 0) if self._is_few else rows
+    def _coalesced(self, rows: DataFrame) -> DataFrame:
+        return coalesced(rows, 0) if self._is_few else rows
 
     def _read(self, state: TableState, *, located: bool = False) -> DataFrame:
         if self._keys:
@@ -154,12 +154,12 @@ class Merge:
             stored = self._context.spark.conformed(self._stored, state.iceberg, beside=[FILE, POSITION])
         # A large scan must keep all its tasks.
         both = union([stored, rows])
-        return edits(self._gathered(both) if self._stored is not None or self._is_small else both, rows.schema)
+        return edits(self._coalesced(both) if self._stored is not None or self._is_small else both, rows.schema)
 
     def _rewrite(self, state: TableState, rows: DataFrame) -> bool:
         """Writes a tiny table again whole, and returns whether its rows have stayed few enough for that."""
         base = self.batch.base
-        stored = gathered(self._context.spark.at(state.iceberg, base.head_id), 0)
+        stored = coalesced(self._context.spark.at(state.iceberg, base.head_id), 0)
         rewrite = rewritten(stored, rows, self._keys, self._context.limits.fetched_rows)
         if rewrite and rewrite.changes_rows:
             self.batch.append(state, rewrite.rows, Writers.ONE)

@@ -6,8 +6,10 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.metrics import comparable
 from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.context import Context
@@ -16,7 +18,7 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SIGN, col
+from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.difference import difference, samples
 from lakehouse.spark.undated import lies_within
 
@@ -49,11 +51,11 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
     if not ranges and not table.grain:
         return Verdict(table.name, "unbuilt")
     stored = context.spark.at(state.iceberg, state.head_id).where(~lies_in(ranges).eqNullSafe(False))
-    output = Output(query(found)) if query else frames.batch_query(context, found, ranges & progress.kept)
+    output = Output(query(found)) if query else frames.from_record(context, found, ranges & progress.kept)
 
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
-    both = (rows.drop(*stamps) for rows in table.comparable(stored, output))
+    both = (rows.drop(*stamps) for rows in comparable(table.root, stored, output))
     differing = difference(*both).withColumn("_stale", lies_in(stale).eqNullSafe(True))
     surplus = F.col(SIGN)
     totals = differing.groupBy("_stale").agg(

@@ -1,6 +1,7 @@
 """Builds the frames for a computed table's code, pinned to snapshots and filtered to the times that it needs."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,9 @@ from pyspark.sql.types import StructType
 
 from lakehouse.declaring.table import Frames, Output, Table, Timed
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.past import Past
+from lakehouse.operators.results import all_rows, batch_query
+from lakehouse.operators.rows import Rows
 from lakehouse.planning.inputs import FileStats, extent
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import from_micros
@@ -18,6 +22,7 @@ from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col
+from lakehouse.spark.types import to_spark
 from lakehouse.spark.undated import lies_within
 from lakehouse.storage.history.state import TableState
 
@@ -47,6 +52,20 @@ def cut(rows: DataFrame, state: TableState, ranges: Ranges, *, with_undated: boo
     return rows.withColumn(name, col(name).cast("timestamp")) if zoneless else rows
 
 
+def seen_columns(reads: Reads[Any], alias: str) -> list[str]:
+    """The columns of an input that the table's plan reads."""
+    return [name for name in _columns(reads, alias) if reads.table.root.sees(alias, name)]
+
+
+def seen(reads: Reads[Any], alias: str, rows: DataFrame) -> DataFrame:
+    hidden = [name for name in _columns(reads, alias) if not reads.table.root.sees(alias, name)]
+    return rows.drop(*hidden) if hidden else rows
+
+
+def _columns(reads: Reads[Any], alias: str) -> list[str]:
+    return to_spark(reads.upstream[reads.table.reads[alias].name].iceberg.schema()).names
+
+
 def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
     """Returns the partitions in which the column `time`, or else the first column, has values."""
     start = F.unix_micros(F.date_trunc(str(grain), col(time) if time else rows[0]))
@@ -54,33 +73,26 @@ def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
     return Ranges((start, start + grain.length) for start in starts)
 
 
-def inputs_as_recorded(context: Context, reads: Reads[Any], output: Ranges) -> Frames:
-    def frame(alias: str) -> DataFrame:
-        table, reach = reads.table.inputs[alias]
-        state, snapshot = reads.upstream[table.name], reads.state.progress.inputs[table.name].snapshot
-        rows = context.spark.at(state.iceberg, snapshot)
-        return cut(rows, state, reach.needed(output), with_undated=reads.table.reads_undated_rows)
-
-    return OnDemand(reads.table.inputs, frame)
-
-
 def lookups_now(context: Context, reads: Reads[Any]) -> Frames:
     states = {alias: reads.upstream[table.name] for alias, table in reads.table.lookups.items()}
     return {alias: context.spark.at(state.iceberg, state.head_id) for alias, state in states.items()}
 
 
-def batch_query(context: Context, reads: Reads[Any], ranges: Ranges) -> Output:
+def from_record(context: Context, reads: Reads[Any], ranges: Ranges, past: Past | None = None) -> Output:
     """Computes what the table should hold in `ranges`, from its recorded inputs. Rebuilds and `verify` share it."""
-    frames = {**inputs_as_recorded(context, reads, ranges), **lookups_now(context, reads)}
-    table: Table = reads.table
-    return table.batch(frames, watermarks_of(reads.state.progress), ranges)
+    table, progress, frames = reads.table, reads.state.progress, dict(lookups_now(context, reads))
+    for alias, (read, reach) in table.inputs.items():
+        state = reads.upstream[read.name]
+        rows = context.spark.at(state.iceberg, progress.inputs[read.name].snapshot)
+        frames[alias] = cut(rows, state, reach.needed(ranges), with_undated=table.reads_undated_rows)
+    return all_rows(table, replace(Rows.given(frames, watermarks_of(progress), ranges), summarized=past))
 
 
 def output_schema(context: Context, table: Table, upstream: Mapping[str, TableState]) -> StructType:
     frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in table.lookups.items()}
     for alias, (read, _) in table.inputs.items():
         frames[alias] = cut(context.spark.empty(upstream[read.name].iceberg), upstream[read.name], ALL_TIME)
-    return table.batch(frames, dict.fromkeys(upstream)).rows.schema
+    return batch_query(table, frames, dict.fromkeys(upstream)).rows.schema
 
 
 def require_inside(written: list[FileStats], ranges: Ranges, table: Timed) -> None:

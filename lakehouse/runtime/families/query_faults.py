@@ -11,6 +11,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import KAFKA, SOURCE_FILE
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.kinds.keyed_query import KeyedQuery
@@ -20,7 +21,7 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed.inputs import usable
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import KAFKA, SOURCE_FILE, as_json, col
+from lakehouse.spark.columns import as_json, col
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.types import unreadable_columns

@@ -4,7 +4,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType
 
-from lakehouse.spark.columns import SIGN, as_json, col, union
+from lakehouse.column_names import SIGN
+from lakehouse.spark.columns import as_json, col, union
 from lakehouse.spark.comparing.sameness import identity, is_kept_by_grouping, without_collations
 from lakehouse.spark.types import sortable
 

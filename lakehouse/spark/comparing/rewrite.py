@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.spark.columns import SIGN, as_json
+from lakehouse.column_names import SIGN
+from lakehouse.spark.columns import as_json
 from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet
 

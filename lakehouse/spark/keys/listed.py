@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
-from lakehouse.spark.columns import quote, union
+from lakehouse.spark.columns import quote
 from lakehouse.spark.keys.bounds import literal, within_any
 from lakehouse.spark.keys.sets import KeySet, LookUp, filtered, is_among, joined
 
@@ -70,30 +70,6 @@ class Listed(KeySet):
             ranges = [(pc.min(values).as_py(), pc.max(values).as_py())]
         test = within_any(name, ranges, spell)
         return f"{test} OR {quote(name)} IS NULL" if values.null_count else test
-
-
-def remembering(rows_with: LookUp) -> LookUp:
-    """A query is often computed before and after a change, for the same keys of an input that has stayed."""
-    known: list[tuple[pa.Table, DataFrame | None]] = []
-
-    def find(keys: pa.Table) -> DataFrame | None:
-        for earlier, found in known:
-            if earlier.equals(keys):
-                return found
-        known.append((keys, found := rows_with(keys)))
-        return found
-
-    return find
-
-
-def with_added(rows_with: LookUp, added: DataFrame) -> LookUp:
-    """Extends a look-up to rows that its table does not have yet."""
-
-    def find(keys: pa.Table) -> DataFrame | None:
-        found = rows_with(keys)
-        return None if found is None else union([found, Listed(added.sparkSession, keys).select(added)])
-
-    return find
 
 
 def _plain(values: pa.Array) -> tuple[pa.Array, Callable[[Any], str]]:

@@ -2,6 +2,7 @@
 
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import DEBEZIUM, REASON
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
@@ -10,7 +11,6 @@ from lakehouse.readers.changes.debezium import NO_ENVELOPE, NO_POSITION
 from lakehouse.readers.changes.placeholders import may_arrive_as_null
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.probing import first_span
-from lakehouse.spark.columns import DEBEZIUM, REASON
 
 _SAMPLE = Limits(ingest_files=20, ingest_messages=10_000)
 _UNSEEN = "the log cannot show skipped.operations=none, or that snapshots are whole"

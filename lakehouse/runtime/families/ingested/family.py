@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import SEQUENCE, SIGN, SOURCE_FILE
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
@@ -23,7 +24,7 @@ from lakehouse.runtime.families.ingested.retry import retry
 from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import SEQUENCE, SIGN, SOURCE_FILE, col
+from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.difference import samples
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import LEDGER

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.column_names import FORMER
 from lakehouse.declaring.sources.filling import IS_FILLED, UNFIT, filled
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Output
@@ -20,7 +21,7 @@ from lakehouse.runtime.commit.precedence import with_precedence
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.ingested.ingest import former_columns
-from lakehouse.spark.columns import FORMER, col
+from lakehouse.spark.columns import col
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import conform_columns, drop_columns, set_aside_retyped
 from lakehouse.storage.history.state import TableState

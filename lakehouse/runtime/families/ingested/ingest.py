@@ -8,18 +8,21 @@ from pyiceberg.manifest import DataFile
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import FORMER, SOURCE_FILE
 from lakehouse.declaring.sources.ingested import LATE, LATEST_IN, Ingested, Intake
 from lakehouse.declaring.table import Output
 from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.kinds.reference import Reference
 from lakehouse.planning.arrivals import Ledger
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.times import EARLIEST, TICK, from_micros, greatest
 from lakehouse.planning.watermarks import clock_warning, with_partitions, with_source_watermark
 from lakehouse.readers.reader import SourceState, Span
-from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
-from lakehouse.spark.columns import FORMER, SOURCE_FILE, col
+from lakehouse.spark.columns import col
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
@@ -116,8 +119,9 @@ def write_rows(
 
     def upsert(accepted: DataFrame) -> None:
         nonlocal replaced
+        assert isinstance(table, Reference)
         fold, changes = table.as_changes(accepted)
-        if keys := keys_of(gathered(changes.select(*map(col, fold.key)), size)):
+        if keys := keys_of(coalesced(changes.select(*map(col, fold.key)), size)):
             merge = Merge(context, table, batch, keys, size)
             merge.fold(fold, changes)
             replaced = merge.replaced

@@ -6,8 +6,12 @@ from typing import Generic, TypeVar
 
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.table import Frames, Keyed
+from lakehouse.column_names import SIGN
+from lakehouse.declaring.table import Keyed, KeyedRows
 from lakehouse.errors import LostRace, OutdatedCode
+from lakehouse.operators.changes import with_key
+from lakehouse.operators.results import all_rows, screened
+from lakehouse.operators.rows import Rows, rows_for_keys
 from lakehouse.planning.authors import with_author
 from lakehouse.planning.buckets import ALL_BUCKETS, BUCKETS, after_buckets, next_buckets
 from lakehouse.planning.inputs import Changes
@@ -23,7 +27,7 @@ from lakehouse.planning.progress import (
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
-from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
 from lakehouse.runtime.context import Context
@@ -35,8 +39,9 @@ from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads, due_first, upstream_states
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import ADDED_COLUMNS, SIGN, col, union
+from lakehouse.spark.columns import col, union
 from lakehouse.spark.comparing.difference import netted
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.sets import KeySet, in_buckets
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import to_iceberg, to_spark
@@ -121,7 +126,10 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _compute(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None, merge: Merge) -> None:
         """Computes the rows of `keys` from the inputs at `pins`, and has them written."""
-        wanted = reads.table.rows_for(self._frames(context, reads, pins, keys))
+        table, rows = reads.table, self._rows(context, reads, pins)
+        wanted = KeyedRows.of(
+            screened(table, rows_for_keys(table.root, rows, keys) if keys else rows.of(table.root, True))
+        )
         fault = f"The code at {reads.table.declared_at} gave a row whose key is not among its input's. Keep the key."
         merge.write(wanted._replace(rows=keys.require(wanted.rows, fault)) if keys else wanted)
 
@@ -139,7 +147,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         return record
 
     def _expected(self, context: Context, reads: Reads[Kind]) -> DataFrame:
-        return reads.table.batch(self._frames(context, reads, reads.state.progress.inputs, None), {}).rows
+        return all_rows(reads.table, self._rows(context, reads, reads.state.progress.inputs)).rows
 
     def _require_rebuildable(self, context: Context, reads: Reads[Kind]) -> None:
         """Raises if a rebuild would lose rows."""
@@ -196,18 +204,8 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             )
             return batch.publish(record, merge.replaced)
 
-    def _frames(self, context: Context, reads: Reads[Kind], pins: Pins, keys: KeySet | None) -> Frames:
-        table, found = reads.table, dict(frames.lookups_now(context, reads))
-        size = _size(reads)
-        for alias, (read, _) in table.inputs.items():
-            snapshot, rows = pins[read.name].snapshot, None
-            if keys and table.finds_input_by_key:
-                rows = keys.look_up(inputs.rows_with(context, reads, read, snapshot))
-            if rows is None:
-                rows = table.with_key(inputs.rows_at(context, reads, read, snapshot))
-                rows = keys.select(rows) if keys else rows
-            found[alias] = gathered(rows, size)
-        return found
+    def _rows(self, context: Context, reads: Reads[Kind], pins: Pins) -> Rows:
+        return inputs.rows_between(context, reads, pins, _size(reads))
 
 
 def authored(table: Keyed, record: Progress, *, is_first: bool = False) -> Progress:
@@ -232,15 +230,15 @@ def _has_moved(reads: Reads[Kind]) -> bool:
 
 def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed]) -> KeySet | None:
     table, progress, parts = reads.table, reads.state.progress, []
-    for read in {input_.table for input_ in table.inputs.values() if input_.table.name in feeds}:
+    for read, alias in {read: alias for alias, (read, _) in table.inputs.items() if read.name in feeds}.items():
         feed = feeds[read.name]
-        rows = gathered(inputs.changed_rows(context, reads, read, feed), feed.size)
+        rows = coalesced(frames.seen(reads, alias, inputs.changed_rows(context, reads, read, feed)), feed.size)
         if feed.rewritten:  # Most rows of a file that was written again are as they were.
-            rows = netted(rows if table.passes_added_columns else rows.drop(*ADDED_COLUMNS))
-        parts.append(table.with_key(rows.drop(SIGN)).select(*map(col, table.key)))
+            rows = netted(rows)
+        parts.append(with_key(table.root, rows.drop(SIGN)).select(*map(col, table.key)))
     if not parts:
         return None
-    keys = gathered(union(parts), sum(feed.size for feed in feeds.values()))
+    keys = coalesced(union(parts), sum(feed.size for feed in feeds.values()))
     # Keys that are yet to be built are left to their slice, so that each row is written once.
     return keys_of(bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.operators.aggregate import core_changes, may_lose_rows, settled
 from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.results import screened
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import UNSURE, Totals
 from lakehouse.plans.nodes import Node
@@ -20,7 +22,7 @@ from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.family import bucket_keys
 from lakehouse.runtime.families.keyed.memory import Memory
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import SIGN, col, union
+from lakehouse.spark.columns import col, union
 from lakehouse.spark.comparing.difference import copies, netted, with_sign
 from lakehouse.spark.keys.sets import KeySet, in_both
 from lakehouse.spark.keys.values import FEW_ROWS, gather, keys_among
@@ -39,8 +41,8 @@ def compute_all(table: KeyedQuery, rows: Rows, merge: Merge) -> None:
     if table.plan.root and rows.stored:
         result = _named(table, rows.of(table.plan.root, True))
     else:
-        result = table.statement.run(rows.new)
-    merge.write(KeyedRows.of(table.screened(result)))
+        result = rows.of(table.root, True)
+    merge.write(KeyedRows.of(screened(table, result)))
 
 
 def _named(table: KeyedQuery, rows: DataFrame) -> DataFrame:
@@ -91,7 +93,9 @@ class Follower:
 
     def _by_appending(self, root: Node) -> Merge:
         table, merge = self.reads.table, self._merge(None, is_new=True)
-        merge.write(KeyedRows.of(table.screened(_named(table, self.changes.of(root)).drop(SIGN))), replaces_sides=False)
+        merge.write(
+            KeyedRows.of(screened(table, _named(table, self.changes.of(root)).drop(SIGN))), replaces_sides=False
+        )
         return merge
 
     def _by_key(self, root: Node) -> Merge | None:
@@ -110,7 +114,7 @@ class Follower:
         if progress.unbuilt:  # Keys that are yet to be built are left to their slice.
             keys = in_both(keys, built := bucket_keys(self.reads, range(progress.buckets)))
             rows = built.select(rows)
-        (merge := self._merge(keys)).write(KeyedRows.of(table.screened(rows)))
+        (merge := self._merge(keys)).write(KeyedRows.of(screened(table, rows)))
         return merge
 
     def _by_changes(self, root: Node) -> Merge | None:

@@ -1,6 +1,6 @@
 """What a keyed table reads: where its inputs stand, what has changed in them, and their rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -9,8 +9,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Keyed, Table
+from lakehouse.operators.inputs import InputRows, given
+from lakehouse.operators.rows import Rows
 from lakehouse.planning.progress import Position, Progress
-from lakehouse.planning.ranges import ALL_TIME
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.context import Context
@@ -18,7 +20,7 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col
-from lakehouse.spark.keys.sets import LookUp
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.storage.commits.column_order import is_in_order
 from lakehouse.storage.commits.schemas import lost_columns
 from lakehouse.storage.history.feed import Feed, feed_since
@@ -85,19 +87,37 @@ def rows_at(context: Context, reads: Reads[Any], read: Table, snapshot: int | No
     return usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=reads.table.reads_undated_rows)
 
 
-def rows_with(
-    context: Context, reads: Reads[Any], read: Table, snapshot: int | None, columns: Sequence[str] | None = None
-) -> LookUp:
-    """Looks up what `rows_at` has for some keys."""
-    state = reads.upstream[read.name]
+def rows_between(context: Context, reads: Reads[Any], pins: Pins, size: int) -> Rows:
+    """The inputs at the recorded snapshots and at `pins`. A step that reads a small `size` has each in one task."""
+    before, old = reads.state.progress.inputs, given(frames.lookups_now(context, reads))
+    new = dict(old)
+    for alias, (read, _) in reads.table.inputs.items():
+        old[alias] = new[alias] = _Pinned(context, reads, alias, pins[read.name].snapshot, size)
+        if read.name in before and before[read.name] != pins[read.name]:
+            old[alias] = _Pinned(context, reads, alias, before[read.name].snapshot, size)
+    return Rows(context.spark.session, old, new, 8 * context.limits.tiny_bytes)
 
-    def find(keys: pa.Table) -> DataFrame | None:
-        found = look_up(context, state, snapshot, keys, columns=columns)
-        if found is None or (columns is not None and read.event_time not in columns):
+
+class _Pinned(InputRows):
+    def __init__(self, context: Context, reads: Reads[Any], alias: str, snapshot: int | None, size: int) -> None:
+        self._context, self._reads, self._alias, self._snapshot, self._of_step = context, reads, alias, snapshot, size
+        self._table = reads.table.reads[alias]
+        self._state = reads.upstream[self._table.name]
+        super().__init__(self._state.size)
+
+    def count(self, times: Ranges = ALL_TIME) -> int:
+        return self._state.rows
+
+    def _read(self) -> DataFrame:
+        rows = rows_at(self._context, self._reads, self._table, self._snapshot)
+        return coalesced(frames.seen(self._reads, self._alias, rows), self._of_step)
+
+    def _look_up(self, keys: pa.Table, times: Ranges) -> DataFrame | None:
+        columns = frames.seen_columns(self._reads, self._alias)
+        found = look_up(self._context, self._state, self._snapshot, keys, columns=columns)
+        if found is None or self._table.event_time not in columns:
             return found
-        return usable(read, state, found, with_undated=reads.table.reads_undated_rows)
-
-    return find
+        return usable(self._table, self._state, found, with_undated=self._reads.table.reads_undated_rows)
 
 
 def changed_rows(context: Context, reads: Reads[Any], read: Table, feed: Feed) -> DataFrame:

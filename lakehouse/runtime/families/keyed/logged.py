@@ -3,23 +3,26 @@
 A change whose event time is below the log's `expired` is *frozen*: only the table and its memory still have it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.folds.closings import Closing
-from lakehouse.declaring.folds.folding import from_memory, from_table
-from lakehouse.declaring.folds.logged import LOG, Logged
+from lakehouse.column_names import CHANGED_AT, SIGN
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.kinds.logged import Logged
+from lakehouse.operators.changes import with_key
+from lakehouse.operators.folds.folding import from_memory, from_table
+from lakehouse.operators.folds.log import changes_in, closings_in, fold_for, folded
 from lakehouse.planning.buckets import ALL_BUCKETS
 from lakehouse.planning.inputs import Watermarks, extent
 from lakehouse.planning.progress import BACKLOG, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, from_micros
+from lakehouse.plans.fold import LOG, History
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
@@ -29,7 +32,7 @@ from lakehouse.runtime.families.keyed.family import KeyedFamily
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import CHANGED_AT, SIGN, col, instant, union
+from lakehouse.spark.columns import col, instant, union
 from lakehouse.spark.keys.sets import KeySet
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import to_iceberg
@@ -55,8 +58,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
     def computed(self, view: View, table: Logged, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
         frozen, state = self.frozen_input(view, table), view.state(table)
         known = recorded.closings(state.progress) if state and frozen is not None else ()
-        rows = table.with_key(frames[LOG])
-        return Output(_folded(table, rows, frozen, table.closings_in(frames[LOG], known)))
+        return Output(folded(table.root, frames[LOG], closings_in(table.root, frames[LOG], known), frozen))
 
     def erase_frozen(self, view: View, table: Logged, condition: Column) -> Commit | None:
         context, frozen = view.context, self.frozen_input(view, table)
@@ -96,9 +98,10 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         unless: Column | None = None,
     ) -> None:
         table = reads.table
-        changes = table.changes_in(self._frames(context, reads, pins, keys)[LOG])
+        rows = with_key(table.root, self._rows(context, reads, pins).new[LOG].all)
+        changes = changes_in(table.root, keys.select(rows) if keys else rows)
         closings = recorded.closings_at(context, reads, pins)
-        fold = table.fold(changes, closings, knows_past=not pins[table.log.name].expired)
+        fold = fold_for(table.root, changes, closings, knows_past=not pins[table.log.name].expired)
         merge.fold(fold, changes, kept=_is_frozen(table, pins) if unless is None else _is_frozen(table, pins) & ~unless)
 
     def _follow(
@@ -108,9 +111,9 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         if not (feed := feeds[table.log.name]).only_inserts:  # Changes were taken back, so the rest are read again.
             self._compute(context, reads, pins, keys, merge)
             return
-        rows = table.with_key(inputs.changed_rows(context, reads, table.log, feed).drop(SIGN))
-        changes = table.changes_in(keys.select(rows) if reads.state.progress.unbuilt else rows)
-        merge.fold(table.fold(changes, recorded.closings(reads.state.progress)), changes)
+        rows = with_key(table.root, inputs.changed_rows(context, reads, table.log, feed).drop(SIGN))
+        changes = changes_in(table.root, keys.select(rows) if reads.state.progress.unbuilt else rows)
+        merge.fold(fold_for(table.root, changes, recorded.closings(reads.state.progress)), changes)
 
     def _is_cheaper_whole(self, reads: Reads[Logged], keys: KeySet) -> bool:
         return False  # The log has all the changes that a batch has, and more.
@@ -119,19 +122,19 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         table, progress = reads.table, reads.state.progress
         frozen = _frozen(context, reads, load_side(context.store, reads.state, MEMORY))
         closings = recorded.search(context, reads, progress.inputs, recorded.tally(progress))
-        return _folded(table, self._frames(context, reads, progress.inputs, None)[LOG], frozen, closings)
+        return folded(table.root, self._rows(context, reads, progress.inputs).new[LOG].all, closings, frozen)
 
     def _require_rebuildable(self, context: Context, reads: Reads[Logged]) -> None:
         table, progress = reads.table, reads.state.progress
         if not (reads.upstream[table.log.name].progress.expired or any(p.expired for p in progress.inputs.values())):
             return
         is_gone = "retention has deleted them from its log. Nothing was changed."
-        if progress.shape != table.shape and not table.can_judge_held_changes:
+        if progress.shape != table.shape and not table.root.can_judge_held_changes:
             raise LakehouseError(
                 f"{table.name} cannot judge its older changes by columns that it does not keep, and {is_gone} "
                 "In deleted_when, use only the table's own columns."
             )
-        if not table.keeps_every_change and recorded.has_other_order(table, progress):
+        if not isinstance(table.root, History) and recorded.has_other_order(table, progress):
             raise LakehouseError(
                 f"{table.name} cannot change its key or order_by: it would need all its older changes, and {is_gone} "
                 "Restore them, and declare the new table under another name."
@@ -147,7 +150,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
 def _require_whole_log(reads: Reads[Logged], record: Progress) -> None:
     """Refuses to begin on a database's log that has lost its first changes, unless a closing came after them."""
     table, pin = reads.table, record.inputs[reads.table.log.name]
-    if not (pin.expired and table.debezium_source) or table.is_unchecked or recorded.has_read(reads, pin):
+    if not (pin.expired and table.root.captured) or table.is_unchecked or recorded.has_read(reads, pin):
         return
     times = [from_micros(closing.micros) for closing in recorded.closings(record)]
     if not (table.log.event_time == CHANGED_AT and times and times[-1] >= pin.expired):
@@ -156,12 +159,6 @@ def _require_whole_log(reads: Reads[Logged], record: Progress) -> None:
             "changed. Have Debezium take a new snapshot of the table, and it is built when that has ended. "
             "To build it from the changes that are left, declare unchecked=True."
         )
-
-
-def _folded(table: Logged, rows: DataFrame, frozen: DataFrame | None, closings: Sequence[Closing]) -> DataFrame:
-    changes = table.changes_in(rows)
-    fold = table.fold(changes, closings, knows_past=frozen is None)
-    return fold.apply(changes if frozen is None else union([changes, frozen]), changes.schema).rows
 
 
 def _is_frozen(table: Logged, pins: Pins) -> Column:

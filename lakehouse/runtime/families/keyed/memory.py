@@ -10,11 +10,12 @@ from lakehouse.operators.aggregate import Groups, core_rows
 from lakehouse.operators.changes import Changes
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import HASH
-from lakehouse.runtime.commit.batch import Batch, gathered
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.commit.edits import computed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.look_ups import rows_of_keys
 from lakehouse.spark.columns import union
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import MEMORY
@@ -83,7 +84,7 @@ class Memory:
     def _stored(self, index: int) -> DataFrame:
         assert self._state is not None
         rows = self._context.spark.at(self._state.iceberg, self._state.head_id)
-        return self._totals_in(index, gathered(rows, self._state.size))
+        return self._totals_in(index, coalesced(rows, self._state.size))
 
     def _find(self, index: int, hashes: KeySet) -> DataFrame:
         assert self._state is not None

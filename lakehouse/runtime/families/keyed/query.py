@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from threading import Lock
 
 from cachetools import LRUCache
@@ -18,14 +17,15 @@ from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.operators.aggregate import has_large_groups
 from lakehouse.operators.changes import Changes, TooWide
-from lakehouse.operators.rows import Rows, TooSlow
+from lakehouse.operators.results import screened
+from lakehouse.operators.rows import Rows, TooSlow, rows_for_keys
 from lakehouse.planning.buckets import ALL_BUCKETS
 from lakehouse.planning.costs import Costs
 from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
 from lakehouse.plans.plan import Method
-from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import open_sides, sides_of
 from lakehouse.runtime.commit.merge import Merge
 from lakehouse.runtime.context import Context
@@ -40,10 +40,9 @@ from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.comparing.difference import copies, netted
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.failures import explain
-from lakehouse.spark.keys.listed import remembering
-from lakehouse.spark.keys.sets import KeySet, LookUp
-from lakehouse.spark.types import to_spark
+from lakehouse.spark.keys.sets import KeySet
 from lakehouse.storage.history.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
 
@@ -85,11 +84,11 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def _compute(
         self, context: Context, reads: Reads[KeyedQuery], pins: Pins, keys: KeySet | None, merge: Merge
     ) -> None:
-        table, rows = reads.table, _rows(context, reads, pins)
+        table, rows = reads.table, self._rows(context, reads, pins)
         memory = Memory(context, table, merge.batch, rows, () if keys else _totals_after_whole(context, reads))
         memory.compute()
         if keys:
-            merge.write(KeyedRows.of(table.screened(keys.select(table.statement.run(rows.new)))))
+            merge.write(KeyedRows.of(screened(table, rows_for_keys(table.root, rows, keys))))
         else:
             compute_all(table, rows, merge)
         memory.write()
@@ -99,8 +98,8 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
         costs = replace(record.costs, groups_measured_at=0) if record.operation == "rebuild" else record.costs
         return super()._write_slice(context, reads, replace(record, totals=kept, costs=costs), buckets)
 
-    def _expected(self, context: Context, reads: Reads[KeyedQuery]) -> DataFrame:
-        return reads.table.batch(_rows(context, reads, reads.state.progress.inputs).new, {}).rows
+    def _rows(self, context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
+        return inputs.rows_between(context, reads, pins, inputs.input_bytes(reads))
 
     def _refresh(self, context: Context, reads: Reads[KeyedQuery], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, pins = reads.table, inputs.heads_of(context, reads)
@@ -199,40 +198,14 @@ def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
     return found
 
 
-def _rows(context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
-    table, before, size = reads.table, reads.state.progress.inputs, inputs.input_bytes(reads)
-
-    def at(alias: str, positions: Pins) -> DataFrame:
-        read = table.reads[alias]
-        rows = inputs.rows_at(context, reads, read, positions[read.name].snapshot)
-        return gathered(table.statement.visible(rows), size)
-
-    new = frames.OnDemand(table.reads, lambda alias: at(alias, pins))
-    moved = {alias for alias, read in table.reads.items() if before.get(read.name) != pins[read.name]}
-    old = frames.OnDemand(table.reads, lambda alias: at(alias, before) if alias in moved else new[alias])
-
-    @cache
-    def in_snapshot(alias: str, snapshot: int | None) -> LookUp:
-        read = table.reads[alias]
-        columns = table.statement.columns(to_spark(reads.upstream[read.name].iceberg.schema())).known
-        return remembering(inputs.rows_with(context, reads, read, snapshot, [column.name or "" for column in columns]))
-
-    def rows_with(alias: str, is_new: bool) -> LookUp:
-        return in_snapshot(alias, (pins if is_new else before)[table.reads[alias].name].snapshot)
-
-    sizes = {alias: reads.upstream[read.name].size for alias, read in table.reads.items()}
-    return Rows(context.spark.session, old, new, sizes, 8 * context.limits.tiny_bytes, rows_with)
-
-
 def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Mapping[str, Feed]) -> Changes:
     table = reads.table
 
     def of(alias: str) -> DataFrame:
         feed = changed[alias]
         rows = inputs.changed_rows(context, reads, table.reads[alias], feed)
-        rows = gathered(table.statement.visible(rows), feed.size)
+        rows = coalesced(frames.seen(reads, alias, rows), feed.size)
         # An update to columns that the query does not use is no change, nor is a row of a file that was written again.
         return rows if feed.only_inserts else copies(netted(rows)).localCheckpoint(eager=False)
 
-    counts = {alias: reads.upstream[read.name].rows for alias, read in table.reads.items()}
-    return Changes(_rows(context, reads, pins), frames.OnDemand(changed, of), counts)
+    return Changes(inputs.rows_between(context, reads, pins, inputs.input_bytes(reads)), frames.OnDemand(changed, of))

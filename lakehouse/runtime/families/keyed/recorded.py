@@ -6,14 +6,15 @@ Retention deletes the changes that tell of closings, and an ordinary batch shoul
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lakehouse.declaring.folds.closings import Closing, Tally, is_closing
-from lakehouse.declaring.folds.logged import Logged
+from lakehouse.column_names import DEBEZIUM
+from lakehouse.kinds.logged import Logged
+from lakehouse.operators.folds.closings import Closing, Tally, is_closing
+from lakehouse.operators.folds.log import closings_in
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.inputs import Pins, rows_at
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import DEBEZIUM
 from lakehouse.storage.history.feed import Feed
 
 
@@ -37,9 +38,9 @@ def has_read(reads: Reads[Logged], pin: Position) -> bool:
 
 def may_have_new_closing(context: Context, reads: Reads[Logged], feeds: Mapping[str, Feed]) -> bool:
     table, log = reads.table, reads.upstream[reads.table.log.name]
-    if table.log is table.debezium_source:
+    if _is_source(table):
         return Tally.of(log.progress.cursor) != tally(reads.state.progress)
-    if not (table.debezium_source and log.name in feeds):
+    if not (table.root.captured and log.name in feeds):
         return False
     rows = signed(context.spark, log, feeds[log.name])
     return DEBEZIUM in rows.columns and not rows.where(is_closing()).isEmpty()
@@ -55,9 +56,9 @@ def with_log(context: Context, reads: Reads[Logged], record: Progress) -> Progre
 def closings_at(context: Context, reads: Reads[Logged], pins: Pins) -> Sequence[Closing]:
     """The closings of the log at `pins`, which are the recorded ones or its head."""
     table, progress, counted = reads.table, reads.state.progress, _tally_at(reads, pins)
-    if table.log is table.debezium_source and not counted.closings:
+    if _is_source(table) and not counted.closings:
         return []
-    is_counted = table.log is table.debezium_source and counted == tally(progress)
+    is_counted = _is_source(table) and counted == tally(progress)
     if has_read(reads, pins[table.log.name]) and (is_counted or progress.inputs == pins):
         return closings(progress)
     return search(context, reads, pins, counted)
@@ -68,7 +69,12 @@ def search(context: Context, reads: Reads[Logged], pins: Pins, counted: Tally) -
     table, pin = reads.table, pins[reads.table.log.name]
     known = closings(reads.state.progress) if has_read(reads, pin) else ()
     rows = rows_at(context, reads, table.log, pin.snapshot)
-    return table.closings_in(rows, known, has_several_tables=counted.has_several_tables)
+    return closings_in(table.root, rows, known, has_several_tables=counted.has_several_tables)
+
+
+def _is_source(table: Logged) -> bool:
+    """Whether its log is the source itself, whose record counts its closings."""
+    return bool(table.root.captured and table.root.captured.is_the_log)
 
 
 def _tally_at(reads: Reads[Logged], pins: Pins) -> Tally:
@@ -77,4 +83,4 @@ def _tally_at(reads: Reads[Logged], pins: Pins) -> Tally:
 
 
 def _order_of(table: Logged) -> list[list[str]]:
-    return [sorted(table.key), list(table.order_by)]
+    return [sorted(table.key), list(table.root.order_by)]

@@ -1,37 +1,30 @@
 """Consumes what has changed in a timed table's inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-import pyarrow as pa
-from pyspark.sql import DataFrame
-
-from lakehouse.declaring.past import Past
-from lakehouse.declaring.table import Delta, Timed
+from lakehouse.declaring.table import Timed
 from lakehouse.errors import LakehouseError
+from lakehouse.operators.results import after_appends
 from lakehouse.planning.advance import Advance, Mark, Written, after_advance, after_restart
 from lakehouse.planning.authors import with_author
-from lakehouse.planning.inputs import FileStats, InputView, Interim, TableView, extent
+from lakehouse.planning.inputs import InputView, Interim, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
-from lakehouse.planning.ranges import NOTHING, UNDATED, Ranges
+from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
-from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.commit.batch import Batch, Commit, gathered
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import floor_of
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import with_shape
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.timed.appends import appended_rows, appends_to
 from lakehouse.runtime.families.timed.columns import may_give_other_rows, with_current_columns
-from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
-from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import within
-from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.tables import Writers
-from lakehouse.spark.types import to_iceberg, to_spark
+from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import retyped_columns, schema_for_rebuild
 
 
@@ -74,7 +67,7 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
         summaries = Summaries.of(reads, view.inputs, batch).without(changed, batch)
         if plan.compute:
             past = summaries.past(context, plan.compute)
-            output = table.on_append(_delta(context, reads, view, plan, late, past))
+            output = after_appends(table, appends_to(context, reads, view, plan, late, past))
             if output.outdated is not None:
                 outdated |= frames.partitions_of(output.outdated, None, table.grain)
             if outdated:
@@ -113,80 +106,17 @@ def _warnings(table: Timed, view: TableView, after: Progress) -> Iterator[str]:
             )
 
 
-def _delta(
-    context: Context, reads: Reads[Timed], view: TableView, plan: Advance, late: Mapping[str, int], past: Past
-) -> Delta:
-    table, state = reads.table, reads.state
-    old = dict(zip(table.inputs, as_recorded(reads).inputs, strict=True))
-    old_rows, partitions = frames.inputs_as_recorded(context, reads, plan.compute), table.grain.cover(plan.compute)
-    new = {
-        alias: _gathered(_appended(context, reads, input_, input_.reach.needed(plan.compute)), input_.changes.appended)
-        for alias, input_ in zip(table.inputs, view.inputs, strict=True)
-        if input_.changes.appended and not input_.is_looked_up
-    }
-
-    def old_frame(alias: str) -> DataFrame:
-        return _gathered(old_rows[alias], old[alias].files(old[alias].reach.needed(plan.compute)))
-
-    def find(alias: str, ranges: Ranges, columns: Sequence[str], keys: pa.Table | None) -> DataFrame | None:
-        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
-        read = reads.upstream[input_.table]
-        if read.event_time and ranges.overlaps(UNDATED):  # Rows without event time may be wanted too.
-            return None
-        times = ranges if read.event_time else None
-        return look_up(context, read, input_.position.snapshot, keys, within=times, columns=columns)
-
-    def old_within(alias: str, ranges: Ranges, columns: Sequence[str]) -> DataFrame:
-        input_, ranges = old[alias], ranges & old[alias].reach.needed(plan.compute)
-        read, files = reads.upstream[input_.table], input_.files(ranges)
-        is_short = read.event_time and is_worth_probing(input_.rows_in(ranges), sum(file.rows for file in files))
-        if is_short and (found := find(alias, ranges, columns, None)) is not None:
-            return found
-        rows = context.spark.at(read.iceberg, input_.position.snapshot)
-        return _gathered(frames.cut(rows, read, ranges, with_undated=table.reads_undated_rows), files)
-
-    def stored() -> DataFrame:
-        rows = frames.cut(context.spark.at(state.iceberg, state.head_id), state, partitions)
-        return _gathered(rows, view.files(partitions))
-
-    return Delta(
-        ranges=plan.compute,
-        old=frames.OnDemand(old, old_frame),
-        new=new,
-        lookups=frames.lookups_now(context, reads),
-        old_within=old_within,
-        old_with=lambda alias, ranges, columns: partial(find, alias, ranges, columns),
-        late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
-        watermarks_before=watermarks_of(state.progress),
-        watermarks=plan.watermarks,
-        stored=stored,
-        schema=to_spark(state.iceberg.schema()),
-        count_new=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
-        count_old=lambda alias, ranges: old[alias].rows_in(ranges),
-        past=past,
-    )
-
-
-def _gathered(rows: DataFrame, files: Iterable[FileStats]) -> DataFrame:
-    return gathered(rows, sum(file.size for file in files))
-
-
-def _appended(context: Context, reads: Reads[Timed], input_: InputView, ranges: Ranges) -> DataFrame:
-    state, consumed = reads.upstream[input_.table], reads.state.progress.inputs[input_.table].snapshot
-    return frames.cut(context.spark.appended(state.iceberg, consumed, input_.position.snapshot), state, ranges)
-
-
 def _count_late(context: Context, reads: Reads[Timed], input_: InputView) -> int:
     """Counts an input's new late rows, from file statistics unless a file has rows on both sides of the watermark."""
     watermark = reads.state.progress.inputs[input_.table].watermark or EARLIEST
     files = [file for file in input_.changes.appended if file.range.start < watermark]
     if all(file.range.end <= watermark for file in files):
         return sum(file.rows for file in files)
-    return _appended(context, reads, input_, Ranges.between(None, watermark)).coalesce(1).count()
+    return appended_rows(context, reads, input_, Ranges.between(None, watermark)).coalesce(1).count()
 
 
 def bytes_read(table: Timed, view: TableView, plan: Advance) -> int:
     appended = sum(file.size for input_ in view.inputs for file in input_.changes.appended)
-    if table.builds_on_stored_rows:
+    if table.root.builds_on_stored_rows:
         return appended + sum(file.size for file in view.files(table.grain.cover(plan.compute)))
     return max(appended, view.bytes_for(plan.compute))

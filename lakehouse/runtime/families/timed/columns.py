@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from pyiceberg.schema import Schema
 from pyspark.sql import functions as F
@@ -11,7 +10,11 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.table import Frames, Timed
 from lakehouse.errors import Discontinuity, LostRace
 from lakehouse.logs import logged
+from lakehouse.operators.functions import code_on
+from lakehouse.operators.queries import Query
+from lakehouse.operators.results import batch_query
 from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.plans.functions import Apply
 from lakehouse.runtime.commit.layout import give_columns
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.edits import is_edited
@@ -52,7 +55,7 @@ def require_same_origins(reads: Reads[Timed], declared: Mapping[str, Sequence[st
     table, columns = reads.table, dict(_names(_present(reads)))
     for alias, names in (declared or {}).items():
         columns[alias] = [*columns[alias], *(name for name in names if name not in columns[alias])]
-    then, now = table.origins(_names(_earlier(reads))), table.origins(columns)
+    then, now = table.root.origins(_names(_earlier(reads))), table.root.origins(columns)
     stored = {name.lower(): origin for name, origin in then.items()}
     for name, (alias, column) in now.items():
         former_alias, former = stored.get(name.lower(), (alias, column))
@@ -72,12 +75,11 @@ def may_give_other_rows(context: Context, reads: Reads[Timed]) -> bool:
     table, earlier, present = reads.table, _earlier(reads), _present(reads)
     if earlier == present or is_edited(table, reads.state.progress):  # After an edit they are older code's anyway.
         return False
-    if not table.runs_code:  # A join breaks ties by its columns, in their order.
-        then, now = (table.origins(_names(schemas)) for schemas in (earlier, present))
+    if not isinstance(table.root, Apply | Query):  # A join breaks ties by its columns, in their order.
+        then, now = (table.root.origins(_names(schemas)) for schemas in (earlier, present))
         return [name for name in then if name in now] != [name for name in now if name in then]
     with logged(f"Comparing the plans of {table.name}", logging.INFO):  # What is not proven is rebuilt.
-        no_records = partial(context.spark.session.createDataFrame, [])
-        before, after = (table.code_on(_stand_ins(context, reads, each), no_records) for each in (earlier, present))
+        before, after = (code_on(table.root, _stand_ins(context, reads, each)) for each in (earlier, present))
         return not are_alike(before, after.select(*map(col, before.columns)))
     return True
 
@@ -123,7 +125,9 @@ def _gone_upstream(context: Context, reads: Reads[Timed], columns: Sequence[str]
     if all(set(earlier[alias]) <= set(present[alias]) for alias in earlier):
         return []
     with logged(f"Finding the former columns of {table.name}", logging.INFO):  # Edited code may need the new ones.
-        former = table.batch(_stand_ins(context, reads, _earlier(reads)), dict.fromkeys(reads.upstream)).rows.columns
+        former = batch_query(
+            table, _stand_ins(context, reads, _earlier(reads)), dict.fromkeys(reads.upstream)
+        ).rows.columns
         gone = {name.lower() for name in former} - {name.lower() for name in columns}
         return [field.name for field in reads.state.iceberg.schema().fields if field.name.lower() in gone]
     return []

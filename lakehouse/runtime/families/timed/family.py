@@ -21,7 +21,7 @@ from lakehouse.runtime.families.timed.advance import advance, bytes_read, restar
 from lakehouse.runtime.families.timed.columns import require_same_origins
 from lakehouse.runtime.families.timed.inputs import as_recorded, at_heads, may_be_idle
 from lakehouse.runtime.families.timed.rebuild import rebuild
-from lakehouse.runtime.families.timed.summarize import SUMMARIZE, next_summary, summarize
+from lakehouse.runtime.families.timed.summarize import SUMMARIZE, make_summaries, next_summary
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
@@ -49,7 +49,7 @@ class TimedFamily(Family[Timed], serves=Timed):
         if plan is None:
             return Due(is_polled=is_polled)
         is_claimed = any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state))
-        plan, pins = table.narrow(plan, watermarks_of(state.progress)), state.progress.inputs
+        plan, pins = table.root.narrow(plan, watermarks_of(state.progress), table.grain), state.progress.inputs
         # Slices wait until the record has noted what is pending upstream, and describes the table again.
         unblocks = not reads.is_intact or any(pins[name].pending != at.pending for name, at in plan.positions.items())
         size = bytes_read(table, now, plan) + reads.lookup_bytes
@@ -74,7 +74,7 @@ class TimedFamily(Family[Timed], serves=Timed):
         if step.action == REBUILD:
             yield rebuild(context, reads, step.ranges)
         elif step.action == SUMMARIZE:
-            yield from summarize(context, reads, step)
+            yield from make_summaries(context, reads, step)
         elif step.action == "restart":
             yield restart(context, reads, at_heads(view, reads, with_changes=False), NEW_VERSION)
         else:
@@ -112,7 +112,7 @@ class TimedFamily(Family[Timed], serves=Timed):
 
     def uses_side(self, table: Timed, side: str) -> bool:
         """A rebuild replaces its quarantine, whether or not its code still has one."""
-        return side in (QUARANTINE, *(summary.side for summary in table.summaries))
+        return side in (QUARANTINE, *(summary.side for summary in table.root.summaries))
 
     def waits_for(self, view: View, table: Timed) -> str:
         progress = view.built(table).progress
@@ -126,11 +126,13 @@ class TimedFamily(Family[Timed], serves=Timed):
         if (reads := _started(view, table)) is None:
             return None
         recorded, watermarks = as_recorded(reads), watermarks_of(reads.state.progress)
-        waiting = table.released(watermarks, dict.fromkeys(watermarks, LATEST)) & recorded.progress.kept
-        held = {v.table: v for alias, v in zip(table.inputs, recorded.inputs, strict=True) if alias in table.held_back}
+        waiting = table.root.released(watermarks, dict.fromkeys(watermarks, LATEST)) & recorded.progress.kept
+        held = {
+            v.table: v for alias, v in zip(table.inputs, recorded.inputs, strict=True) if alias in table.root.held_back
+        }
         if not (times := Ranges.union(extent(input_.files(waiting)) for input_ in held.values()) & waiting):
             return None
-        deciding = (table.inputs[alias].table for alias in table.deciding)
+        deciding = (table.inputs[alias].table for alias in table.root.deciding)
         slowest = min(deciding, key=lambda read: watermarks[read.name] or EARLIEST)
         source, watermark = [slowest.name, *held_by(view, slowest)][-1], watermarks[slowest.name]
         shown = show_instant(watermark) if watermark else "not set yet"

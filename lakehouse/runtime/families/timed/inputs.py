@@ -66,8 +66,10 @@ def _files(reader: Table, state: TableState, snapshot: int | None) -> ListFiles:
 
 def _table_view(reads: Reads[Timed], inputs: list[InputView]) -> TableView:
     state, table = reads.state, reads.table
-    size = Summaries.of(reads, inputs).bytes_for if table.summaries else None
-    return TableView(state.progress, table.grain, state.files, inputs, table.released, state.changed_by_others, size)
+    size = Summaries.of(reads, inputs).bytes_for if table.root.summaries else None
+    return TableView(
+        state.progress, table.grain, state.files, inputs, table.root.released, state.changed_by_others, size
+    )
 
 
 def _can_trace(view: View, state: TableState, consumed: Position, changes: Changes) -> bool:

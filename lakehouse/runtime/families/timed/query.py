@@ -38,7 +38,7 @@ class TimedQueryFamily(TimedFamily, serves=TimedQuery):
         except (LakehouseError, LostRace):
             raise
         except Exception as error:
-            if table.timing.is_by_row or not plan.compute:  # The batch was the plain query.
+            if table.root.timing.is_by_row or not plan.compute:  # The batch was the plain query.
                 raise
             require_not_stopped()
             view.context.require_spark_alive(error)

@@ -9,7 +9,6 @@ from lakehouse.planning.inputs import Interim
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.rebuild import after_rebuild
-from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
@@ -34,11 +33,8 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
         if any(input_.affected_within(kept) for input_ in view.inputs):
             size = view.bytes_for(kept)
             writers = _writers(context, table, size, table.grain.partitions_in(view.occupied(kept)))
-            if table.summaries:
-                past = Summaries.of(reads, view.inputs, batch).past(context, kept)
-                output = table.from_past(past, watermarks_of(view.progress), kept)
-            else:
-                output = frames.batch_query(context, reads, kept)
+            past = Summaries.of(reads, view.inputs, batch).past(context, kept) if table.root.summaries else None
+            output = frames.from_record(context, reads, kept, past)
             _spare_dictionaries(context, reads, kept, output.rows.columns)
             batch.write(output, size, large_by=writers)
             frames.require_inside(batch.stats, slice_, table)

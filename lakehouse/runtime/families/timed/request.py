@@ -79,8 +79,8 @@ def forecast(view: View, table: Timed, ranges: Ranges, is_asked: bool) -> list[S
         InputView(read.name, reach, upstream[read.name].position, upstream[read.name].files)
         for read, reach in table.inputs.values()
     ]
-    now = TableView(progress, table.grain, state.files if state else lambda _: [], inputs, table.released)
-    if state and table.summaries:
+    now = TableView(progress, table.grain, state.files if state else lambda _: [], inputs, table.root.released)
+    if state and table.root.summaries:
         now = replace(now, summarized_bytes=Summaries.of(Reads.of(view, table), inputs).bytes_for)
     pending = requested_partitions(now, ranges) if is_asked else table.grain.cover(ranges & progress.kept)
     return [

@@ -8,19 +8,21 @@ from functools import cache
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.declaring.past import Past
+from lakehouse.column_names import PERIOD
 from lakehouse.declaring.table import Timed
+from lakehouse.operators.past import Past
 from lakehouse.planning.inputs import FileStats, InputView, extent
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Lookback
 from lakehouse.planning.summaries import VERSION, Amounts, Reading, Summary
 from lakehouse.planning.times import EARLIEST
-from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, gathered
+from lakehouse.runtime.commit.batch import Batch
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.spark.columns import PERIOD, within
+from lakehouse.spark.columns import within
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import QUARANTINE
@@ -46,7 +48,7 @@ class Summaries:
     def of(cls, reads: Reads[Timed], inputs: Sequence[InputView], batch: Batch | None = None) -> "Summaries":
         """To read them, give the `batch`. Only its side tables are sure to be those that the record names."""
         table, sides, stored = reads.table, {}, {}
-        for summary in table.summaries:
+        for summary in table.root.summaries:
             if side := batch.side(summary.side) if batch else reads.sides.get(summary.side):
                 sides[summary.side] = side
                 if reads.state.progress.summarized == made_under(reads):
@@ -56,7 +58,7 @@ class Summaries:
     def without(self, changed: Ranges, batch: Batch) -> "Summaries":
         """Has the batch drop those that depend on changed facts, or on facts that retention has deleted."""
         stored = dict(self.stored)
-        for summary in self.reads.table.summaries:
+        for summary in self.reads.table.root.summaries:
             outdated = summary.outdated_by(changed) | summary.grain.cover(self._expired) | summary.spent(self.settled)
             batch.replace_in_side(summary.side, outdated)
             stored[summary.side] = stored.get(summary.side, NOTHING) - outdated
@@ -106,12 +108,12 @@ class Summaries:
             view = self.inputs[alias]
             found, state = whole(view.table, view.position.snapshot), self.reads.upstream[view.table]
             found = cut(found, state, ranges, with_undated=self.reads.table.reads_undated_rows)
-            return gathered(found, _size(view.files(ranges)))
+            return coalesced(found, _size(view.files(ranges)))
 
         def side(name: str, periods: Ranges) -> DataFrame:
             found = context.spark.at(self.sides[name].iceberg, self.sides[name].head_id)
             found = found.where(within(PERIOD, periods) & F.col(IS_MARKER).isNull()).drop(IS_MARKER)
-            return gathered(found, _size(self._files(name, periods)))
+            return coalesced(found, _size(self._files(name, periods)))
 
         if not self._all:
             return Past(rows)
@@ -133,15 +135,15 @@ class Summaries:
 
     @property
     def _all(self) -> Sequence[Summary]:
-        return self.reads.table.summaries
+        return self.reads.table.root.summaries
 
     @property
     def _summarized(self) -> list[InputView]:
-        return [self.inputs[alias] for alias in self.reads.table.summarized]
+        return [self.inputs[alias] for alias in self.reads.table.root.summarized]
 
     @property
     def _others(self) -> list[InputView]:
-        return [view for alias, view in self.inputs.items() if alias not in self.reads.table.summarized]
+        return [view for alias, view in self.inputs.items() if alias not in self.reads.table.root.summarized]
 
     @property
     def _expired(self) -> Ranges:
@@ -151,7 +153,7 @@ class Summaries:
 
 def made_under(reads: Reads[Timed]) -> str:
     """Summaries hold their inputs' columns, and a change to those need not show as a change of any row."""
-    inputs = (reads.upstream[reads.table.inputs[alias].table.name] for alias in reads.table.summarized)
+    inputs = (reads.upstream[reads.table.inputs[alias].table.name] for alias in reads.table.root.summarized)
     columns = [(state.uuid, state.iceberg.metadata.current_schema_id) for state in inputs]
     return hashlib.sha256(repr((VERSION, columns)).encode()).hexdigest()[:12]
 

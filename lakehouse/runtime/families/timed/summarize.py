@@ -7,18 +7,21 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, TimestamptzType
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import PERIOD
 from lakehouse.declaring.table import Timed
+from lakehouse.operators.past import summarize
 from lakehouse.planning.advance import after_summary
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.summaries import Summary
 from lakehouse.planning.times import to_micros
-from lakehouse.runtime.commit.batch import SMALL_BYTES, Batch, Commit
+from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import IS_MARKER, Summaries, drop_all, made_under
-from lakehouse.spark.columns import PERIOD, union
+from lakehouse.spark.columns import union
+from lakehouse.spark.evaluation import SMALL_BYTES
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import create_side, side_name
 
@@ -31,10 +34,10 @@ def next_summary(context: Context, reads: Reads[Timed], *, is_live: bool = False
     Tiles for live batches wait for the first one, so that a table that is built once makes none.
     """
     table, progress = reads.table, reads.state.progress
-    if not (table.summaries and reads.is_intact):
+    if not (table.root.summaries and reads.is_intact):
         return None
     found = Summaries.of(reads, as_recorded(reads).inputs)
-    for summary in table.summaries:
+    for summary in table.root.summaries:
         stored, slices, live = found.periods(summary), progress.pending, Ranges.between(progress.watermark, None)
         if _needs_none(context, found, summary, slices):
             slices, live = NOTHING, live & Ranges.between(slices.end, None)
@@ -55,7 +58,7 @@ def _needs_none(context: Context, found: Summaries, summary: Summary, pending: R
     return bool(pending) and is_one_slice and not summary.reading(pending, ALL_TIME).periods
 
 
-def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
+def make_summaries(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Commit]:
     table, summary, periods = reads.table, step.plan, step.ranges
     if commit := _open_side(context, reads, summary):
         yield commit
@@ -67,7 +70,7 @@ def summarize(context: Context, reads: Reads[Timed], step: Step) -> Iterator[Com
         markers = context.spark.session.range(1).select(F.explode(starts).alias(PERIOD))
         markers = markers.select(F.timestamp_micros(PERIOD).alias(PERIOD), F.lit(True).alias(IS_MARKER))
         writers = Writers.ONE if (step.size or 0) < SMALL_BYTES else Writers.BY_PARTITION
-        batch.write_summaries(summary.side, union([table.summarize(summary, past, periods), markers]), writers)
+        batch.write_summaries(summary.side, union([summarize(table.root, summary, past, periods), markers]), writers)
         if base.summarized == digest:
             batch.replace_in_side(summary.side, periods)
         else:

@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.features.point_in_time import AT, PointInTime
+from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Timed
+from lakehouse.operators import point_in_time
 from lakehouse.planning.inputs import InputView, TableView
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.watermarks import watermarks_of
+from lakehouse.plans.point_in_time import PointInTime
 from lakehouse.runtime.changes import signed
-from lakehouse.runtime.commit.batch import gathered
 from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut, partitions_of
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import Summaries, facts_of
-from lakehouse.spark.columns import SIGN, within
+from lakehouse.spark.columns import within
 from lakehouse.spark.comparing.difference import netted, with_sign
+from lakehouse.spark.evaluation import coalesced
 from lakehouse.storage.history.feed import feed_since
 
 # A read filters on its ranges, so they are kept few.
@@ -38,10 +40,14 @@ class Traced(NamedTuple):
 def trace(context: Context, reads: Reads[Timed], view: TableView) -> Traced:
     table, dates, outdated = reads.table, NOTHING, NOTHING
     for alias, input_ in zip(table.inputs, view.inputs, strict=True):
-        if not (table.summaries or input_.is_looked_up) or alias not in table.summarized or not input_.changes.extent:
+        if (
+            not (table.root.summaries or input_.is_looked_up)
+            or alias not in table.root.summarized
+            or not input_.changes.extent
+        ):
             continue
-        if isinstance(table, PointInTime) and input_.is_traced:
-            found = _trace(context, reads, view, table, alias)
+        if isinstance(table.root, PointInTime) and input_.is_traced:
+            found = _trace(context, reads, view, table.root, alias)
         else:
             found = Traced(_dates_by_statistics(reads, input_))
         dates, outdated = dates | found.dates, outdated | found.outdated
@@ -54,29 +60,30 @@ def _dates_by_statistics(reads: Reads[Timed], input_: InputView) -> Ranges:
     return dates if reads.upstream[input_.table].timeline.grain else Ranges.between(dates.start, None)
 
 
-def _trace(context: Context, reads: Reads[Timed], view: TableView, table: PointInTime, alias: str) -> Traced:
-    before, reach = as_recorded(reads), table.lookbacks[alias]
+def _trace(context: Context, reads: Reads[Timed], view: TableView, root: PointInTime, alias: str) -> Traced:
+    table = reads.table
+    before, reach = as_recorded(reads), root.lookbacks[alias]
     input_, watermarks = view.inputs[list(table.inputs).index(alias)], watermarks_of(before.progress)
     summaries = Summaries.of(reads, before.inputs)
 
     def written_after(dates: Ranges) -> Ranges:
         seeing = reach.seeing(dates) & before.progress.kept
-        return table.written(view.occupied(table.written(seeing, watermarks)).at_most(_MAX_RANGES), watermarks)
+        return root.written(view.occupied(root.written(seeing, watermarks)).at_most(_MAX_RANGES), watermarks)
 
     def is_summarized(dates: Ranges) -> bool:
-        return any(summary.outdated_by(dates) & summaries.periods(summary) for summary in table.summaries)
+        return any(summary.outdated_by(dates) & summaries.periods(summary) for summary in table.root.summaries)
 
     dates = _dates_by_statistics(reads, input_)
     if not (written_after(dates) or is_summarized(dates)):
         return Traced(dates)
-    changed = table.facts_in(alias, _changed_rows(context, reads, input_), SIGN)
+    changed = point_in_time.facts_in(root, alias, _changed_rows(context, reads, input_), SIGN)
     if input_.changes.rewritten or not reads.upstream[input_.table].timeline.grain:
         changed = netted(changed).localCheckpoint()
-        dates = partitions_of(changed, AT, Grain.HOUR)
+        dates = partitions_of(changed, point_in_time.AT, Grain.HOUR)
     if not (ranges := written_after(dates)):
         return Traced(dates)
-    changed = changed.where(within(AT, reach.seen_by(ranges)))
-    times = table.outdated(changed, dates.start, summaries.past(context, ranges), ranges)
+    changed = changed.where(within(point_in_time.AT, reach.seen_by(ranges)))
+    times = point_in_time.outdated(root, changed, dates.start, summaries.past(context, ranges), ranges)
     return Traced(dates, table.grain.cover(ranges) if times is None else partitions_of(times, None, table.grain))
 
 
@@ -84,6 +91,6 @@ def _changed_rows(context: Context, reads: Reads[Timed], input_: InputView) -> D
     state, consumed = reads.upstream[input_.table], reads.state.progress.inputs[input_.table].snapshot
     if input_.changes.rewritten:
         feed = feed_since(state, consumed, with_retention=False)
-        return gathered(cut(signed(context.spark, state, feed), state, ALL_TIME), feed.size)
+        return coalesced(cut(signed(context.spark, state, feed), state, ALL_TIME), feed.size)
     rows = cut(context.spark.appended(state.iceberg, consumed, input_.position.snapshot), state, ALL_TIME)
-    return gathered(with_sign(rows, 1), sum(file.size for file in input_.changes.appended))
+    return coalesced(with_sign(rows, 1), sum(file.size for file in input_.changes.appended))

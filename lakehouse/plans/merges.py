@@ -1,13 +1,28 @@
 """The ways in which partial results combine. Order and grouping never matter, so windows and tiles can share them.
 
-They take and give SQL text, of which `sliding.py` makes one query.
+They take and give SQL text, of which an operator makes one query.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # These sizes set the errors that the docs state, and stored sketches have them.
 _HLL_BITS = 13
 KLL_SIZE = 400
+
+
+class Total(NamedTuple):
+    """A column of a group's totals, as the aggregate operator takes it from SQL and from metrics alike."""
+
+    name: str
+    of_rows: str
+    """The aggregate that makes it from rows."""
+
+    of_totals: str
+    """The aggregate that merges it."""
+
+    of_change: str | None
+    """What one changed row gives to that. Without it, the changed rows are totalled first."""
 
 
 @dataclass(frozen=True)

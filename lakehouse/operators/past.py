@@ -1,12 +1,14 @@
-"""How a kind reads its inputs' past: as rows, or as the summaries that stand in for them."""
+"""How an operator reads its inputs' past: as rows, or as the summaries that stand in for them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import singledispatch
 
 from pyspark.sql import DataFrame
 
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.summaries import Summary
+from lakehouse.plans.roots import TimedRoot
 
 Read = Callable[[str, Ranges], DataFrame]
 
@@ -29,10 +31,6 @@ class Past:
     gathers_summaries: bool = False
     """Whether many tasks read the summaries, of which one task can take those that are picked out."""
 
-    @classmethod
-    def of(cls, frames: Mapping[str, DataFrame]) -> "Past":
-        return cls(lambda alias, _: frames[alias])
-
     def for_output(self, summary: Summary, output: Ranges) -> tuple[Ranges, DataFrame | None]:
         """The times at which to read rows in order to compute `output`, and the summaries of the other times."""
         rows, periods = summary.reading(output, self.stored.get(summary.side, NOTHING))
@@ -50,3 +48,9 @@ class Past:
 
     def _summaries(self, summary: Summary, periods: Ranges) -> DataFrame | None:
         return self.side(summary.side, periods) if periods and self.side else None
+
+
+@singledispatch
+def summarize(root: TimedRoot, summary: Summary, past: Past, periods: Ranges) -> DataFrame:
+    """Makes the summaries of these periods. Each row has the start of its own as `PERIOD`."""
+    raise TypeError(f"{type(root).__name__} has no summaries")

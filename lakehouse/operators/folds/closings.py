@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import CHANGED_AT, DEBEZIUM, LOG_POSITION, REASON, SEQUENCE
 from lakehouse.errors import LakehouseError
-from lakehouse.spark.columns import CHANGED_AT, DEBEZIUM, LOG_POSITION, REASON, SEQUENCE
 from lakehouse.spark.evaluation import built_once
 
 _CLOSINGS, _LEAST_TABLE, _GREATEST_TABLE = "_closings", "_least_table", "_greatest_table"

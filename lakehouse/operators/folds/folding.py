@@ -13,12 +13,13 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
-from lakehouse.declaring.folds.capture import ARRIVAL, HELD_IN, Capture
+from lakehouse.column_names import DEBEZIUM, DELETED, ORIGIN, REASON, VALID_FROM, VALID_TO
 from lakehouse.declaring.table import KeyedRows
+from lakehouse.operators.folds.capture import ARRIVAL, HELD_IN, Capture
 from lakehouse.readers.changes.debezium import COLUMNS
 from lakehouse.readers.changes.placeholders import placeholder_test
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import DEBEZIUM, DELETED, ORIGIN, REASON, as_json, col
+from lakehouse.spark.columns import as_json, col
 from lakehouse.spark.types import canonical, sortable
 
 IS_DELETE = "_is_delete"
@@ -168,9 +169,6 @@ class LastChange(Fold):
             _NEEDED: rank.isin(last, *givers).eqNullSafe(True) & is_open,
         }
         return ranked.withColumns(marks), ()
-
-
-VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,12 @@ import re
 import sqlglot
 from sqlglot import exp
 
+from lakehouse.column_names import SEQUENCE
 from lakehouse.declaring.code.user_code import Query
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
+from lakehouse.plans.functions import ByChangedRow, ByRow
 from lakehouse.readers.changes.debezium import COLUMNS
-from lakehouse.spark.columns import SEQUENCE
 
 # A column of such a type never holds a placeholder.
 _SMALL_TYPE = re.compile(r"(tiny|small|big)?int|long|short|byte|float|double|decimal|boolean|date|timestamp")
@@ -29,10 +30,10 @@ def require_every_change(log: Table, source: Table) -> None:
 
 
 def _fault_of(table: Table) -> str | None:
-    function = getattr(table, "function", None)
-    if table.kind != "by_row" or table.lookups or not isinstance(function, Query):
+    plan = table.root
+    if not isinstance(plan, ByRow | ByChangedRow) or table.lookups or not isinstance(function := plan.function, Query):
         return "stands between them, and may leave changes out"
-    if getattr(table, "dedupe_by", ()) or any(rule.action == "quarantine" for rule in table.expectations):
+    if (isinstance(plan, ByRow) and plan.dedupe_by) or any(rule.action == "quarantine" for rule in table.expectations):
         return "may quarantine changes"
     try:
         select = sqlglot.parse_one(function.sql, dialect="spark")

@@ -8,11 +8,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField
 
-from lakehouse.declaring.folds.capture import with_kind
+from lakehouse.column_names import DELETED, LOG_POSITION
 from lakehouse.declaring.sources.lineage import Inputs
+from lakehouse.operators.folds.capture import with_kind
 from lakehouse.readers.changes.debezium import REMOVAL
 from lakehouse.readers.changes.old_values import entries_sql, needs_no_decoding
-from lakehouse.spark.columns import DELETED, LOG_POSITION, col
+from lakehouse.spark.columns import col
 
 _OLD = "_old_key"
 

@@ -11,8 +11,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType
 
+from lakehouse.plans.merges import SUM, AnyMerge, Distinct, Greatest, Merge
 from lakehouse.spark.columns import union
-from lakehouse.spark.merges import SUM, AnyMerge, Distinct, Greatest, Merge
 from lakehouse.spark.sql import run_sql
 
 TIME = "_time"

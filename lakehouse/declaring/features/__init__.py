@@ -1,1 +1,0 @@
-"""What the joins and the metrics over event time share."""

@@ -1,0 +1,1 @@
+"""Folds a log of changes into the rows of a keyed table."""

@@ -1,0 +1,36 @@
+"""A user's query. All its rows come from its own text, and its changes from the operators that the text is cut into."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from lakehouse.declaring.code.statement import Statement
+from lakehouse.declaring.code.user_code import require_event_time, result_of
+from lakehouse.declaring.table import Frames
+from lakehouse.operators.functions import code_on
+from lakehouse.operators.rows import Rows, Wanted, rows_of
+from lakehouse.plans.roots import Root
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Query(Root):
+    """Its tree depends on the columns of its inputs, and so is made when a batch knows those."""
+
+    statement: Statement
+    event_time: str | None
+
+    def sees(self, input_: str, column: str) -> bool:
+        return self.statement.sees(column)
+
+
+@code_on.register
+def _run(query: Query, frames: Frames) -> DataFrame:
+    rows = query.statement.run(frames)
+    if query.event_time:
+        require_event_time(rows.schema, query.event_time, result_of(query.statement.function))
+    return rows
+
+
+@rows_of.register
+def _rows(query: Query, rows: Rows, is_new: bool, wanted: Wanted) -> DataFrame:
+    return code_on(query, rows.frames(is_new))

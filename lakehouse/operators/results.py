@@ -1,0 +1,89 @@
+"""A table's rows from its plan, with its expectations applied."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from lakehouse.column_names import ORIGIN, REASON, RECORD, SEQUENCE, SOURCE_FILE
+from lakehouse.declaring.code.user_code import ROWS, blaming
+from lakehouse.declaring.screening import Screened, judged
+from lakehouse.declaring.table import Frames, Output, Table
+from lakehouse.errors import Misfit
+from lakehouse.operators.appends import Appends, on_append
+from lakehouse.operators.dedupe import null_key
+from lakehouse.operators.rows import Rows
+from lakehouse.planning.inputs import Watermarks
+from lakehouse.planning.ranges import ALL_TIME, Ranges
+from lakehouse.plans.functions import ByRow
+from lakehouse.plans.roots import TimedRoot
+from lakehouse.spark.columns import as_json, col, union
+from lakehouse.spark.evaluation import built_once
+
+
+def batch_query(table: Table, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
+    """Every row that the watermarks have decided. `frames` are keyed like `reads`, and hold all that `ranges` needs."""
+    return all_rows(table, Rows.given(frames, watermarks, ranges))
+
+
+def all_rows(table: Table, rows: Rows) -> Output:
+    with blaming(table, Misfit):
+        result = rows.of(table.root, True)
+    if isinstance(table.root, TimedRoot) and table.root.sketches:
+        return Output(result.drop(*table.root.sketches), with_sketches=result)
+    if isinstance(table.root, ByRow):
+        return Output(_screened_by_row(table, table.root, result, rows.new[ROWS].all))
+    return screened(table, result)
+
+
+def after_appends(table: Table, appends: Appends) -> Output:
+    """What to write so that the table equals its batch query again."""
+    assert isinstance(table.root, TimedRoot)
+    with blaming(table, Misfit):
+        output = on_append(table.root, appends)
+    if isinstance(table.root, ByRow):
+        return replace(output, given=_screened_by_row(table, table.root, output.rows, appends.added[ROWS]))
+    return replace(output, given=screened(table, output.rows).given)
+
+
+def screened(table: Table, rows: DataFrame) -> Output:
+    if not table.expectations:
+        return Output(rows)
+    origin = ", ".join(dict.fromkeys(read.name for read, _ in table.inputs.values()))
+    key = None if table.grain else table.row_key
+    return Output(judged(rows, table.expectations, origin, table.event_time, key))
+
+
+def _screened_by_row(table: Table, node: ByRow, result: DataFrame, rows: DataFrame) -> Screened | DataFrame:
+    """Its rejected rows name the files that they came from. Input `rows` without a key to dedupe by are among them."""
+    if not (table.expectations or node.dedupe_by):
+        return result
+    frame = _labelled(result, F.lit(None).cast("string"))
+    if node.dedupe_by:
+        keyless = _labelled(rows, null_key(node)).where(F.col(REASON).isNotNull())
+        frame = union([frame, keyless.select(col(node.event_time), REASON, RECORD, ORIGIN)])
+    trace = partial(_with_origin, node, rows, result.columns)
+    return Screened(frame, table.expectations, event_time=node.event_time, trace=trace, is_costly=bool(node.dedupe_by))
+
+
+def _with_origin(node: ByRow, rows: DataFrame, kept: Sequence[str], rejected: DataFrame) -> DataFrame:
+    """If the function dropped `_source_file`, that is looked up by event time."""
+    fallback = F.lit(node.scans[ROWS].table.name)
+    if SOURCE_FILE in rows.columns and SOURCE_FILE not in kept:
+        files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))
+        by_time = rows.groupBy(col(node.event_time).alias("_time")).agg(files.alias("_files"))
+        rejected = rejected.join(by_time, col(node.event_time) == F.col("_time"), "left")
+        fallback = F.coalesce(F.col("_files"), fallback)
+    return rejected.withColumn(ORIGIN, F.coalesce(F.col(ORIGIN), fallback))
+
+
+def _labelled(rows: DataFrame, reason: Column) -> DataFrame:
+    return rows.withColumns({REASON: reason, **_labels(*rows.columns)})
+
+
+@built_once
+def _labels(*columns: str) -> dict[str, Column]:
+    origin = F.col(SOURCE_FILE) if SOURCE_FILE in columns else F.lit(None).cast("string")
+    return {RECORD: as_json(*(name for name in columns if name not in (SOURCE_FILE, SEQUENCE))), ORIGIN: origin}
