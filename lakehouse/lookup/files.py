@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
@@ -56,10 +57,13 @@ def read_column(file: File, column: Column) -> pa.Array:
 
 
 def read_deletes(file: File) -> pa.RecordBatch:
+    """Sorted by each data file's place in the dictionary of `file_path`, and then by `pos`."""
     with file.system.open_input_file(file.path) as stream:
         rows = pq.ParquetFile(stream, read_dictionary=["file_path"]).read(["file_path", "pos"], use_threads=False)
     rows = rows.unify_dictionaries()
-    return pa.record_batch({name: rows[name].combine_chunks() for name in rows.schema.names})
+    paths, positions = rows["file_path"].combine_chunks(), rows["pos"].combine_chunks()
+    order = np.lexsort((positions.to_numpy(), paths.indices.to_numpy()))
+    return pa.record_batch({"file_path": paths, "pos": positions}).take(order)
 
 
 def nested_fields(type_: pa.DataType) -> Iterator[tuple[str, bytes | None]]:

@@ -96,7 +96,8 @@ class Search:
         if len(positions) > limit:
             raise _TooMany
         for deletes in file.deletes if len(positions) else ():
-            positions = positions[~np.isin(positions, self._deleted(cache, file, deletes))]
+            deleted = self._deleted(cache, file, deletes)
+            positions = positions[deleted.searchsorted(positions, "left") == deleted.searchsorted(positions, "right")]
         return np.sort(positions)
 
     def _with_keys(self, cache: Cache, file: File, keys: Keys, limit: int) -> Numbers:
@@ -118,10 +119,11 @@ class Search:
         return same
 
     def _deleted(self, cache: Cache, file: File, deletes: File) -> Numbers:
-        rows = cache.get(self.table, deletes.location, "deletes", lambda: read_deletes(deletes))
+        rows = cache.get(self.table, deletes.location, "sorted deletes", lambda: read_deletes(deletes))
         paths = rows["file_path"]
-        is_own = paths.indices.to_numpy() == pc.index(paths.dictionary, file.location).as_py()
-        positions: Numbers = rows["pos"].to_numpy()[is_own]
+        own = pc.index(paths.dictionary, file.location).as_py()
+        start, end = paths.indices.to_numpy().searchsorted(np.array([own, own + 1], np.int32))
+        positions: Numbers = rows["pos"].to_numpy()[start:end]
         return positions
 
     def _rows(self, cache: Cache, file: File, positions: Numbers) -> pa.RecordBatch:

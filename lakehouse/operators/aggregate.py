@@ -64,7 +64,7 @@ class Groups:
         merged = self.totals.merged(self._touched, self._core, is_counted=True)
         if self.totals.may_be_unsure and may_lose_rows(self.totals, self.only_inserts):
             return settled(self.totals, merged, self.source.rows)
-        return merged.drop(UNSURE).localCheckpoint(eager=False)
+        return self.source.rows.kept(merged.drop(UNSURE))
 
     @cached_property
     def _touched(self) -> DataFrame:
@@ -80,7 +80,7 @@ class Groups:
     def _core(self) -> DataFrame:
         assert self.source is not None
         core = core_changes(self.totals, self.source)
-        return core.localCheckpoint(eager=False) if self.find else core
+        return self.source.rows.kept(core) if self.find else core
 
 
 def core_rows(totals: Totals, rows: Rows, is_new: bool) -> DataFrame:
@@ -88,7 +88,8 @@ def core_rows(totals: Totals, rows: Rows, is_new: bool) -> DataFrame:
 
 
 def core_changes(totals: Totals, changes: Changes) -> DataFrame:
-    return JoinChanges(totals.sums.select, changes).signed(partial(core_sql, totals.sums))
+    core = JoinChanges(totals.sums.select, changes).signed(partial(core_sql, totals.sums))
+    return changes.rows.in_one_task(core)
 
 
 def has_large_groups(totals: Totals, changes: Changes) -> bool:
@@ -103,7 +104,7 @@ def may_lose_rows(totals: Totals, only_inserts: bool) -> bool:
 
 def settled(totals: Totals, merged: DataFrame, rows: Rows) -> DataFrame:
     """Computes again, from their rows, the groups whose totals the changes leave in doubt."""
-    sums, merged = totals.sums, merged.localCheckpoint(eager=False)
+    sums, merged = totals.sums, rows.kept(merged)
     doubted = merged.where(UNSURE)
     found = gather(doubted.select(F.lit(1), *totals.keys))[0]
     if found[0].is_empty:

@@ -21,6 +21,7 @@ def _rows_of_scan(scan: Scan, rows: Rows, is_new: bool, wanted: Wanted) -> DataF
         if (found := keys.look_up(table.look_up)) is not None:
             rows.looked_up.add(scan)
             return found
+    rows.has_read_much |= table.size > rows.large
     return having(scan, table.at(ALL_TIME) if rows.is_short else table.all, wanted)
 
 

@@ -59,6 +59,9 @@ class Rows:
     deadline: float = math.inf
     """By `time.monotonic`."""
 
+    has_read_much: bool = False
+    """Whether it has scanned a large input, or has a large change."""
+
     looked_up: set[Node] = field(default_factory=set)
     """The scans whose rows were last looked up, and so are cheap to read again."""
 
@@ -79,6 +82,14 @@ class Rows:
 
     def of(self, node: Node, is_new: bool, wanted: Wanted | None = None) -> DataFrame:
         return rows_of(node, self, is_new, wanted or {})
+
+    def in_one_task(self, frame: DataFrame) -> DataFrame:
+        """Spares the shuffles of what follows, unless the frame may take long to compute."""
+        return frame if self.has_read_much else frame.coalesce(1)
+
+    def kept(self, frame: DataFrame) -> DataFrame:
+        """Has Spark keep a frame that is read several times."""
+        return self.in_one_task(self.in_one_task(frame).localCheckpoint(eager=False))
 
     def input(self, name: str, is_new: bool) -> InputRows:
         return self.new[name] if is_new else self.old[name]

@@ -91,6 +91,10 @@ class Follower:
         """`is_derived` says that the rows come from few others that are at hand, and not from a scan."""
         return Merge(self.context, self.reads.table, self.batch, keys, 0 if is_derived else self.size, is_new=is_new)
 
+    def _netted(self, node: Node) -> DataFrame:
+        signed = _named(self.reads.table, self.changes.of(node))
+        return self.changes.rows.kept(netted(self.changes.rows.in_one_task(signed)))
+
     def _by_appending(self, root: Node) -> Merge:
         table, merge = self.reads.table, self._merge(None, is_new=True)
         merge.write(
@@ -119,7 +123,7 @@ class Follower:
 
     def _by_changes(self, root: Node) -> Merge | None:
         table = self.reads.table
-        net = netted(_named(table, self.changes.of(root))).localCheckpoint(eager=False)
+        net = self._netted(root)
         found, are_few = gather(net.select(F.when(F.col(SIGN) < 0, 1), *map(col, table.key)))
         if found[0].is_empty:
             return None
@@ -135,7 +139,7 @@ class Follower:
 
     def _by_top(self, top: Top) -> Merge:
         table, merge = self.reads.table, self._merge(None, is_derived=True)
-        net = netted(_named(table, self.changes.of(top.below))).localCheckpoint()
+        net = self._netted(top.below)
         stored = merge.held().select(*map(col, net.columns[:-1]))
         if not (self.only_inserts and top.below.is_linear):
             went = net.where(F.col(SIGN) < 0)
@@ -159,7 +163,7 @@ class Follower:
             names = {
                 select.outputs[key.identity]: name for name, key in zip(totals.keys, totals.sums.keys, strict=True)
             }
-            core = core.localCheckpoint(eager=False)
+            core = self.changes.rows.kept(core)
             found, are_few = gather(core.select(*(names[index] for index in table.plan.key)))
             if found[0].is_empty:
                 return None
@@ -181,7 +185,7 @@ class Follower:
         table, sums = self.reads.table, self.reads.table.plan.sums[0]
         if not self.memory.is_merged_by_key:
             return self._from_all_totals()
-        if table.plan.top and not table.expectations and self.memory.number_of_groups > FEW_ROWS:
+        if table.plan.top and not table.expectations:
             return self._by_top(table.plan.top)
         if not table.key:
             return self._from_all_totals()

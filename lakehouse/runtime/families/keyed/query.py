@@ -17,6 +17,7 @@ from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.operators.aggregate import has_large_groups
 from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.join_rows import is_worth_narrowing
 from lakehouse.operators.results import screened
 from lakehouse.operators.rows import Rows, TooSlow, rows_for_keys
 from lakehouse.planning.buckets import ALL_BUCKETS
@@ -40,7 +41,7 @@ from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
 from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.comparing.difference import copies, netted
-from lakehouse.spark.evaluation import coalesced
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import KeySet
 from lakehouse.storage.history.feed import Feed
@@ -199,13 +200,23 @@ def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
 
 
 def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Mapping[str, Feed]) -> Changes:
-    table = reads.table
+    table, rows = reads.table, inputs.rows_between(context, reads, pins, inputs.input_bytes(reads))
+    rows.has_read_much = sum(feed.size for feed in changed.values()) >= SMALL_BYTES
+    largest = max(each.size for each in rows.new.values())
+    subtracts = table.totals and not any(totals.may_be_unsure for totals in table.totals)
 
     def of(alias: str) -> DataFrame:
         feed = changed[alias]
-        rows = inputs.changed_rows(context, reads, table.reads[alias], feed)
-        rows = coalesced(frames.seen(reads, alias, rows), feed.size)
+        signed = inputs.changed_rows(context, reads, table.reads[alias], feed)
+        signed = coalesced(frames.seen(reads, alias, signed), feed.size)
+        if feed.only_inserts:
+            return signed
         # An update to columns that the query does not use is no change, nor is a row of a file that was written again.
-        return rows if feed.only_inserts else copies(netted(rows)).localCheckpoint(eager=False)
+        # Finding that out costs more than totals take to subtract a row, unless it meets many in a larger table.
+        if feed.rewritten or not subtracts or is_worth_narrowing(rows.new[alias].size, largest, 0):
+            signed = copies(netted(signed))
+        elif len(table.reads) == 1 and table.totals[0].sums.select.has_linear_core:
+            return signed
+        return signed.localCheckpoint(eager=False)
 
-    return Changes(inputs.rows_between(context, reads, pins, inputs.input_bytes(reads)), frames.OnDemand(changed, of))
+    return Changes(rows, frames.OnDemand(changed, of))
