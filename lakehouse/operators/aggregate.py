@@ -62,7 +62,7 @@ class Groups:
         """The new totals of the groups that are `_touched`."""
         assert self.source is not None
         merged = self.totals.merged(self._touched, self._core, is_counted=True)
-        if self.totals.may_be_unsure and may_lose_rows(self.totals, self.only_inserts):
+        if self.totals.doubts(is_counted=True) and may_lose_rows(self.totals, self.only_inserts):
             return settled(self.totals, merged, self.source.rows)
         return self.source.rows.kept(merged.drop(UNSURE))
 

@@ -34,7 +34,7 @@ class Appends:
     grain: Grain
 
     def as_changes(self) -> Changes:
-        return Changes(self.rows, {name: with_sign(rows, 1) for name, rows in self.added.items()})
+        return Changes(self.rows, {name: with_sign(rows, 1) for name, rows in self.added.items()}, may_give_up=False)
 
 
 @singledispatch

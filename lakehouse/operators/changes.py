@@ -27,6 +27,9 @@ class Changes:
     inputs: Frames
     """The signed rows of each input that has changed."""
 
+    may_give_up: bool = True
+    """Whether to raise `TooWide` if they touch much of an input."""
+
     _found: dict[Node, DataFrame] = field(default_factory=dict)
 
     def reach(self, node: Node) -> bool:
@@ -47,7 +50,8 @@ class Changes:
         return max((self.rows.new[name].count() for name in node.inputs), default=0)
 
     def require_narrow(self, node: Node, wanted: Iterable[Values]) -> None:
-        if self.rows.large and 1000 < self.rows_below(node) < 4 * (count := max(values.count for values in wanted)):
+        count = max(values.count for values in wanted)
+        if self.may_give_up and self.rows.large and 1000 < self.rows_below(node) < 4 * count:
             raise TooWide(f"it touches {count:,} keys")
 
 

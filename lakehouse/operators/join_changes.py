@@ -15,7 +15,7 @@ from lakehouse.plans.moves import Move, moves
 from lakehouse.plans.nodes import Scan
 from lakehouse.plans.select import Select
 from lakehouse.spark.columns import quote
-from lakehouse.spark.comparing.difference import with_sign
+from lakehouse.spark.comparing.difference import copies, netted, with_sign
 from lakehouse.spark.keys.values import Values, gather
 from lakehouse.sql.columns import are_alike
 
@@ -32,14 +32,21 @@ class JoinChanges:
 
     def signed(self, sql: Text) -> DataFrame:
         """The signed rows of a select list over the core."""
-        moved, parts = set[int](), []
-        for move in moves(self._select, self._changes.inputs.keys()):
+        moved, parts, planned = set[int](), [], moves(self._select, self._changes.inputs.keys())
+        for move in planned:
             if move.hops:
                 parts += self._around_anchor(move, sql, moved)
             else:
                 parts.append(self._through_core(move.slots, sql, moved))
             moved = moved | set(move.slots)
-        return stacked(parts).withColumnRenamed(_CARRIED, SIGN)
+        rows = stacked(parts).withColumnRenamed(_CARRIED, SIGN)
+        # What appends do to a linear join is taken for appends too, so the rows that stayed must cancel.
+        must_net = self._select.has_linear_core and any(move.hops for move in planned)
+        return (
+            copies(netted(rows.toDF(*(f"_{n}" for n in range(len(rows.columns) - 1)), SIGN))).toDF(*rows.columns)
+            if must_net
+            else rows
+        )
 
     def touched(self, terms: Sequence[Term]) -> DataFrame:
         """The values of some terms in all the rows of the core that change, and maybe others."""

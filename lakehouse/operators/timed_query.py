@@ -74,7 +74,9 @@ def _appended(query: QueryByTime, appends: Appends) -> Output:
         net = netted(both).localCheckpoint(eager=False)
         went = net.where(F.col(SIGN) < 0).select(col(query.event_time))
         return Output(copies(net.where(F.col(SIGN) > 0)).drop(SIGN), outdated=went)
-    names = run(only_added).columns  # Spark makes up the name of a column without an alias from the text around it.
+    names = [column.name or "" for column in timing.root.columns.known]
+    if timing.root.columns.is_open or not set(names) <= set(appends.schema.names):
+        names = run(only_added).columns  # Spark makes up the name of a column without an alias from the text around it.
     if timing.mode is Mode.REPLACE:
         return _merged(query, timing, appends, names) or _replaced(query, appends, names)
     if timing.mode is Mode.HOLD:  # The newly decided times are few, so the rows that meet theirs are looked up.
@@ -106,12 +108,12 @@ def _merged(query: QueryByTime, timing: Timing, appends: Appends, names: Sequenc
     if (totals := Totals.of(sums, core.drop(SIGN).schema)) is None or not set(names) <= set(appends.schema.names):
         return None
     shown = {names[sums.select.outputs[key.identity]]: name for key, name in zip(sums.keys, totals.keys, strict=True)}
-    core = core.where(within(shown[query.event_time], rows.ranges))
+    core = rows.in_one_task(core.where(within(shown[query.event_time], rows.ranges)))
     merged = totals.merged(totals.shown_in(appends.stored(), names), core, is_counted=False)
     if timing.only_adds_to_totals:
         return Output(totals.finish(merged).toDF(*names), replaces=True)
-    merged = merged.localCheckpoint(eager=False)
-    if not merged.where(UNSURE).coalesce(1).isEmpty():
+    merged = rows.kept(merged)
+    if totals.doubts(is_counted=False) and not merged.where(UNSURE).isEmpty():
         return None
     return _replacing(query, appends, totals.finish(merged).toDF(*names))
 
@@ -132,7 +134,11 @@ def _replaced(query: QueryByTime, appends: Appends, names: Sequence[str]) -> Out
 def _replacing(query: QueryByTime, appends: Appends, rows: DataFrame) -> Output:
     """Writing no row would not replace a partition, so one that has lost all its rows is left to a repair."""
     partition = F.date_trunc(str(appends.grain), col(query.event_time))
-    return Output(rows, replaces=True, outdated=appends.stored().select(partition).subtract(rows.select(partition)))
+    both = appends.stored().select(partition, F.lit(False)).union(rows.select(partition, F.lit(True)))
+    partitions = (
+        both.toDF("start", "is_written").coalesce(1).groupBy("start").agg(F.max("is_written").alias("is_written"))
+    )
+    return Output(rows, replaces=True, outdated=partitions.where("NOT is_written").select("start"))
 
 
 def _core(query: QueryByTime, past: Past, times: Ranges) -> tuple[DataFrame, Totals] | None:

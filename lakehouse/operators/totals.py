@@ -145,10 +145,13 @@ class Totals:
     def keys(self) -> list[str]:
         return [f"_k{index}" for index in range(len(self._keys))]
 
-    @property
-    def may_be_unsure(self) -> bool:
-        """Whether a group with all its counts can be left in doubt by a row that goes."""
-        return any(total.doubt(True) for total in self._totals)
+    def doubts(self, *, is_counted: bool) -> list[str]:
+        """The aggregates that tell whether a row that went has left a group in doubt. Often there can be none."""
+        doubts = [doubt for total in self._totals if (doubt := total.doubt(is_counted))]
+        if self.keys and not (is_counted or self._counts_of_rows):
+            proofs = " OR ".join(["false", *(total.proof for total in self._totals)])
+            doubts.append(f"sum({ROWS}) < 0 AND NOT coalesce({proofs}, false)")
+        return doubts
 
     def grouped(self, core: DataFrame, *beside: str) -> DataFrame:
         """The totals of rows of the core, for each group and each value of the columns `beside`."""
@@ -181,14 +184,10 @@ class Totals:
 
         `is_counted` says whether `stored` has all its counts.
         """
-        exists, doubts = f"sum({ROWS}) > 0", [doubt for total in self._totals if (doubt := total.doubt(is_counted))]
-        if not self.keys:
-            exists = "true"
-        elif not (is_counted or self._counts_of_rows):
+        exists = f"sum({ROWS}) > 0" if self.keys else "true"
+        if not (is_counted or self._counts_of_rows):
             exists += f" OR bool_or({IS_STORED})"
-            proofs = " OR ".join(["false", *(total.proof for total in self._totals)])
-            doubts.append(f"sum({ROWS}) < 0 AND NOT coalesce({proofs}, false)")
-        doubt = " OR ".join(["false", *(f"({each})" for each in doubts)])
+        doubt = " OR ".join(["false", *(f"({each})" for each in self.doubts(is_counted=is_counted))])
         columns, tests = self._columns(is_counted), (f"coalesce({doubt}, false) AS {UNSURE}", f"{exists} AS _exists")
         changes = as_totals(changes, self.keys, columns, *(gone for total in self._totals for gone in total.gone))
         return merged(stored, changes, self.keys, columns, *tests).where("_exists").drop("_exists")

@@ -1,7 +1,7 @@
 """The FROM and WHERE of a SELECT: its slots, and what its conditions prove about which rows can meet."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -66,11 +66,11 @@ class Core:
     def after(self, source: int) -> list[int]:
         return list(dict.fromkeys(link.to for link in self.links if link.source == source))
 
-    def route(self, slot: int) -> Sequence[int] | None:
-        """The shortest chain of links back from `slot` to one that is linear or shared, with both ends."""
-        waiting, seen = deque([[slot]]), {slot}
+    def route(self, slot: int, ends: Collection[int] = ()) -> Sequence[int] | None:
+        """The shortest chain of links back from `slot` to one of the `ends`, by default a linear or shared one."""
+        waiting, seen, ends = deque([[slot]]), {slot}, ends or {*self.linear, *self.shared}
         while waiting:
-            if (last := (route := waiting.popleft())[-1]) in self.linear or last in self.shared:
+            if (last := (route := waiting.popleft())[-1]) in ends:
                 return route
             before = sorted({link.source for link in self.links if link.to == last} - seen)
             seen.update(before)

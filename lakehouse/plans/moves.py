@@ -8,6 +8,9 @@ from lakehouse.plans.core import Core, Link
 from lakehouse.plans.select import Select
 from lakehouse.sql.columns import are_alike
 
+# Each linear slot's turn reads all the others. With more than these, it is cheaper to go back to the first one's rows.
+_MAX_TURNS = 4
+
 
 class Hop(NamedTuple):
     """Goes back from some slots' rows to those that they meet in the source of `links`."""
@@ -32,11 +35,13 @@ class Move(NamedTuple):
 
 
 def moves(select: Select, changed_inputs: Collection[str]) -> list[Move]:
-    core, found = select.core, []
+    core, found, first = select.core, [], sorted(select.core.linear)[:1]
     waiting = [slot for slot, child in enumerate(select.children) if not child.inputs.isdisjoint(changed_inputs)]
     while waiting:
         if others := [slot for slot in waiting if slot not in core.linear]:
             move = _anchored(core, others, waiting)
+        elif len(waiting) > _MAX_TURNS and all(core.route(slot, first) for slot in waiting):
+            move = _anchored(core, [slot for slot in waiting if slot not in first], waiting, first)
         else:
             move = Move(waiting[:1] if core.is_natural else waiting)
         found.append(move)
@@ -44,15 +49,15 @@ def moves(select: Select, changed_inputs: Collection[str]) -> list[Move]:
     return found
 
 
-def _anchored(core: Core, not_linear: Sequence[int], waiting: Sequence[int]) -> Move:
+def _anchored(core: Core, starts: Sequence[int], waiting: Sequence[int], ends: Collection[int] = ()) -> Move:
     """Moves all the slots that have the first one's anchor, so that the core is computed twice however many they are.
 
     That is as if the farthest moved first. So the way back always leads through rows that have not moved yet.
     """
-    end = _way_back(core, not_linear[0])[-1]
+    end = _way_back(core, starts[0], ends)[-1]
     anchor = core.shared.keys() if end in core.shared else {end}
-    moving = [slot for slot in not_linear if _way_back(core, slot)[-1] in anchor]
-    ways = {slot: _way_back(core, slot) for start in moving for slot in _way_back(core, start)[:-1]}
+    moving = [slot for slot in starts if _way_back(core, slot, ends)[-1] in anchor]
+    ways = {slot: _way_back(core, slot, ends) for start in moving for slot in _way_back(core, start, ends)[:-1]}
     hops: list[Hop] = []
     for slot in sorted(ways, key=lambda slot: (-len(ways[slot]), slot)):
         source = ways[slot][1]
@@ -66,11 +71,11 @@ def _anchored(core: Core, not_linear: Sequence[int], waiting: Sequence[int]) -> 
     return Move([*moving, *along], hops)
 
 
-def _way_back(core: Core, slot: int) -> list[int]:
+def _way_back(core: Core, slot: int, ends: Collection[int]) -> list[int]:
     """The slots from this one to its anchor. Two ways that meet go on together."""
-    route = core.route(slot)
+    route = core.route(slot, ends)
     assert route is not None
-    return [slot, *_way_back(core, route[1])] if len(route) > 1 else [slot]
+    return [slot, *_way_back(core, route[1], ends)] if len(route) > 1 else [slot]
 
 
 def _joins(core: Core, hop: Hop, slot: int) -> bool:

@@ -32,6 +32,7 @@ from lakehouse.storage.history.state import TableState
 # Spark takes what a look-up finds for small, and may broadcast it. So beyond these the table is scanned.
 _MAX_ROWS, _MAX_BYTES = 2_000_000, 256 * 2**20
 _MAX_FILES = 2000
+_LEAST_BYTES_A_ROW = 40
 _NEWEST_FORMAT = 2  # Later ones have defaults, deletion vectors and encryption.
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -57,12 +58,12 @@ def look_up(
     limits, snapshot = context.limits, state.snapshot(snapshot_id)
     if not (snapshot and limits.cache_bytes) or state.iceberg.metadata.format_version > _NEWEST_FORMAT:
         return None
-    if state.at(snapshot_id).size < limits.scanned_bytes:
+    if _weight((then := state.at(snapshot_id)).size, then.rows) < limits.scanned_bytes:
         return None
     files = files_with_deletes(state, snapshot, ALL_TIME if within is None else within)
     size, rows = sum(f.data.file_size_in_bytes for f in files), sum(f.data.record_count for f in files)
     max_rows = min(_MAX_ROWS, max(FEW_ROWS, rows // 4))
-    if not files or size < limits.scanned_bytes or (keys is not None and len(keys) > max_rows):
+    if not files or _weight(size, rows) < limits.scanned_bytes or (keys is not None and len(keys) > max_rows):
         return None
     if (search := _search(state, keys, within, columns, located, max_rows)) is None:
         return None
@@ -81,6 +82,11 @@ def rows_of_keys(
         return found
     rows = keys.select(context.spark.at(state.iceberg, state.head_id, located=located))
     return rows.localCheckpoint(eager=False)
+
+
+def _weight(size: int, rows: int) -> int:
+    """A narrow row takes longer to scan than its few bytes suggest."""
+    return max(size, rows * _LEAST_BYTES_A_ROW)
 
 
 def _search(

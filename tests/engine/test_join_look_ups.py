@@ -1,5 +1,7 @@
 """A join looks its window's rows up, which changes no row. The expected rows are worked out by hand."""
 
+from dataclasses import replace
+
 import pytest
 
 import lakehouse as lh
@@ -147,3 +149,28 @@ def test_keys_of_unlike_types_meet_as_in_a_plain_join(lake, found, type_, shown_
         lake.run(joined)
     assert pairs(lake, joined) == [("a", "p7")]
     assert found
+
+
+def test_the_look_ups_of_a_chain_of_inner_joins_over_one_changed_table_grow_with_its_length(lake, found):
+    def chain(joins):
+        steps = " ".join(f"JOIN nodes n{step + 1} ON n{step + 1}.id = n{step}.next" for step in range(joins))
+        sql = f"SELECT n0.id, n{joins}.id AS reached FROM nodes n0 {steps}"
+        return lh.query(f"graph.after{joins}", sql, inputs={"nodes": nodes})
+
+    def land(changed):
+        following.update(changed)
+        lake.land("nodes", [{"id": id, "next": next_} for id, next_ in changed.items()])
+        lake.run(nodes)
+
+    nodes, following = lh.reference("graph.nodes", lh.Files("nodes"), schema="id long, next long", key="id"), {}
+    lake.context.limits = replace(lake.context.limits, tiny_bytes=0)
+    land({id: (id + 1) % 40 for id in range(40)})
+    lake.run(table := chain(8))
+    land({20: 3, 30: 99})
+    found.clear()
+    lake.run(table)
+    reached = {id: id for id in following}
+    for _ in range(8):
+        reached = {id: following[at] for id, at in reached.items() if following[at] in following}
+    assert dict(lake.rows(table, "id", "reached").keys()) == reached
+    assert 8 <= found.count("graph.nodes") <= 5 * 8  # A turn for each slot would take 72.

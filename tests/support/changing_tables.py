@@ -128,6 +128,8 @@ class World:
             monkeypatch.setattr("lakehouse.runtime.families.keyed.following._FEW_ROWS", 0)
             monkeypatch.setattr("lakehouse.runtime.families.keyed.following.FEW_ROWS", 0)
             monkeypatch.setattr("lakehouse.runtime.families.keyed.memory._FEW_GROUPS", 0)
+        if self.seed % 5 in (0, 2):  # Then any two changed slots of an inner join move as many would.
+            monkeypatch.setattr("lakehouse.plans.moves._MAX_TURNS", 1)
         if self.seed % 4 != 2:
             monkeypatch.setattr("lakehouse.operators.aggregate._ROWS_A_GROUP", 0)
         if self.seed % 3 == 0:  # Then keys are joined, as many would be, and old events are narrowed by key.

@@ -20,6 +20,7 @@ from lakehouse.readers.changes.debezium import COLUMNS
 from lakehouse.readers.changes.placeholders import placeholder_test
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import as_json, col
+from lakehouse.spark.evaluation import Transform
 from lakehouse.spark.types import canonical, sortable
 
 IS_DELETE = "_is_delete"
@@ -51,8 +52,11 @@ class Fold(ABC):
     deleted_when: Column | None = None
     """Judges the changes that the table and its memory hold. Without it, they keep the verdict that they have."""
 
-    def apply(self, changes: DataFrame, schema: StructType) -> KeyedRows:
-        """Folds all that is known of some keys. `schema` is that of a change, which may have a `_reason`."""
+    def apply(self, changes: DataFrame, schema: StructType, keep: Transform = lambda rows: rows) -> KeyedRows:
+        """Folds all that is known of some keys. `schema` is that of a change, which may have a `_reason`.
+
+        `keep` is given the frame from which both the table's rows and its memory's come.
+        """
         fields = [field for field in schema if field.name not in (IS_DELETE, REASON, ORIGIN, ARRIVAL, DEBEZIUM)]
         names, has_arrival = [field.name for field in fields], ARRIVAL in schema.names
         tests = ((f, placeholder_test(f)) for f in fields if self.capture and f.name not in self.key)
@@ -68,6 +72,7 @@ class Fold(ABC):
         folded, added = self._fold(self._ranked(distinct, fields, gaps), fields, gaps)
         if self.capture:
             folded = folded.withColumn(_SHOWN, self.capture.guarded(F.col(_SHOWN), _RANK, fields))
+        folded = keep(folded)
         shown = folded.where(_SHOWN).select(*(_filled(name, gaps).alias(name) for name in names), *added)
 
         # A stored row says neither which values it inherited, nor when it arrived among the changes in its place.

@@ -66,18 +66,18 @@ class Merge:
 
     def fold(self, fold: Fold, changes: DataFrame, kept: Column | None = None) -> None:
         """Applies a log's `changes` to those that the table and its memory hold, or only to those that are `kept`."""
-        held, memory = [], self.batch.side(MEMORY)
+        known, memory = [changes.withColumn(_IS_NEW, F.lit(True))], self.batch.side(MEMORY)
         if not self._is_new:
-            held.append(from_table(self._read(self.batch.base, located=True)))
+            known.append(from_table(self._located()))
         if memory and memory.size:
-            held.append(from_memory(self._read(memory)).withColumn(REMEMBERED, F.lit(kept is None)))
-        known = union([changes.withColumn(_IS_NEW, F.lit(True)), *held])
-        if held:  # Finding these rows is most of the cost, and they are needed several times.
-            known = self._coalesced(known.localCheckpoint())
-        if not self._is_new:
-            self._stored = known.where(F.col(FILE).isNotNull())
-        known = known if kept is None else known.where(F.col(_IS_NEW) | kept)
-        self.write(fold.apply(known, changes.schema), replaces_sides=kept is not None)
+            known.append(from_memory(self._read(memory)).withColumn(REMEMBERED, F.lit(kept is None)))
+        rows = self._coalesced(union(known))
+        rows = rows if kept is None else rows.where(F.col(_IS_NEW) | kept)
+
+        def keep(folded: DataFrame) -> DataFrame:
+            return folded.localCheckpoint(eager=False).coalesce(1) if self._is_few else folded
+
+        self.write(fold.apply(rows, changes.schema, keep), replaces_sides=kept is not None)
 
     def write(self, wanted: KeyedRows, *, replaces_sides: bool = True) -> None:
         """Stages the `wanted` rows. Those for the side tables are added, or else replace those of the same keys."""
@@ -107,11 +107,7 @@ class Merge:
         """The stored rows of the keys, for a caller that derives the wanted rows from them."""
         if _is_tiny(self._context, base := self.batch.base):
             return coalesced(self._read(base), 0)
-        if self._keys:
-            self._stored = self._coalesced(rows_of_keys(self._context, base, self._keys, located=True))
-        else:
-            self._stored = self._coalesced(self._read(base, located=True).localCheckpoint())
-        return self._stored.drop(FILE, POSITION)
+        return self._located().drop(FILE, POSITION)
 
     def with_written(self, progress: Progress) -> Progress:
         """Notes in the record the event times at which rows came and went."""
@@ -132,6 +128,15 @@ class Merge:
 
     def _coalesced(self, rows: DataFrame) -> DataFrame:
         return coalesced(rows, 0) if self._is_few else rows
+
+    def _located(self) -> DataFrame:
+        """The stored rows of the keys with their positions, which Spark keeps for comparing the wanted ones."""
+        if self._keys:
+            rows = rows_of_keys(self._context, self.batch.base, self._keys, located=True)
+        else:
+            rows = self._read(self.batch.base, located=True).localCheckpoint(eager=False)
+        self._stored = self._coalesced(rows)
+        return self._stored
 
     def _read(self, state: TableState, *, located: bool = False) -> DataFrame:
         if self._keys:

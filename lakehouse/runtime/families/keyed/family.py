@@ -27,6 +27,7 @@ from lakehouse.planning.progress import (
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
+from lakehouse.plans.functions import ByKey
 from lakehouse.runtime.commit.batch import Batch, Commit
 from lakehouse.runtime.commit.create import CREATE, create, require_current
 from lakehouse.runtime.commit.merge import Merge, hours_in
@@ -130,8 +131,10 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         wanted = KeyedRows.of(
             screened(table, rows_for_keys(table.root, rows, keys) if keys else rows.of(table.root, True))
         )
-        fault = f"The code at {reads.table.declared_at} gave a row whose key is not among its input's. Keep the key."
-        merge.write(wanted._replace(rows=keys.require(wanted.rows, fault)) if keys else wanted)
+        if keys and (table.is_unchecked or not isinstance(table.root, ByKey)):  # Otherwise its plan has proved this.
+            fault = f"The code at {table.declared_at} gave a row whose key is not among its input's. Keep the key."
+            wanted = wanted._replace(rows=keys.require(wanted.rows, fault))
+        merge.write(wanted)
 
     def _follow(
         self, context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed], keys: KeySet, merge: Merge

@@ -174,7 +174,7 @@ class Follower:
             )
         merge = self._merge(keys, is_derived=True)
         merged = totals.merged(totals.shown_in(merge.held(), table.result.names), core, is_counted=False)
-        if may_lose_rows(totals, self.only_inserts):
+        if totals.doubts(is_counted=False) and may_lose_rows(totals, self.only_inserts):
             merged = settled(totals, merged, self.changes.rows)
         groups = merged.drop(UNSURE)
         merge.write(KeyedRows(_named(table, totals.finish(on_totals.select(groups) if on_totals else groups))))

@@ -203,7 +203,7 @@ def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Ma
     table, rows = reads.table, inputs.rows_between(context, reads, pins, inputs.input_bytes(reads))
     rows.has_read_much = sum(feed.size for feed in changed.values()) >= SMALL_BYTES
     largest = max(each.size for each in rows.new.values())
-    subtracts = table.totals and not any(totals.may_be_unsure for totals in table.totals)
+    subtracts = table.totals and not any(totals.doubts(is_counted=True) for totals in table.totals)
 
     def of(alias: str) -> DataFrame:
         feed = changed[alias]
