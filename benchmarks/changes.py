@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 import lakehouse as lh
 from lakehouse.home import VARIABLE, landing
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.writing.batch import Commit
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 CHANGES, RECENT, WARM_UP = 1000, 10_000, 4

@@ -14,8 +14,8 @@ from benchmarks.sides import batch, ours
 from benchmarks.sides.events import HOUR, Events, instant
 from benchmarks.sides.feed import INTERVAL
 from benchmarks.sides.harness import drop, scratch_lake
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
+from lakehouse.writing.batch import Commit
 
 _BATCHES, _WARM_UP = 9, 5
 

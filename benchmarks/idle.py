@@ -11,8 +11,8 @@ import time
 
 import lakehouse as lh
 from benchmarks.sides.running import Running
+from lakehouse.execution.context import Context
 from lakehouse.home import VARIABLE
-from lakehouse.runtime.context import Context
 from tests.support import chains
 from tests.support.wide import built_chains
 

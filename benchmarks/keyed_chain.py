@@ -10,9 +10,9 @@ from pathlib import Path
 
 import lakehouse as lh
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.writing.batch import Commit
 from tests.support.keyed_chain import CHAIN, land_history, top
 
 

@@ -26,10 +26,10 @@ from lakehouse.cli.spark_server import SparkServer
 from lakehouse.demo.traffic import Traffic
 from lakehouse.home import VARIABLE, home, landing
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.spark.setup.settings import remote_environment
+from lakehouse.writing.batch import Commit
 
 BOUND = 1.2
 Sample = dict[str, float]

@@ -20,11 +20,11 @@ from pyspark.sql import SparkSession
 
 import lakehouse as lh
 from benchmarks.sides.harness import scratch_lake
+from lakehouse.execution.context import Context
 from lakehouse.home import cache_folder, home, landing
 from lakehouse.logs import log
 from lakehouse.operations.explain import explain
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import step_now

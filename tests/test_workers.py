@@ -1,6 +1,6 @@
 from threading import Thread
 
-from lakehouse.runtime.workers import Workers
+from lakehouse.execution.workers import Workers
 
 
 def test_a_wait_whose_time_is_up_as_it_begins_returns():

@@ -9,12 +9,12 @@ from lakehouse.cli.project import open_project, rebuildable
 from lakehouse.cli.terminal import out, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import Backfill, with_followers
 from lakehouse.operations.forecast import Forecast, forecast
 from lakehouse.operations.status import mixed_warning
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import show_duration
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import cancel, open_backfills, require_not_paused
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.pipeline import with_upstream

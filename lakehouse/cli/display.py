@@ -8,10 +8,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.operations.pace import Pace, rebuilt
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.warned import broken_warnings
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduling.failures import describe_failure
+from lakehouse.writing.batch import Commit
+from lakehouse.writing.warned import broken_warnings
 
 
 class Display(Listener):

@@ -10,8 +10,8 @@ from lakehouse.cli.project import open_project
 from lakehouse.cli.signals import stopped_by
 from lakehouse.cli.spark_server import running_server
 from lakehouse.cli.terminal import out, talk, without_controls
+from lakehouse.execution.context import Context
 from lakehouse.operations.doctor import Check, Doctor
-from lakehouse.runtime.context import Context
 from lakehouse.spark.failures import explain
 from lakehouse.spark.setup.catalog import jars_for, without_secrets
 from lakehouse.spark.setup.jars import require_jars, require_java

@@ -23,11 +23,11 @@ from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.table import Table
 from lakehouse.demo import feed, template
 from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
+from lakehouse.execution.context import Context
 from lakehouse.home import home
 from lakehouse.orchestration.assets import pipelines_in
 from lakehouse.orchestration.resources import RESOURCE_KEYS, GlobalWatermark, Lake, open_context
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline, with_upstream
 from lakehouse.spark.failures import explain
 from lakehouse.spark.setup.settings import REMOTE_VARIABLE, remote_environment

@@ -9,9 +9,9 @@ from lakehouse.cli.project import open_project
 from lakehouse.cli.terminal import out, printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.family import family_of, load
 from lakehouse.storage.history.state import TableState

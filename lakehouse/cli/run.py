@@ -14,9 +14,9 @@ from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import SparkLost
+from lakehouse.execution.context import Context
 from lakehouse.readers.files.unfinished import DOUBT
 from lakehouse.readers.reader import Unread
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.view import View

@@ -56,6 +56,8 @@ def as_numbers(values: pa.Array) -> Numbers:
 
 
 def _hashed_column(values: pa.Array) -> Numbers:
+    if pa.types.is_decimal(values.type):  # Its text depends on its scale, and not on its precision.
+        values = values.cast(pa.large_string())
     if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
         return as_numbers(values)
     texts, hashes = values.cast(pa.large_binary()).fill_null(b""), np.empty(len(values), np.uint64)

@@ -8,10 +8,9 @@ from functools import partial
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import BACKFILL, Progress, Request
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.families.reads import unready_input
 from lakehouse.runtime.family import Asked, family_of
@@ -26,6 +25,7 @@ from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.scheduling.scope import History
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import finish_renames, step_now
+from lakehouse.writing.batch import Commit
 
 
 class Cancelled(LakehouseError):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lakehouse.declaring.table import Table
-from lakehouse.runtime.context import Context
+from lakehouse.execution.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream

@@ -11,9 +11,9 @@ from pyiceberg.types import LongType, NestedField
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.execution.context import Context
 from lakehouse.planning.inputs import Limits
 from lakehouse.readers.reader import Span
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.connector import check_connector, has_connector
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, try_reading
 from lakehouse.runtime.family import load

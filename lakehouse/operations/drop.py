@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
+from lakehouse.execution.copies import forget_copies_here
 from lakehouse.logs import logged
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.copies import forget_copies_here
 from lakehouse.runtime.ownership import noted_on_declared, owner_of
 from lakehouse.storage.catalogs.store import SQLITE
 from lakehouse.storage.history.state import TableState

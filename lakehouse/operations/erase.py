@@ -12,6 +12,8 @@ from pyspark.sql import DataFrame
 from lakehouse.column_names import SOURCE_FILE
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
+from lakehouse.execution.copies import forget_copies
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.catching_up import catch_up
 from lakehouse.operations.erasure import Erasure
@@ -21,16 +23,13 @@ from lakehouse.operations.purge import purge
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST
 from lakehouse.readers.changes.old_values import old_row_matches, without_old_values
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import require_current
-from lakehouse.runtime.commit.precedence import with_precedence
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
-from lakehouse.runtime.copies import forget_copies
+from lakehouse.runtime.create import require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
+from lakehouse.runtime.precedence import with_precedence
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import finish_renames
@@ -40,6 +39,7 @@ from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake.orphans import has_removed_rows
 from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
+from lakehouse.writing.batch import Batch, Commit
 
 
 class Erase:

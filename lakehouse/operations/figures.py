@@ -7,11 +7,11 @@ from decimal import Decimal
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.operators.tumbling import figures
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import from_micros
 from lakehouse.plans.tumbling import TumblingMetrics
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.spark.columns import col
 from lakehouse.storage.history.state import TableState

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import with_followers
 from lakehouse.planning.alignment import out_of_orderness
 from lakehouse.planning.ranges import NOTHING, Ranges, TimeRange
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
 

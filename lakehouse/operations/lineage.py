@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from lakehouse.declaring.table import Table
-from lakehouse.runtime.context import Context
+from lakehouse.execution.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.storage.history.state import TableState

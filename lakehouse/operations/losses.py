@@ -5,13 +5,13 @@ from datetime import datetime
 
 from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.operations.explain import columns_of
 from lakehouse.operations.stored import Stored
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.retention import plan_retention
 from lakehouse.planning.times import EARLIEST, shift, show_instant
-from lakehouse.runtime.commit.create import floor_of
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import floor_of
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.types import to_spark
 from lakehouse.sql.columns import Columns

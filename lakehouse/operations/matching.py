@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import DEBEZIUM, RECORD
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.readers.changes.old_values import old_row_matches
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.spark.columns import within
 from lakehouse.spark.condition import Condition

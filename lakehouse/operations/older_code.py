@@ -1,10 +1,10 @@
 """Says which of a table's history was written by other code than it has now."""
 
+from lakehouse.declaring.edits import has_its_shape
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
-from lakehouse.runtime.edits import has_its_shape
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.view import View
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from lakehouse.declaring.edits import has_its_shape
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.operations import losses
 from lakehouse.operations.drop import undeclared
@@ -17,14 +19,12 @@ from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.inputs import Limits, extent
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
-from lakehouse.runtime.commit.create import floor_of, require_current, require_name_free
-from lakehouse.runtime.commit.layout import require_none_left_out
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import has_its_shape
+from lakehouse.runtime.create import floor_of, require_current, require_name_free
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.family import family_of
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.layout import require_none_left_out
 
 Action = Literal["build", "rebuild", "continue", "rename", "follow", "wait", "stop", "keep"]
 

@@ -15,15 +15,14 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import with_followers
 from lakehouse.operations.stored import Stored
 from lakehouse.operators.metrics import comparable
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST
-from lakehouse.runtime.commit.create import floor_of
-from lakehouse.runtime.commit.layout import require_none_left_out
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import floor_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed.inputs import usable
 from lakehouse.runtime.family import family_of
@@ -36,6 +35,7 @@ from lakehouse.spark.types import fit_together, to_iceberg, to_spark
 from lakehouse.spark.undated import lies_within
 from lakehouse.storage.commits.schemas import require_types
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.layout import require_none_left_out
 
 _SAMPLES = 5
 _WAS = "_lakehouse_was_"

@@ -9,10 +9,9 @@ from pyiceberg.table.snapshots import Snapshot
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LostRace
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.planning.times import LATEST
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.moments.paths import with_paths
 from lakehouse.runtime.races import insist
@@ -25,6 +24,7 @@ from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake import inventory
 from lakehouse.storage.lake.orphans import IsClean, delete_orphans, folders_elsewhere, orphans_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
+from lakehouse.writing.batch import Batch
 
 
 @dataclass

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.operations.lag import lag_of, lag_warning
 from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
@@ -15,8 +16,6 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import clock_warning
-from lakehouse.runtime.commit.warned import broken_warnings, warning_rules
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.failing import Failed, failures_noted
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
@@ -26,6 +25,7 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD, due, pending_work, ready_to_rebuild
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
+from lakehouse.writing.warned import broken_warnings, warning_rules
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
+from lakehouse.declaring.edits import recognized
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import Progress
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.renaming import under_former_name, with_new_names

@@ -2,8 +2,8 @@
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Verdict, family_of
 from lakehouse.runtime.moments.choosing import mixes_moments
 from lakehouse.runtime.renaming import rename_due

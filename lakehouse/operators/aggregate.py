@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.operators.changes import Changes, TooWide, between
+from lakehouse.operators.changes import Changes, between
 from lakehouse.operators.join_changes import JoinChanges
 from lakehouse.operators.join_rows import Join
 from lakehouse.operators.rows import Rows
@@ -109,8 +109,6 @@ def settled(totals: Totals, merged: DataFrame, rows: Rows) -> DataFrame:
     found = gather(doubted.select(F.lit(1), *totals.keys))[0]
     if found[0].is_empty:
         return merged.drop(UNSURE)
-    if not sums.keys:
-        raise TooWide("a row has gone on which a least or greatest value, or a sum of floats, depends")
     core = Join(sums.select, rows).where(core_sql(sums), list(zip(sums.keys, found[1:], strict=True)), True)
-    anew = totals.grouped(with_keys(core, doubted.select(*totals.keys)))
+    anew = totals.grouped(with_keys(core, doubted.select(*totals.keys)) if sums.keys else core)
     return union([merged.where(~F.col(UNSURE)).drop(UNSURE), anew]).localCheckpoint()

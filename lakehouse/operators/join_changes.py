@@ -55,6 +55,8 @@ class JoinChanges:
 
         def has_terms(slot: int) -> bool:
             pairs = ((term, others.get(slot)) for term, others in zip(terms, equal, strict=True))
+            if (route := self._core.route(slot) or [])[1:] and len(self._core.between(route[1], slot)) > len(terms):
+                return False  # Its other links may rule most of its rows out.
             return all(own and (own is term or are_alike(own.value.type, term.value.type)) for term, own in pairs)
 
         if not self._select.has_linear_core and all(map(has_terms, changed)):

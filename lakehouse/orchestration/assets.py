@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.orchestration.checks import MAX_LAG, checks_of, lag_outcome
 from lakehouse.orchestration.describe import KIND, TABLE_NAME, plan_metadata
 from lakehouse.orchestration.materializing import materialize_table
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import show_duration
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.view import View
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.runtime.commit.batch import Commit
+from lakehouse.writing.batch import Commit
 
 
 @dataclass

@@ -10,12 +10,12 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.orchestration.failed_tables import FailedTable, failed_tables
 from lakehouse.orchestration.partitions import built_ranges, unreported
 from lakehouse.orchestration.watch import Memory, has_changed
 from lakehouse.planning.ranges import ALL_TIME, NOTHING
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import due, pending_work, ready_to_rebuild

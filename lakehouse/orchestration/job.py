@@ -6,12 +6,12 @@ from datetime import timedelta
 import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED, is_from, location_of
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import Duration, parse_duration
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline, Rebuilds
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.scheduling.scope import History, WithoutHistory

@@ -6,13 +6,13 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import Backfill, Cancelled
 from lakehouse.orchestration.cancelling import launch_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.scheduler import Scheduler

@@ -4,13 +4,13 @@ from datetime import datetime
 from typing import Any
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.operations.figures import figures_of
 from lakehouse.orchestration.chart import MAX_POINTS, chart
 from lakehouse.orchestration.partitions import window_of
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import show_instant
 from lakehouse.plans.tumbling import TumblingMetrics
-from lakehouse.runtime.context import Context
 from lakehouse.storage.history.state import TableState
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.orchestration import checks
 from lakehouse.orchestration.alerts import changed_alerts
@@ -24,7 +25,6 @@ from lakehouse.orchestration.heartbeat import UNFINISHED
 from lakehouse.orchestration.materializations import Materializations
 from lakehouse.orchestration.plots import Plots
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.view import View
 from lakehouse.spark.failures import explain

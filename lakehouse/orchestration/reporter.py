@@ -12,9 +12,9 @@ from lakehouse.logs import logged
 from lakehouse.operations.pace import Pace, rebuilt
 from lakehouse.orchestration.changes import Changes
 from lakehouse.orchestration.publisher import Publisher
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduling.failures import describe_failure
+from lakehouse.writing.batch import Commit
 
 _SECONDS_BETWEEN_ROUNDS = 0.25
 _SECONDS_TO_STOP = 5

@@ -16,6 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, SetupError
+from lakehouse.execution.context import Context
 from lakehouse.home import home
 from lakehouse.operations.changes import changes_between
 from lakehouse.operations.get import rows_of_key
@@ -23,7 +24,6 @@ from lakehouse.operations.pinned import Pinned
 from lakehouse.orchestration.heartbeat import heartbeat, sensor_name
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.spark.setup.catalog import attach, blanked_secrets, catalog_settings, has_secrets, jars_for

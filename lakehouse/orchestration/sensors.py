@@ -10,6 +10,7 @@ import dagster as dg
 
 from lakehouse.backoff import backoff
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.due_work import Tick, history_work, live_work
@@ -18,7 +19,6 @@ from lakehouse.orchestration.job import build_rebuild_job
 from lakehouse.orchestration.resources import SPARK_LOST
 from lakehouse.orchestration.watch import file_evaluations, has_changed, lag_evaluations, observations, refresh_pages
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.pipeline import Pipeline
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 600

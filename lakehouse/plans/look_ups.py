@@ -10,8 +10,7 @@ from lakehouse.plans.sets import SetOperation
 from lakehouse.plans.sums import Sums
 from lakehouse.sql.columns import WHOLE_NUMBERS
 
-# The type of a column that is not built yet is unknown.
-_SIMPLE = (*WHOLE_NUMBERS, "string", "date", "timestamp", None)
+_SIMPLE = (*WHOLE_NUMBERS, "decimal", "string", "date", "timestamp")
 
 
 class Access(NamedTuple):
@@ -45,8 +44,8 @@ def _of_term(select: Select, term: Term) -> Iterator[Access]:
 
 def _of_column(node: Node, index: int) -> Iterator[Access]:
     column = node.columns.known[index]
-    if isinstance(node, Scan):
-        yield Access(node.input, column.name or "", column.type in _SIMPLE)
+    if isinstance(node, Scan):  # The type of a column that is not built yet is unknown.
+        yield Access(node.input, column.name or "", column.type is None or column.type.partition("(")[0] in _SIMPLE)
     elif isinstance(node, SetOperation) and node.has_alike_types([index]):
         for branch in node.branches:
             yield from _of_column(branch, index)

@@ -131,7 +131,7 @@ def _inner_sums(root: Node, outer: Sequence[Sums]) -> list[Sums]:
     selects = {id(node.tree): node for node in below if isinstance(node, Select) and node.inputs}
     stored = {id(sums.select.tree) for sums in outer}
     followed = (s for tree, s in selects.items() if tree not in stored and not any(map(s.core_obstacle, s.inputs)))
-    return [sums for select in followed if (sums := sums_of(select)) and sums.keys and sums.is_by_group]
+    return [sums for select in followed if (sums := sums_of(select)) and sums.is_by_group]
 
 
 def _read_beside(node: Node, stored: Collection[int]) -> frozenset[str]:

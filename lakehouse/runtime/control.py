@@ -5,14 +5,14 @@ from functools import partial
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.backfill import with_cancelled
 from lakehouse.planning.progress import Progress, Request
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.races import insist
 from lakehouse.runtime.view import View
 from lakehouse.storage.lake import pauses
+from lakehouse.writing.batch import Batch, Commit
 
 
 def pause(context: Context, tables: Iterable[Table]) -> None:

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pyspark.sql import Column, DataFrame
 
+from lakehouse.declaring.edits import recognized
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operators.results import batch_query
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.inputs import TableView, Watermarks
@@ -21,12 +23,10 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST
 from lakehouse.readers.reader import Unread
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.listener import Listener
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, QUARANTINE
+from lakehouse.writing.batch import Commit
 
 if TYPE_CHECKING:
     from lakehouse.runtime.families.reads import Reads

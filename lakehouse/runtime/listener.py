@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from lakehouse.declaring.table import Table
-from lakehouse.runtime.commit.batch import Commit
+from lakehouse.writing.batch import Commit
 
 
 class Listener:

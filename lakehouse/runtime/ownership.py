@@ -8,8 +8,8 @@ from itertools import islice
 
 from pyiceberg.table.update import SetPropertiesUpdate
 
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.view import View
 from lakehouse.storage.commits.fence import commit, retry_collisions
 from lakehouse.storage.history.state import TableState

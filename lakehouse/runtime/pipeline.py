@@ -8,8 +8,8 @@ from graphlib import TopologicalSorter
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
 from lakehouse.errors import DeclarationError
+from lakehouse.execution.code import code_of
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
-from lakehouse.runtime.code import code_of
 from lakehouse.spark.setup.jars import Jar
 
 

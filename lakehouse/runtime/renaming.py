@@ -6,18 +6,18 @@ Each part can be repeated, and the table itself goes last of its own. So a run t
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from lakehouse.declaring.edits import recognized
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.progress import CHANGE, UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.edits import recognized
 from lakehouse.runtime.view import View
 from lakehouse.storage.catalogs.store import Store
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake import pauses, renames
 from lakehouse.storage.sides import retired_sides, side_name
+from lakehouse.writing.batch import Batch, Commit
 
 RENAME = "rename"
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from lakehouse.declaring.edits import is_edited
 from lakehouse.declaring.table import Table
 from lakehouse.errors import OutdatedCode
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import is_edited
+from lakehouse.execution.context import Context
 from lakehouse.runtime.listener import Listener, report
 from lakehouse.runtime.ownership import note_owner
 from lakehouse.runtime.scheduling.complete import assume_complete

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.storage.history.state import TableState

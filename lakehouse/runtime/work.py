@@ -11,14 +11,14 @@ from lakehouse.logs import logged
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import CREATE
 from lakehouse.runtime.contracts import require_contract
+from lakehouse.runtime.create import CREATE
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
 from lakehouse.runtime.renaming import RENAME, rename, rename_due
 from lakehouse.runtime.view import View
 from lakehouse.storage.sides import is_settled, settle
+from lakehouse.writing.batch import Commit
 
 _FINISH = "finish"
 REBUILD = "rebuild"

@@ -11,7 +11,7 @@ def test_a_classic_session_works_in_an_odd_folder_and_another_time_zone_without_
     (project / "definitions.py").write_text(
         "import lakehouse as lh\nfrom assets.features import take_rate\n"
         # As for a large table, the query's result is then written as it is.
-        "import lakehouse.runtime.commit.merge\nlakehouse.runtime.commit.merge.SMALL_BYTES = 0\n"
+        "import lakehouse.writing.merge\nlakehouse.writing.merge.SMALL_BYTES = 0\n"
         "copy = lh.by_key('features.copy', inputs={'rates': take_rate}, key='window_start')('SELECT * FROM rates')\n"
         "defs = lh.definitions([copy], start='2026-03-01')"
     )

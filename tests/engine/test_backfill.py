@@ -8,12 +8,12 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.execution.code import Code
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.forecast import forecast
 from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.code import Code
 from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.storage.commits import claims, fence
 from tests.support.lake import Commits, at, events, hour, hours, row

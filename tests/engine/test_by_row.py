@@ -64,7 +64,7 @@ def test_table_properties_apply_from_the_first_file(lake):
 
 
 def take_for_large(monkeypatch):
-    for module in ("runtime.commit.batch", "spark.evaluation"):
+    for module in ("writing.batch", "spark.evaluation"):
         monkeypatch.setattr(f"lakehouse.{module}.SMALL_BYTES", 0)
 
 

@@ -1,12 +1,12 @@
 """Fingerprints, `plan`, `preview`, renames and `drop`, on a lake."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 import lakehouse as lh
+from lakehouse.execution.code import Code
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.drop import drop, droppable, undeclared
 from lakehouse.operations.plan import plan
@@ -14,7 +14,6 @@ from lakehouse.operations.preview import Preview
 from lakehouse.operations.status import statuses
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME, NOTHING
-from lakehouse.runtime.code import Code
 from lakehouse.runtime.control import pause, resume
 from lakehouse.runtime.pipeline import with_upstream
 from tests.support.lake import at, events, hour, hours, row
@@ -68,7 +67,7 @@ def test_status_says_which_ranges_older_code_wrote_until_they_are_backfilled(bui
     deploy(built, *chain())
     assert older(built) == {"c.clean": hours(1, 2) | hours(3, 5)}
 
-    by_key = replace(totals, function=lambda h: h.groupBy("key").count().toDF("key", "n"))
+    by_key = lh.by_key(totals.name, inputs=totals.reads, key="key")(lambda h: h.groupBy("key").count().toDF("key", "n"))
     deploy(built, by_key)
     built.backfill(clean)
     assert older(built) == {"f.totals": ALL_TIME}

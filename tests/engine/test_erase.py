@@ -9,8 +9,8 @@ from lakehouse.declaring.table import Output
 from lakehouse.errors import LostRace
 from lakehouse.operations import purge
 from lakehouse.planning.ranges import NOTHING
-from lakehouse.runtime.commit.batch import Batch
 from lakehouse.storage.commits import claims
+from lakehouse.writing.batch import Batch
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 

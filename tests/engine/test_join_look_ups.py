@@ -1,6 +1,8 @@
 """A join looks its window's rows up, which changes no row. The expected rows are worked out by hand."""
 
+from collections import Counter
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
@@ -149,6 +151,19 @@ def test_keys_of_unlike_types_meet_as_in_a_plain_join(lake, found, type_, shown_
         lake.run(joined)
     assert pairs(lake, joined) == [("a", "p7")]
     assert found
+
+
+@pytest.mark.parametrize("changed", [3, 700], ids=["listed", "joined"])
+def test_rows_are_found_by_a_key_of_decimals(lake, found, changed):
+    log = events("prices", "id decimal(30,2), t timestamp, cents int")
+    prices = lh.latest("shop.prices", log, key="id")
+    ids = [Decimal(10**25 + number) + Decimal("0.25") for number in range(-600, 600)]
+    for hour, own in enumerate([ids, ids[:changed], ids[-changed:]]):
+        lake.land("prices", [{"id": str(id), "t": at(hour), "cents": hour} for id in own])
+        lake.run(prices)
+    expected = dict.fromkeys(ids, 0) | dict.fromkeys(ids[:changed], 1) | dict.fromkeys(ids[-changed:], 2)
+    assert lake.rows(prices, "id", "cents") == Counter(expected.items())
+    assert "shop.prices" in found
 
 
 def test_the_look_ups_of_a_chain_of_inner_joins_over_one_changed_table_grow_with_its_length(lake, found):

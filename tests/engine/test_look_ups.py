@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from datetime import date
+from decimal import Decimal
 from functools import partial
 
 import pyarrow as pa
@@ -11,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakehouse as lh
+from lakehouse.execution.look_ups import look_up
 from lakehouse.operations.drop import drop, droppable
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.look_ups import look_up
 from lakehouse.storage.history.state import TableState
 from tests.support.lake import at, events, row
 from tests.support.look_ups import copies, look_up_eagerly
@@ -53,6 +54,8 @@ def test_every_type_of_key_and_value_is_found_as_a_scan_finds_it(lake, spark):
         "`a.text` IS NULL": {"a.text": pa.array([None], pa.string())},
         "day = '1969-12-31'": {"day": [date(1969, 12, 31)]},
         "t = timestamp_micros(2)": {"t": pa.array([2], pa.timestamp("us", "UTC"))},
+        "small IN (0.125, 7)": {"small": pa.array([Decimal("0.125"), Decimal(7)], pa.decimal128(20, 3))},
+        "big = 59": {"big": pa.array([Decimal(59), Decimal(10**37)], pa.decimal128(38, 0))},
         "n = 1 AND `a.text` = 'é' OR n IS NULL AND `a.text` = ''": {"n": [1, None], "a.text": ["é", ""]},
     }
     for condition, keys in asked.items():

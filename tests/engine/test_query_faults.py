@@ -6,8 +6,8 @@ import re
 import pytest
 
 import lakehouse as lh
+from lakehouse.execution.context import Context
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.context import Context
 from tests.support.lake import at, events, row
 
 

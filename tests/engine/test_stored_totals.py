@@ -8,8 +8,8 @@ import pytest
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.commit import batch
 from lakehouse.runtime.families.keyed import inputs
+from lakehouse.writing import batch
 from tests.engine.test_queries import Shop
 
 MEANS = "SELECT customer, avg(cents) AS mean, max(cents) AS most FROM orders GROUP BY customer"

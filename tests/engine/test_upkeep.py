@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 import lakehouse as lh
 from lakehouse.declaring.table import Output
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.commit.batch import Batch
 from lakehouse.storage.commits import fence
+from lakehouse.writing.batch import Batch
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
 

@@ -8,9 +8,9 @@ from lakehouse.declaring.options import common
 from lakehouse.declaring.table import Input, Output, Table
 from lakehouse.planning.progress import Position
 from lakehouse.planning.steps import Due, Step
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.commit.create import CREATE, create, creation
+from lakehouse.runtime.create import CREATE, create, creation
 from lakehouse.runtime.family import Family, Verdict
+from lakehouse.writing.batch import Batch
 
 
 def row_counts(name, table, **options):

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 import lakehouse as lh
-from lakehouse.runtime.context import Context
+from lakehouse.execution.context import Context
 from tests.support.deployment import Deployment
 from tests.support.wide import built_chains
 

@@ -86,7 +86,7 @@ def test_a_run_has_a_heartbeat_and_a_redeploy_ends_it(lake, instance, monkeypatc
     eventually(lambda: old.asking() == set() and beat() != first and int(beat()) > int(first) + 1, pause=0.1)
     assert running.is_alive()
 
-    monkeypatch.setattr("lakehouse.runtime.code.version", lambda _: "the next release")
+    monkeypatch.setattr("lakehouse.execution.code.version", lambda _: "the next release")
     new = Deployment(instance, [clean])
 
     def has_ended():

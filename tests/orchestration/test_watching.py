@@ -8,9 +8,9 @@ import dagster as dg
 import pyarrow as pa
 
 import lakehouse as lh
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import Backfill
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.context import Context
 from tests.support.deployment import START, Deployment, hour, key
 from tests.support.lake import events, row
 

@@ -221,7 +221,7 @@ def test_executors_look_rows_up_in_a_bucket_and_keep_copies_that_an_erasure_dele
     counts = lh.query("shop.ids", "SELECT key, count(DISTINCT id) AS n FROM o GROUP BY key", inputs={"o": orders})
     monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
     # The workers are on this machine, and must not find the run's own folder.
-    monkeypatch.setattr("lakehouse.runtime.copies.cache_folder", lambda: Path("/dev/null/cache"))
+    monkeypatch.setattr("lakehouse.execution.copies.cache_folder", lambda: Path("/dev/null/cache"))
     with Cluster() as cluster, ExitStack() as stack:
         settings = {"spark.executor.cores": "1", "spark.executor.extraJavaOptions": QUICK_JAVA}
         settings |= {"spark.dynamicAllocation.minExecutors": "2", "spark.sql.shuffle.partitions": "8"}

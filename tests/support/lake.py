@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import lakehouse as lh
+from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.erase import Erase
 from lakehouse.operations.verify import verify
 from lakehouse.planning.ranges import ALL_TIME, Ranges, TimeRange
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduler import Scheduler

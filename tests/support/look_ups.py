@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lakehouse.runtime import look_ups
+from lakehouse.execution import look_ups
 
 
 def look_up_eagerly(lake, monkeypatch, before_each=lambda: None):

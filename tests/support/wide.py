@@ -5,10 +5,10 @@ from dataclasses import replace
 from pyspark.sql import types as T
 
 from lakehouse.planning.progress import Position
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.commit.create import create
+from lakehouse.runtime.create import create
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import step_now
+from lakehouse.writing.batch import Batch
 from tests.support.chains import chain
 
 # By namespace. An aggregate reads its own stored columns, so it cannot wait for its first batch to add them.

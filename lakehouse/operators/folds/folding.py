@@ -107,7 +107,8 @@ class Fold(ABC):
     def _rejected(self, changes: DataFrame, names: Sequence[str], gaps: Gaps) -> DataFrame:
         """The changes that cannot be placed, and those that count but lack a value for good."""
         lost = "is null in this table, since the log left it out of a new row, as it does when a primary key changes"
-        reasons = (F.when(test & (F.col(DEBEZIUM)["op"] == "c"), f"{name} {lost}") for name, test in gaps.items())
+        is_new = F.col(DEBEZIUM)["op"].eqNullSafe("c")  # Spark fails to push an AND with a null down to Iceberg.
+        reasons = (F.when(test & is_new, f"{name} {lost}") for name, test in gaps.items())
         labels = {"reason": F.coalesce(REASON, *reasons), "origin": F.col(ORIGIN), "record": as_json(*names)}
         labels[RETRY_COLUMN] = as_json(*self.key)
         return changes.select(*(value.alias(name) for name, value in labels.items())).where("reason IS NOT NULL")

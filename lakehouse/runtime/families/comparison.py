@@ -9,10 +9,10 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operators.metrics import comparable
 from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.contracts import stamps_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+from lakehouse.execution.context import Context
 from lakehouse.kinds.external import External
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.watermarks import clock_warning
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import unreadable_columns
 from lakehouse.storage.history.external import ExternalState, Reading
+from lakehouse.writing.batch import Commit
 
 
 class ExternalFamily(Family[External], serves=External):

@@ -12,6 +12,7 @@ from pyspark.sql.types import StructType
 
 from lakehouse.declaring.table import Frames, Output, Table, Timed
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operators.past import Past
 from lakehouse.operators.results import all_rows, batch_query
 from lakehouse.operators.rows import Rows
@@ -19,7 +20,6 @@ from lakehouse.planning.inputs import FileStats, extent
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import from_micros
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col
 from lakehouse.spark.types import to_spark

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic
 
+from lakehouse.declaring.edits import changed_settings, has_its_shape
 from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity, Redeclared
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import Position
 from lakehouse.planning.retention import expired_by_owner
 from lakehouse.planning.steps import Due
-from lakehouse.runtime.commit.create import creation, require_current
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import changed_settings, has_its_shape
+from lakehouse.runtime.create import creation, require_current
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
 from lakehouse.storage.history.state import TableState

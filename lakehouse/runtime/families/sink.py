@@ -7,8 +7,10 @@ from datetime import datetime
 from pyspark.sql.types import StringType, StructField, StructType
 
 from lakehouse.declaring.code.user_code import located_errors
+from lakehouse.declaring.edits import with_shape
 from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity, LostRace
+from lakehouse.execution.context import Context
 from lakehouse.kinds.sink import Sink
 from lakehouse.planning.inputs import Changes
 from lakehouse.planning.progress import Delivery, Position
@@ -16,16 +18,14 @@ from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import LATEST, to_micros
 from lakehouse.runtime.changes import changes
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import CREATE, create, require_current
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import with_shape
+from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.view import View
 from lakehouse.storage.commits import claims
 from lakehouse.storage.history.feed import Feed, feed_since
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.batch import Batch, Commit
 
 
 class SinkFamily(Family[Sink], serves=Sink):

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.planning.times import EARLIEST, TICK, greatest, shift
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.races import insist
+from lakehouse.writing.batch import Batch, Commit
 
 
 def assume_complete(context: Context, tables: Sequence[Table]) -> Iterator[Commit]:

@@ -8,9 +8,9 @@ from itertools import chain
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, Redeclared, SetupError
+from lakehouse.execution.context import Context
 from lakehouse.logs import log, logged
 from lakehouse.planning.ranges import Ranges
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import output_schema
 from lakehouse.runtime.families.reads import upstream_states
 from lakehouse.runtime.pipeline import with_upstream

@@ -8,15 +8,15 @@ from enum import Enum, auto
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, LostRace, Stopped
+from lakehouse.execution.context import Context
+from lakehouse.execution.workers import Task, Workers, require_not_stopped
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import show_duration
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.races import Races, last_batch
 from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.view import View
-from lakehouse.runtime.workers import Task, Workers, require_not_stopped
 from lakehouse.storage.commits.claims import Keeper
+from lakehouse.writing.batch import Commit
 
 _SECONDS_TO_STOP = 3
 

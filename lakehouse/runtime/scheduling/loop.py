@@ -10,7 +10,6 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LostRace, SetupError, Stopped
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.failing import note_failure
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.listener import Listener, report
@@ -27,6 +26,7 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import due, execute
 from lakehouse.spark.failures import explain
 from lakehouse.storage.commits import claims
+from lakehouse.writing.batch import Commit
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 # Planning that takes longer, such as a poll of a broker that is down, stops counting against `parallel_steps`.

@@ -10,12 +10,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
+from lakehouse.execution.copies import forget_expired_copies_here
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.copies import forget_expired_copies_here
 from lakehouse.runtime.family import load
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.races import insist
@@ -28,6 +27,7 @@ from lakehouse.storage.commits.claims import holding
 from lakehouse.storage.history.manifests import manifests_of
 from lakehouse.storage.lake.pauses import paused_among
 from lakehouse.storage.sides import abandon, load_side, settle
+from lakehouse.writing.batch import Commit
 
 _ABANDONED_AFTER = timedelta(days=1)
 # This is longer, so that an abandoned batch loses its branch, and cannot be published, before its files are deleted.

@@ -8,19 +8,19 @@ from functools import partial
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.retention import plan_retention
 from lakehouse.planning.times import EARLIEST, shift
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import require_current
-from lakehouse.runtime.commit.precedence import with_precedence
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import require_current
 from lakehouse.runtime.family import family_of, load
+from lakehouse.runtime.precedence import with_precedence
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import instant
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.quarantine import has_older
 from lakehouse.storage.sides import QUARANTINE, load_side
+from lakehouse.writing.batch import Batch, Commit
 
 
 def retain(context: Context, table: Table) -> Iterator[Commit]:

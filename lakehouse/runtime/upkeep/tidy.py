@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from pyiceberg.table.snapshots import Snapshot
 
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, to_micros
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.family import load
 from lakehouse.runtime.moments.choosing import snapshots_of_moment
 from lakehouse.runtime.moments.paths import paths_to

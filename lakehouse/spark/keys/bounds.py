@@ -88,4 +88,4 @@ def covering(ranges: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]]
 
 
 def _place(value: str | int) -> int:
-    return int.from_bytes(value.encode()[:48].ljust(48, b"\0")) if isinstance(value, str) else value
+    return int.from_bytes(value.encode()[:48].ljust(48, b"\0")) if isinstance(value, str) else int(value)

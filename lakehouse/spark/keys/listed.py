@@ -23,7 +23,7 @@ _MAX_SPELLED = 500
 
 def family_of(type_: str) -> str | None:
     """Values of one family are equal only if they are the same. A type without one cannot be listed."""
-    return _FAMILIES.get(type_)
+    return f"decimal of scale {type_.rpartition(',')[2]}" if type_.startswith("decimal(") else _FAMILIES.get(type_)
 
 
 class Listed(KeySet):
@@ -78,4 +78,4 @@ def _plain(values: pa.Array) -> tuple[pa.Array, Callable[[Any], str]]:
         return values.cast(pa.int32()), "date_from_unix_date({})".format
     if pa.types.is_timestamp(values.type):
         return values.cast(pa.int64()), "timestamp_micros({})".format
-    return values, literal
+    return values, "{:f}BD".format if pa.types.is_decimal(values.type) else literal

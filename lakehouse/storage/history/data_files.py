@@ -34,6 +34,8 @@ def files_with_deletes(state: TableState, snapshot: Snapshot, within: Ranges) ->
 
 def may_have_any(field_id: int, values: pa.ChunkedArray) -> Callable[[DataFile], bool]:
     """Tells by a file's statistics whether a column may have one of these numbers, dates, times or texts."""
+    if pa.types.is_decimal(values.type):
+        return lambda _: True
     is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
     plain = pa.large_binary() if is_text else pa.int32() if pa.types.is_date(values.type) else pa.int64()
     ordered = values.drop_null().cast(plain).combine_chunks().sort()

@@ -12,7 +12,8 @@ SELECT id, rank() OVER (ORDER BY cents) FROM orders;
 
 SELECT id FROM orders WHERE cents > (SELECT avg(cents) FROM orders);
 -- full: Because of the subquery (SELECT avg(cents) FROM orders), which no equality ties to the rows that it affects.
--- reads: All of shop.orders. It writes only the rows that differ.
+-- reads: All of shop.orders. It writes only the rows that differ. It stores a subquery's totals, if the groups are
+--   large.
 
 SELECT id FROM orders LEFT JOIN customers ON customer < number;
 -- full: A change in shop.customers computes everything, because of LEFT JOIN customers ON customer < number, which no

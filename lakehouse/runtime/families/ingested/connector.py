@@ -6,10 +6,10 @@ from lakehouse.column_names import DEBEZIUM, REASON
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.inputs import Limits
 from lakehouse.readers.changes.debezium import NO_ENVELOPE, NO_POSITION
 from lakehouse.readers.changes.placeholders import may_arrive_as_null
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.probing import first_span
 
 _SAMPLE = Limits(ingest_files=20, ingest_messages=10_000)

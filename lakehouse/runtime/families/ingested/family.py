@@ -9,14 +9,13 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import SEQUENCE, SIGN, SOURCE_FILE
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.watermarks import slowest_partition
 from lakehouse.readers.reader import SourceState, Span, Unread
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import CREATE, create, creation, open_sides, require_current, sides_of
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import CREATE, create, creation, open_sides, require_current, sides_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.ingested.fill import Fill
 from lakehouse.runtime.families.ingested.ingest import end_backlog, source_state, take
@@ -28,6 +27,7 @@ from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.difference import samples
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import LEDGER
+from lakehouse.writing.batch import Commit
 
 
 class IngestedFamily(Family[Ingested], serves=Ingested):

@@ -12,19 +12,19 @@ from lakehouse.column_names import FORMER
 from lakehouse.declaring.sources.filling import IS_FILLED, UNFIT, filled
 from lakehouse.declaring.sources.ingested import Ingested
 from lakehouse.declaring.table import Output
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import MAX_PENDING_RANGES
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import from_micros
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import require_current
-from lakehouse.runtime.commit.precedence import with_precedence
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.ingested.ingest import former_columns
+from lakehouse.runtime.precedence import with_precedence
 from lakehouse.spark.columns import col
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import conform_columns, drop_columns, set_aside_retyped
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.batch import Batch, Commit
 
 
 class Fill:

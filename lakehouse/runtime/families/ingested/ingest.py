@@ -12,21 +12,21 @@ from lakehouse.column_names import FORMER, SOURCE_FILE
 from lakehouse.declaring.sources.ingested import LATE, LATEST_IN, Ingested, Intake
 from lakehouse.declaring.table import Output
 from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.execution.context import Context
 from lakehouse.kinds.reference import Reference
 from lakehouse.planning.arrivals import Ledger
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.times import EARLIEST, TICK, from_micros, greatest
 from lakehouse.planning.watermarks import clock_warning, with_partitions, with_source_watermark
 from lakehouse.readers.reader import SourceState, Span
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.merge import Merge
-from lakehouse.runtime.context import Context
 from lakehouse.spark.columns import col
 from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.ledger import read_ledger
+from lakehouse.writing.batch import Batch, Commit
+from lakehouse.writing.merge import Merge
 
 _CHANGED = "a landed file changed while it was read"
 # Measuring a topic's partitions while a batch is written costs each row a test for each. With more, a query is cheaper.

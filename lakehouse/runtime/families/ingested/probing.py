@@ -3,9 +3,9 @@
 from lakehouse.declaring.sources.ingested import Ingested, declared_types
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.planning.inputs import Limits
 from lakehouse.readers.reader import Span
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.ingest import source_state
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.history.state import TableState

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.sources.ingested import Ingested
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.precedence import with_precedence
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.ingested.ingest import intake_of, publish_rows, source_state, take, write_rows
+from lakehouse.runtime.precedence import with_precedence
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.writing.batch import Batch, Commit
 
 
 def retry(context: Context, table: Ingested) -> Iterator[Commit]:

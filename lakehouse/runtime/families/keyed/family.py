@@ -7,8 +7,10 @@ from typing import Generic, TypeVar
 from pyspark.sql import DataFrame
 
 from lakehouse.column_names import SIGN
+from lakehouse.declaring.edits import with_shape
 from lakehouse.declaring.table import Keyed, KeyedRows
 from lakehouse.errors import LostRace, OutdatedCode
+from lakehouse.execution.context import Context
 from lakehouse.operators.changes import with_key
 from lakehouse.operators.results import all_rows, screened
 from lakehouse.operators.rows import Rows, rows_for_keys
@@ -28,11 +30,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
 from lakehouse.plans.functions import ByKey
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import CREATE, create, require_current
-from lakehouse.runtime.commit.merge import Merge, hours_in
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import with_shape
+from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.keyed import inputs
@@ -48,6 +46,8 @@ from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.commits.schemas import conform_columns, dropped_columns
 from lakehouse.storage.history.feed import Feed
+from lakehouse.writing.batch import Batch, Commit
+from lakehouse.writing.merge import Merge, hours_in
 
 Kind = TypeVar("Kind", bound=Keyed)
 

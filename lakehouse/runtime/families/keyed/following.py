@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import KeyedRows
+from lakehouse.execution.context import Context
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.operators.aggregate import core_changes, may_lose_rows, settled
 from lakehouse.operators.changes import Changes, TooWide
@@ -16,9 +17,6 @@ from lakehouse.operators.totals import UNSURE, Totals
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.plan import Method
 from lakehouse.plans.top import Top
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.commit.merge import Merge
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.family import bucket_keys
 from lakehouse.runtime.families.keyed.memory import Memory
 from lakehouse.runtime.families.reads import Reads
@@ -30,6 +28,8 @@ from lakehouse.spark.sql import run_sql
 from lakehouse.spark.types import sortable
 from lakehouse.sql.columns import Column
 from lakehouse.sql.ties.limits import result_keys
+from lakehouse.writing.batch import Batch
+from lakehouse.writing.merge import Merge
 
 # A table with fewer rows is compared whole, which is quicker than finding out which keys to compare.
 _FEW_ROWS = 5000

@@ -9,16 +9,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Keyed, Table
+from lakehouse.execution.context import Context
+from lakehouse.execution.look_ups import look_up
 from lakehouse.operators.inputs import InputRows, given
 from lakehouse.operators.rows import Rows
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.runtime.changes import signed
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, expired_in
-from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.columns import col
 from lakehouse.spark.evaluation import coalesced
 from lakehouse.storage.commits.column_order import is_in_order

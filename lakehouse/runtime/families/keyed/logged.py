@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import CHANGED_AT, SIGN
 from lakehouse.declaring.table import Frames, Output, Table
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.kinds.logged import Logged
 from lakehouse.operators.changes import with_key
 from lakehouse.operators.folds.folding import from_memory, from_table
@@ -23,9 +24,6 @@ from lakehouse.planning.progress import BACKLOG, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, from_micros
 from lakehouse.plans.fold import LOG, History
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.merge import Merge
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed import inputs, recorded
 from lakehouse.runtime.families.keyed.family import KeyedFamily
@@ -40,6 +38,8 @@ from lakehouse.storage.commits.schemas import retyped_columns
 from lakehouse.storage.history.feed import Feed
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, load_side
+from lakehouse.writing.batch import Batch, Commit
+from lakehouse.writing.merge import Merge
 
 
 class LoggedFamily(KeyedFamily[Logged], serves=Logged):

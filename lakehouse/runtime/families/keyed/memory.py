@@ -5,20 +5,20 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
+from lakehouse.execution.context import Context
+from lakehouse.execution.look_ups import rows_of_keys
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.operators.aggregate import Groups, core_rows
 from lakehouse.operators.changes import Changes
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import HASH
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.commit.edits import computed
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.look_ups import rows_of_keys
 from lakehouse.spark.columns import union
 from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import MEMORY
+from lakehouse.writing.batch import Batch
+from lakehouse.writing.edits import computed
 
 # Up to this many totals are written again whole, which is quicker than finding those that change.
 _FEW_GROUPS = 20_000

@@ -13,6 +13,8 @@ from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.errors import LostRace, UnknownOutcome
+from lakehouse.execution.context import Context
+from lakehouse.execution.workers import require_not_stopped
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.logs import log
 from lakehouse.operators.aggregate import has_large_groups
@@ -26,10 +28,7 @@ from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
 from lakehouse.plans.plan import Method
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import open_sides, sides_of
-from lakehouse.runtime.commit.merge import Merge
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import open_sides, sides_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.family import KeyedFamily, authored
@@ -39,13 +38,14 @@ from lakehouse.runtime.families.keyed.memory import Memory, column_of
 from lakehouse.runtime.families.query_faults import naming_bad_rows, require_readable
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.view import View
-from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.comparing.difference import copies, netted
 from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import KeySet
 from lakehouse.storage.history.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
+from lakehouse.writing.batch import Batch, Commit
+from lakehouse.writing.merge import Merge
 
 # A change of more than this share of the input's bytes is quicker to compute whole.
 _LARGE_SHARE = 0.25

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lakehouse.column_names import DEBEZIUM
+from lakehouse.execution.context import Context
 from lakehouse.kinds.logged import Logged
 from lakehouse.operators.folds.closings import Closing, Tally, is_closing
 from lakehouse.operators.folds.log import closings_in
 from lakehouse.planning.progress import Position, Progress
 from lakehouse.runtime.changes import signed
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.keyed.inputs import Pins, rows_at
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.storage.history.feed import Feed

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from lakehouse.declaring.edits import with_shape
 from lakehouse.declaring.table import Timed
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.context import Context
 from lakehouse.operators.results import after_appends
 from lakehouse.planning.advance import Advance, Mark, Written, after_advance, after_restart
 from lakehouse.planning.authors import with_author
@@ -12,10 +14,7 @@ from lakehouse.planning.inputs import InputView, Interim, TableView, extent
 from lakehouse.planning.progress import NEW_VERSION, Progress
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, greatest
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import floor_of
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import with_shape
+from lakehouse.runtime.create import floor_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.appends import appended_rows, appends_to
@@ -26,6 +25,7 @@ from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import retyped_columns, schema_for_rebuild
+from lakehouse.writing.batch import Batch, Commit
 
 
 def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advance) -> Commit:

@@ -7,6 +7,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from lakehouse.declaring.table import Timed
+from lakehouse.execution.context import Context
+from lakehouse.execution.look_ups import look_up
 from lakehouse.operators.appends import Appends
 from lakehouse.operators.inputs import InputRows, WithAdded, given
 from lakehouse.operators.past import Past
@@ -15,11 +17,9 @@ from lakehouse.planning.advance import Advance
 from lakehouse.planning.inputs import FileStats, InputView, TableView
 from lakehouse.planning.ranges import ALL_TIME, UNDATED, Ranges
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
-from lakehouse.runtime.look_ups import look_up
 from lakehouse.spark.evaluation import coalesced
 from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.types import to_spark

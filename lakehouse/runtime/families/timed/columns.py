@@ -7,23 +7,23 @@ from dataclasses import replace
 from pyiceberg.schema import Schema
 from pyspark.sql import functions as F
 
+from lakehouse.declaring.edits import is_edited
 from lakehouse.declaring.table import Frames, Timed
 from lakehouse.errors import Discontinuity, LostRace
+from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.operators.functions import code_on
 from lakehouse.operators.queries import Query
 from lakehouse.operators.results import batch_query
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.plans.functions import Apply
-from lakehouse.runtime.commit.layout import give_columns
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.edits import is_edited
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.alike_plans import are_alike, unknown, with_unknowns
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.commits.schemas import drop_columns, lost_columns, require_types
+from lakehouse.writing.layout import give_columns
 
 Schemas = Mapping[str, Schema]
 """The columns of each input, by its alias."""

@@ -11,8 +11,7 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST, show_instant
 from lakehouse.planning.watermarks import watermarks_of
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import CREATE, create, require_current
+from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
@@ -28,6 +27,7 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
+from lakehouse.writing.batch import Commit
 
 
 class TimedFamily(Family[Timed], serves=Timed):

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from lakehouse.declaring.table import Timed
 from lakehouse.errors import LakehouseError, LostRace
+from lakehouse.execution.workers import require_not_stopped
 from lakehouse.kinds.timed_query import TimedQuery
 from lakehouse.logs import log
 from lakehouse.planning.advance import Mark
 from lakehouse.planning.ranges import NOTHING, UNDATED
 from lakehouse.planning.steps import Step
-from lakehouse.runtime.commit.batch import Commit
 from lakehouse.runtime.families.query_faults import naming_bad_rows, require_readable
 from lakehouse.runtime.families.timed.family import TimedFamily
 from lakehouse.runtime.view import View
 from lakehouse.runtime.work import REBUILD
-from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
 from lakehouse.storage.commits.schemas import conform_settings
 from lakehouse.storage.history.timeline import HOLDS_UNDATED
 from lakehouse.storage.sides import QUARANTINE
+from lakehouse.writing.batch import Commit
 
 
 class TimedQueryFamily(TimedFamily, serves=TimedQuery):

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from lakehouse.declaring.table import Timed
 from lakehouse.errors import LostRace
+from lakehouse.execution.context import Context
 from lakehouse.planning.authors import with_author
 from lakehouse.planning.inputs import Interim
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.rebuild import after_rebuild
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.columns import require_same_origins
@@ -20,6 +19,7 @@ from lakehouse.spark.columns import NO_DICTIONARY
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.commits.schemas import conform_settings
 from lakehouse.storage.history.dictionaries import unique_columns
+from lakehouse.writing.batch import Batch, Commit
 
 
 def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:

@@ -14,8 +14,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.rebuild import slices
 from lakehouse.planning.steps import Step
 from lakehouse.planning.times import greatest, show_instant
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.commit.create import floor_of, require_current
+from lakehouse.runtime.create import floor_of, require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads, unready_input, upstream_states
 from lakehouse.runtime.families.timed.advance import restart
@@ -27,6 +26,7 @@ from lakehouse.runtime.view import View
 from lakehouse.runtime.work import rebuild_step, step_now
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import dropped_columns, schema_for_rebuild
+from lakehouse.writing.batch import Batch, Commit
 
 
 def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.column_names import PERIOD
 from lakehouse.declaring.table import Timed
+from lakehouse.execution.context import Context
 from lakehouse.operators.past import Past
 from lakehouse.planning.inputs import FileStats, InputView, extent
 from lakehouse.planning.progress import Progress
@@ -17,8 +18,6 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.reach import Lookback
 from lakehouse.planning.summaries import VERSION, Amounts, Reading, Summary
 from lakehouse.planning.times import EARLIEST
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import within
@@ -26,6 +25,7 @@ from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import QUARANTINE
+from lakehouse.writing.batch import Batch
 
 # Sorting in many small tasks is a third quicker than in one for each core.
 _BYTES_A_TASK, _ROWS_A_TASK = 2 * 2**20, 500_000

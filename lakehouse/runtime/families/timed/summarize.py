@@ -9,14 +9,13 @@ from pyspark.sql import functions as F
 
 from lakehouse.column_names import PERIOD
 from lakehouse.declaring.table import Timed
+from lakehouse.execution.context import Context
 from lakehouse.operators.past import summarize
 from lakehouse.planning.advance import after_summary
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.summaries import Summary
 from lakehouse.planning.times import to_micros
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
 from lakehouse.runtime.families.timed.summaries import IS_MARKER, Summaries, drop_all, made_under
@@ -24,6 +23,7 @@ from lakehouse.spark.columns import union
 from lakehouse.spark.evaluation import SMALL_BYTES
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import create_side, side_name
+from lakehouse.writing.batch import Batch, Commit
 
 SUMMARIZE = "summarize"
 

@@ -9,13 +9,13 @@ from pyspark.sql import DataFrame
 
 from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Timed
+from lakehouse.execution.context import Context
 from lakehouse.operators import point_in_time
 from lakehouse.planning.inputs import InputView, TableView
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.plans.point_in_time import PointInTime
 from lakehouse.runtime.changes import signed
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.families.frames import cut, partitions_of
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded

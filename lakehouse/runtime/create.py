@@ -9,10 +9,9 @@ from pyspark.sql.types import StructType
 from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Table
 from lakehouse.errors import OutdatedCode
+from lakehouse.execution.context import Context
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.steps import Due, Step
-from lakehouse.runtime.commit.batch import Batch, Commit
-from lakehouse.runtime.context import Context
 from lakehouse.runtime.ownership import owner_of_new_table
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import ledger, quarantine, records
@@ -22,6 +21,7 @@ from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.history.state import PROGRESS_TAG, TableState
 from lakehouse.storage.lake.renames import former
 from lakehouse.storage.sides import LEDGER, MEMORY, QUARANTINE, create_side, side_name
+from lakehouse.writing.batch import Batch, Commit
 
 CREATE = "create"
 

@@ -6,9 +6,9 @@ from pyspark.sql.types import AtomicType, StructType
 
 from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.code.user_code import blaming, require_key
+from lakehouse.declaring.edits import is_edited
 from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity
-from lakehouse.runtime.edits import is_edited
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.catalogs.store import Store, event_time_properties
 from lakehouse.storage.commits.schemas import conform_columns, conform_settings, drop_columns, retyped_columns

@@ -11,10 +11,10 @@ from pyspark.sql import SparkSession
 
 from lakehouse.declaring.table import Table
 from lakehouse.errors import SetupError, SparkLost
+from lakehouse.execution.code import Code
+from lakehouse.execution.workers import Task, current_task, require_not_stopped
 from lakehouse.logs import logged
 from lakehouse.planning.inputs import Limits
-from lakehouse.runtime.code import Code
-from lakehouse.runtime.workers import Task, current_task, require_not_stopped
 from lakehouse.spark.failures import explain
 from lakehouse.spark.setup.catalog import attach
 from lakehouse.spark.setup.pinning import Replaced, pin_settings, restore_settings

@@ -12,12 +12,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakehouse import lookup
+from lakehouse.execution.context import Context
 from lakehouse.home import cache_folder
 from lakehouse.lookup.cache import Cache
 from lakehouse.lookup.files import File
 from lakehouse.lookup.search import Search
 from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.context import Context
 from lakehouse.storage.history.data_files import WithDeletes, files_with_deletes
 from lakehouse.storage.history.state import TableState
 

@@ -13,15 +13,13 @@ from pyspark.sql.types import StructType
 
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows, Table
+from lakehouse.execution.context import Context
+from lakehouse.execution.look_ups import look_up, rows_of_keys
 from lakehouse.operators.folds.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greatest, to_micros
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.runtime.commit.batch import Batch
-from lakehouse.runtime.commit.edits import Part, computed
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.look_ups import look_up, rows_of_keys
 from lakehouse.spark.columns import col, instant, union
 from lakehouse.spark.comparing.rewrite import rewritten
 from lakehouse.spark.evaluation import SMALL_BYTES, coalesced, observed
@@ -31,6 +29,8 @@ from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, QUARANTINE
+from lakehouse.writing.batch import Batch
+from lakehouse.writing.edits import Part, computed
 
 # A table of up to this many rows is written again whole, rather than merged into.
 _FEW_ROWS = 1000

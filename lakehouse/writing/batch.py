@@ -15,16 +15,14 @@ from pyspark.sql import functions as F
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LostRace, UnknownOutcome
+from lakehouse.execution.context import Context
+from lakehouse.execution.workers import require_not_stopped
 from lakehouse.logs import log, logged
 from lakehouse.planning.arrivals import LedgerEntry
 from lakehouse.planning.inputs import FileStats, Interim, extent
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import TICK, greatest
-from lakehouse.runtime.commit.layout import conform_memory, conform_table
-from lakehouse.runtime.commit.warned import warned_after
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.columns import instant, union
 from lakehouse.spark.evaluation import SMALL_BYTES
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
@@ -41,6 +39,8 @@ from lakehouse.storage.history.state import PROGRESS_TAG, REMOVED_ROWS, TableSta
 from lakehouse.storage.ledger import stage_entries
 from lakehouse.storage.quarantine import common_fault
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle, stage_as_it_is
+from lakehouse.writing.layout import conform_memory, conform_table
+from lakehouse.writing.warned import warned_after
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from lakehouse.declaring.table import Table
+from lakehouse.execution.context import Context
 from lakehouse.planning.ranges import ALL_TIME
-from lakehouse.runtime.commit.batch import Commit
-from lakehouse.runtime.commit.create import require_current
-from lakehouse.runtime.context import Context
+from lakehouse.runtime.create import require_current
 from lakehouse.runtime.races import insist
 from lakehouse.storage.commits import claims
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.batch import Commit
 
 
 def with_precedence(context: Context, table: Table, work: Callable[[TableState], Commit | None]) -> Commit | None:

@@ -14,14 +14,14 @@ from pyiceberg.types import UUIDType
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
+from lakehouse.execution.context import Context
+from lakehouse.execution.copies import search_copies
+from lakehouse.execution.workers import require_not_stopped
 from lakehouse.logs import log
 from lakehouse.lookup.files import Column, nested_fields
 from lakehouse.lookup.search import TOO_MANY, Keys, Search, Times
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import to_micros
-from lakehouse.runtime.context import Context
-from lakehouse.runtime.copies import search_copies
-from lakehouse.runtime.workers import require_not_stopped
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.keys.values import FEW_ROWS
@@ -139,6 +139,8 @@ def _columns(schema_json: str, partitioned_by: frozenset[int]) -> dict[str, Colu
 def _are_comparable(column: Column, wanted: pa.DataType) -> bool:
     if pa.types.is_integer(stored := column.type):
         return bool(pa.types.is_integer(wanted))
+    if pa.types.is_decimal(stored):
+        return bool(pa.types.is_decimal(wanted) and wanted.scale == stored.scale)
     if stored == pa.string():
         return wanted in (pa.string(), pa.large_string())
     return bool(stored == wanted) and stored in (pa.date32(), _TIMESTAMP)
