@@ -3,13 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
-from lakehouse.declaring.code.user_code import (
-    Logic,
-    function_of,
-    logic_of,
-    named_tables,
-    with_function,
-)
+from lakehouse.declaring.code.user_code import Logic, function_of, logic_of, named_tables, with_function
 from lakehouse.declaring.options import Options, common, declaring, names, optional_column
 from lakehouse.declaring.table import Computed, Input, Keyed, Table, scans
 from lakehouse.errors import DeclarationError

@@ -4,14 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from lakehouse.column_names import ROW_KEY
-from lakehouse.declaring.code.user_code import (
-    ROWS,
-    Logic,
-    function_of,
-    logic_of,
-    named_tables,
-    with_function,
-)
+from lakehouse.declaring.code.user_code import ROWS, Logic, function_of, logic_of, named_tables, with_function
 from lakehouse.declaring.options import Options, a_table, common, declaring, names
 from lakehouse.declaring.screening import Expect, expectations
 from lakehouse.declaring.table import Computed, Input, Keyed, Table, Timed, scans

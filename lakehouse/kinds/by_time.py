@@ -5,13 +5,7 @@ from datetime import timedelta
 from typing import Unpack
 
 from lakehouse.contracts.times import EventTime
-from lakehouse.declaring.code.user_code import (
-    Logic,
-    function_of,
-    logic_of,
-    named_tables,
-    with_function,
-)
+from lakehouse.declaring.code.user_code import Logic, function_of, logic_of, named_tables, with_function
 from lakehouse.declaring.options import Options, a_stream, common, declaring, names
 from lakehouse.declaring.table import Computed, Input, Table, Timed, scans
 from lakehouse.errors import DeclarationError

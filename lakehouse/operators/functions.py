@@ -2,6 +2,7 @@
 
 from functools import singledispatch
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -86,11 +87,12 @@ def _rows_by_changed_row(node: ByChangedRow, rows: Rows, is_new: bool, wanted: W
 
 @rows_for_keys.register
 def _changed_rows_for_keys(node: ByChangedRow, rows: Rows, keys: KeySet) -> DataFrame:
-    table, found = rows.new[ROWS], None
-    if len(node.input_key) == 1:
-        found = keys.look_up(lambda listed: table.look_up(listed.rename_columns(list(node.input_key))))
-    own = keys.select(with_key(node, table.all)) if found is None else with_key(node, found)
-    return _carrying_key(node, own, rows)
+    def find(listed: pa.Table) -> DataFrame | None:
+        found = rows.new[ROWS].look_up(listed.rename_columns(list(node.input_key)))
+        return None if found is None else with_key(node, found)
+
+    own = keys.look_up(find) if len(node.input_key) == 1 else None
+    return _carrying_key(node, keys.select(with_key(node, rows.new[ROWS].all)) if own is None else own, rows)
 
 
 def _carrying_key(node: ByChangedRow, own: DataFrame, rows: Rows) -> DataFrame:

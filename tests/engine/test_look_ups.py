@@ -137,6 +137,20 @@ def test_no_row_depends_on_the_cache(lake, monkeypatch, caplog, fault):
         assert set(found) == {"shop.orders", "shop.sums"}
 
 
+def test_a_by_row_over_changing_rows_looks_its_input_up_by_key(lake, monkeypatch):
+    found = look_up_eagerly(lake, monkeypatch)
+    orders = lh.latest("shop.orders", events("orders", "id int, key string, t timestamp, cents int"), key="id")
+    doubled = lh.by_row("shop.doubled", orders)("SELECT id, 2 * cents AS cents FROM rows")
+    lake.land("orders", [row(id, at(1), cents=id) for id in range(16)])
+    lake.run(doubled)
+    lake.land("orders", [row(3, at(2), cents=50), row(16, at(2), cents=1)])
+    lake.run(orders)
+    found.clear()
+    lake.run(doubled)
+    assert dict(lake.rows(doubled, "id", "cents").keys()) == {id: 2 * id for id in range(16)} | {3: 100, 16: 2}
+    assert "shop.orders" in found
+
+
 def test_the_copies_of_a_file_go_once_it_is_in_no_snapshot_even_without_another_look_up(lake):
     orders = lh.latest("shop.orders", events("orders"), key="id")
     for hour, key in enumerate(["zenobia", "ann", "bob"]):

@@ -22,12 +22,7 @@ from lakehouse.plans.plan import VERSION
 from lakehouse.plans.roots import Naming
 from lakehouse.spark.evaluation import sealed
 from lakehouse.sql.columns import Column, Columns
-from lakehouse.sql.expressions import (
-    is_star_in_call,
-    require_deterministic,
-    selects_a_subquery,
-    uses_unnamed_columns,
-)
+from lakehouse.sql.expressions import is_star_in_call, require_deterministic, selects_a_subquery, uses_unnamed_columns
 from lakehouse.sql.fragments import needs_spark_to_check
 from lakehouse.sql.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.sql.parsing import Parsed, Refused, parse

@@ -20,7 +20,7 @@ from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
-from lakehouse.spark.evaluation import coalesced
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.types import to_spark
 
@@ -49,10 +49,13 @@ def appends_to(
         rows, partitions = context.spark.at(state.iceberg, state.head_id), table.grain.cover(plan.compute)
         return _coalesced(frames.cut(rows, state, partitions), view.files(partitions))
 
+    files = [file for input_ in view.inputs for file in input_.changes.appended]
+    inputs = Rows(context.spark.session, old, new, _WORTH_NARROWING, plan.compute, plan.watermarks, past)
+    inputs.has_read_much = sum(file.size for file in files) >= SMALL_BYTES
     return Appends(
-        Rows(context.spark.session, old, new, _WORTH_NARROWING, plan.compute, plan.watermarks, past),
+        inputs,
         added,
-        count_added=sum(file.rows for input_ in view.inputs for file in input_.changes.appended),
+        count_added=sum(file.rows for file in files),
         late={alias for alias, input_ in table.inputs.items() if late[input_.table.name]},
         watermarks_before=watermarks_of(state.progress),
         stored=stored,
