@@ -31,7 +31,6 @@ _OF_MEANING = """
 BEARS_ON_MEANING = re.compile("|".join(f"spark.sql.{name}" for name in _OF_MEANING.split()))
 
 _PACKAGES, _CLASS_PATH = "spark.jars.packages", "spark.driver.extraClassPath"
-_UNIX_SOCKETS = "spark.python.unix.domain.socket.enabled"
 # These fix the heap's layout and return freed native memory to the system, so a server's size settles in minutes.
 _MEMORY_OPTIONS = (
     "-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:-UseAdaptiveSizePolicy -XX:TrimNativeHeapInterval=30000"
@@ -72,9 +71,6 @@ def local_settings(jars: Sequence[Jar] = CORE) -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
         # A query's batch runs some 60 generated classes. Compiling them anew takes a third of its time.
         "spark.sql.codegen.cache.maxEntries": "3000",
-        # Over TCP, each Python task waits 40 ms for a delayed acknowledgement. A socket's path must be short.
-        _UNIX_SOCKETS: "true",
-        "spark.python.unix.domain.socket.dir": "/tmp",
         # A join whose partitions turn out small uses a hash join, which takes half as long as sorting them.
         "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",
@@ -106,7 +102,6 @@ def cluster_settings(master: str, jars: Sequence[Jar]) -> dict[str, str]:
             "spark.sql.shuffle.partitions": "200",  # Adaptive execution merges the small ones.
             "spark.shuffle.sort.bypassMergeThreshold": "16",  # Otherwise each small batch would open 200 files.
             "spark.broadcast.blockSize": "4m",
-            _UNIX_SOCKETS: "false",  # An executor may have no folder that it can write at a short path.
         }
     )
 
