@@ -28,25 +28,16 @@ Text = Callable[[str, str], str]
 class JoinChanges:
     def __init__(self, select: Select, changes: Changes) -> None:
         self._select, self._core, self._changes = select, select.core, changes
-        self._join = Join(select, changes.rows)
+        self._join, self._moves = Join(select, changes.rows), moves(select, changes.inputs.keys())
 
     def signed(self, sql: Text) -> DataFrame:
         """The signed rows of a select list over the core."""
-        moved, parts, planned = set[int](), [], moves(self._select, self._changes.inputs.keys())
-        for move in planned:
-            if move.hops:
-                parts += self._around_anchor(move, sql, moved)
-            else:
-                parts.append(self._through_core(move.slots, sql, moved))
-            moved = moved | set(move.slots)
-        rows = stacked(parts).withColumnRenamed(_CARRIED, SIGN)
+        rows = self._moved(sql)
+        if not (self._select.has_linear_core and any(move.hops for move in self._moves)):
+            return rows
         # What appends do to a linear join is taken for appends too, so the rows that stayed must cancel.
-        must_net = self._select.has_linear_core and any(move.hops for move in planned)
-        return (
-            copies(netted(rows.toDF(*(f"_{n}" for n in range(len(rows.columns) - 1)), SIGN))).toDF(*rows.columns)
-            if must_net
-            else rows
-        )
+        numbered = rows.toDF(*(f"_{number}" for number in range(len(rows.columns) - 1)), SIGN)
+        return copies(netted(numbered)).toDF(*rows.columns)
 
     def touched(self, terms: Sequence[Term]) -> DataFrame:
         """The values of some terms in all the rows of the core that change, and maybe others."""
@@ -62,7 +53,17 @@ class JoinChanges:
         if not self._select.has_linear_core and all(map(has_terms, changed)):
             return stacked([self._touched_in_slot(slot, [each[slot] for each in equal]) for slot in changed])
         listed = ", ".join(f"{term.sql} AS _{number}" for number, term in enumerate(terms))
-        return self.signed(lambda added, test: f"SELECT {listed}, {added} {self._core.sql(test)}").drop(SIGN)
+        return self._moved(lambda added, test: f"SELECT {listed}, {added} {self._core.sql(test)}").drop(SIGN)
+
+    def _moved(self, sql: Text) -> DataFrame:
+        moved, parts = set[int](), []
+        for move in self._moves:
+            if move.hops:
+                parts += self._around_anchor(move, sql, moved)
+            else:
+                parts.append(self._through_core(move.slots, sql, moved))
+            moved = moved | set(move.slots)
+        return stacked(parts).withColumnRenamed(_CARRIED, SIGN)
 
     def _through_core(self, slots: Sequence[int], sql: Text, new: Set[int]) -> DataFrame:
         """Runs linear slots' changes through the core: each one's with the earlier slots new and the later ones old.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from sqlglot import exp
 
 from lakehouse.column_names import SIGN
 from lakehouse.operators.rows import Rows, TooSlow, stacked
@@ -18,6 +17,7 @@ from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet
 from lakehouse.spark.keys.values import Values, gather, keys_among
 from lakehouse.spark.sql import run_sql
+from lakehouse.sql.expressions import misleads_optimizer
 
 Terms = Sequence[tuple[Term, Values]]
 """The values that each of some terms must have."""
@@ -50,7 +50,7 @@ class Join:
             raise TooSlow
         frames = self.narrowed(seeds, is_new, in_hand, only_for=range(len(self.select.children)))
         rows = run_sql(self.rows.session, sql, {f"_s{slot}": frame for slot, frame in frames.items()})
-        return sealed(rows) if any(item.find(exp.Query) for item in self.select.tree.expressions) else rows
+        return sealed(rows) if misleads_optimizer(self.select.tree) else rows
 
     def narrowed(
         self,

@@ -22,7 +22,7 @@ class Explanation(NamedTuple):
 
 def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
     """`names` gives the table of each input."""
-    inner = f" It stores a subquery's totals{_for_each(plan.inner)}, if the groups are large." if plan.inner else ""
+    inner = f" It stores a subquery's totals{_for_each(plan.inner)}, if they sum up many rows." if plan.inner else ""
     if plan.root is None or plan.method is Method.WHOLE:
         causes = "; ".join(dict.fromkeys(plan.obstacles.values()))
         return Explanation(

@@ -11,6 +11,7 @@ from lakehouse.plans.sums import Sums, sums_of
 from lakehouse.plans.top import Top, top_of
 from lakehouse.sql.columns import Columns
 from lakehouse.sql.parsing import Parsed, Unproven
+from lakehouse.sql.sessions import require_unfiltered_sessions
 
 VERSION = 1
 """Part of each query's shape. Raise it if a change to the planner gives stored totals or keys another meaning."""
@@ -68,6 +69,7 @@ class Plan:
 def plan_query(parsed: Parsed, inputs: Mapping[str, Columns]) -> Plan:
     is_open = any(columns.is_open for columns in inputs.values())
     try:
+        require_unfiltered_sessions(parsed.tree)
         plan = _plan(root := tree_of(parsed, inputs), sorted(inputs))
     except Unproven as construct:
         obstacles = dict.fromkeys(inputs, str(construct))

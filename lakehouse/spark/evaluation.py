@@ -37,7 +37,7 @@ def select_once(frame: DataFrame, columns: Sequence[Column | str]) -> DataFrame:
 
 
 def sealed(frame: DataFrame) -> DataFrame:
-    """Hides from Spark's optimizer how the columns came about. It fails on the union of a column that is a subquery."""
+    """Hides from Spark's optimizer how the columns came about, so that it moves no filter below and infers nothing."""
     return select_once(frame, ["*"])
 
 

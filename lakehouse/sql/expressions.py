@@ -102,8 +102,18 @@ def groups_by_constants(query: exp.Expr) -> bool:
     return any(items and not any(item.find(exp.Column, exp.Star) for item in items) for items in keys)
 
 
-def selects_a_subquery(query: exp.Expr) -> bool:
-    return any(item.find(exp.Query) for select in query.find_all(exp.Select) for item in select.expressions)
+def misleads_optimizer(select: exp.Select) -> bool:
+    """Whether Spark may go wrong on what is done with its result.
+
+    It fails on the union of a column that is a subquery. And it applies a filter on the bounds of a session to single
+    rows, before they are merged into sessions.
+    """
+    return has_sessions(select) or any(item.find(exp.Query) for item in select.expressions)
+
+
+def has_sessions(select: exp.Expr) -> bool:
+    group = select.args.get("group")
+    return group is not None and any(called(part) == "session_window" for part in group.walk())
 
 
 def may_mean_today(node: exp.Expr) -> bool:

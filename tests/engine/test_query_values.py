@@ -12,6 +12,7 @@ import lakehouse as lh
 from lakehouse.operations.preview import Preview
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.ranges import ALL_TIME
+from tests.support.lake import at, events, row
 
 
 @pytest.fixture
@@ -154,3 +155,23 @@ def test_a_query_with_partitions_has_the_rows_of_years_that_no_range_covers(lake
     lake.sql("UPDATE lake.other.t SET id = 4 WHERE id = 3")
     lake.run(table)
     assert (lake.rows(table, "id"), lake.verify(table).outcome) == ({1: 1, 2: 1, 4: 1}, "right")
+
+
+def test_sessions_are_whole_before_anything_is_picked_by_their_start(lake):
+    lake.context.limits = Limits(tiny_bytes=0)
+    sessions = (
+        "SELECT key, session_window.start AS opens, count(*) AS n FROM e GROUP BY session_window(t, '30 minutes'), key"
+    )
+    inputs, rule = {"e": events("e")}, {"is_early": "hour(opens) = 0"}
+    by_start = lh.query(
+        "s.by_start",
+        f"SELECT opens, sum(n) AS n, collect_set(key) AS keys FROM ({sessions}) GROUP BY opens",
+        inputs=inputs,
+    )
+    early = lh.query("s.early", sessions, inputs=inputs, expect=rule)
+    lake.land("e", [row("1", at(0, 50), "a"), row("2", at(1, 10), "b")])
+    lake.run(by_start, early)
+    lake.land("e", [row("3", at(1, 10), "a"), row("4", at(0, 55), "b")])
+    lake.run(by_start, early)
+    assert set(lake.rows(by_start, "opens", "n")) == {(at(0, 50), 2), (at(0, 55), 2)}
+    assert set(lake.rows(early, "key", "n")) == {("a", 2), ("b", 2)}

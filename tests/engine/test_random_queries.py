@@ -68,6 +68,7 @@ WRITTEN = [
     "SELECT c.id, t.* FROM c LEFT JOIN (SELECT k, avg(d) AS d, min(x) AS x FROM a GROUP BY k HAVING count(*) > 1) t "
     "ON t.k = c.k",
     "SELECT g, max(n) AS n FROM (SELECT g, k, count(*) AS n FROM a GROUP BY g, k) GROUP BY g",
+    "SELECT q.x, p.id, lag(p.id) OVER (PARTITION BY q.x ORDER BY p.id) AS before FROM b p JOIN b q USING (k)",
     "SELECT f, count(*) AS n FROM a GROUP BY f ORDER BY n DESC«¦, f» LIMIT 3",
 ]
 IN_FULL = [

@@ -10,6 +10,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
+from sqlglot import exp
 
 from lakehouse.column_names import ADDED_COLUMNS, SIGN
 from lakehouse.declaring.code.fingerprints import Sql
@@ -22,7 +23,7 @@ from lakehouse.plans.plan import VERSION
 from lakehouse.plans.roots import Naming
 from lakehouse.spark.evaluation import sealed
 from lakehouse.sql.columns import Column, Columns
-from lakehouse.sql.expressions import is_star_in_call, require_deterministic, selects_a_subquery, uses_unnamed_columns
+from lakehouse.sql.expressions import is_star_in_call, misleads_optimizer, require_deterministic, uses_unnamed_columns
 from lakehouse.sql.fragments import needs_spark_to_check
 from lakehouse.sql.names import tables_named, with_plain_names, with_table_renamed
 from lakehouse.sql.parsing import Parsed, Refused, parse
@@ -86,7 +87,7 @@ class Statement:
         else:
             hidden = [name for name in ADDED_COLUMNS if not self.sees(name)]
             rows = call(self.function, **{name: frames[name].drop(*hidden) for name in self.tables})
-        return sealed(rows) if self._selects_a_subquery else rows
+        return sealed(rows) if self._misleads_optimizer else rows
 
     def parsed_for(self, frames: Frames) -> Parsed:
         """The query with its ties broken, which takes the columns of its inputs. All that Spark runs is cut from it."""
@@ -141,8 +142,8 @@ class Statement:
         return needs_spark_to_check(self.parsed)
 
     @cached_property
-    def _selects_a_subquery(self) -> bool:
-        return selects_a_subquery(self.parsed.tree)
+    def _misleads_optimizer(self) -> bool:
+        return any(map(misleads_optimizer, self.parsed.tree.find_all(exp.Select)))
 
     @cached_property
     def _names(self) -> set[str]:

@@ -12,8 +12,8 @@ SELECT id, rank() OVER (ORDER BY cents) FROM orders;
 
 SELECT id FROM orders WHERE cents > (SELECT avg(cents) FROM orders);
 -- full: Because of the subquery (SELECT avg(cents) FROM orders), which no equality ties to the rows that it affects.
--- reads: All of shop.orders. It writes only the rows that differ. It stores a subquery's totals, if the groups are
---   large.
+-- reads: All of shop.orders. It writes only the rows that differ. It stores a subquery's totals, if they sum up many
+--   rows.
 
 SELECT id FROM orders LEFT JOIN customers ON customer < number;
 -- full: A change in shop.customers computes everything, because of LEFT JOIN customers ON customer < number, which no
@@ -31,3 +31,8 @@ SELECT stddev(f) FROM orders GROUP BY customer;
 SELECT hash(*) FROM orders;
 -- full: Because of the star in hash(*).
 -- reads: All of shop.orders. It writes only the rows that differ.
+
+SELECT * FROM (SELECT user, session_window.start AS opens, count(*) AS n FROM shown
+  GROUP BY session_window(t, '5 minutes'), user) WHERE opens > '2026-03-01';
+-- full: Because of a condition that may test the start or the end of a session.
+-- reads: All of raw.shown. It writes only the rows that differ.

@@ -23,3 +23,8 @@ SELECT *, rank() OVER (PARTITION BY customer ORDER BY cents) FROM orders;
 SELECT user, count(*) FROM shown GROUP BY session_window(t, '5 minutes'), user;
 -- keys: A change leads to some values of user, whose rows are computed again.
 -- reads: The changes of raw.shown, and the input for those values. It looks rows up in raw.shown by user.
+
+SELECT * FROM (SELECT user, session_window.start AS opens, count(*) AS n FROM shown
+  GROUP BY session_window(t, '5 minutes'), user) WHERE n > 1;
+-- keys: A change leads to some values of user, whose rows are computed again.
+-- reads: The changes of raw.shown, and the input for those values. It looks rows up in raw.shown by user.

@@ -13,7 +13,7 @@ from lakehouse.operators.changes import Changes
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import HASH
 from lakehouse.spark.columns import union
-from lakehouse.spark.evaluation import coalesced
+from lakehouse.spark.evaluation import coalesced, sealed
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import MEMORY
@@ -79,7 +79,8 @@ class Memory:
 
     def _computed(self, index: int, is_new: bool) -> DataFrame:
         totals = self._table.remembered[index]
-        return totals.typed(totals.grouped(core_rows(totals, self._rows, is_new))).localCheckpoint()
+        # Spark may fail on what it infers of a union's rows, if a checkpoint stands right below it.
+        return sealed(totals.typed(totals.grouped(core_rows(totals, self._rows, is_new))).localCheckpoint())
 
     def _stored(self, index: int) -> DataFrame:
         assert self._state is not None
