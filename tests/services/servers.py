@@ -100,7 +100,8 @@ class Postgres(Server):
         return f"postgresql://lake:{quote(DATABASE_PASSWORD, safe='')}@127.0.0.1:{self.port}/{name}"
 
     def _execute(self, statement):
-        connection = psycopg2.connect(self._uri("postgres"))
+        # pytest's timeout cannot interrupt this wait.
+        connection = psycopg2.connect(self._uri("postgres"), connect_timeout=60)
         connection.autocommit = True
         connection.cursor().execute(statement)
         connection.close()

@@ -1,10 +1,8 @@
 """Catalogs that do not answer, and notes that several write at once."""
 
-import os
-import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from threading import Barrier
 
 import psutil
@@ -26,15 +24,17 @@ IMPATIENT = {"socket-timeout-ms": "1000"}
 @contextmanager
 def frozen(server):
     """Its sockets stay open and take what is sent, and no answer comes."""
-    main = psutil.Process(server.children[-1].process.pid)
-    processes = [main, *main.children(recursive=True)]
-    for process in processes:
-        os.kill(process.pid, signal.SIGSTOP)
-    try:
+    with ExitStack() as thawing:
+
+        def freeze(process):
+            process.suspend()
+            thawing.callback(process.resume)
+
+        freeze(main := psutil.Process(server.children[-1].process.pid))
+        for process in main.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # It served a connection that has just been closed.
+                freeze(process)
         yield
-    finally:
-        for process in processes:
-            os.kill(process.pid, signal.SIGCONT)
 
 
 @pytest.mark.timeout(60, method="thread", func_only=True)
