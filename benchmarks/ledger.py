@@ -16,7 +16,7 @@ from benchmarks.sides.events import START
 from benchmarks.sides.harness import scratch_lake
 from lakehouse.home import home
 from lakehouse.orchestration.resources import default_resources, open_context
-from lakehouse.planning.arrivals import LedgerEntry
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.writing.batch import Batch
 
 _BATCHES = 45  # Enough for one compaction of the ledger.

@@ -1,6 +1,5 @@
 """Applies expectations, and splits a batch into rows for the table and rows for its quarantine."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY
 from lakehouse.declaring.fragments import require_repeatable_over, row_expression
@@ -16,6 +16,7 @@ from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import as_json, col, quote, to_json
 from lakehouse.spark.evaluation import Transform, built_once, observed
+from lakehouse.spark.fetching import Fetched, fetch, in_spark
 
 ROWS = "_rows"
 REJECTED = "_rejected"
@@ -24,12 +25,7 @@ _DIGEST = "_digest"
 # The second query reads only the rows whose event time hashes like a rejected row's, unless such hashes are too many.
 _MARKS, _MARK_VALUES, _MAX_MARKS = "_marks", 2**16, 2**13
 
-# Gathered rows go to the driver, so only short records among a task's first 20,000 rows are gathered.
-# If any other row is rejected, a second query finds them all.
-_GATHERED, _MAX_GATHERED = "_gathered", 1000
-_IS_GATHERED = (
-    f"{REASON} IS NOT NULL AND monotonically_increasing_id() % {2**33} < 20000 AND octet_length({RECORD}) < 4096"
-)
+_REJECTION = "_rejection"
 
 
 @dataclass(frozen=True)
@@ -87,6 +83,7 @@ class _Judge(NamedTuple):
 
     apply: Transform
     passes: Column
+    digest_of_row: Column
     counters: Sequence[Column]
     digest: Column
     flags: Sequence[str]
@@ -104,21 +101,32 @@ def _judge(rules: Sequence[Expectation], can_retry: bool) -> _Judge:
     digest = F.when(~passes, F.xxhash64(to_json(values))).alias(_DIGEST)
     counted = {ROWS: F.lit(True), REJECTED: ~passes} | {rule.name: F.col(f"_violates_{rule.name}") for rule in rules}
     return _Judge(
-        apply=lambda frame: reduce(lambda rows, step: rows.withColumns(step), steps, frame).select("*", digest),
+        apply=lambda frame: reduce(lambda rows, step: rows.withColumns(step), steps, frame),
         passes=passes,
+        digest_of_row=digest,
         counters=[F.count_if(condition).alias(name) for name, condition in counted.items()],
         digest=F.sum(F.col(_DIGEST).cast("decimal(20,0)")).alias(_DIGEST),
         flags=list(flags),
     )
 
 
+class Sorted(NamedTuple):
+    """All the rows of a small batch."""
+
+    accepted: Fetched
+    rejected: Fetched | DataFrame
+    counts: Mapping[str, int]
+
+
 class Screened:
     """A frame in which bad rows have a `_reason`, a `_record` and an `_origin`, and may have a `_retry`.
 
     The counts are taken while `accepted` is written, so a clean batch is read only once. A second query finds the
-    rejected rows, unless `in_one_pass` has gathered them. If the frame `is_costly`, that query reads only part of the
-    input. Code that reads the clock may judge a row differently the second time, so both queries take a digest of the
-    rows that they reject. If the digests differ, use `checkpointed`.
+    rejected rows. If the frame `is_costly`, that query reads only part of the input. Code that reads the clock may
+    judge a row differently the second time, so both queries take a digest of the rows that they reject. If the digests
+    differ, use `checkpointed`. A small batch needs none of that: `fetched` gives all its rows in one query.
+
+    `trace` gives an origin to the rejected rows that lack one. They have the quarantine's columns.
 
     `measures` are more aggregates to take with the counts. They see all rows, and the accepted ones have no `_reason`.
     """
@@ -139,17 +147,31 @@ class Screened:
         self._judge, self._event_time, self._trace = _judge(tuple(rules), can_retry), event_time, trace
         self._rules, self._can_retry, self._is_marked = rules, can_retry, is_costly and bool(event_time)
         self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *measures]
-        self._gathers, self._first, self._second = False, Observation(), Observation()
+        self._first, self._second = Observation(), Observation()
         self._settled_counts: Mapping[str, int] = {}
         self.can_fail = any(rule.action == "fail" for rule in rules)
 
-    def in_one_pass(self) -> "Screened":
-        """Returns a copy for a tiny batch: the query for `accepted` also gathers the rejected rows, if they are few."""
-        return self._copy(self._frame, gathers=True)
+    @property
+    def schema(self) -> StructType:
+        """That of the accepted rows."""
+        return StructType([field for field in self._frame.schema if field.name not in self._labels])
+
+    def fetched(self, max_rows: int) -> Sorted | None:
+        """Returns None if the rows are too many or too large."""
+        rows = self._frame.observe(observation := Observation(), *self._counters)
+        rows = rows.withColumn(_REJECTION, _rejection(self._event_time, self._can_retry)).drop(*self._labels)
+        if (found := fetch(rows, max_rows)) is None:
+            return None
+        rejected = found.where(found.rows[_REJECTION].is_valid()).fields_of(_REJECTION)
+        accepted = found.where(found.rows[_REJECTION].is_null()).without(_REJECTION)
+        counts = _result(observation) or self.count_now()
+        if self._trace and rejected.rows["origin"].null_count:
+            return Sorted(accepted, self._trace(in_spark(rows.sparkSession, rejected)), counts)
+        return Sorted(accepted, rejected, counts)
 
     def checkpointed(self) -> "Screened":
         """Returns a copy that judges each row once, and keeps the result in a Spark checkpoint for both queries."""
-        return self._copy(self._frame.localCheckpoint(), gathers=False)
+        return self._copy(self._frame.localCheckpoint())
 
     def settled(self) -> "Screened":
         """Returns a copy that has judged and counted its rows, so that its frames may be read in any order."""
@@ -159,16 +181,12 @@ class Screened:
 
     @cached_property
     def accepted(self) -> DataFrame:
-        frame, metrics = self._frame, [*self._counters, self._judge.digest]
-        if self._is_marked and not self._gathers:
+        rows, metrics = self._frame, [*self._counters, self._judge.digest]
+        if self._is_marked:
             metrics.append(F.expr(f"collect_set(if({REASON} IS NULL, NULL, {self._mark})) AS {_MARKS}"))
-        if self._gathers:
-            time = f"unix_micros({quote(self._event_time)})" if self._event_time else "bigint(NULL)"
-            labels = ", ".join(self._labels)
-            frame = frame.selectExpr("*", f"if({_IS_GATHERED}, struct({labels}, {time} AS _time), NULL) AS {_GATHERED}")
-            metrics.append(F.expr(f"to_json(slice(collect_list({_GATHERED}), 1, {_MAX_GATHERED})) AS {_GATHERED}"))
-        rows = (frame if self._settled_counts else frame.observe(self._first, *metrics)).where(self._judge.passes)
-        return rows.drop(REASON, RECORD, ORIGIN, RETRY, _DIGEST, _GATHERED, *self._judge.flags)
+        if not self._settled_counts:
+            rows = self._digested.observe(self._first, *metrics)
+        return rows.where(self._judge.passes).drop(*self._labels, _DIGEST)
 
     @property
     def counts(self) -> Mapping[str, int]:
@@ -176,7 +194,7 @@ class Screened:
         if self._settled_counts:
             return self._settled_counts
         values = _result(self._first).items()
-        return {name: n for name, n in values if name not in (_MARKS, _DIGEST, _GATHERED)} or self.count_now()
+        return {name: n for name, n in values if name not in (_MARKS, _DIGEST)} or self.count_now()
 
     def count_now(self) -> Mapping[str, int]:
         return self._frame.agg(*self._counters).collect()[0].asDict()
@@ -192,19 +210,13 @@ class Screened:
     @property
     def rejected(self) -> DataFrame:
         """The rejected rows, in the quarantine's columns. Ask only after writing `accepted`."""
-        if self._settled_counts:
-            rows = self._frame.where(~self._judge.passes)
-        else:
-            rows = self._parsed(gathered) if (gathered := self._gathered) else self._found_again()
-        rows = self._trace(rows) if self._trace else rows
-        time = col(self._event_time) if self._event_time else F.lit(None).cast("timestamp")
-        columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
-        columns |= {RETRY_COLUMN: F.col(RETRY)} if self._can_retry else {}
-        return rows.select(*(value.alias(name) for name, value in columns.items()))
+        rows = self._frame.where(~self._judge.passes) if self._settled_counts else self._found_again()
+        rows = rows.select(*_for_quarantine(self._event_time, self._can_retry))
+        return self._trace(rows) if self._trace else rows
 
     def has_agreed(self, counts: Mapping[str, int]) -> bool:
         """Whether both queries rejected the same rows. Ask only after writing `rejected`, if there were any."""
-        if self._settled_counts or self._gathered:
+        if self._settled_counts:
             return True
         first, second = _result(self._first), _result(self._second) if counts[REJECTED] else {}
         if not first:  # The first query observed nothing, which means that no row was accepted.
@@ -217,33 +229,40 @@ class Screened:
 
     @property
     def _labels(self) -> list[str]:
-        return [REASON, ORIGIN, RECORD, *[RETRY] * self._can_retry]
+        return [REASON, RECORD, ORIGIN, RETRY, *self._judge.flags]
 
     @property
-    def _gathered(self) -> str | None:
-        """The rejected rows as JSON, if there are any and the first query has gathered them all."""
-        first = _result(self._first)
-        text: str | None = first.get(_GATHERED)
-        return text if text and 0 < first[REJECTED] == len(json.loads(text)) else None
-
-    def _parsed(self, gathered: str) -> DataFrame:
-        fields = ", ".join(f"{label}: string" for label in self._labels)
-        rows = F.inline(F.from_json(F.lit(gathered), f"array<struct<{fields}, _time: bigint>>"))
-        time = f"timestamp_micros(_time) AS {quote(self._event_time or '_time')}"
-        return self._frame.sparkSession.range(0, 1, 1, 1).select(rows).selectExpr(*self._labels, time)
+    def _digested(self) -> DataFrame:
+        return self._frame.select("*", self._judge.digest_of_row)
 
     def _found_again(self) -> DataFrame:
-        rows = self._frame
+        rows = self._digested
         if 0 < len(marks := _result(self._first).get(_MARKS, ())) <= _MAX_MARKS:
             # Spark pushes this filter down to the scan. It is SQL text, since each literal would take a call to Java.
             rows = rows.where(f"{self._mark} IN ({', '.join(map(str, marks))})")
         return rows.where(~self._judge.passes).observe(self._second, F.count("*").alias(ROWS), self._judge.digest)
 
-    def _copy(self, frame: DataFrame, *, gathers: bool) -> "Screened":
+    def _copy(
+        self,
+        frame: DataFrame,
+    ) -> "Screened":
         other = copy(self)
         vars(other).pop("accepted", None)
-        other._frame, other._gathers, other._first, other._second = frame, gathers, Observation(), Observation()
+        other._frame, other._first, other._second = frame, Observation(), Observation()
         return other
+
+
+@built_once
+def _for_quarantine(event_time: str | None, can_retry: bool) -> list[Column]:
+    time = col(event_time) if event_time else F.lit(None).cast("timestamp")
+    columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
+    columns |= {RETRY_COLUMN: F.col(RETRY)} if can_retry else {}
+    return [value.alias(name) for name, value in columns.items()]
+
+
+@built_once
+def _rejection(event_time: str | None, can_retry: bool) -> Column:
+    return F.when(F.col(REASON).isNotNull(), F.struct(*_for_quarantine(event_time, can_retry)))
 
 
 def judged(

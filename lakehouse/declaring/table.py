@@ -1,12 +1,13 @@
 """What the engine knows of a table, whatever its kind."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
 from lakehouse.declaring.code.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.explanations import OF_KINDS
@@ -248,7 +249,7 @@ class Output:
     """The rows that a batch is to write, and how to write them."""
 
     given: DataFrame | Screened
-    finish: Callable[[DataFrame], DataFrame] = lambda rows: rows
+    finish: Callable[[DataFrame], DataFrame] | None = None
     """Turns the given rows, or the accepted ones if they are screened, into the rows to write."""
 
     replaces: bool = False
@@ -266,7 +267,12 @@ class Output:
 
     @cached_property
     def rows(self) -> DataFrame:
-        return self.finish(self.given.accepted if isinstance(self.given, Screened) else self.given)
+        rows = self.given.accepted if isinstance(self.given, Screened) else self.given
+        return self.finish(rows) if self.finish else rows
+
+    @property
+    def schema(self) -> StructType:
+        return self.rows.schema if self.finish else self.given.schema
 
     def settled(self) -> DataFrame:
         """Computes the rows now, outside any table. Raises if one breaks an expectation that fails a batch."""
@@ -274,9 +280,6 @@ class Output:
         if self.screened and self.screened.can_fail:
             self.screened.require_no_failure(self.screened.count_now())
         return rows
-
-    def then(self, step: Callable[[DataFrame], DataFrame]) -> "Output":
-        return replace(self, finish=lambda rows: step(self.finish(rows)))
 
 
 class KeyedRows(NamedTuple):

@@ -111,9 +111,7 @@ class Doctor:
     def _read(self) -> None:
         state = self._state
         stage = fence.staged(state, self._batch)
-        if not (
-            stage and stage.snapshot and len(state.iceberg.scan(snapshot_id=stage.snapshot.snapshot_id).to_arrow())
-        ):
+        if not (stage and stage.snapshots and len(state.iceberg.scan(snapshot_id=stage.tip).to_arrow())):
             raise LakehouseError("The branch lacks Spark's rows, so the two may not be using the same catalog.")
 
     def _publish(self) -> None:

@@ -39,6 +39,7 @@ from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake.orphans import has_removed_rows
 from lakehouse.storage.sides import MEMORY, QUARANTINE, load_side, settle
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
 
@@ -159,7 +160,7 @@ class Erase:
         origins = self._values(matches, SOURCE_FILE) if is_source(table) else []
         with Batch(self._context, table, state) as batch:
             rest = without_old_values(self._matcher.rows(state, partitions).where(~holds), was_matched)
-            batch.write(Output(rest), sum(file.file_size_in_bytes for file in files))
+            Appending(batch, sum(file.file_size_in_bytes for file in files)).write(Output(rest))
             commit = batch.publish(batch.with_written(state.progress.next("advance")), files)
         self.result.rows, self.result.origins = count, origins
         return commit
@@ -175,7 +176,7 @@ class Erase:
             if not counts.get(True):
                 return None
             origins = self._values(judged.where("_erased"), "origin")
-            batch.keep_in_quarantine(judged.where("_erased IS NOT TRUE").drop("_erased"))
+            batch.replace_side(QUARANTINE, judged.where("_erased IS NOT TRUE").drop("_erased"), Writers.BY_PARTITION)
             commit = batch.publish(state.progress.next("retry"))
         self.result.quarantined = counts[True]
         self.result.origins = sorted({*self.result.origins, *origins})

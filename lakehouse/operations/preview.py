@@ -160,7 +160,7 @@ class Preview:
         old = old.where(_within(table, table.event_time, found.ranges)) if table.grain else old
         changes = self._columns(state, found)
         if not changes:
-            return difference(*comparable(table.root, old, replace(found.output, given=new, finish=lambda rows: rows)))
+            return difference(*comparable(table.root, old, replace(found.output, given=new, finish=None)))
         types = {field.name.lower(): field.dataType for field in new.schema}
         unfit = [f.name for f in old.schema if not fit_together(f.dataType, types.get(f.name.lower(), f.dataType))]
         old = old.drop(*(name for name, change in changes.items() if change == "dropped"))

@@ -87,7 +87,9 @@ def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snaps
     if table.upstream and owner.changed_by_others & owner.progress.kept:
         _catch_up(context, [table], listener)  # a new record would hide the other writer's change
         raise LostRace("another writer keeps changing it")
-    marked = [Batch(context, table, owner).publish_forgetting().state, *(forget_removed_files(store, s) for s in sides)]
+    # The table's own mark stops every older batch. It comes last, so that later ones write no file before any mark.
+    marked = [forget_removed_files(store, side) for side in sides]
+    marked.append(Batch(context, table, owner).publish_forgetting().state)
     return {state.name: state.head for state in marked if state.head}
 
 
@@ -106,7 +108,7 @@ def _end_batches(context: Context, tables: Sequence[Table]) -> None:
 
 
 def _abandon_all(context: Context, table: Table) -> None:
-    """Makes every batch under way lose its race, since its files are about to be deleted as orphans."""
+    """Drops the branches of the batches under way, which keep their files from being deleted as orphans."""
     abandon(context.store, context.store.reload(table.name), LATEST)
 
 

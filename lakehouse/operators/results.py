@@ -1,6 +1,5 @@
 """A table's rows from its plan, with its expectations applied."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -60,30 +59,32 @@ def _screened_by_row(table: Table, node: ByRow, result: DataFrame, rows: DataFra
     """Its rejected rows name the files that they came from. Input `rows` without a key to dedupe by are among them."""
     if not (table.expectations or node.dedupe_by):
         return result
-    frame = _labelled(result, F.lit(None).cast("string"))
+    name = node.scans[ROWS].table.name
+    is_traced = SOURCE_FILE in rows.columns and SOURCE_FILE not in result.columns
+    frame = _labelled(result, F.lit(None).cast("string"), None if is_traced else name)
     if node.dedupe_by:
-        keyless = _labelled(rows, null_key(node)).where(F.col(REASON).isNotNull())
+        keyless = _labelled(rows, null_key(node), name).where(F.col(REASON).isNotNull())
         frame = union([frame, keyless.select(col(node.event_time), REASON, RECORD, ORIGIN)])
-    trace = partial(_with_origin, node, rows, result.columns)
+    trace = partial(_with_origin, node, rows) if is_traced else None
     return Screened(frame, table.expectations, event_time=node.event_time, trace=trace, is_costly=bool(node.dedupe_by))
 
 
-def _with_origin(node: ByRow, rows: DataFrame, kept: Sequence[str], rejected: DataFrame) -> DataFrame:
-    """If the function dropped `_source_file`, that is looked up by event time."""
-    fallback = F.lit(node.scans[ROWS].table.name)
-    if SOURCE_FILE in rows.columns and SOURCE_FILE not in kept:
-        files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))
-        by_time = rows.groupBy(col(node.event_time).alias("_time")).agg(files.alias("_files"))
-        rejected = rejected.join(by_time, col(node.event_time) == F.col("_time"), "left")
-        fallback = F.coalesce(F.col("_files"), fallback)
-    return rejected.withColumn(ORIGIN, F.coalesce(F.col(ORIGIN), fallback))
+def _with_origin(node: ByRow, rows: DataFrame, rejected: DataFrame) -> DataFrame:
+    """The function has dropped `_source_file`, so that is looked up by event time."""
+    files = F.concat_ws(" or ", F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 5))
+    by_time = rows.groupBy(col(node.event_time).alias("_time")).agg(files.alias("_files"))
+    origin = F.coalesce("origin", "_files", F.lit(node.scans[ROWS].table.name))
+    traced = rejected.join(by_time, F.col("event_time") == F.col("_time"), "left")
+    return traced.withColumn("origin", origin).drop("_time", "_files")
 
 
-def _labelled(rows: DataFrame, reason: Column) -> DataFrame:
-    return rows.withColumns({REASON: reason, **_labels(*rows.columns)})
+def _labelled(rows: DataFrame, reason: Column, table: str | None) -> DataFrame:
+    """A row's origin is its file, or else the `table`."""
+    return rows.withColumns({REASON: reason, **_labels(table, *rows.columns)})
 
 
 @built_once
-def _labels(*columns: str) -> dict[str, Column]:
-    origin = F.col(SOURCE_FILE) if SOURCE_FILE in columns else F.lit(None).cast("string")
+def _labels(table: str | None, *columns: str) -> dict[str, Column]:
+    origin = F.lit(table).cast("string")
+    origin = F.coalesce(SOURCE_FILE, origin) if SOURCE_FILE in columns else origin
     return {RECORD: as_json(*(name for name in columns if name not in (SOURCE_FILE, SEQUENCE))), ORIGIN: origin}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from lakehouse.errors import LakehouseError
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.planning.inputs import Limits
 
 
@@ -15,25 +16,6 @@ class Landed(NamedTuple):
     modified_ns: int
     name: str
     size: int
-
-
-class LedgerEntry(NamedTuple):
-    name: str
-    size: int
-    modified_ns: int
-    ordinal: int
-    block: int
-    refused_under: str | None = None
-    read_size: int | None = None
-    checksum: int | None = None
-    """The CRC-32 of the bytes that are `taken`, if it is known."""
-
-    @property
-    def taken(self) -> int:
-        """How many of the file's first bytes have given their records, under this entry and earlier ones."""
-        if self.read_size is not None:
-            return self.read_size
-        return self.size if self.refused_under is None else 0
 
 
 class Arrival(NamedTuple):

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from lakehouse.planning.costs import Costs
+from lakehouse.planning.entries import Entered
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
 
@@ -197,6 +198,8 @@ class Progress:
     replaced_in: Mapping[str, Ranges] = field(default_factory=dict)
     """The event times that this commit replaces in each side table. To the others it appends, if anything."""
 
+    entered: Entered | None = None
+
     @property
     def kept(self) -> Ranges:
         """The event times that the table keeps up to date."""
@@ -221,7 +224,9 @@ class Progress:
         return next((position for position in self.inputs.values() if position.uuid == uuid), None)
 
     def next(self, operation: Operation) -> Progress:
-        return replace(self, batch="", operation=operation, changed=NOTHING, marked=NOTHING, replaced_in={})
+        return replace(
+            self, batch="", operation=operation, changed=NOTHING, marked=NOTHING, replaced_in={}, entered=None
+        )
 
     def mark(
         self, ranges: Ranges, grain: Grain, cause: str = CHANGE, *, unbuilt: bool = False, droppable: bool = False

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
-from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, differs
+from lakehouse.planning.arrivals import Arrival, Landed, Ledger, differs
+from lakehouse.planning.entries import LedgerEntry
 
 # A file that has both moved and grown is looked for among this many of the last that were read.
 _RECENT = 1000

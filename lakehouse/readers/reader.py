@@ -11,7 +11,8 @@ from pyspark.sql import functions as F
 
 from lakehouse.column_names import REASON
 from lakehouse.errors import LakehouseError
-from lakehouse.planning.arrivals import Ledger, LedgerEntry
+from lakehouse.planning.arrivals import Ledger
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.progress import Progress
 from lakehouse.readers.formats.json_lines import json_parser

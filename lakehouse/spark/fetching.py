@@ -22,6 +22,9 @@ class Fetched:
     def where(self, is_kept: pa.ChunkedArray) -> "Fetched":
         return Fetched(self.rows.filter(is_kept), self.schema)
 
+    def without(self, name: str) -> "Fetched":
+        return Fetched(self.rows.drop_columns(name), StructType([field for field in self.schema if field.name != name]))
+
     def fields_of(self, name: str) -> "Fetched":
         """The fields of a column of structs, as columns."""
         schema = self.schema[name].dataType

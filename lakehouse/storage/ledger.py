@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from threading import Lock
 from typing import NamedTuple
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +15,13 @@ from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
 
-from lakehouse.planning.arrivals import Ledger, LedgerEntry
+from lakehouse.errors import LostRace
+from lakehouse.planning.arrivals import Ledger
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.storage.catalogs.store import Store
-from lakehouse.storage.commits.fence import stage_files
+from lakehouse.storage.commits import fence
 from lakehouse.storage.commits.schemas import conform_columns
+from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.history.state import TableState
 
 SCHEMA = Schema(
@@ -77,10 +81,11 @@ def _entries_in(state: TableState, paths: Iterable[str], from_ordinal: int) -> l
     return sorted(entries, key=attrgetter("ordinal"))
 
 
-def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequence[LedgerEntry]) -> None:
+def append(store: Store, ledger: TableState, entries: Sequence[LedgerEntry], label: dict[str, str]) -> TableState:
+    """Commits the entries. `label` goes in the snapshot's summary and the table's properties."""
     table, buffer = conform_columns(store, ledger, SCHEMA).iceberg, pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], table.schema().as_arrow()), buffer)
-    content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{batch}.parquet")
+    content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{uuid4()}.parquet")
     with table.io.new_output(path).create() as stream:
         stream.write(content)
     file = DataFile.from_args(
@@ -92,4 +97,8 @@ def stage_entries(store: Store, ledger: TableState, batch: str, entries: Sequenc
         file_size_in_bytes=len(content),
     )
     file.spec_id = table.metadata.default_spec_id
-    stage_files(store, ledger.name, batch, [file])
+    try:
+        return fence.publish(store, ledger, Edit([file], summary=label), properties=label)
+    except LostRace:
+        fence.delete_files(ledger, [path])
+        raise

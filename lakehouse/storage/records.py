@@ -12,8 +12,8 @@ from lakehouse.storage.formats import migrated, record_format
 
 SUMMARY_KEY = "lakehouse.progress"
 
-# The fields that grow with a topic's partitions are compressed once they take more than this.
-_GROWING, _PACKED, _PLAIN_BYTES = ("cursor", "partitions"), "packed", 4096
+# The fields that grow with a topic's partitions, or with a batch's files, are compressed once they take more than this.
+_GROWING, _PACKED, _PLAIN_BYTES = ("cursor", "partitions", "entered"), "packed", 4096
 
 _RECORD = TypeAdapter(Progress)
 

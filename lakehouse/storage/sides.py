@@ -1,22 +1,26 @@
 """Side tables: a table's quarantine, its ledger of files, and its memory of changes that its rows do not show.
 
-A batch stages their rows on branches, and the owner's progress record names the batch. So the owner's fenced commit
-decides for them all, and if a run dies after it, any later run can publish the side tables.
+A batch holds their rows on branches, where no tool takes them for orphans, and the owner's progress record names the
+batch. A ledger's few entries are in that record itself. So the owner's fenced commit decides for them all, and if a run
+dies after it, any later run can publish the side tables.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
-from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.snapshots import Operation, Snapshot
 
 from lakehouse.errors import LakehouseError, LostRace
 from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
+from lakehouse.storage import ledger
 from lakehouse.storage.catalogs.store import Store
-from lakehouse.storage.commits.fence import Staged, discard, move_main, open_batches, publish, stage_edit, staged
+from lakehouse.storage.commits import fence
 from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.formats import RETIRED_SIDES
-from lakehouse.storage.history.state import TableState
+from lakehouse.storage.history.state import TableState, operation_of
 
 QUARANTINE = "quarantine"
 LEDGER = "files"
@@ -34,7 +38,7 @@ def create_side(
 ) -> None:
     state = store.load(name) or store.create(name, schema, event_time, grain)
     if state.head is None:
-        publish(store, state, Edit())  # A branch needs a snapshot to start from.
+        fence.publish(store, state, Edit())  # A branch needs a snapshot to start from.
 
 
 def is_settled(owner: TableState, side: str, state: TableState) -> bool:
@@ -63,7 +67,7 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
             if store.reload(owner.name).head_id != owner.head_id:
                 raise LostRace
             try:
-                state = _settle(store, owner, state, owner.progress.sides[side], owner.progress.replaced_in.get(side))
+                state = _settle(store, owner, side, state)
             except FileNotFoundError:  # Publishing a branch deletes its manifests, so another run may have done it.
                 if store.reload(state.name).head_id == state.head_id:
                     raise
@@ -75,29 +79,30 @@ def settle(store: Store, owner: TableState) -> dict[str, TableState]:
 def abandon(store: Store, owner: TableState, begun_before: datetime) -> None:
     """Drops the branches of old batches, whose runs may have died. One that still runs loses, and plans again."""
     sides = [load_side(store, owner, side) for side in owner.progress.sides]
-    stale = {state.name: open_batches(state, begun_before) for state in (owner, *sides)}
-    if not any(stale.values()):
-        return
-    # A batch opens its owner's branch first, and cannot be published once that is gone. If it was published already,
-    # `settle` publishes its side tables before their branches are dropped.
-    for batch in set().union(*stale.values()):
-        discard(store, owner.name, batch)
-    settle(store, store.reload(owner.name))
-    for side in sides:
-        for batch in stale[side.name]:
-            discard(store, side.name, batch)
+    stale = {state.name: fence.open_batches(state, begun_before) for state in (owner, *sides)}
+    if any(stale[side.name] for side in sides):
+        # No batch can go on top of a snapshot without a record. One that was published first is settled next.
+        fence.publish(store, owner, Edit())
+        settle(store, store.reload(owner.name))
+    for name, batches in stale.items():
+        for batch in batches:
+            fence.discard(store, name, batch)
 
 
 def forget_removed_files(store: Store, side: TableState) -> TableState:
-    return publish(store, side, Edit(summary={_BATCH: side.iceberg.properties.get(_BATCH, "")}, forgets=True))
+    return fence.publish(store, side, Edit(summary={_BATCH: side.iceberg.properties.get(_BATCH, "")}, forgets=True))
 
 
-def stage_as_it_is(store: Store, side: TableState, batch: str, edit: Edit, *, is_open: bool) -> Staged:
+def hold_files(store: Store, side: str, batch: str, files: Sequence[DataFile]) -> None:
+    fence.stage_files(store, side, batch, Edit(files, summary={_BATCH: batch}))
+
+
+def hold_edit(store: Store, side: TableState, batch: str, edit: Edit, *, is_open: bool) -> None:
     """Stages a snapshot that becomes the side table's head as it is, since its deletes name positions in certain files.
 
     That undoes any compaction that comes between now and then.
     """
-    return stage_edit(store, side, batch, replace(edit, summary={_BATCH: batch}), is_open=is_open)
+    fence.stage_edit(store, side, batch, replace(edit, summary={_BATCH: batch}), is_open=is_open)
 
 
 def _belongs_to(snapshot: Snapshot, batch: str) -> bool:
@@ -126,23 +131,37 @@ def _why_missing(store: Store, owner: TableState, side: str) -> str:
     )
 
 
-def _settle(store: Store, owner: TableState, side: TableState, batch: str, replaced: Ranges | None) -> TableState:
+def _settle(store: Store, owner: TableState, name: str, side: TableState) -> TableState:
+    batch, entered = owner.progress.sides[name], owner.progress.entered
     label = {_BATCH: batch}
     if not batch:  # The owner was created again, or rolled back to before its first batch.
-        return publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
-    stage = staged(side, batch)
-    if stage and not (stage.snapshot and _belongs_to(stage.snapshot, batch)):
-        edit = Edit(stage.files, summary=label)
-        if replaced is not None:
-            # A slice may have lost some partitions to another commit, and their staged rows must then stay out.
-            added = [f for f in stage.files if replaced == ALL_TIME or replaced.overlaps(side.timeline.range_of(f))]
-            edit = Edit(added, list(side.timeline.files(side.head, replaced)), summary=label)
-        return publish(store, side, edit, stage, properties=label)
+        return fence.publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
+    if name == LEDGER and entered and entered.after == side.iceberg.properties.get(_BATCH, ""):
+        return ledger.append(store, side, entered.entries, label)
+    if stage := fence.staged(side, batch):
+        return _publish_branch(store, side, stage, batch, owner.progress.replaced_in.get(name))
     for snapshot in side.iceberg.snapshots():
         if _belongs_to(snapshot, batch):
-            move_main(store, side, snapshot.snapshot_id, label, stage.branch if stage else None)
-            return store.reload(side.name)
+            return fence.move_main(store, side, snapshot.snapshot_id, label)
     raise LakehouseError(
         f"{owner.name} was rolled back further than the history of {side.name} goes. Nothing was changed. "
         f"Undo the rollback, or drop {owner.name} to build it again from what input is left."
     )
+
+
+def _publish_branch(
+    store: Store, side: TableState, stage: fence.Staged, batch: str, replaced: Ranges | None
+) -> TableState:
+    label = {_BATCH: batch}
+    if stage.snapshots and _belongs_to(tip := stage.snapshots[0], batch):
+        is_next = replaced is None and tip.parent_snapshot_id == side.head_id
+        if is_next or operation_of(tip) == Operation.OVERWRITE:
+            return fence.move_main(store, side, stage.tip, label, stage.branch)
+    edit = Edit(stage.files, summary=label)
+    if replaced is not None:
+        # A slice may have lost some partitions to another commit, and their staged rows must then stay out.
+        added = [f for f in stage.files if replaced == ALL_TIME or replaced.overlaps(side.timeline.range_of(f))]
+        edit = Edit(added, list(side.timeline.files(side.head, replaced)), summary=label)
+    published = fence.publish(store, side, edit, stage, properties=label)
+    fence.delete_files(side, [file.file_path for file in set(stage.files) - set(edit.added)])
+    return published

@@ -25,10 +25,9 @@ def conform_table(store: Store, table: Table, state: TableState, columns: Struct
     if table.row_key or (table.upstream and not table.grain):
         properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
         properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
-    conform_settings(
+    return conform_settings(
         store, state, table.sort_by or _key_order(table, columns), {**properties, **table.table_properties}
     )
-    return state
 
 
 def give_columns(store: Store, table: Table, state: TableState, columns: StructType) -> TableState:
@@ -62,8 +61,7 @@ def conform_memory(store: Store, owner: Table, state: TableState, columns: Struc
     if retyped_columns(state, wanted := to_iceberg(columns)):
         state = conform_columns(store, state, wanted, anew=True)
     state = conform_columns(store, state, wanted)
-    conform_settings(store, state, _key_order(owner, columns), _KEYED_PROPERTIES)
-    return state
+    return conform_settings(store, state, _key_order(owner, columns), _KEYED_PROPERTIES)
 
 
 def _key_order(table: Table, columns: StructType) -> Sequence[str]:

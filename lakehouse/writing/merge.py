@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.screening import REJECTED
-from lakehouse.declaring.table import KeyedRows, Table
+from lakehouse.declaring.table import KeyedRows
 from lakehouse.execution.context import Context
 from lakehouse.execution.look_ups import look_up, rows_of_keys
 from lakehouse.operators.folds.folding import REMEMBERED, Fold, from_memory, from_table
@@ -44,21 +44,12 @@ def _is_tiny(context: Context, state: TableState) -> bool:
 class Merge:
     """Replaces the rows of `keys`, or of all keys, within a batch. If `is_new`, the table has no rows for them yet."""
 
-    def __init__(
-        self,
-        context: Context,
-        table: Table,
-        batch: Batch,
-        keys: KeySet | None,
-        size: int,
-        *,
-        is_new: bool = False,
-    ) -> None:
+    def __init__(self, batch: Batch, keys: KeySet | None, size: int, *, is_new: bool = False) -> None:
         """`size` is the bytes of input that the rows are computed from."""
         self.replaced: list[DataFile] | None = None
         """The files to replace when the batch is published, if the table was written again whole."""
 
-        self._context, self._table, self.batch, self._keys = context, table, batch, keys
+        self._context, self._table, self.batch, self._keys = batch.context, batch.table, batch, keys
         self._is_small = size + batch.base.size < SMALL_BYTES
         self._is_few = self._is_small or bool(keys and keys.is_few)
         self._is_new, self._hours = is_new or not batch.base.size, NOTHING
@@ -82,22 +73,22 @@ class Merge:
     def write(self, wanted: KeyedRows, *, replaces_sides: bool = True) -> None:
         """Stages the `wanted` rows. Those for the side tables are added, or else replace those of the same keys."""
         batch, spark = self.batch, self._context.spark
-        state = batch.conform(wanted.rows)
+        state = batch.conform(wanted.rows.schema)
         rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
         batch.counts = wanted.counts or batch.counts
         max_fetched = self._context.limits.fetched_rows if self._is_few else 0
         if self._is_new and not sides:
             added = fetch(rows, max_fetched) or rows
-            self._write_timed(added, partial(batch.append, state, writers=self._direct_writers))
+            self._write_timed(added, partial(batch.append, writers=self._direct_writers))
             return
         if not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
             return
         parts = computed({_OWN: self._edits(state, rows), **sides}, max_fetched)
         own = parts.pop(_OWN)
         if own.positions:
-            self._write_timed(own.removed, partial(batch.remove, state, positions=own.positions, writers=self._writers))
+            self._write_timed(own.removed, partial(batch.remove, positions=own.positions, writers=self._writers))
         if own.number_added:
-            self._write_timed(own.added, partial(batch.append, state, writers=self._writers))
+            self._write_timed(own.added, partial(batch.append, writers=self._writers))
         if QUARANTINE in parts and not wanted.counts:
             batch.counts = {REJECTED: parts[QUARANTINE].number_added}
         for side, part in parts.items():
@@ -167,7 +158,7 @@ class Merge:
         stored = coalesced(self._context.spark.at(state.iceberg, base.head_id), 0)
         rewrite = rewritten(stored, rows, self._keys, self._context.limits.fetched_rows)
         if rewrite and rewrite.changes_rows:
-            self.batch.append(state, rewrite.rows, Writers.ONE)
+            self.batch.append(rewrite.rows, Writers.ONE)
             self.replaced = list(base.timeline.files(base.head))
         return rewrite is not None
 

@@ -10,6 +10,7 @@ from lakehouse.errors import LostRace
 from lakehouse.operations import purge
 from lakehouse.planning.ranges import NOTHING
 from lakehouse.storage.commits import claims
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
@@ -45,7 +46,7 @@ def test_no_file_of_the_warehouse_keeps_a_trace_of_an_erased_profile(lake, is_ti
     # A run that died: one batch staged on its branch, and a file that it never committed.
     state = lake.store.load(clean.name)
     dead = Batch(lake.context, clean, state)
-    dead.write(Output(lake.context.spark.at(state.iceberg, state.head_id)), 0)
+    Appending(dead, 0).write(Output(lake.context.spark.at(state.iceberg, state.head_id)))
     written = next(path for path in lake.files_with(GONE) if "clean/shown/data" in path)
     (lake.home / written).with_name("orphan.parquet").write_bytes((lake.home / written).read_bytes())
     assert {path.split("/")[2] for path in lake.files_with(GONE)} >= {"shown__quarantine", "joined", "totals"}

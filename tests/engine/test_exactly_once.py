@@ -38,7 +38,7 @@ def assert_each_once(lake, batches):
 
 
 @pytest.mark.parametrize("table", [raw, clean], ids=["source", "derived"])
-def test_two_runs_from_the_same_position_commit_once(lake, monkeypatch, table):
+def test_two_runs_from_the_same_position_commit_once(lake, monkeypatch, table, is_tiny):
     land_batch(lake, 0)
     lake.run(clean)
     land_batch(lake, 1)

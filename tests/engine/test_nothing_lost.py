@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 import lakehouse as lh
 from lakehouse.declaring.screening import Screened
 from lakehouse.operations.status import statuses
+from lakehouse.planning.inputs import Limits
 from lakehouse.spark.tables import Tables
 from lakehouse.storage.commits import fence
 from tests.support.lake import at, events, row
@@ -65,7 +66,8 @@ def test_a_row_is_screened_once_even_if_its_verdict_changes_with_the_clock(lake,
     assert min(len(stored), len(rejected)) > 50
 
 
-def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch, is_tiny):
+def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch):
+    lake.context.limits = Limits(tiny_bytes=0)
     written, write = [], Tables.write
     monkeypatch.setattr(Tables, "write", lambda *given: written.append(given[2].name()[-1]) or write(*given))
     checked = lh.by_row("clean.checked", raw, dedupe_by="id", expect={"keyed": "key IS NOT NULL"})(lambda rows: rows)
@@ -76,10 +78,12 @@ def test_a_batch_whose_verdicts_hold_is_written_once(lake, compiled, monkeypatch
 
 
 def test_a_tiny_batch_is_read_once_unless_its_rejected_rows_are_many_or_long(lake, monkeypatch):
+    lake.context.limits = Limits(fetched_rows=1000)
+    monkeypatch.setattr("lakehouse.spark.fetching._BYTES", 50_000)
     second_queries, find = [], Screened._found_again
     monkeypatch.setattr(Screened, "_found_again", lambda self: second_queries.append(1) or find(self))
     landed = Counter()
-    for broken, is_read_twice in ((["a 'b' \\ \t é"] * 3, False), (["bad"] * 1001, True), (["x" * 5000, "y"], True)):
+    for broken, is_read_twice in ((["a 'b' \\ \t é"] * 3, False), (["bad"] * 1001, True), (["x" * 50_000, "y"], True)):
         second_queries.clear()
         lake.land("events", [row("good", at(0)), *broken])
         lake.run(raw)
@@ -108,7 +112,7 @@ def test_a_row_dated_ahead_takes_no_watermark_past_the_clock(lake, is_external):
 
 
 @pytest.mark.parametrize("lands", ["during the clean-up", "after the run", "after the next run", "never"])
-def test_a_commit_with_an_unknown_outcome_loses_and_doubles_nothing(lake, monkeypatch, lands):
+def test_a_commit_with_an_unknown_outcome_loses_and_doubles_nothing(lake, monkeypatch, lands, is_tiny):
     lake.run(raw)
     lake.land("events", [row("good", at(0)), "broken"], "a.jsonl")
     commit_table, discard, delayed = lake.store.catalog.commit_table, fence.discard, []
@@ -172,6 +176,7 @@ def test_a_table_that_was_upgraded_to_format_3_is_refused_before_a_write(lake, n
 @pytest.mark.parametrize("table", [raw, clean], ids=["a live batch", "a slice"])
 def test_a_race_that_is_always_lost_ends_in_a_failure_that_names_the_cause(lake, monkeypatch, table):
     lake.land("events", [row("a", at(0))])
+    lake.context.limits = Limits(tiny_bytes=0)
     open_branch, tries = fence.open_branch, []
 
     def open_and_lose(store, state, batch):

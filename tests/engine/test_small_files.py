@@ -1,4 +1,4 @@
-"""The run writes the files of a small keyed batch itself. They must read as Spark's own would."""
+"""The run writes the files of a small batch itself. They must read as Spark's own would."""
 
 import io
 

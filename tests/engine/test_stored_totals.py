@@ -9,7 +9,7 @@ import pytest
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.families.keyed import inputs
-from lakehouse.writing import batch
+from lakehouse.storage.commits import fence
 from tests.engine.test_queries import Shop
 
 MEANS = "SELECT customer, avg(cents) AS mean, max(cents) AS most FROM orders GROUP BY customer"
@@ -94,14 +94,14 @@ def test_totals_outlast_a_compaction_just_before_they_are_published_and_a_rollba
     lake.run(means := shop.query(MEANS))
     shop.change(o1=("c1", 70))
     lake.run(means)
-    earlier, stage, compacted = lake.iceberg(means).current_snapshot().snapshot_id, batch.stage_as_it_is, []
+    earlier, stage, compacted = lake.iceberg(means).current_snapshot().snapshot_id, fence.stage_edit, []
 
     def stage_and_compact(store, side, *given, **named):
         stage(store, side, *given, **named)
         compacted.append(lake.compact(side))
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "stage_as_it_is", stage_and_compact)
+        patch.setattr(fence, "stage_edit", stage_and_compact)
         shop.change(o2=("c1", 80))
         lake.run(means)
     shop.change(o3=("c1", 90), o52=None)

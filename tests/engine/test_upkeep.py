@@ -9,6 +9,7 @@ import lakehouse as lh
 from lakehouse.declaring.table import Output
 from lakehouse.planning.inputs import Limits
 from lakehouse.storage.commits import fence
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch
 from tests.support.command import ROOT, lakehouse
 from tests.support.lake import at, events, row
@@ -83,7 +84,9 @@ def test_cleaning_up_orphans_spares_the_files_of_a_run_that_is_writing(lake):
             os.utime(path, (time.time() - 4 * 86_400,) * 2)
 
     with Batch(lake.context, raw, state) as batch:
-        batch.write(Output(lake.context.spark.at(state.iceberg, state.head_id).withColumn("id", F.lit("b"))), 0)
+        Appending(batch, 0).write(
+            Output(lake.context.spark.at(state.iceberg, state.head_id).withColumn("id", F.lit("b")))
+        )
         done = lakehouse("maintain", "--module", __name__, cwd=ROOT)
         batch.publish(state.progress.next("advance"))
     assert "raw.events: orphan files deleted: 1\n" in done.stdout

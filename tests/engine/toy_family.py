@@ -10,6 +10,7 @@ from lakehouse.planning.progress import Position
 from lakehouse.planning.steps import Due, Step
 from lakehouse.runtime.create import CREATE, create, creation
 from lakehouse.runtime.family import Family, Verdict
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch
 
 
@@ -39,7 +40,7 @@ class RowCountsFamily(Family[RowCounts], serves=RowCounts):
             yield create(context, table, rows.schema)
             return
         with Batch(context, table, state := view.built(table)) as batch:
-            batch.write(Output(rows), step.size)
+            Appending(batch, step.size).write(Output(rows))
             inputs = {read.name: Position(read.uuid, read.head_id)}
             commit = batch.publish(replace(state.progress.next("advance"), inputs=inputs))
         yield commit

@@ -126,7 +126,7 @@ def test_a_compaction_that_is_refused_for_coming_second_is_a_lost_race(running, 
     def keep_staging():
         while not ended.is_set():
             with suppress(CommitFailedException):
-                fence.stage_files(lake.store, raw.name, fence.new_batch_id(), [])
+                fence.stage_files(lake.store, raw.name, fence.new_batch_id(), Edit())
 
     procedures = Procedures(lake.context.spark, lake.iceberg(raw))
     with ThreadPoolExecutor() as pool:

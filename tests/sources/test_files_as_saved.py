@@ -17,6 +17,7 @@ import pytest
 import lakehouse as lh
 from lakehouse.operations.status import statuses
 from lakehouse.readers.files import executors, file_span
+from lakehouse.writing.batch import Batch
 from tests.support.lake import at, events, parquet, row, zipped
 
 SCHEMA = "id string, the_note string, n int, t timestamp"
@@ -243,14 +244,14 @@ def test_a_file_waits_for_settle_and_one_that_is_written_again_under_a_read_hold
 
     table, log = events("events"), lake.land("events", [row("logged", at(0))])
     lake.land("events", [row("other", at(0))])
-    write = lake.context.spark.write.__func__
+    write = Batch.append
 
     def write_while_it_changes(*arguments):
         write(*arguments)
         log.write_text(log.read_text().upper())
 
     with monkeypatch.context() as patch:
-        patch.setattr(type(lake.context.spark), "write", write_while_it_changes)
+        patch.setattr(Batch, "append", write_while_it_changes)
         lake.run(table)
     assert lake.rows(table, "id") == {"other": 1}
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lakehouse.planning.arrivals import LedgerEntry
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.storage.ledger import SCHEMA, read_ledger
 from tests.support.lake import Lake
 

@@ -50,7 +50,7 @@ def test_rows_are_shown_by_reason_and_retried_once_wherever_the_retry_is_killed(
 
     declare(options={"timestampFormat": "dd/MM/yyyy"}, longest=99)
     stages = set()
-    for commit in (4, 5):  # after the claim and two branches: in the publish, and between it and the quarantine's
+    for commit in (3, 4):  # after the claim and a branch: in the publish, and between it and the quarantine's
         assert killed_in_commit(commit, "quarantine", "raw.events", "--retry", cwd=tmp_path)
         stages.add((lake.rows("raw.events", "id").total(), lake.rows("raw.events__quarantine", "origin").total()))
     assert stages == {(1, 3), (3, 3)}

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from lakehouse.planning.arrivals import Landed, LedgerEntry, differs
+from lakehouse.planning.arrivals import Landed, differs
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.readers.files.folder import Folder
 
 # A file that an earlier release read gets its checksum only if it is this young, and so may still be growing.

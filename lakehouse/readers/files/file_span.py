@@ -13,7 +13,8 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import REASON
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import log
-from lakehouse.planning.arrivals import Arrival, Landed, LedgerEntry, differs, with_folder
+from lakehouse.planning.arrivals import Arrival, Landed, differs, with_folder
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.readers.files import executors
 from lakehouse.readers.files.culprits import culprits, failure_of, require_sound_declaration
 from lakehouse.readers.files.executors import FILE, ORDER, Job

@@ -13,7 +13,8 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from lakehouse.errors import DeclarationError, LakehouseError
-from lakehouse.planning.arrivals import Arrival, Landed, Ledger, LedgerEntry, differs, next_batch, require_told_apart
+from lakehouse.planning.arrivals import Arrival, Landed, Ledger, differs, next_batch, require_told_apart
+from lakehouse.planning.entries import LedgerEntry
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.revisions import Revisions, compare
 from lakehouse.planning.times import Duration, parse_duration

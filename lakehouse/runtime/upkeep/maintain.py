@@ -24,13 +24,13 @@ from lakehouse.runtime.upkeep.retain import retain
 from lakehouse.runtime.upkeep.tidy import compact, drop_retired_sides, expire
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.commits.claims import holding
+from lakehouse.storage.commits.fence import ABANDONED_AFTER
 from lakehouse.storage.history.manifests import manifests_of
 from lakehouse.storage.lake.pauses import paused_among
 from lakehouse.storage.sides import abandon, load_side, settle
 from lakehouse.writing.batch import Commit
 
-_ABANDONED_AFTER = timedelta(days=1)
-# This is longer, so that an abandoned batch loses its branch, and cannot be published, before its files are deleted.
+# This is longer than `ABANDONED_AFTER`, so that no batch is published after its files are deleted.
 _ORPHANED_AFTER = timedelta(days=3)
 _MANY_MANIFESTS = 30
 _SECONDS_BEHIND_LIVE_STEPS = 20
@@ -105,7 +105,7 @@ def maintain(context: Context, table: Table) -> Counter[str]:
 def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Counter[str]:
     store, done = context.store, Counter[str]()
     owner = store.reload(table.name)
-    abandon(store, owner, context.clock() - _ABANDONED_AFTER)
+    abandon(store, owner, context.clock() - ABANDONED_AFTER)
     done["unused side tables dropped"] += drop_retired_sides(context, owner)
     for state in (owner, *(load_side(store, owner, side) for side in owner.progress.sides)):
         done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)

@@ -17,6 +17,7 @@ from lakehouse.runtime.family import family_of, load
 from lakehouse.runtime.precedence import with_precedence
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import instant
+from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.quarantine import has_older
 from lakehouse.storage.sides import QUARANTINE, load_side
@@ -41,7 +42,7 @@ def retain(context: Context, table: Table) -> Iterator[Commit]:
         record = replace(progress.next("retain"), expired=max(floor, progress.expired or floor))
         with Batch(context, table, state) as batch:
             if table.upstream:  # No rebuild will ever replace these quarantined rows, so they are deleted now.
-                batch.replace_quarantine(expired)
+                batch.replace_in_side(QUARANTINE, expired)
             commit = batch.publish(record, list(state.timeline.files(state.head, expired)))
         yield commit
 
@@ -70,5 +71,5 @@ def _trim_quarantine(
     """A record may have no event time, or one that is already below the floor. So its time in quarantine counts too."""
     is_expired = (F.col("quarantined_at") < instant(kept_since)) | (F.col("event_time") < instant(floor))
     with Batch(context, table, state) as batch:
-        batch.keep_in_quarantine(batch.quarantine.where(~is_expired.eqNullSafe(True)))
+        batch.replace_side(QUARANTINE, batch.quarantine.where(~is_expired.eqNullSafe(True)), Writers.BY_PARTITION)
         return batch.publish(state.progress.next("retry"))

@@ -1,11 +1,13 @@
-"""Fenced commits: stage files on a private branch, then move main only if it has not moved."""
+"""Fenced commits, which move main only if it has not moved, and the private branches on which files may wait."""
 
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import NamedTuple
 
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import DataFile, ManifestEntryStatus
@@ -34,9 +36,12 @@ from lakehouse.storage.catalogs.store import Store
 from lakehouse.storage.commits.snapshots import Edit, metadata_files, write_snapshot
 from lakehouse.storage.durable import is_local
 from lakehouse.storage.history.manifests import touched_entries
-from lakehouse.storage.history.state import TableState
+from lakehouse.storage.history.state import REMOVED_ROWS, TableState
+from lakehouse.storage.records import SUMMARY_KEY
 
 BRANCH_PREFIX = "lakehouse_batch_"
+ABANDONED_AFTER = timedelta(days=1)
+"""An older batch is never published, so its files can be deleted as orphans."""
 
 # A commit to another branch of the table can make ours fail although main has not moved, so ours is retried.
 retry_collisions = retry(
@@ -52,6 +57,15 @@ def new_batch_id() -> str:
     return f"{int(time.time())}_{uuid.uuid4().hex[:12]}"
 
 
+def require_recent(batch: str) -> None:
+    if _begun_at(batch) < time.time() - ABANDONED_AFTER.total_seconds():
+        raise LostRace("it began over a day ago")
+
+
+def _begun_at(batch: str) -> int:
+    return int(batch.partition("_")[0])
+
+
 def branch_of(batch: str) -> str:
     return BRANCH_PREFIX + batch
 
@@ -61,8 +75,20 @@ class Staged:
     """What a batch has written to its branch."""
 
     branch: str
-    snapshot: Snapshot | None
+    tip: int
+    snapshots: Sequence[Snapshot]
+    """Its own, the newest first."""
+
     files: Sequence[DataFile]
+
+
+class Removal(NamedTuple):
+    """Rows that go from a keyed table."""
+
+    rows: Sequence[DataFile]
+    """Copies of them, for the table's change feed."""
+
+    edit: Edit
 
 
 def open_branch(store: Store, state: TableState, batch: str) -> str:
@@ -73,16 +99,15 @@ def open_branch(store: Store, state: TableState, batch: str) -> str:
 
 
 @retry_collisions
-def stage_files(store: Store, name: str, batch: str, files: Sequence[DataFile]) -> None:
-    """Opens the batch's branch with files that were written without Spark."""
+def stage_files(store: Store, name: str, batch: str, edit: Edit) -> None:
+    """Opens the batch's branch, from the present head, with files that were written without Spark."""
     state = store.reload(name)
-    snapshot = write_snapshot(state, Edit(files, summary=staging_summary(batch)))
-    updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref(branch_of(batch), snapshot.snapshot_id)]
-    _add_snapshot(store, state, snapshot, [], updates)
+    snapshot = write_snapshot(state, replace(edit, summary={**edit.summary, **staging_summary(batch)}))
+    _add_snapshots(store, state, [snapshot], [], [_set_ref(branch_of(batch), snapshot.snapshot_id)])
 
 
 @retry_collisions
-def stage_edit(store: Store, base: TableState, batch: str, edit: Edit, *, is_open: bool) -> Staged:
+def stage_edit(store: Store, base: TableState, batch: str, edit: Edit, *, is_open: bool) -> None:
     """Has the batch's branch hold one snapshot, which applies `edit` to `base`. Main must still be there."""
     state, branch = store.reload(base.name), branch_of(batch)
     earlier = staged(state, batch)
@@ -91,24 +116,19 @@ def stage_edit(store: Store, base: TableState, batch: str, edit: Edit, *, is_ope
     if is_open and earlier is None:
         raise LostRace("its branch was removed")
     snapshot = write_snapshot(state, replace(edit, summary={**edit.summary, **staging_summary(batch)}))
-    tip = state.iceberg.metadata.refs[branch].snapshot_id if earlier else None
     requirements = [
         AssertRefSnapshotId(ref="main", snapshot_id=base.head_id),
-        AssertRefSnapshotId(ref=branch, snapshot_id=tip),
+        AssertRefSnapshotId(ref=branch, snapshot_id=earlier.tip if earlier else None),
     ]
-    updates = [AddSnapshotUpdate(snapshot=snapshot), _set_ref(branch, snapshot.snapshot_id)]
-    if earlier and earlier.snapshot:
-        updates.append(RemoveSnapshotsUpdate(snapshot_ids=[earlier.snapshot.snapshot_id]))
-    _add_snapshot(store, state, snapshot, requirements, updates)
-    if earlier and earlier.snapshot:
-        delete_files(state, metadata_files(state, earlier.snapshot))
-    return Staged(branch, snapshot, edit.added)
+    replaced = earlier.snapshots if earlier else []
+    _add_snapshots(store, state, [snapshot], requirements, [_set_ref(branch, snapshot.snapshot_id), *_expiry(replaced)])
+    delete_files(state, metadata_files(state, replaced))
 
 
 def open_batches(state: TableState, begun_before: datetime) -> list[str]:
     branches = [name for name in state.iceberg.metadata.refs if name.startswith(BRANCH_PREFIX)]
     batches = (branch.removeprefix(BRANCH_PREFIX) for branch in branches)
-    return [batch for batch in batches if int(batch.partition("_")[0]) < begun_before.timestamp()]
+    return [batch for batch in batches if _begun_at(batch) < begun_before.timestamp()]
 
 
 def staged(state: TableState, batch: str) -> Staged | None:
@@ -116,10 +136,10 @@ def staged(state: TableState, batch: str) -> Staged | None:
     tip = state.iceberg.snapshot_by_name(branch_of(batch))
     if tip is None:
         return None
-    if not (tip.summary and tip.summary["lakehouse.staged"] == batch):
-        return Staged(branch_of(batch), None, [])
-    entries = touched_entries(tip, state.iceberg.io)
-    return Staged(branch_of(batch), tip, [e.data_file for e in entries if e.status == ManifestEntryStatus.ADDED])
+    own = list(takewhile(lambda each: each.summary and each.summary["lakehouse.staged"] == batch, state.ancestry(tip)))
+    entries = (entry for snapshot in own for entry in touched_entries(snapshot, state.iceberg.io))
+    files = [entry.data_file for entry in entries if entry.status == ManifestEntryStatus.ADDED]
+    return Staged(branch_of(batch), tip.snapshot_id, own, files)
 
 
 def staging_summary(batch: str) -> dict[str, str]:
@@ -133,54 +153,64 @@ def publish(
     edit: Edit,
     stage: Staged | None = None,
     *,
-    removal: Edit | None = None,
+    removal: Removal | None = None,
     tag: str | None = None,
     properties: Mapping[str, str] | None = None,
 ) -> TableState:
-    """Applies `edit` to main and removes the branch, in one commit, if main is still at `base`.
+    """Applies `edit` to main and removes any branch, in one commit, if main is still at `base`.
 
-    The staged files are committed anew, not fast-forwarded: the record in the summary describes what
-    was written, so it can only be made afterwards. A `removal` gets a snapshot of its own, before that of
-    `edit`, so that a range read can give the rows that were added.
+    Staged files are committed anew, not fast-forwarded: the record in the summary describes what was written, so it
+    can only be made afterwards.
     """
 
     @retry_collisions
     def attempt() -> TableState:
         state = store.reload(base.name)
+        if state.uuid == base.uuid and (landed := next(filter(state.snapshot, sent), None)):
+            return state.at(landed)
         if (state.uuid, state.head_id) != (base.uuid, base.head_id):
             raise LostRace
         if stage and stage.branch not in state.iceberg.metadata.refs:
             raise LostRace("its branch was removed")  # It was taken for abandoned, so its files may be gone.
         if edit.schema and state.iceberg.metadata.schemas != base.iceberg.metadata.schemas:
             raise LostRace("another writer changed the columns")
-        earlier = [write_snapshot(state, removal)] if removal else []
-        snapshot = write_snapshot(state, edit, *earlier)
+        snapshots = _write_with_removal(state, edit, removal) if removal else [write_snapshot(state, edit)]
+        sent.append(head := snapshots[-1].snapshot_id)
         requirements: list[TableRequirement] = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
-        updates: list[TableUpdate] = [AddSnapshotUpdate(snapshot=each) for each in (*earlier, snapshot)]
-        updates.append(_set_ref("main", snapshot.snapshot_id))
+        updates = [_set_ref("main", head)]
         if edit.schema:
             requirements.append(AssertCurrentSchemaId(current_schema_id=state.iceberg.metadata.current_schema_id))
             updates += _schema_updates(state, edit.schema)
         if tag:
-            updates.append(_set_ref(tag, snapshot.snapshot_id, SnapshotRefType.TAG))
+            updates.append(_set_ref(tag, head, SnapshotRefType.TAG))
         if properties:
             updates.append(SetPropertiesUpdate(updates=dict(properties)))
         if stage:
-            tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
-            requirements.append(AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip))
-            updates += _removal(stage)
-        return _add_snapshot(store, state, snapshot, requirements, updates)
+            requirements.append(AssertRefSnapshotId(ref=stage.branch, snapshot_id=stage.tip))
+            updates += [RemoveSnapshotRefUpdate(ref_name=stage.branch), *_expiry(stage.snapshots)]
+        return _add_snapshots(store, state, snapshots, requirements, updates)
 
+    sent: list[int] = []  # A commit that seemed to fail may land while the next is tried.
     published = attempt()
-    if stage and stage.snapshot:
-        left_out = {file.file_path for file in stage.files} - {file.file_path for file in edit.added}
-        delete_files(published, [*left_out, *metadata_files(published, stage.snapshot)])
+    delete_files(published, metadata_files(published, stage.snapshots) if stage else ())
     return published
+
+
+def _write_with_removal(state: TableState, edit: Edit, removal: Removal) -> list[Snapshot]:
+    """One snapshot outside main has the rows that went, the next deletes them, and the last appends the new ones.
+
+    So a range read gives either half of the change. The first expires with the snapshots around it.
+    """
+    outside = write_snapshot(state, Edit(removal.rows))
+    summary = {name: text for name, text in edit.summary.items() if name != SUMMARY_KEY}
+    deletion = replace(removal.edit, overwrites=True, summary={**summary, REMOVED_ROWS: str(outside.snapshot_id)})
+    deleted = write_snapshot(state, deletion, after=outside)
+    return [outside, deleted, write_snapshot(state, edit, parent=deleted, after=deleted)]
 
 
 def move_main(
     store: Store, base: TableState, snapshot_id: int, properties: Mapping[str, str], branch: str | None = None
-) -> None:
+) -> TableState:
     """A `branch` at that snapshot is removed in the same commit."""
     requirements = [AssertRefSnapshotId(ref="main", snapshot_id=base.head_id)]
     updates = [_set_ref("main", snapshot_id), SetPropertiesUpdate(updates=dict(properties))]
@@ -188,9 +218,14 @@ def move_main(
         requirements.append(AssertRefSnapshotId(ref=branch, snapshot_id=snapshot_id))
         updates.append(RemoveSnapshotRefUpdate(ref_name=branch))
     try:
-        commit(store, base, requirements, updates)
-    except CommitFailedException as error:
-        raise LostRace from error
+        return commit(store, base, requirements, updates)
+    except Exception as error:
+        # The catalog may have taken the commit and lost only its reply.
+        if (after := store.reload(base.name)).head_id == snapshot_id:
+            return after
+        if isinstance(error, CommitFailedException):
+            raise LostRace from error
+        raise
 
 
 @retry_collisions
@@ -199,11 +234,10 @@ def discard(store: Store, name: str, batch: str) -> None:
     state = store.load(name)
     if state is None or (stage := staged(state, batch)) is None:
         return
-    paths = [file.file_path for file in stage.files]
-    paths += metadata_files(state, stage.snapshot) if stage.snapshot else []
+    paths = [*(file.file_path for file in stage.files), *metadata_files(state, stage.snapshots)]
     # Publishing removes the branch, so as long as the branch exists, these files are not in main.
-    tip = state.iceberg.metadata.refs[stage.branch].snapshot_id
-    commit(store, state, [AssertRefSnapshotId(ref=stage.branch, snapshot_id=tip)], _removal(stage))
+    updates = [RemoveSnapshotRefUpdate(ref_name=stage.branch), *_expiry(stage.snapshots)]
+    commit(store, state, [AssertRefSnapshotId(ref=stage.branch, snapshot_id=stage.tip)], updates)
     delete_files(state, paths)
 
 
@@ -222,19 +256,19 @@ def commit(
     return TableState(state.name, after)
 
 
-def _add_snapshot(
+def _add_snapshots(
     store: Store,
     state: TableState,
-    snapshot: Snapshot,
+    snapshots: Sequence[Snapshot],
     requirements: Sequence[TableRequirement],
     updates: Sequence[TableUpdate],
 ) -> TableState:
     try:
-        return commit(store, state, requirements, updates)
+        return commit(store, state, requirements, [*(AddSnapshotUpdate(snapshot=each) for each in snapshots), *updates])
     except Exception as error:
         # The catalog may have taken the commit and lost only its reply.
         after = store.reload(state.name)
-        if after.snapshot(snapshot.snapshot_id):
+        if after.snapshot(snapshots[-1].snapshot_id):
             return after
         is_refusal = isinstance(error, CommitFailedException) or type(error) is ValueError
         if after.iceberg.metadata_location == state.iceberg.metadata_location:
@@ -246,7 +280,7 @@ def _add_snapshot(
             ) from error
         # Another commit came first. PyIceberg reports that with several kinds of error.
         if is_refusal:
-            delete_files(state, metadata_files(state, snapshot))
+            delete_files(state, metadata_files(state, snapshots))
         raise CommitFailedException(str(error)) from error
 
 
@@ -270,8 +304,5 @@ def _schema_updates(state: TableState, schema: Schema) -> list[TableUpdate]:
     return [AddSchemaUpdate.model_validate({"schema": schema}), SetCurrentSchemaUpdate(schema_id=-1)]
 
 
-def _removal(stage: Staged) -> list[TableUpdate]:
-    updates: list[TableUpdate] = [RemoveSnapshotRefUpdate(ref_name=stage.branch)]
-    if stage.snapshot:
-        updates.append(RemoveSnapshotsUpdate(snapshot_ids=[stage.snapshot.snapshot_id]))
-    return updates
+def _expiry(snapshots: Sequence[Snapshot]) -> list[TableUpdate]:
+    return [RemoveSnapshotsUpdate(snapshot_ids=[snapshot.snapshot_id]) for snapshot in snapshots]

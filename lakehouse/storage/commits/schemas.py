@@ -158,12 +158,14 @@ def lost_columns(state: TableState, schema_id: int) -> list[str]:
     return [column.name for column in then.fields if not fields(column) <= kept]
 
 
-def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]) -> None:
+def conform_settings(
+    store: Store, state: TableState, sort_by: Sequence[str], properties: Mapping[str, str]
+) -> TableState:
     table = state.iceberg
     order = [table.schema().find_column_name(field.source_id) for field in table.sort_order().fields]
     must_sort = bool(sort_by) and order != list(sort_by)
     if not must_sort and properties.items() <= table.properties.items():
-        return
+        return state
 
     @retry_collisions
     def alter() -> None:
@@ -176,6 +178,7 @@ def conform_settings(store: Store, state: TableState, sort_by: Sequence[str], pr
                         update.asc(column, IdentityTransform())
 
     alter()
+    return store.reload(state.name)
 
 
 def describe(type_: IcebergType) -> str:

@@ -5,7 +5,7 @@ must do neither, so this builds the snapshot from PyIceberg's manifest writers a
 """
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pyiceberg.manifest import (
@@ -65,11 +65,13 @@ class _DeleteManifestWriter(ManifestWriterV2):
         )
 
 
-def write_snapshot(state: TableState, edit: Edit, parent: Snapshot | None = None) -> Snapshot:
-    """Writes the manifests for a child of the head, or of an uncommitted `parent`, and returns it uncommitted."""
+def write_snapshot(
+    state: TableState, edit: Edit, parent: Snapshot | None = None, after: Snapshot | None = None
+) -> Snapshot:
+    """Writes the manifests for a child of `parent`, or else of the head. `after` comes before it in the same commit."""
     state.require_writable()
     table, metadata = state.iceberg, state.iceberg.metadata
-    sequence = (parent.sequence_number or 0) + 1 if parent else metadata.next_sequence_number()
+    sequence = (after.sequence_number or 0) + 1 if after else metadata.next_sequence_number()
     snapshot_id, parent, removed = metadata.new_snapshot_id(), parent or state.head, set(edit.removed)
     if removed and (deletes := delete_files_of(parent, table.io)) and removed.issuperset(state.timeline.files(parent)):
         removed.update(deletes)  # They would delete nothing, but count against the table's rows.
@@ -108,11 +110,12 @@ def write_snapshot(state: TableState, edit: Edit, parent: Snapshot | None = None
     )
 
 
-def metadata_files(state: TableState, snapshot: Snapshot) -> list[str]:
-    """Returns the paths of the manifests that this snapshot wrote, and of its manifest list."""
-    manifests = manifests_of(snapshot, state.iceberg.io)
-    own = [m.manifest_path for m in manifests if m.added_snapshot_id == snapshot.snapshot_id]
-    return [*own, snapshot.manifest_list]
+def metadata_files(state: TableState, snapshots: Iterable[Snapshot]) -> Iterator[str]:
+    """Yields the paths of the manifests that these snapshots wrote, and of their manifest lists."""
+    for snapshot in snapshots:
+        manifests = manifests_of(snapshot, state.iceberg.io)
+        yield from (each.manifest_path for each in manifests if each.added_snapshot_id == snapshot.snapshot_id)
+        yield snapshot.manifest_list
 
 
 def _sort_manifests(

@@ -8,6 +8,9 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.storage.history.state import TableState, operation_of
 from lakehouse.storage.records import record_of
 
+ENDS_BATCHES = "lakehouse.ends-batches"
+"""No batch goes on top of a snapshot with this in its summary, since all older files that are unlisted are deleted."""
+
 
 def interim_commits(base: TableState, head: TableState) -> list[Interim]:
     """Lists the commits from `base` to `head`. Raises `LostRace` on a rollback, outside write or new declaration."""
@@ -20,6 +23,8 @@ def interim_commits(base: TableState, head: TableState) -> list[Interim]:
             assert base.timeline.grain is not None
             commits.append(Interim(None, base.timeline.grain.cover(head.touched_by(snapshot))))
             continue
+        if snapshot.summary and snapshot.summary[ENDS_BATCHES]:
+            raise LostRace("rows were erased meanwhile")
         record = record_of(snapshot, head.name)
         if record is None or (record.version, record.shape) != (base.progress.version, base.progress.shape):
             raise LostRace

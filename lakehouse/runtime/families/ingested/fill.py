@@ -24,6 +24,7 @@ from lakehouse.spark.columns import col
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import conform_columns, drop_columns, set_aside_retyped
 from lakehouse.storage.history.state import TableState
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
 
@@ -80,7 +81,7 @@ class Fill:
         files = list(state.timeline.files(state.head, slice_))
         with Batch(self._context, self._table, state) as batch:
             rows = self._context.spark.conformed(self._filled(state, wanted, slice_), state.iceberg)
-            batch.write(Output(rows), sum(file.file_size_in_bytes for file in files))
+            Appending(batch, sum(file.file_size_in_bytes for file in files)).write(Output(rows))
             return batch.publish(batch.with_written(state.progress.next("advance")), files)
 
     def _filled(self, state: TableState, wanted: StructType, ranges: Ranges) -> DataFrame:

@@ -1,6 +1,5 @@
 """Takes new files or messages into a source."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -25,6 +24,7 @@ from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.ledger import read_ledger
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 from lakehouse.writing.merge import Merge
 
@@ -71,12 +71,13 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
         if span.once_refused:  # These files are read again, so the quarantine rows for their refusal are removed.
             was_refused = F.col("record").isNull() & F.col("origin").isin(list(span.once_refused))
             kept = batch.quarantine.where(~was_refused.eqNullSafe(True))
-        replaced = write_rows(context, table, batch, output, span.size, refused, kept, _writers(table, state, span))
+        replaced = write_rows(
+            table, output, Appending(batch, span.size, _writers(table, state, span), refused=refused, kept=kept)
+        )
         entries = span.ledger_entries(refused)
         if not span.is_unchanged():
             raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
-        if entries:
-            batch.note_in_ledger(entries)
+        batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
         progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
         commit = publish_rows(context, table, batch, replaced, progress, list(span.partitions))
@@ -104,16 +105,7 @@ def intake_of(context: Context, state: TableState) -> Intake:
     return Intake(state.progress, context.clock())
 
 
-def write_rows(
-    context: Context,
-    table: Ingested,
-    batch: Batch,
-    output: Output,
-    size: int,
-    refused: Mapping[str, str] | None = None,
-    kept: DataFrame | None = None,
-    large_by: Writers = Writers.BY_PARTITION,
-) -> list[DataFile] | None:
+def write_rows(table: Ingested, output: Output, appending: Appending) -> list[DataFile] | None:
     """Stages a batch's rows, which a reference upserts. Returns the files to replace, if it is written again whole."""
     replaced = None
 
@@ -121,12 +113,15 @@ def write_rows(
         nonlocal replaced
         assert isinstance(table, Reference)
         fold, changes = table.as_changes(accepted)
-        if keys := keys_of(coalesced(changes.select(*map(col, fold.key)), size)):
-            merge = Merge(context, table, batch, keys, size)
+        if keys := keys_of(coalesced(changes.select(*map(col, fold.key)), appending.size)):
+            merge = Merge(appending.batch, keys, appending.size)
             merge.fold(fold, changes)
             replaced = merge.replaced
 
-    batch.write(output, size, refused, kept, large_by, upsert=upsert if table.row_key else None)
+    if table.row_key:
+        appending.upsert(output, upsert)
+    else:
+        appending.write(output)
     return replaced
 
 

@@ -13,6 +13,7 @@ from lakehouse.runtime.families.ingested.ingest import intake_of, publish_rows, 
 from lakehouse.runtime.precedence import with_precedence
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import LEDGER, QUARANTINE, settle
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
 
@@ -34,7 +35,7 @@ def _retry_rows(context: Context, table: Ingested, state: TableState) -> Commit 
     with Batch(context, table, state) as batch:
         output = table.retry(batch.quarantine, block, intake_of(context, state))
         unfit = batch.quarantine.where(F.col(RETRY_COLUMN).isNull())
-        replaced = write_rows(context, table, batch, output, sum(file.size for file in files), kept=unfit)
+        replaced = write_rows(table, output, Appending(batch, sum(file.size for file in files), kept=unfit))
         progress = replace(before.next("retry"), cursor={**before.cursor, "block": block + 1})
         return publish_rows(context, table, batch, replaced, progress, list(before.partitions))
 

@@ -166,7 +166,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
                 return
             record, keys = record.mark(ALL_TIME, Grain.DAY, BACKLOG), None
         with Batch(context, table, reads.state) as batch:
-            merge = Merge(context, table, batch, keys, inputs.input_bytes(reads))
+            merge = Merge(batch, keys, inputs.input_bytes(reads))
             if keys:
                 self._follow(context, reads, pins, feeds, keys, merge)
                 stale = before.stale if before.lookups == reads.lookups else ALL_TIME
@@ -196,7 +196,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         keys = None if buckets == ALL_BUCKETS else bucket_keys(reads, buckets)
         is_new = bool(buckets.start and record.unbuilt)
         with Batch(context, table, reads.state) as batch:
-            merge = Merge(context, table, batch, keys, inputs.input_bytes(reads), is_new=is_new)
+            merge = Merge(batch, keys, inputs.input_bytes(reads), is_new=is_new)
             self._compute(context, reads, record.inputs, keys, merge)
             record = record if keys else self._after_whole(record, batch.seconds)
             # Until the last slice, a table whose lookups have moved has rows from both of their states.

@@ -89,7 +89,7 @@ class Follower:
 
     def _merge(self, keys: KeySet | None, *, is_new: bool = False, is_derived: bool = False) -> Merge:
         """`is_derived` says that the rows come from few others that are at hand, and not from a scan."""
-        return Merge(self.context, self.reads.table, self.batch, keys, 0 if is_derived else self.size, is_new=is_new)
+        return Merge(self.batch, keys, 0 if is_derived else self.size, is_new=is_new)
 
     def _netted(self, node: Node) -> DataFrame:
         signed = _named(self.reads.table, self.changes.of(node))

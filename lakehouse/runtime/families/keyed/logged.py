@@ -68,7 +68,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
             raise LakehouseError(f"{table.name} must be rebuilt before it can lose rows. First: lakehouse run")
         record = reads.state.progress
         with Batch(context, table, reads.state) as batch:
-            merge = Merge(context, table, batch, keys, inputs.input_bytes(reads))
+            merge = Merge(batch, keys, inputs.input_bytes(reads))
             self._compute(context, reads, record.inputs, keys, merge, unless=condition)
             return batch.publish(merge.with_written(record.next("advance")))
 

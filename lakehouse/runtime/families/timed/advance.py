@@ -25,6 +25,7 @@ from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import retyped_columns, schema_for_rebuild
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
 
@@ -71,10 +72,11 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
             if output.outdated is not None:
                 outdated |= frames.partitions_of(output.outdated, None, table.grain)
             if outdated:
-                output = output.then(lambda rows: rows.where(~within(table.event_time, outdated)))
+                output = replace(output, finish=lambda rows: rows.where(~within(table.event_time, outdated)))
             # A fast stream fills one partition at a time, which a shuffle would leave to a single task.
             writers = Writers.AS_COMPUTED if table.grain.is_narrow(plan.compute) else Writers.BY_PARTITION
-            batch.write(output, bytes_read(table, view, plan), large_by=writers)
+            new_bytes = None if output.replaces else _appended_bytes(view)
+            Appending(batch, bytes_read(table, view, plan), writers, new_bytes).write(output)
             frames.require_inside(batch.stats, plan.compute, table)
             written = replace(written, quarantined=batch.quarantined)
             if output.replaces:
@@ -115,8 +117,12 @@ def _count_late(context: Context, reads: Reads[Timed], input_: InputView) -> int
     return appended_rows(context, reads, input_, Ranges.between(None, watermark)).coalesce(1).count()
 
 
+def _appended_bytes(view: TableView) -> int:
+    return sum(file.size for input_ in view.inputs for file in input_.changes.appended)
+
+
 def bytes_read(table: Timed, view: TableView, plan: Advance) -> int:
-    appended = sum(file.size for input_ in view.inputs for file in input_.changes.appended)
+    appended = _appended_bytes(view)
     if table.root.builds_on_stored_rows:
         return appended + sum(file.size for file in view.files(table.grain.cover(plan.compute)))
     return max(appended, view.bytes_for(plan.compute))

@@ -19,6 +19,8 @@ from lakehouse.spark.columns import NO_DICTIONARY
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.commits.schemas import conform_settings
 from lakehouse.storage.history.dictionaries import unique_columns
+from lakehouse.storage.sides import QUARANTINE
+from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
 
@@ -36,9 +38,9 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
             past = Summaries.of(reads, view.inputs, batch).past(context, kept) if table.root.summaries else None
             output = frames.from_record(context, reads, kept, past)
             _spare_dictionaries(context, reads, kept, output.rows.columns)
-            batch.write(output, size, large_by=writers)
+            Appending(batch, size, writers).write(output)
             frames.require_inside(batch.stats, slice_, table)
-        batch.replace_quarantine(slice_)
+        batch.replace_in_side(QUARANTINE, slice_)  # A rebuild screens its rows again.
 
         def record(interim: Sequence[Interim]) -> Progress | None:
             if (progress := after_rebuild(view, slice_, reads.lookups, interim)) is None:
