@@ -1,4 +1,4 @@
-"""The names of lakehouse's own columns."""
+"""The names of lakehouse's own columns, and how to write any name in SQL."""
 
 # A source stores these columns beside the declared ones.
 RESCUED = "_rescued"
@@ -38,3 +38,7 @@ PERIOD = "_period"
 
 # A row of a change has this column, which is 1 if it came and -1 if it went.
 SIGN = "_lakehouse_sign"
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -10,12 +10,12 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY
+from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, quote
 from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import as_json, col, quote, to_json
-from lakehouse.spark.evaluation import Transform, built_once, observed
+from lakehouse.spark.columns import as_json, col, to_json
+from lakehouse.spark.evaluation import Transform, built_once, coalesced, observed
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
 
 ROWS = "_rows"
@@ -156,11 +156,11 @@ class Screened:
         """That of the accepted rows."""
         return StructType([field for field in self._frame.schema if field.name not in self._labels])
 
-    def fetched(self, max_rows: int) -> Sorted | None:
-        """Returns None if the rows are too many or too large."""
+    def fetched(self, max_rows: int, size: int) -> Sorted | None:
+        """Returns None if the rows are too many or too large. `size` is the bytes of input that they come from."""
         rows = self._frame.observe(observation := Observation(), *self._counters)
         rows = rows.withColumn(_REJECTION, _rejection(self._event_time, self._can_retry)).drop(*self._labels)
-        if (found := fetch(rows, max_rows)) is None:
+        if (found := fetch(coalesced(rows, size), max_rows)) is None:
             return None
         rejected = found.where(found.rows[_REJECTION].is_valid()).fields_of(_REJECTION)
         accepted = found.where(found.rows[_REJECTION].is_null()).without(_REJECTION)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pyspark.sql import DataFrame
 
-from lakehouse.column_names import SIGN
+from lakehouse.column_names import SIGN, quote
 from lakehouse.operators.changes import Changes, TooWide
 from lakehouse.operators.join_rows import Join, Terms, meeting
 from lakehouse.operators.rows import stacked
@@ -14,7 +14,6 @@ from lakehouse.plans.core import Link
 from lakehouse.plans.moves import Move, moves
 from lakehouse.plans.nodes import Scan
 from lakehouse.plans.select import Select
-from lakehouse.spark.columns import quote
 from lakehouse.spark.comparing.difference import copies, netted, with_sign
 from lakehouse.spark.keys.values import Values, gather
 from lakehouse.sql.columns import are_alike

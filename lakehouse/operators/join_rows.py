@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakehouse.column_names import SIGN
+from lakehouse.column_names import SIGN, quote
 from lakehouse.operators.rows import Rows, TooSlow, stacked
 from lakehouse.plans.binding.scope import Term
 from lakehouse.plans.core import Link
 from lakehouse.plans.select import Select
-from lakehouse.spark.columns import quote
 from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet
 from lakehouse.spark.keys.values import Values, gather, keys_among

@@ -11,7 +11,7 @@ from functools import partial
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from lakehouse.column_names import PERIOD
+from lakehouse.column_names import PERIOD, quote
 from lakehouse.declaring.table import Output
 from lakehouse.errors import Misfit
 from lakehouse.operators.appends import Appends, on_append
@@ -28,7 +28,7 @@ from lakehouse.plans.merges import MAX, Distinct
 from lakehouse.plans.metrics import Metric, Part, Percentile, sketch_of, values_of
 from lakehouse.plans.pairs import LEFT, users_columns
 from lakehouse.plans.trailing import WINDOW_END, Steps, Trailing
-from lakehouse.spark.columns import instant, quote, union, within
+from lakehouse.spark.columns import instant, union, within
 from lakehouse.spark.keys.sets import probe
 
 

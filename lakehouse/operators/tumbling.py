@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DecimalType
 
+from lakehouse.column_names import quote
 from lakehouse.declaring.code.user_code import require_columns
 from lakehouse.declaring.fragments import require_repeatable_over
 from lakehouse.declaring.table import Frames, Output
@@ -18,7 +19,7 @@ from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import micros
 from lakehouse.plans.metrics import Mean, Metric, Part, Percentile, arrival_of, large_sum, values_of
 from lakehouse.plans.tumbling import WINDOW_START, TumblingMetrics, columns_in
-from lakehouse.spark.columns import col, quote, union
+from lakehouse.spark.columns import col, union
 
 Metrics = Mapping[str, Metric]
 
@@ -86,13 +87,11 @@ def _typed(node: TumblingMetrics, rows: Rows, at_hand: Frames | None = None) -> 
 
 def _values(node: TumblingMetrics, metrics: Metrics, frames: Frames) -> DataFrame:
     """What each input row gives to each part. Grouping these rows outer-joins the metrics' tables."""
-    selected = []
+    selected, parts = [], _parts(metrics)
     for name, rows in frames.items():
         require_columns(rows.schema, node.by, "key", name)
         start = f"{_window_start(node.windows, quote(node.scans[name].time))} AS {WINDOW_START}"
-        selected.append(
-            rows.selectExpr(start, *map(quote, node.by), *values_of(_parts(metrics), node.scans[name].table))
-        )
+        selected.append(rows.selectExpr(start, *map(quote, node.by), *values_of(parts, node.scans[name].table)))
     return union(selected)
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple, Self
 
-from lakehouse.column_names import SEQUENCE
+from lakehouse.column_names import SEQUENCE, quote
 from lakehouse.plans import merges
 from lakehouse.plans.merges import AnyMerge, Total
 from lakehouse.plans.roots import Naming, Relation
-from lakehouse.sql.parsing import quoted
 
 WIDE = "decimal(38,0)"
 
@@ -31,7 +30,7 @@ class Part(NamedTuple):
     @property
     def total(self) -> Total:
         """Over rows that have its `value` under its name."""
-        name = quoted(self.name)
+        name = quote(self.name)
         return Total(name, (self.gather or self.merge.many)(name), self.merge.many(name), None if self.gather else name)
 
 
@@ -52,13 +51,13 @@ class Metric(ABC):
     """Whether it is a number that is cheap to total over all keys."""
 
     def parts(self, name: str) -> list[Part]:
-        parts = self._parts(name, self._kept("1" if self.column is None else quoted(self.column)))
+        parts = self._parts(name, self._kept("1" if self.column is None else quote(self.column)))
         if not self.rolls_up:
             return parts
         stored = self._parts(self.column or "", "NULL")
-        return [p._replace(value=self._kept(quoted(s.name)), gather=None) for p, s in zip(parts, stored, strict=True)]
+        return [p._replace(value=self._kept(quote(s.name)), gather=None) for p, s in zip(parts, stored, strict=True)]
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         """The metric, from its merged `parts`, which `state` gives by name."""
         return state(name)
 
@@ -90,7 +89,7 @@ class Count(Metric):
     function = "count"
     takes = "anything"
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         return f"coalesce({state(name)}, 0)"
 
     def _parts(self, name: str, value: str) -> list[Part]:
@@ -138,22 +137,22 @@ class Mean(Sum):
             return [total, count]
         value = f"CAST({total.value} AS {WIDE})"
         if self.rolls_up:
-            value = f"coalesce({value}, {self._kept(quoted(large_sum(self.column)))})"
+            value = f"coalesce({value}, {self._kept(quote(large_sum(self.column)))})"
         return [total._replace(value=value), count]
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         total, count = state(f"_{name}_sum"), state(f"_{name}_count")
         return f"try_divide(double({total}), {count})" if self.type == "bigint" else f"try_divide({total}, {count})"
 
     def to_stored(self, name: str) -> dict[str, str]:
-        total = quoted(f"_{name}_sum")
+        total = quote(f"_{name}_sum")
         fitting = f"try_cast({total} AS bigint)"
         split = {f"_{name}_sum": fitting, large_sum(name): f"CASE WHEN {fitting} IS NULL THEN {total} END"}
         return split if self.type == "bigint" else {}
 
     def from_stored(self, name: str, columns: Collection[str]) -> dict[str, str]:
-        large = quoted(large_sum(name)) if large_sum(name) in columns else "NULL"  # An earlier release had none.
-        total = f"coalesce(CAST({quoted(f'_{name}_sum')} AS {WIDE}), {large})"
+        large = quote(large_sum(name)) if large_sum(name) in columns else "NULL"  # An earlier release had none.
+        total = f"coalesce(CAST({quote(f'_{name}_sum')} AS {WIDE}), {large})"
         return {f"_{name}_sum": total} if self.type == "bigint" else {}
 
     def _parts(self, name: str, value: str) -> list[Part]:
@@ -181,17 +180,17 @@ class First(Metric):
             return [part._replace(value=self._kept(stored[f"_{self.column}_row"]))]
         return [part]
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         return f"{state(f'_{name}_row')}['value']"
 
     def to_stored(self, name: str) -> dict[str, str]:
-        row = quoted(f"_{name}_row")
+        row = quote(f"_{name}_row")
         apart = {arrival_of(name): f"{row}['arrival']"} if self.has_arrival else {}
         rest = f"named_struct('time', {row}['time'], 'value', {row}['value'])"
         return {f"_{name}_row": _unless_null(row, rest), **apart}
 
     def from_stored(self, name: str, columns: Collection[str]) -> dict[str, str]:
-        row, arrival = quoted(f"_{name}_row"), arrival_of(name) if arrival_of(name) in columns else None
+        row, arrival = quote(f"_{name}_row"), arrival_of(name) if arrival_of(name) in columns else None
         return {f"_{name}_row": _ranked(f"{row}['time']", arrival, f"{row}['value']")}
 
     @property
@@ -199,7 +198,7 @@ class First(Metric):
         return arrival_of(self.column) if self.rolls_up else SEQUENCE
 
     def _parts(self, name: str, value: str) -> list[Part]:
-        row = _ranked(quoted(self.table.event_time or ""), SEQUENCE if self.has_arrival else None, value)
+        row = _ranked(quote(self.table.event_time or ""), SEQUENCE if self.has_arrival else None, value)
         return [Part(f"_{name}_row", self.table, row, self._merge)]
 
 
@@ -229,7 +228,7 @@ class CountDistinct(Metric):
     function = "count_distinct"
     is_figure = False
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         return f"bigint(size({state(f'_{name}_values')}))"
 
     def _parts(self, name: str, value: str) -> list[Part]:
@@ -241,7 +240,7 @@ class CountDistinct(Metric):
 class EstimateDistinct(Metric):
     function = "approx_count_distinct"
 
-    def result(self, name: str, state: State = quoted) -> str:
+    def result(self, name: str, state: State = quote) -> str:
         # Merged with itself, a sketch forgets the order of its values, so that equal sets give equal estimates.
         sketch = state(sketch_of(name))
         return f"coalesce(hll_sketch_estimate(hll_union({sketch}, {sketch})), 0)"
@@ -262,7 +261,7 @@ class Percentile(Metric):
     def shape(self, named: Naming) -> tuple[object, ...]:
         return (*super().shape(named), self.fraction)
 
-    def result(self, name: str, state: State = quoted, beyond: float = 0) -> str:
+    def result(self, name: str, state: State = quote, beyond: float = 0) -> str:
         fraction = min(1.0, max(0.0, self.fraction + beyond))
         return f"kll_sketch_get_quantile_double({state(sketch_of(name))}, {fraction!r}D)"
 
@@ -276,7 +275,7 @@ def oldest_revision_of(metrics: Mapping[str, Metric]) -> int:
 
 
 def values_of(parts: Iterable[Part], table: Relation) -> list[str]:
-    return [f"{part.value} AS {quoted(part.name)}" for part in parts if part.table is table]
+    return [f"{part.value} AS {quote(part.name)}" for part in parts if part.table is table]
 
 
 def state_columns(name: str) -> list[str]:
@@ -299,7 +298,7 @@ def arrival_of(name: str | None) -> str:
 
 def _ranked(time: str, arrival: str | None, value: str) -> str:
     """Without a column that has the order of arrival, all rows of one time tie."""
-    order = quoted(arrival) if arrival else "bigint(NULL)"
+    order = quote(arrival) if arrival else "bigint(NULL)"
     return _unless_null(value, f"named_struct('time', {time}, 'arrival', {order}, 'value', {value})")
 
 

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from sqlglot import exp
 
+from lakehouse.column_names import quote
 from lakehouse.plans.binding.grouping import window_terms
 from lakehouse.plans.binding.scope import Term
 from lakehouse.plans.select import Select
 from lakehouse.sql import functions
 from lakehouse.sql.expressions import bare, call_in, called, depends_on_order, is_aggregate, parts_of
-from lakehouse.sql.parsing import Edit, Unproven, is_placed, quoted, span_of
+from lakehouse.sql.parsing import Edit, Unproven, is_placed, span_of
 from lakehouse.sql.ties.rows import group_nodes
 from lakehouse.sql.ties.windows import tied_windows
 
@@ -156,7 +157,7 @@ class _Splitter:
         if item.is_star:
             raise Unproven
         name = bare(item).name if isinstance(bare(item), exp.Column) and not item.alias else None
-        return f"{self._rewritten(item)} AS {quoted(name)}" if name else self._rewritten(item)
+        return f"{self._rewritten(item)} AS {quote(name)}" if name else self._rewritten(item)
 
     def _rewritten(self, expression: exp.Expr) -> str:
         return self._joins.draft.parsed.of(expression, [*self._edits(expression), *self._key_edits])

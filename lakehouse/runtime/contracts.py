@@ -24,7 +24,7 @@ _ACTION = Finding(
     "Use lh.query, or give the table that it sums up in lookups=.",
 )
 
-_passed = WeakSet[Table]()
+_passed, _repeatable = WeakSet[Table](), WeakSet[Table]()
 
 
 def require_contract(view: View, table: Table) -> None:
@@ -40,6 +40,11 @@ def require_contract(view: View, table: Table) -> None:
             f"Nothing was written. {finding.advice} If the code is right for your data, say so with unchecked=True."
         )
     _passed.add(table)
+
+
+def is_repeatable(table: Table) -> bool:
+    """Whether its code has been proved to give the same rows for the same input, with no stamp among their columns."""
+    return table in _repeatable
 
 
 def stamps_of(view: View, table: Table) -> list[str]:
@@ -64,7 +69,9 @@ def _first_finding(view: View, table: Table) -> Finding | None:
         raise
     try:
         note_views(table, plan := read_plan())
-        return next(_findings(table, plan), None)
+        if (finding := next(_findings(table, plan), None)) is None and not _stamps(plan):
+            _repeatable.add(table)
+        return finding
     except LostRace:
         raise
     except Exception as error:

@@ -6,6 +6,7 @@ from datetime import datetime
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.column_names import quote
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.times import to_micros
 from lakehouse.spark.evaluation import built_once
@@ -14,10 +15,6 @@ from lakehouse.spark.evaluation import built_once
 NO_DICTIONARY = "write.parquet.dict-encoding-enabled.column."
 
 _ROW_BITS = 30
-
-
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 @built_once

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BinaryType, DataType, MapType, StringType, StructType
 
-from lakehouse.spark.columns import quote
+from lakehouse.column_names import quote
 
 # The nth row may have an nth of this in texts and lists. So 100,000 rows have at most a dozen times as much.
 _BYTES = 16 * 2**20

@@ -8,7 +8,8 @@ from pyiceberg.table import Table
 from pyspark.sql import Row
 from tenacity import retry, retry_if_exception, stop_after_attempt
 
-from lakehouse.spark.columns import instant_sql, quote
+from lakehouse.column_names import quote
+from lakehouse.spark.columns import instant_sql
 from lakehouse.spark.tables import Tables, refusal_as_lost_race
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakehouse.spark.columns import quote
+from lakehouse.column_names import quote
 
 
 def run_sql(session: SparkSession, sql: str, frames: Mapping[str, DataFrame]) -> DataFrame:

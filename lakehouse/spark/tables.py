@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.column_names import DELETED, STORED_DELETED
+from lakehouse.column_names import DELETED, STORED_DELETED, quote
 from lakehouse.errors import LostRace
-from lakehouse.spark.columns import col, quote
+from lakehouse.spark.columns import col
 from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.spark.stand_in import needs_stand_in, stand_in
 from lakehouse.spark.types import converted_fields, readable_columns, to_spark, unreadable_columns

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlglot import exp
 
-from lakehouse.sql.parsing import Edit, Parsed, parse, quoted, words_in
+from lakehouse.column_names import quote
+from lakehouse.sql.parsing import Edit, Parsed, parse, words_in
 
 
 def tables_named(parsed: Parsed) -> dict[str, int]:
@@ -18,7 +19,7 @@ def with_plain_names(parsed: Parsed) -> Parsed:
     edits: list[Edit] = []
     for table in _tables(parsed):
         if len(table.parts) > 1:
-            edits.append((table.meta["name"], quoted(name_of(table)) + f" AS {quoted(table.name)}" * (not table.alias)))
+            edits.append((table.meta["name"], quote(name_of(table)) + f" AS {quote(table.name)}" * (not table.alias)))
     names = {name_of(table) for table in _tables(parsed) if len(table.parts) > 1 and not table.alias}
     for column in parsed.tree.find_all(exp.Column):
         if len(parts := column.parts) > 2 and f"{parts[0].name}.{parts[1].name}".lower() in names:
@@ -29,12 +30,12 @@ def with_plain_names(parsed: Parsed) -> Parsed:
 def with_table_renamed(words: Sequence[str], name: str, other: str) -> list[str]:
     """Renames `namespace.table` in the words of a query `with_plain_names`, also where it qualifies a column."""
     short, other_short = name.rpartition(".")[2].lower(), other.rpartition(".")[2]
-    own = [quoted(name.lower()), "as", quoted(short)]
+    own = [quote(name.lower()), "as", quote(short)]
     starts = {index for index in range(len(words)) if [word.lower() for word in words[index : index + 3]] == own}
-    renamed = [quoted(other.lower()) if word == own[0] else word for word in words]
+    renamed = [quote(other.lower()) if word == own[0] else word for word in words]
     for index, word in enumerate(words if starts else ()):
         if index - 2 in starts:
-            renamed[index] = quoted(other_short)
+            renamed[index] = quote(other_short)
         elif word.lower() == short and words[index + 1 : index + 2] == ["."]:
             renamed[index] = words_in(other_short)[0]
     return renamed

@@ -197,10 +197,6 @@ def reference(part: exp.Expr | Span) -> str:
     return f"\1{start}:{end}\1"
 
 
-def quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
 def _require_one_query(tokens: list[Token]) -> None:
     if not tokens:
         raise Refused("The query is empty.")

@@ -11,7 +11,7 @@ from lakehouse.declaring.screening import REJECTED, Screened
 from lakehouse.declaring.table import Output
 from lakehouse.logs import log
 from lakehouse.spark.columns import union
-from lakehouse.spark.evaluation import SMALL_BYTES
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
 from lakehouse.spark.tables import Writers
 from lakehouse.storage.sides import QUARANTINE
@@ -59,10 +59,10 @@ class Appending:
         """One query brings the run all the rows and counts. Returns False if they are too many for that."""
         max_rows = self.batch.context.limits.fetched_rows
         if output.screened is None:
-            if rows := fetch(output.rows, max_rows):
+            if rows := fetch(coalesced(output.rows, self.size), max_rows):
                 self.batch.append(rows, Writers.ONE)
             return rows is not None
-        if output.finish or (both := output.screened.fetched(max_rows)) is None:
+        if output.finish or (both := output.screened.fetched(max_rows, self.size)) is None:
             return False
         self._quarantine(output.screened, both.counts, lambda: both.rejected)
         self.batch.append(both.accepted, Writers.ONE)

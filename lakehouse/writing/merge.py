@@ -33,12 +33,12 @@ from lakehouse.writing.batch import Batch
 from lakehouse.writing.edits import Part, computed
 
 # A table of up to this many rows is written again whole, rather than merged into.
-_FEW_ROWS = 1000
+FEW_ROWS = 1000
 _IS_NEW, _OWN = "_is_new", "own"
 
 
 def _is_tiny(context: Context, state: TableState) -> bool:
-    return state.rows <= _FEW_ROWS and state.size < context.limits.tiny_bytes and not state.has_delete_files
+    return state.rows <= FEW_ROWS and state.size < context.limits.tiny_bytes and not state.has_delete_files
 
 
 class Merge:

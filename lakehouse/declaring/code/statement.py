@@ -67,7 +67,8 @@ class Statement:
         """Its words, which stay the same when a table that it names is renamed."""
         first_named = {word: index for index, word in reversed(list(enumerate(self.parsed.words)))}
         order = sorted(reads.values(), key=lambda read: first_named.get(f"`{read.name.lower()}`", 0))
-        words = self._words(reads, lambda read: f"table.t{[each.name for each in order].index(read.name)}")
+        names = [read.name for read in order]
+        words = self._words(reads, lambda read: f"table.t{names.index(read.name)}")
         own_names = [read.name.lower() for read in order if reads.get(read.name.lower()) is read]
         return Sql(words, keywords_as_names(self.parsed), own_names)
 

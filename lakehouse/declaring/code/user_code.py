@@ -11,14 +11,13 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType, TimestampType
 
-from lakehouse.column_names import ADDED_COLUMNS
+from lakehouse.column_names import ADDED_COLUMNS, quote
 from lakehouse.declaring.code.fingerprints import Sql
 from lakehouse.declaring.code.one_answer import run_with_one_answer
 from lakehouse.declaring.code.temporary_views import names_views
 from lakehouse.declaring.options import a_table, did_you_mean, users_line
 from lakehouse.declaring.table import Frames, Table
 from lakehouse.errors import DeclarationError, LakehouseError, Misfit
-from lakehouse.spark.columns import quote
 from lakehouse.spark.failures import explain
 from lakehouse.spark.types import fit_together
 from lakehouse.sql.fragments import literal_of_today

@@ -8,11 +8,11 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructField
 
-from lakehouse.column_names import CHANGED_AT, DEBEZIUM, LOG_POSITION
+from lakehouse.column_names import CHANGED_AT, DEBEZIUM, LOG_POSITION, quote
 from lakehouse.operators.folds.closings import Closing
 from lakehouse.readers.changes.debezium import REMOVAL, SNAPSHOT_ROW, TRANSACTION_UNIT, WRITE
 from lakehouse.readers.changes.placeholders import may_arrive_as_null
-from lakehouse.spark.columns import col, quote, to_json
+from lakehouse.spark.columns import col, to_json
 
 ARRIVAL = "_arrival"
 """A change's `_sequence` in the log. It is null for a stored row, and such a row came before those that have one."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from lakehouse.column_names import quote
 from lakehouse.plans.binding.scope import ELSEWHERE, Scope, Slot, Term, columns_of
 from lakehouse.plans.core import Core, Guard, Link
 from lakehouse.plans.nodes import Node
@@ -12,7 +13,7 @@ from lakehouse.sql import functions
 from lakehouse.sql.columns import Column, are_alike
 from lakehouse.sql.expressions import called, conjuncts, require_only, require_understood
 from lakehouse.sql.names import ctes_for, name_of
-from lakehouse.sql.parsing import Edit, Parsed, Span, Unproven, is_placed, quoted, span_of
+from lakehouse.sql.parsing import Edit, Parsed, Span, Unproven, is_placed, span_of
 
 _KEEPS_LEFT, _KEEPS_RIGHT = ("LEFT", "FULL", "ANTI"), ("RIGHT", "FULL")
 
@@ -104,7 +105,7 @@ class Joins:
         names = table.alias_column_names or (cte.alias_column_names if cte else [])
         name = table.alias or (table.name if isinstance(table, exp.Table) else "") or f"_t{len(draft.core.slots)}"
         slot = Slot(draft.build(table, self.scope.outer), name, names)
-        index = draft.add(slot, span_of(table), f"_s AS {quoted(name)}")
+        index = draft.add(slot, span_of(table), f"_s AS {quote(name)}")
         self.scope.by_alias[name.lower()] = columns = columns_of(slot, index)
         if slot.node.columns.is_open and not slot.names:
             self.scope.open[name.lower()] = index
@@ -199,10 +200,10 @@ class Joins:
             and on.find(exp.Query)
         ):
             raise Unproven(f"the subquery in {draft.parsed.shown(join)}")
-        prefix = f"{quoted(alias.name)}." if alias and alias.name else ""
+        prefix = f"{quote(alias.name)}." if alias and alias.name else ""
         values = (Column(name, is_exact=is_generator and is_exact) for name in names)
         columns = [
-            Term(prefix + quoted(value.name or ""), f"@{id(lateral)}.{value.name}", frozenset([ELSEWHERE]), value)
+            Term(prefix + quote(value.name or ""), f"@{id(lateral)}.{value.name}", frozenset([ELSEWHERE]), value)
             for value in values
         ]
         self.scope.visible = [*self.scope.visible, *columns]

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from lakehouse.column_names import quote
 from lakehouse.plans.nodes import Node
 from lakehouse.sql import functions
 from lakehouse.sql.columns import Column, is_exact_number
 from lakehouse.sql.expressions import TIME_WINDOWS, bare, call_in, called, depends_on_order, is_aggregate, parts_of
-from lakehouse.sql.parsing import Unproven, quoted
+from lakehouse.sql.parsing import Unproven
 
 ELSEWHERE = -1
 """Stands for a slot, in a term whose value does not come from the rows of slots alone."""
@@ -222,7 +223,7 @@ def columns_of(slot: Slot, index: int) -> list[Term]:
 
 def _unknown(slot: int, alias: str, name: str) -> Term:
     identity = f"#{slot}.{name.lower()}"
-    sql = f"{quoted(alias)}.{quoted(name)}"
+    sql = f"{quote(alias)}.{quote(name)}"
     return Term(sql, identity, frozenset([slot]), Column(name), is_plain=True, one_of=frozenset([identity]))
 
 

@@ -5,6 +5,7 @@ from itertools import count
 
 from sqlglot import exp
 
+from lakehouse.column_names import quote
 from lakehouse.plans.binding.joins import Draft
 from lakehouse.plans.binding.scope import Scope
 from lakehouse.plans.binding.subqueries import read_lateral
@@ -14,7 +15,7 @@ from lakehouse.plans.sets import UNION_ALL, build_set
 from lakehouse.sql.columns import Column, Columns
 from lakehouse.sql.expressions import called, require_only, require_understood
 from lakehouse.sql.names import ctes_for, name_of
-from lakehouse.sql.parsing import Parsed, Unproven, quoted
+from lakehouse.sql.parsing import Parsed, Unproven
 from lakehouse.sql.ties.pipes import pipe_rewrites
 
 # A CTE counts each time that it is named, since a batch computes it each time.
@@ -78,7 +79,7 @@ class _Builder:
         else:
             source = self._parsed.between(tree.meta["name"])
             names = tree.alias_column_names or ["id" if called(tree.this) == "range" else "col"]
-        sql = f"SELECT * FROM {source} AS t({', '.join(map(quoted, names))})"
+        sql = f"SELECT * FROM {source} AS t({', '.join(map(quote, names))})"
         return Constant(columns=Columns([Column(name) for name in names], is_open=False), sql=sql)
 
 

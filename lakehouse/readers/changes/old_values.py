@@ -6,9 +6,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType, StringType, StructField
 
-from lakehouse.column_names import DEBEZIUM
+from lakehouse.column_names import DEBEZIUM, quote
 from lakehouse.readers.text.names import PUNCTUATION, loose
-from lakehouse.spark.columns import quote
 from lakehouse.spark.condition import Condition
 from lakehouse.spark.keys.bounds import literal
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
+from lakehouse.column_names import quote
 from lakehouse.readers.changes.encoded import MAX_DIGITS, decimal_text, time_of_day_text, time_text
 from lakehouse.readers.formats.avro_schemas import Type, is_decoded_by_spark, not_null
 from lakehouse.readers.text.names import loose
-from lakehouse.spark.columns import quote
 from lakehouse.spark.keys.bounds import literal
 
 _ENCODINGS = {

@@ -7,12 +7,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, StringType
 
+from lakehouse.column_names import quote
 from lakehouse.readers.files.executors import Job, for_each, place
 from lakehouse.readers.text import arrow
 from lakehouse.readers.text.content import MAX_FIELDS, File, Refused, require_modest_expansion
 from lakehouse.readers.text.names import match_columns
 from lakehouse.readers.values.fields import JSON, Request, as_text, converter
-from lakehouse.spark.columns import as_json, col, quote
+from lakehouse.spark.columns import as_json, col
 
 Columns = tuple[pa.Schema, tuple[str, ...]]
 """A file's Arrow types and its physical ones. Files that are equal in these are read together."""

@@ -6,6 +6,7 @@ import shlex
 import traceback
 from itertools import chain
 
+from lakehouse.column_names import quote
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError, Redeclared, SetupError
 from lakehouse.execution.context import Context
@@ -15,7 +16,6 @@ from lakehouse.runtime.families.frames import output_schema
 from lakehouse.runtime.families.reads import upstream_states
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.view import View
-from lakehouse.spark.columns import quote
 from lakehouse.storage.history.manifests import live_entries, manifests_of
 from lakehouse.storage.sides import LEDGER, QUARANTINE, side_name
 

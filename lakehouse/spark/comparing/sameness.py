@@ -6,7 +6,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, DoubleType, FloatType, MapType, StringType, StructField, StructType
 
-from lakehouse.spark.columns import col, quote, to_json
+from lakehouse.column_names import quote
+from lakehouse.spark.columns import col, to_json
 from lakehouse.spark.types import sortable
 
 _INEXACT = re.compile(r"map<|\b(float|double|collate)\b(?!:)")

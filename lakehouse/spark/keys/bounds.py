@@ -10,7 +10,7 @@ from pyiceberg import types
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 
-from lakehouse.spark.columns import quote
+from lakehouse.column_names import quote
 
 Value = TypeVar("Value", int, str)
 

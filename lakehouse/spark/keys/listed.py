@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
-from lakehouse.spark.columns import quote
+from lakehouse.column_names import quote
 from lakehouse.spark.keys.bounds import literal, within_any
 from lakehouse.spark.keys.sets import KeySet, LookUp, filtered, is_among, joined
 

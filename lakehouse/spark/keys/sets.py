@@ -13,7 +13,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, IntegralType, StructField, StructType
 
-from lakehouse.spark.columns import col, quote
+from lakehouse.column_names import quote
+from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.sameness import identity
 from lakehouse.spark.evaluation import once
 from lakehouse.spark.keys.bounds import literal, within_any

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sqlglot import TokenType, exp
 
+from lakehouse.column_names import quote
 from lakehouse.sql.columns import Column
-from lakehouse.sql.parsing import Parsed, Refused, Span, is_placed, quoted, reference, span_of, written_at
+from lakehouse.sql.parsing import Parsed, Refused, Span, is_placed, reference, span_of, written_at
 from lakehouse.sql.ties.keys import Types, Value, text_keys
 from lakehouse.sql.ties.rows import keeps_order, order_of, sorted_source
 
@@ -24,7 +25,7 @@ def _is_step_of_pipe(parsed: Parsed, clause: exp.Expr) -> bool:
 def result_keys(columns: Sequence[Column]) -> list[str]:
     """Entries for the ORDER BY of a query with these columns, on which only equal rows tie."""
     names = [(column.name or "").lower() for column in columns]
-    values = [Value(quoted(column.name or ""), column.type) for column in columns]
+    values = [Value(quote(column.name or ""), column.type) for column in columns]
     positions = [str(index + 1) for index, value in enumerate(values) if value.has_order]
     # A name with a bracket may be one that Spark has made up, from a text that batches put in other words.
     named = [

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from lakehouse.column_names import quote
 from lakehouse.sql.expressions import TIME_WINDOWS, bare, called, elements_of, has_aggregate, parts_of
 from lakehouse.sql.names import ctes_for, name_of
-from lakehouse.sql.parsing import Parsed, Refused, quoted, reference
+from lakehouse.sql.parsing import Parsed, Refused, reference
 from lakehouse.sql.ties.keys import Types, Value, keys_of
 
 
@@ -50,7 +51,7 @@ def _column_keys(types: Types, select: exp.Select) -> list[str]:
     names = [(column.name or "").lower() for column in columns]
     # A name with a bracket may be one that Spark has made up, from a text that batches put in other words.
     if len(set(names)) == len(names) and not any("(" in name for name in names):
-        return keys_of([Value(quoted(column.name or ""), column.type) for column in columns])
+        return keys_of([Value(quote(column.name or ""), column.type) for column in columns])
     (row,) = types.values(["struct(*)"], types.of_rows(select, ["struct(*)"]))
     return keys_of([row])
 
@@ -150,7 +151,7 @@ def _inherited_entry(parsed: Parsed, entry: exp.Expr, chain: Sequence[exp.Expr],
                 parsed.line_of(call),
             )
         key = exp.column(name)
-    return Entry(quoted(key.name), bool(entry.args.get("desc")), entry.args.get("nulls_first", True))
+    return Entry(quote(key.name), bool(entry.args.get("desc")), entry.args.get("nulls_first", True))
 
 
 def _names_for(key: exp.Expr, query: exp.Expr, *, may_be_alias: bool) -> Iterator[str]:

@@ -23,6 +23,7 @@ from lakehouse.planning.ranges import Grain
 from lakehouse.spark.setup.timeouts import seconds_to_answer
 from lakehouse.storage import durable
 from lakehouse.storage.catalogs.origin import require_at_origin
+from lakehouse.storage.catalogs.sharing import share_history
 from lakehouse.storage.catalogs.sql import CachingSqlCatalog
 from lakehouse.storage.catalogs.unfit import require_fit
 from lakehouse.storage.catalogs.variant import teach_pyiceberg
@@ -35,6 +36,7 @@ from lakehouse.storage.lake.renames import free_location
 SQLITE = "sqlite:///"
 
 teach_pyiceberg()
+share_history()
 
 _TABLE_DEFAULTS = {
     "format-version": str(ICEBERG_FORMAT),

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pyiceberg.manifest import (
+    UNASSIGNED_SEQ,
     DataFile,
     DataFileContent,
     ManifestContent,
@@ -23,7 +24,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import TableVersion
 
-from lakehouse.storage.history.manifests import live_entries, manifests_of
+from lakehouse.storage.history.manifests import live_entries, manifests_of, remember_entries, remember_list
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.history.timeline import delete_files_of
 
@@ -90,6 +91,7 @@ def write_snapshot(
             for file in added:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
         written.append(writer.to_manifest_file())
+        remember_entries(written[-1], [_as_read(file, snapshot_id, sequence) for file in added])
     for manifests in rewritten:
         with new_writer(manifests[0].partition_spec_id, manifests[0].content == ManifestContent.DATA) as writer:
             for entry in (entry for manifest in manifests for entry in live_entries(manifest, table.io)):
@@ -98,8 +100,13 @@ def write_snapshot(
 
     path = table.location_provider().new_metadata_location(f"snap-{snapshot_id}-1-{uuid.uuid4()}.avro")
     output, parent_id = table.io.new_output(path), parent.snapshot_id if parent else None
+    for manifest in written:
+        manifest.sequence_number = sequence
+        if manifest.min_sequence_number == UNASSIGNED_SEQ:
+            manifest.min_sequence_number = sequence
     with write_manifest_list(2, output, snapshot_id, parent_id, sequence, "deflate") as manifest_list:
         manifest_list.add_manifests(written + kept)
+    remember_list(path, written + kept)
     return Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
@@ -107,6 +114,17 @@ def write_snapshot(
         manifest_list=path,
         summary=_summary(state, parent, replace(edit, removed=removed)),
         schema_id=metadata.current_schema_id,
+    )
+
+
+def _as_read(file: DataFile, snapshot_id: int, sequence: int) -> ManifestEntry:
+    """The entry of an added file, with the numbers that a reader takes from the manifest list."""
+    return ManifestEntry.from_args(
+        status=ManifestEntryStatus.ADDED,
+        snapshot_id=snapshot_id,
+        sequence_number=sequence,
+        file_sequence_number=sequence,
+        data_file=file,
     )
 
 

@@ -10,24 +10,34 @@ from pyiceberg.manifest import DataFile, DataFileContent, ManifestEntry, Manifes
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.typedef import Record
 
-
 # Manifests and their lists never change, and each step reads much the same ones as the last.
-@cached(LRUCache(256), key=lambda snapshot, io: snapshot.manifest_list, lock=Lock())
+_lists: LRUCache[str, Sequence[ManifestFile]] = LRUCache(1024)
+# Each use renews an entry. Manifests that were merged or published expire, so a long run does not accumulate them.
+_entries: TTLCache[str, Sequence[ManifestEntry]] = TTLCache(200_000, ttl=60, getsizeof=len)
+_lock = Lock()
+
+
+@cached(_lists, key=lambda snapshot, io: snapshot.manifest_list, lock=_lock)
 def manifests_of(snapshot: Snapshot, io: FileIO) -> Sequence[ManifestFile]:
     return snapshot.manifests(io)
 
 
-# Each use renews an entry. Manifests that were merged or published expire, so a long run does not accumulate them.
-_entries: TTLCache[str, Sequence[ManifestEntry]] = TTLCache(200_000, ttl=60, getsizeof=len)
-_lock = Lock()
+def remember_list(path: str, manifests: Sequence[ManifestFile]) -> None:
+    """Spares the run from reading what it has just written."""
+    with _lock:
+        _lists[path] = manifests
+
+
+def remember_entries(manifest: ManifestFile, entries: Sequence[ManifestEntry]) -> None:
+    with _lock, suppress(ValueError):  # A manifest may be too large for the cache.
+        _entries[manifest.manifest_path] = entries
 
 
 def entries_of(manifest: ManifestFile, io: FileIO) -> Sequence[ManifestEntry]:
     with _lock:
         known = _entries.get(manifest.manifest_path)
     entries = manifest.fetch_manifest_entry(io, discard_deleted=False) if known is None else known
-    with _lock, suppress(ValueError):  # A manifest may be too large for the cache.
-        _entries[manifest.manifest_path] = entries
+    remember_entries(manifest, entries)
     return entries
 
 

@@ -30,6 +30,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
 from lakehouse.planning.times import EARLIEST, LATEST
 from lakehouse.plans.functions import ByKey
+from lakehouse.runtime.contracts import is_repeatable
 from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.comparison import compare
@@ -47,7 +48,7 @@ from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.commits.schemas import conform_columns, dropped_columns
 from lakehouse.storage.history.feed import Feed
 from lakehouse.writing.batch import Batch, Commit
-from lakehouse.writing.merge import Merge, hours_in
+from lakehouse.writing.merge import FEW_ROWS, Merge, hours_in
 
 Kind = TypeVar("Kind", bound=Keyed)
 
@@ -142,6 +143,15 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         """Like `_compute`, for the keys of the changes in `feeds`."""
         self._compute(context, reads, pins, keys, merge)
 
+    def _is_tiny(self, context: Context, reads: Reads[Kind], pins: Pins) -> bool:
+        """Whether to compute every row, which takes one query fewer. The unchanged keys must come out as they are."""
+        table, before = reads.table, reads.state.progress
+        if _size(reads) >= min(context.limits.tiny_bytes, context.limits.slice_bytes) or reads.state.rows > FEW_ROWS:
+            return False
+        if before.pending or before.authors.keys() != {table.fingerprint} or table.lookups or table.expectations:
+            return False
+        return is_repeatable(table) and not any(pin.expired for pin in pins.values())
+
     def _is_cheaper_whole(self, reads: Reads[Kind], keys: KeySet) -> bool:
         return not keys.is_few and keys.count > reads.state.rows // 4
 
@@ -159,7 +169,11 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _refresh(self, context: Context, reads: Reads[Kind], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, before, pins = reads.table, reads.state.progress, inputs.heads_of(context, reads)
-        record, keys = replace(before.next("advance"), inputs=pins), _changed_keys(context, reads, pins, feeds)
+        record = replace(before.next("advance"), inputs=pins)
+        if feeds and self._is_tiny(context, reads, pins):
+            yield self._write_slice(context, reads, record, ALL_BUCKETS)
+            return
+        keys = _changed_keys(context, reads, pins, feeds)
         if keys and not before.pending and self._is_cheaper_whole(reads, keys):
             if self._next_buckets(context, reads, 0) == ALL_BUCKETS:
                 yield self._write_slice(context, reads, record, ALL_BUCKETS)

@@ -11,8 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import CHANGED_AT, SIGN
+from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Frames, Output, Table
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import LakehouseError, Misfit
 from lakehouse.execution.context import Context
 from lakehouse.kinds.logged import Logged
 from lakehouse.operators.changes import with_key
@@ -58,7 +59,8 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
     def computed(self, view: View, table: Logged, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
         frozen, state = self.frozen_input(view, table), view.state(table)
         known = recorded.closings(state.progress) if state and frozen is not None else ()
-        return Output(folded(table.root, frames[LOG], closings_in(table.root, frames[LOG], known), frozen))
+        with blaming(table, Misfit):
+            return Output(folded(table.root, frames[LOG], closings_in(table.root, frames[LOG], known), frozen))
 
     def erase_frozen(self, view: View, table: Logged, condition: Column) -> Commit | None:
         context, frozen = view.context, self.frozen_input(view, table)
@@ -114,6 +116,9 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         rows = with_key(table.root, inputs.changed_rows(context, reads, table.log, feed).drop(SIGN))
         changes = changes_in(table.root, keys.select(rows) if reads.state.progress.unbuilt else rows)
         merge.fold(fold_for(table.root, changes, recorded.closings(reads.state.progress)), changes)
+
+    def _is_tiny(self, context: Context, reads: Reads[Logged], pins: Pins) -> bool:
+        return False
 
     def _is_cheaper_whole(self, reads: Reads[Logged], keys: KeySet) -> bool:
         return False  # The log has all the changes that a batch has, and more.
