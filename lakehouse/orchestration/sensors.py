@@ -16,6 +16,7 @@ from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.due_work import Tick, history_work, live_work
 from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, is_from, sensor_name, stop_if_outdated
 from lakehouse.orchestration.job import build_rebuild_job
+from lakehouse.orchestration.migrations import remember_migrations
 from lakehouse.orchestration.resources import SPARK_LOST
 from lakehouse.orchestration.watch import file_evaluations, has_changed, lag_evaluations, observations, refresh_pages
 from lakehouse.planning.steps import Step
@@ -79,6 +80,7 @@ def _build_sensor(
         required_resource_keys={"lake"},
     )
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        remember_migrations()
         lake = Context(context.resources.lake._store(), start_spark=None)
         tick = Tick(context.instance, pipeline, lake, json.loads(context.cursor or "{}"))
         fail_dead_runs(context.instance, [job.name for job, _ in jobs], _location(context), pipeline.start_timeout)

@@ -7,6 +7,7 @@ from threading import Thread
 
 import dagster as dg
 import pytest
+from alembic.script import Script
 from dagster._core.code_pointer import ModuleCodePointer
 from dagster._core.origin import JobPythonOrigin, RepositoryPythonOrigin
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
@@ -15,6 +16,7 @@ import lakehouse as lh
 from lakehouse.logs import log
 from lakehouse.orchestration import event_log, heartbeat
 from lakehouse.orchestration.history import prune_history
+from lakehouse.orchestration.migrations import remember_migrations
 from lakehouse.orchestration.private import private, skipped
 from tests.support.demo import eventually
 from tests.support.deployment import Deployment, hour, key
@@ -118,6 +120,20 @@ def test_a_dagster_that_has_changed_inside_is_left_alone_with_a_warning(lake, in
         assert "is not as lakehouse knows it" in caplog.text
     finally:
         private.cache_clear()
+
+
+def test_dagsters_storage_opens_without_loading_its_migrations_again(tmp_path, monkeypatch):
+    def open_storage():
+        with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+            assert instance.get_runs() == []
+
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    remember_migrations()
+    open_storage()
+    loaded, load = [], Script._from_path
+    monkeypatch.setattr(Script, "_from_path", lambda *given: loaded.append(given) or load(*given))
+    open_storage()
+    assert loaded == []
 
 
 def test_history_goes_to_a_run_with_its_own_settings_and_tags(lake, instance):
