@@ -114,17 +114,29 @@ def measure(name: str, code: Path, settings: argparse.Namespace) -> dict[str, ob
     return {"seconds": statistics.median(seconds), "each": seconds, "cpu_seconds": round(statistics.median(cpu), 1)}
 
 
+def check_out(commit: str, folder: Path) -> None:
+    """With the packages that it needs and the working copy does not."""
+
+    def pins(root: Path) -> dict[str, str]:
+        return {line.partition("==")[0]: line for line in (root / "requirements.txt").read_text().splitlines()}
+
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, stdout=subprocess.PIPE)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    if missing := [pin for name, pin in pins(folder).items() if name not in pins(ROOT)]:
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+        subprocess.run([*install, *missing], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default="59f441c", help="A commit, or nothing to measure the working copy alone.")
+    parser.add_argument("--against", default="f454e70", help="A commit, or nothing to measure the working copy alone.")
     for flag, default in {"chains": 12, "rows": 1000, "shops": 100, "warm-up": 3, "rounds": 5}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     settings = parser.parse_args()
     result: dict[str, object] = {"now": (now := measure("now", ROOT, settings))}
     if settings.against:
         with tempfile.TemporaryDirectory() as folder:
-            archive = subprocess.run(["git", "archive", settings.against], cwd=ROOT, check=True, stdout=subprocess.PIPE)
-            subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+            check_out(settings.against, Path(folder))
             result[settings.against] = before = measure(settings.against, Path(folder), settings)
         result["speedup"] = round(before["seconds"] / now["seconds"], 2)
     print(json.dumps(result, indent=2))
