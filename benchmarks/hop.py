@@ -180,7 +180,11 @@ def main() -> None:
         f"worst_{key}_over_streaming": round(max(s["lakehouse"][of] / s["streaming"][of] for s in found.values()), 2)
         for key, of in {"cpu": "cores", "latency": "latency_seconds"}.items()
     }
-    print(json.dumps(found | worst))
+    engine = (
+        (sides["lakehouse"]["cores"] - sides["lakehouse"]["dagster_cores"]) / sides["streaming"]["cores"]
+        for sides in found.values()
+    )
+    print(json.dumps(found | worst | {"engine_cpu_over_streaming": round(max(engine), 2)}))
 
 
 if __name__ == "__main__":
