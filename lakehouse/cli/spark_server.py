@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +11,12 @@ from pathlib import Path
 import psutil
 
 from lakehouse.cli.processes import LOOPBACK, Child, free_port
+from lakehouse.errors import LakehouseError
 from lakehouse.home import home
 from lakehouse.spark.setup.jars import require_java, spark_home
 from lakehouse.spark.setup.settings import prepare_local_spark, remote_environment
+
+_SECONDS_BETWEEN_LOOKS = 5
 
 
 class SparkServer(Child):
@@ -20,7 +24,7 @@ class SparkServer(Child):
         require_java()
         self.port = port or free_port()
         self.address = f"sc://{LOOPBACK}:{self.port}"
-        settings = dict(config)
+        self._next_look, settings = 0.0, dict(config)
         prepare_local_spark(settings)
         # Connect lets anyone who can reach it run code.
         settings |= {"spark.connect.grpc.binding.address": LOOPBACK, "spark.connect.grpc.binding.port": str(self.port)}
@@ -41,6 +45,18 @@ class SparkServer(Child):
         for name in remote_environment(self.address):
             env.pop(name, None)
         super().__init__("Spark", command, log, env)
+
+    def require_alive(self) -> None:
+        """After a fatal error, or the loss of its master, Spark stops but its process goes on refusing requests."""
+        super().require_alive()
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look, ports = time.monotonic() + _SECONDS_BETWEEN_LOOKS, set()
+        with suppress(psutil.Error):  # It has just ended, which the next call tells.
+            connections = psutil.Process(self.process.pid).net_connections("tcp")
+            ports = {each.laddr[1] for each in connections if each.status == psutil.CONN_LISTEN and each.laddr}
+        if ports == {self.port}:  # A running driver listens for its executors too.
+            raise LakehouseError(f"Spark has stopped by itself. Its log is {self.log}.")
 
     def announce(self) -> None:
         started = psutil.Process(self.process.pid).create_time()

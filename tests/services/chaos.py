@@ -27,7 +27,7 @@ import lakehouse as lh
 from lakehouse.demo.traffic import Traffic
 from tests.services.faults import Faults
 from tests.services.gate import CLIENT_SECRET, Gate
-from tests.services.servers import QUICK_JAVA, S3_SECRET, Minio, Postgres, RestCatalog
+from tests.services.servers import FIRST_COMPILER, S3_SECRET, Minio, Postgres, RestCatalog
 from tests.support.command import LAKEHOUSE, lakehouse
 from tests.support.demo import eventually, running
 from tests.support.lake import Lake
@@ -126,7 +126,7 @@ def run(folder, catalog, checked, seed, count):
         "LAKEHOUSE_HOME": str(home),
         "LAKEHOUSE_LANDING": str(landing),
         "TAKE_RATE_START": f"{datetime.fromtimestamp(time.time() - 86_400, UTC):%Y-%m-%d}",
-        "SPARK_SUBMIT_OPTS": QUICK_JAVA.split()[0],
+        "SPARK_SUBMIT_OPTS": FIRST_COMPILER,
     }
     lakehouse("init", project.name, cwd=folder, program=LAKEHOUSE)
     resources = project / "resources/__init__.py"

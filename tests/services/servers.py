@@ -23,7 +23,9 @@ from tests.services.install import program, rest_catalog_jars
 from tests.support.demo import eventually
 
 DATABASE_PASSWORD, S3_SECRET = "pw-5c1d/e9@f:0", "s3-secret-7be04a"
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# With only its first compiler, Java by default keeps 48 MB for code. Spark fills that, and may then stop.
+FIRST_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+QUICK_JAVA = f"{FIRST_COMPILER} -XX:+UseSerialGC"
 
 
 class Server:
