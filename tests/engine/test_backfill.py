@@ -280,7 +280,8 @@ def test_a_forecast_gives_slices_bytes_and_downstream_ranges_and_changes_nothing
 
 def test_a_table_far_behind_writes_each_row_once_and_then_goes_on_incrementally(lake, built):
     clean, hourly = built
-    lake.context.limits = Limits(advance_bytes=5000, slice_bytes=0)
+    one_file = max(task.file.file_size_in_bytes for task in lake.iceberg(raw).scan().plan_files())
+    lake.context.limits = Limits(advance_bytes=5 * one_file // 2, slice_bytes=0)
     for minute in (10, 20):
         lake.land("events", [row("backlog", at(number, minute)) for number in (5, 6)])
         lake.run(raw)

@@ -5,6 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import lakehouse as lh
+from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduler import Scheduler
 from tests.support.lake import at, events, row
@@ -53,6 +54,7 @@ def test_a_rebuild_writes_no_dictionary_for_a_column_that_is_unique_in_its_input
 
 
 def test_table_properties_apply_from_the_first_file(lake):
+    lake.context.limits = Limits(tiny_bytes=0)
     properties = {"write.parquet.dict-encoding-enabled.column.id": "false"}
     clean = lh.by_row("clean.events", raw, table_properties=properties)(same)
     lake.land("events", [row("a", at(0), key="a")] * 100)
@@ -63,13 +65,14 @@ def test_table_properties_apply_from_the_first_file(lake):
     assert (has_dictionary["id"], has_dictionary["key"]) == (False, True)
 
 
-def take_for_large(monkeypatch):
-    for module in ("writing.batch", "spark.evaluation"):
+def take_for_large(lake, monkeypatch):
+    lake.context.limits = Limits(tiny_bytes=0)
+    for module in ("writing.appending", "spark.evaluation"):
         monkeypatch.setattr(f"lakehouse.{module}.SMALL_BYTES", 0)
 
 
 def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monkeypatch):
-    take_for_large(monkeypatch)
+    take_for_large(lake, monkeypatch)
     clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"has_key": "key IS NOT NULL"})(same)
     for hours in ([0], [1, 1], [2, 30, 60]):
         lake.land("events", [*(row("a", at(hour)) for hour in hours), row("b", at(hours[0]), key=None)])
@@ -80,7 +83,7 @@ def test_a_large_batch_is_written_whole_whether_it_is_narrow_or_wide(lake, monke
 
 @pytest.mark.parametrize(("tasks", "files"), [(2, 2), (8, 1)])
 def test_a_rebuild_shuffles_its_rows_only_if_it_would_leave_many_small_files(lake, monkeypatch, tasks, files):
-    take_for_large(monkeypatch)
+    take_for_large(lake, monkeypatch)
     lake.context.spark.session.conf.set("spark.sql.shuffle.partitions", tasks)
     scattered = lh.by_row("clean.events", raw)(lambda rows: rows.repartition(8, "id"))
     lake.land("events", [row(str(number), at(0)) for number in range(100)])

@@ -47,9 +47,10 @@ def test_two_runs_from_the_same_position_commit_once(lake, monkeypatch, table, i
     snapshots = len(lake.iceberg(table).snapshots())
     both_staged, publish = Barrier(2, timeout=120), fence.publish
 
-    def publish_together(*arguments, **keywords):
-        both_staged.wait()
-        return publish(*arguments, **keywords)
+    def publish_together(store, base, *arguments, **keywords):
+        if base.name == table.name:
+            both_staged.wait()
+        return publish(store, base, *arguments, **keywords)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fence, "publish", publish_together)

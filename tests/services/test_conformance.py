@@ -85,9 +85,10 @@ def race(lake, table, monkeypatch):
                 raise
             return lake.step(table)  # It lost already while staging, and the other waits for it.
 
-    def publish_together(*arguments, **keywords):
-        both_staged.wait()
-        return publish(*arguments, **keywords)
+    def publish_together(store, base, *arguments, **keywords):
+        if base.name == table.name:
+            both_staged.wait()
+        return publish(store, base, *arguments, **keywords)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fence, "publish", publish_together)

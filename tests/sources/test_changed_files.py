@@ -13,6 +13,7 @@ from moto.server import ThreadedMotoServer
 import lakehouse as lh
 from lakehouse.operations.status import statuses
 from lakehouse.readers.files.folder import Folder
+from lakehouse.writing.batch import Batch
 from tests.support.lake import Commits, Lake, at, events, following, parquet
 
 
@@ -113,7 +114,7 @@ def test_a_run_that_follows_reads_what_is_appended_and_reports_an_edit_until_it_
 def test_a_file_that_grows_during_every_read_is_read_as_far_as_it_was_seen(lake, monkeypatch):
     table, log = events("events"), lake.land("events", line("0"))
     lake.land("events", line("other"))
-    write, written = type(lake.context.spark).write, ["0"]
+    write, written = Batch.append, ["0"]
 
     def write_while_it_grows(*arguments, **more):
         write(*arguments, **more)
@@ -121,7 +122,7 @@ def test_a_file_that_grows_during_every_read_is_read_as_far_as_it_was_seen(lake,
         append(log, line(written[-1]))
 
     with monkeypatch.context() as patch:
-        patch.setattr(type(lake.context.spark), "write", write_while_it_grows)
+        patch.setattr(Batch, "append", write_while_it_grows)
         lake.run(table)
     assert lake.rows(table, "id") == Counter([*written[:-1], "other"])
     lake.run(table)

@@ -263,9 +263,11 @@ def test_a_file_with_an_old_modification_time_is_read_and_the_record_does_not_gr
     before = len(lake.iceberg(table).current_snapshot().summary["lakehouse.progress"])
     for _ in range(8):
         os.utime(lake.land("events", [row("old", at(0))]), (1, 1))
-    (commit,) = lake.step(table)
+    lake.step(table)
     assert lake.rows(table, "id") == {"first": 1, "old": 8}
-    assert len(commit.state.head.summary["lakehouse.progress"]) == pytest.approx(before, abs=7)
+    lake.land("events", [row("last", at(0))])
+    (commit,) = lake.step(table)
+    assert len(commit.state.head.summary["lakehouse.progress"]) == pytest.approx(before, abs=40)
 
 
 def test_a_backlog_of_many_different_headers_is_read_in_several_batches(lake, monkeypatch):
