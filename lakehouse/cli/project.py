@@ -30,6 +30,7 @@ from lakehouse.orchestration.resources import RESOURCE_KEYS, GlobalWatermark, La
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.pipeline import Pipeline, with_upstream
 from lakehouse.spark.failures import explain
+from lakehouse.spark.setup.class_archive import archiving_classes
 from lakehouse.spark.setup.settings import REMOTE_VARIABLE, remote_environment
 
 
@@ -119,6 +120,8 @@ def open_project(module: str | None, *, for_history: bool = False) -> Iterator[t
 
             @property
             def spark_session(self) -> SparkSession:
+                if not address:
+                    stack.enter_context(archiving_classes(self.spark_config))
                 with _quiet_jvm(), keeping_our_handler():
                     if type(project.resources["pyspark"]) in (PySparkResource, LazyPySparkResource):
                         # Dagster's own set-up would use the declared settings, without this command's changes.

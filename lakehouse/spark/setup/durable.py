@@ -20,14 +20,19 @@ FILE_SYSTEM = "spark.lakehouse.fileSystem"
 
 _SOURCE = Path(__file__).with_name("DurableFiles.java")
 _COMPILER = "org.codehaus.commons.compiler.samples.CompilerDemo"
-_CLASS_PATH = "spark.driver.extraClassPath"
+_CLASS_PATH, _END_OF_PATH = "spark.driver.extraClassPath", "SPARK_DIST_CLASSPATH"
 
 
 def add_durable_files(config: dict[str, str]) -> None:
     """Puts the class on the path of a Spark that is about to start."""
-    entries = [*config.get(_CLASS_PATH, "").split(os.pathsep), str(LOCAL_FILES.path), str(_compiled())]
-    config[_CLASS_PATH] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
+    config[_CLASS_PATH] = _extended(config.get(_CLASS_PATH, ""), LOCAL_FILES.path)
+    # Its folder differs between projects, which can share an archive of the classes before it only if it comes last.
+    os.environ[_END_OF_PATH] = _extended(os.environ.get(_END_OF_PATH, ""), _compiled())
     config[FILE_SYSTEM] = "lakehouse.DurableFiles"
+
+
+def _extended(class_path: str, entry: Path) -> str:
+    return os.pathsep.join(dict.fromkeys(filter(None, [*class_path.split(os.pathsep), str(entry)])))
 
 
 def _compiled() -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lakehouse.home import home
 from lakehouse.spark.setup.catalog import SECRET_NAMES
+from lakehouse.spark.setup.class_archive import add_class_archive
 from lakehouse.spark.setup.durable import add_durable_files
 from lakehouse.spark.setup.jars import BY_COORDINATES, CORE, Jar, ivy_settings, require_jars
 from lakehouse.spark.setup.tls import add_key_stores
@@ -121,6 +122,7 @@ def prepare_local_spark(config: dict[str, str], also: Sequence[Jar] = ()) -> Non
             del config[_PACKAGES]
             config.update(_jar_settings(jars, ships=not config.get("spark.master", "local").startswith("local")))
         add_durable_files(config)
+        add_class_archive(config)
 
 
 def _add_jars(config: dict[str, str], jars: Sequence[Jar]) -> None:
