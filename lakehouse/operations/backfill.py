@@ -24,7 +24,7 @@ from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.scheduling.scope import History
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import finish_renames, step_now
+from lakehouse.runtime.work import finish_renames, step_beside_runs
 from lakehouse.writing.batch import Commit
 
 
@@ -95,7 +95,7 @@ class Backfill:
             if table in self._asked:
                 self._insist(table, partial(family_of(table).mark, table=table, asked=asked))
             elif table.grain:  # it notes what is now pending upstream
-                self._insist(table, partial(step_now, table=table))
+                self._insist(table, partial(step_beside_runs, table=table))
 
     def require_done(self, tables: Sequence[Table]) -> None:
         view = self._view = self._view.reloaded(self._moved)

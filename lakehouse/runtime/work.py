@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Table
-from lakehouse.errors import Misfit
+from lakehouse.errors import LostRace, Misfit
 from lakehouse.logs import logged
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -84,6 +84,26 @@ def step_now(view: View, table: Table) -> Iterator[Commit]:
         if found.step.role != "preparation":
             return
         view = view.reloaded([table])
+
+
+def step_beside_runs(view: View, table: Table) -> Iterator[Commit]:
+    """Like `step_now`. A live run may win every race, so it is enough if that has consumed all that this view has."""
+    try:
+        yield from step_now(view, table)
+    except LostRace:
+        if not _has_consumed(view.reloaded([table]), table, view):
+            raise
+
+
+def _has_consumed(now: View, table: Table, earlier: View) -> bool:
+    record = now.progress(table)
+    if record is None or record.version != table.version or now.head(table) == earlier.head(table):
+        return False
+    for read, _ in table.inputs.values():
+        pin = record.inputs.get(read.name)
+        if pin is None or now.built(read).at(pin.snapshot).snapshots_since(earlier.built(read).head_id) is None:
+            return False
+    return True
 
 
 def finish_renames(view: View) -> View:

@@ -354,3 +354,30 @@ def test_a_live_run_gathers_repairs_on_a_timer(lake):
     assert lake.rows(joined, "id_right") == {"late": 3}
     first, second = repaired_at  # one at once, and one for the other two
     assert second - first > 8
+
+
+@pytest.mark.parametrize("ranges", [ALL_TIME, Ranges([hour(0)])], ids=["all", "an hour"])
+def test_a_backfill_begins_although_a_live_run_wins_every_race_for_new_rows(lake, built, monkeypatch, ranges):
+    (clean, _), publish, landed, rivals = built, fence.publish, [], []
+
+    def land():
+        landed.append(f"live{len(landed)}")
+        lake.land("events", [row(landed[-1], at(5, len(landed)))])
+        lake.run(raw)
+
+    def publish_second(store, base, edit, *given, **named):
+        if base.name == clean.name and edit.added and not edit.overwrites and len(rivals) < 3:
+            with monkeypatch.context() as patch:
+                patch.setattr(fence, "publish", publish)
+                rivals.append(lake.step(clean))
+                land()
+        return publish(store, base, edit, *given, **named)
+
+    land()
+    with monkeypatch.context() as patch:
+        patch.setattr(fence, "publish", publish_second)
+        (backfill := Backfill(lake.context, [clean], ranges)).request()
+    assert len(rivals) == 1
+    assert backfill.cause in lake.progress(clean).causes
+    lake.run(clean)
+    assert keys(lake, clean) == ("KKKKKK" if ranges == ALL_TIME else "KkkkKK")

@@ -23,7 +23,7 @@ from lakehouse.runtime.families.timed.summaries import Summaries
 from lakehouse.runtime.family import Asked
 from lakehouse.runtime.moments.choosing import require_moment
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import rebuild_step, step_now
+from lakehouse.runtime.work import rebuild_step, step_beside_runs, step_now
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.commits.schemas import dropped_columns, schema_for_rebuild
 from lakehouse.writing.batch import Batch, Commit
@@ -34,7 +34,7 @@ def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:
         raise LakehouseError(f"{table.name} cannot be built before what it reads. Start with: lakehouse run")
     require_moment(view, table)
     is_whole = asked.ranges == ALL_TIME
-    yield from _catch_up_or_restart(view, table, asked) if is_whole else step_now(view, table)
+    yield from _catch_up_or_restart(view, table, asked) if is_whole else step_beside_runs(view, table)
     context, reads = view.context, Reads.of(view.reloaded([table]), table)
     if not reads.is_intact:
         raise LostRace("another writer keeps changing it or expiring its inputs")
@@ -61,7 +61,7 @@ def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Com
     columns = to_iceberg(frames.output_schema(view.context, table, reads.upstream))
     if not reads.must_restart and not dropped_columns(state, columns):
         with suppress(LakehouseError):  # such as new settings, or an input that was created again
-            yield from step_now(view, table)
+            yield from step_beside_runs(view, table)
             return
     moment = require_moment(view.reloaded([table]), table)
     reads = Reads.of(moment, table)
