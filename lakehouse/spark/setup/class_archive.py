@@ -1,4 +1,4 @@
-"""Has Java map Spark's classes from an archive, and not load each from a jar. A cold command then takes half the time.
+"""Has Java map Spark's classes from an archive, and not load each from a jar. That nearly halves the work of a start.
 
 A command that finds no archive has its Spark list the classes that it loads, and leaves a process to make one from
 that. Java checks an archive against its jars, and does without one that does not fit.
