@@ -242,10 +242,7 @@ class Screened:
             rows = rows.where(f"{self._mark} IN ({', '.join(map(str, marks))})")
         return rows.where(~self._judge.passes).observe(self._second, F.count("*").alias(ROWS), self._judge.digest)
 
-    def _copy(
-        self,
-        frame: DataFrame,
-    ) -> "Screened":
+    def _copy(self, frame: DataFrame) -> "Screened":
         other = copy(self)
         vars(other).pop("accepted", None)
         other._frame, other._first, other._second = frame, Observation(), Observation()

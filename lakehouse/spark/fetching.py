@@ -1,6 +1,6 @@
 """Brings a small result into the run, which can write its file sooner than Spark can plan a write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -36,8 +36,8 @@ def fetch(rows: DataFrame, max_rows: int) -> Fetched | None:
     """Returns None if the rows are too many or too large."""
     if not max_rows:
         return None
-    size = " + ".join(["0L", *(size for field in rows.schema for size in _sizes(quote(field.name), field.dataType))])
-    fitting = f"if(({size}) * (monotonically_increasing_id() + 1) <= {_BYTES}, struct(*), NULL)"
+    size = _sum([size for field in rows.schema for size in _sizes(quote(field.name), field.dataType)])
+    fitting = f"if({size} * (monotonically_increasing_id() + 1) <= {_BYTES}, struct(*), NULL)"
     schema = rows.schema.toNullable()  # Arrow refuses a null struct that has a field which cannot be null.
     found = rows.limit(max_rows + 1).select(F.expr(fitting).cast(schema).alias("row")).toArrow()
     if len(found) > max_rows or found["row"].null_count:
@@ -47,6 +47,13 @@ def fetch(rows: DataFrame, max_rows: int) -> Fetched | None:
 
 def in_spark(session: SparkSession, rows: DataFrame | Fetched) -> DataFrame:
     return session.createDataFrame(rows.rows, rows.schema) if isinstance(rows, Fetched) else rows
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """Spark cannot parse a chain of a thousand additions, so this adds halves."""
+    if half := len(terms) // 2:
+        return f"({_sum(terms[:half])} + {_sum(terms[half:])})"
+    return f"bigint({terms[0]})" if terms else "0L"
 
 
 def _sizes(value: str, type_: DataType) -> Iterator[str]:

@@ -229,6 +229,15 @@ def test_the_time_of_a_batch_grows_no_faster_than_its_columns(lake):
     assert wide < 13 * narrow
 
 
+@pytest.mark.long
+def test_a_small_batch_may_have_over_a_thousand_columns_of_text(lake):
+    names = [f"c{number}" for number in range(1500)]
+    table = events("wide", "t timestamp, " + ", ".join(f"{name} string" for name in names))
+    lake.land("wide", [{"t": at(0), **dict.fromkeys(names, "x")}] * 3)
+    lake.run(table)
+    assert lake.rows(table, "c0", "c1499") == {("x", "x"): 3}
+
+
 class FailingDisk(fs.FileSystemHandler):
     """Opens a file, and fails to read it."""
 
