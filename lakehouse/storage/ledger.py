@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from cachetools import LRUCache
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
@@ -21,6 +20,7 @@ from lakehouse.planning.entries import LedgerEntry
 from lakehouse.storage.catalogs.store import Store
 from lakehouse.storage.commits import fence
 from lakehouse.storage.commits.schemas import conform_columns
+from lakehouse.storage.commits.small_files import write_data_file
 from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.history.state import TableState
 
@@ -86,17 +86,7 @@ def append(store: Store, ledger: TableState, entries: Sequence[LedgerEntry], lab
     table, buffer = conform_columns(store, ledger, SCHEMA).iceberg, pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], table.schema().as_arrow()), buffer)
     content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{uuid4()}.parquet")
-    with table.io.new_output(path).create() as stream:
-        stream.write(content)
-    file = DataFile.from_args(
-        content=DataFileContent.DATA,
-        file_path=path,
-        file_format=FileFormat.PARQUET,
-        partition=Record(),
-        record_count=len(entries),
-        file_size_in_bytes=len(content),
-    )
-    file.spec_id = table.metadata.default_spec_id
+    file = write_data_file(table, path, content, Record(), {"record_count": len(entries)})
     try:
         return fence.publish(store, ledger, Edit([file], summary=label), properties=label)
     except LostRace:

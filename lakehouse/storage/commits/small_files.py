@@ -38,21 +38,26 @@ def write_small_files(table: Table, rows: pa.Table) -> list[DataFile] | None:
         paths = [table.location_provider().new_data_location(f"{uuid.uuid4()}.parquet", key) for key, _, _ in parts]
     except (pa.ArrowException, OverflowError, ValueError):  # Such as a time after the year 9999, which Python lacks.
         return None
-    files = []
-    for path, (key, content, figures) in zip(paths, parts, strict=True):
-        with table.io.new_output(path).create() as stream:
-            stream.write(content)
-        file = DataFile.from_args(
-            content=DataFileContent.DATA,
-            file_path=path,
-            file_format=FileFormat.PARQUET,
-            partition=key.partition if key else Record(),
-            file_size_in_bytes=len(content),
-            **figures,
-        )
-        file.spec_id = table.metadata.default_spec_id
-        files.append(file)
-    return files
+    return [
+        write_data_file(table, path, content, key.partition if key else Record(), figures)
+        for path, (key, content, figures) in zip(paths, parts, strict=True)
+    ]
+
+
+def write_data_file(table: Table, path: str, content: bytes, partition: Record, figures: dict[str, Any]) -> DataFile:
+    """Stores Parquet bytes, and returns their entry for a manifest. `figures` holds at least the `record_count`."""
+    with table.io.new_output(path).create() as stream:
+        stream.write(content)
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=path,
+        file_format=FileFormat.PARQUET,
+        partition=partition,
+        file_size_in_bytes=len(content),
+        **figures,
+    )
+    file.spec_id = table.metadata.default_spec_id
+    return file
 
 
 def _by_partition(table: Table, rows: pa.Table) -> Iterator[tuple[PartitionKey | None, pa.Table]]:

@@ -150,10 +150,6 @@ class TableState:
             since.append(snapshot)
         return None
 
-    def has_batch(self, batch: str) -> bool:
-        records = (record_of(snapshot, self.name) for snapshot in self._snapshots.values())
-        return any(record and record.batch == batch for record in records)
-
     def files(self, within: Ranges) -> Sequence[FileStats]:
         return self.files_at(self.head_id, within)
 
