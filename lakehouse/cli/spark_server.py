@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from lakehouse.cli.idle_daemons import IdleDaemons
 from lakehouse.cli.processes import LOOPBACK, Child, free_port
 from lakehouse.errors import LakehouseError
 from lakehouse.home import home
@@ -45,6 +46,7 @@ class SparkServer(Child):
         for name in remote_environment(self.address):
             env.pop(name, None)
         super().__init__("Spark", command, log, env)
+        self._daemons = IdleDaemons(psutil.Process(self.process.pid))
 
     def require_alive(self) -> None:
         """After a fatal error, or the loss of its master, Spark stops but its process goes on refusing requests."""
@@ -57,6 +59,7 @@ class SparkServer(Child):
             ports = {each.laddr[1] for each in connections if each.status == psutil.CONN_LISTEN and each.laddr}
         if ports == {self.port}:  # A running driver listens for its executors too.
             raise LakehouseError(f"Spark has stopped by itself. Its log is {self.log}.")
+        self._daemons.end()
 
     def announce(self) -> None:
         started = psutil.Process(self.process.pid).create_time()
