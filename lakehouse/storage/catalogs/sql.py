@@ -4,7 +4,8 @@ from threading import Lock
 
 from cachetools import LRUCache
 from pyiceberg.catalog import Catalog
-from pyiceberg.catalog.sql import IcebergNamespaceProperties, IcebergTables, SqlCatalog
+from pyiceberg.catalog.sql import IcebergNamespaceProperties as Properties
+from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
 from pyiceberg.exceptions import ValidationError
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.update import TableRequirement, TableUpdate
@@ -22,6 +23,12 @@ _LOCATION = select(IcebergTables.metadata_location).where(
     IcebergTables.table_namespace == bindparam("namespace"),
     IcebergTables.table_name == bindparam("name"),
 )
+_LOCATIONS = select(IcebergTables.table_namespace, IcebergTables.table_name, IcebergTables.metadata_location).where(
+    IcebergTables.catalog_name == bindparam("catalog")
+)
+_PROPERTIES = select(Properties.namespace, Properties.property_key, Properties.property_value).where(
+    Properties.catalog_name == bindparam("catalog"), Properties.property_key.startswith(bindparam("prefix"))
+)
 
 
 class CachingSqlCatalog(SqlCatalog):
@@ -29,19 +36,14 @@ class CachingSqlCatalog(SqlCatalog):
 
     def metadata_locations(self) -> dict[str, str]:
         """Returns each table's current metadata file, in one query."""
-        columns = (IcebergTables.table_namespace, IcebergTables.table_name, IcebergTables.metadata_location)
         with self.engine.connect() as connection:
-            rows = connection.execute(select(*columns).where(IcebergTables.catalog_name == self.name)).all()
+            rows = connection.execute(_LOCATIONS, {"catalog": self.name}).all()
         return {f"{namespace}.{name}": location for namespace, name, location in rows}
 
     def namespace_properties(self, prefix: str) -> list[tuple[str, str, str]]:
         """Returns the namespace, name and value of each property that starts with `prefix`, in one query."""
-        stored = IcebergNamespaceProperties
-        wanted = stored.catalog_name == self.name, stored.property_key.startswith(prefix)
         with self.engine.connect() as connection:
-            rows = connection.execute(
-                select(stored.namespace, stored.property_key, stored.property_value).where(*wanted)
-            )
+            rows = connection.execute(_PROPERTIES, {"catalog": self.name, "prefix": prefix})
             return [(namespace, key, value) for namespace, key, value in rows]
 
     def load_table(self, identifier: str | Identifier) -> Table:
