@@ -52,7 +52,7 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener, is_clea
     _catch_up(context, [t for t in tables if t.upstream], listener)  # so that none still reads a snapshot before a mark
     _end_batches(context, tables)
     for name, mark in marks.items():
-        expire_before(context, store.reload(name), mark.timestamp_ms)
+        expire_before(context, store.reload(name), mark.timestamp_ms, is_purge=True)
         delete_orphans(store, state := store.reload(name), mark, is_clean.get(name))
         if folders_elsewhere(state.iceberg) and (files := orphans_elsewhere(store, state, mark, _all_tables(context))):
             purged.held.append(

@@ -142,7 +142,7 @@ def test_an_erasure_fails_if_a_step_does_or_old_snapshots_are_left(lake, monkeyp
     lake.land("played", [row("q", at(0), GONE)])
     lake.run(shown, played)
     with monkeypatch.context() as patch:
-        patch.setattr(purge, "expire_before", lambda *_: 0)  # as when a run still reads them
+        patch.setattr(purge, "expire_before", lambda *_, **__: 0)  # as when a run still reads them
         with pytest.raises(lh.LakehouseError, match="The erasure is not finished"):
             lake.erase(shown, f"key = '{GONE}'")
     for path in (lake.home / "warehouse/raw/played/data").rglob("*.parquet"):

@@ -19,6 +19,7 @@ from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.commits.claims import claims_on, holding
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake import inventory
+from lakehouse.storage.lake.orphans import can_expire_here, expire_here
 from lakehouse.storage.records import record_bytes, record_of
 from lakehouse.storage.sides import retired_sides
 
@@ -66,7 +67,9 @@ def expire(context: Context, state: TableState, *, at_least: int) -> int:
     return expire_before(context, state, min(cutoff_ms, history[:least][-1].timestamp_ms), at_least)
 
 
-def expire_before(context: Context, state: TableState, cutoff_ms: int, at_least: int = 1) -> int:
+def expire_before(
+    context: Context, state: TableState, cutoff_ms: int, at_least: int = 1, *, is_purge: bool = False
+) -> int:
     """Expires snapshots before the cutoff that no consumer or running slice needs, if there are `at_least` so many."""
     named = {ref.snapshot_id for ref in state.iceberg.refs().values()}
     times = [snapshot.timestamp_ms for snapshot in state.iceberg.snapshots() if snapshot.snapshot_id not in named]
@@ -75,7 +78,10 @@ def expire_before(context: Context, state: TableState, cutoff_ms: int, at_least:
     cutoff_ms = min([cutoff_ms, *(snapshot.timestamp_ms for snapshot in _in_use(context, state))])
     if (expirable := sum(time < cutoff_ms for time in times)) < at_least:
         return 0
-    Procedures(context.spark, state.iceberg).expire(cutoff_ms)
+    if is_purge and can_expire_here(state):  # Iceberg's procedure takes half a second, however small the table.
+        expire_here(context.store, state.name, cutoff_ms)
+    else:
+        Procedures(context.spark, state.iceberg).expire(cutoff_ms)
     return expirable
 
 

@@ -241,6 +241,15 @@ def discard(store: Store, name: str, batch: str) -> None:
     delete_files(state, paths)
 
 
+@retry_collisions
+def remove_snapshots(store: Store, name: str, older_than_ms: int) -> None:
+    """Removes those that no branch or tag names. Their files stay."""
+    state = store.reload(name)
+    named = {ref.snapshot_id for ref in state.iceberg.refs().values()}
+    old = [s for s in state.iceberg.snapshots() if s.timestamp_ms < older_than_ms and s.snapshot_id not in named]
+    commit(store, state, [], _expiry(old))
+
+
 def commit(
     store: Store, state: TableState, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
 ) -> TableState:

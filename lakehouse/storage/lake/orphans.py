@@ -15,9 +15,9 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.storage.catalogs.store import Store
-from lakehouse.storage.commits.fence import delete_files
+from lakehouse.storage.commits.fence import delete_files, remove_snapshots
 from lakehouse.storage.history.manifests import differing_files, live_entries, manifests_of
-from lakehouse.storage.history.state import TableState
+from lakehouse.storage.history.state import PROGRESS_TAG, TableState
 
 IsClean = Callable[[pq.ParquetFile], bool]
 
@@ -51,6 +51,22 @@ def delete_orphans(store: Store, state: TableState, older_than: Snapshot, is_cle
             delete_files(state, [path])
             if system.get_file_info(info.path).is_file:
                 raise LakehouseError(f"{path} cannot be deleted.")
+
+
+def can_expire_here(state: TableState) -> bool:
+    """Whether the table has nothing that only Iceberg's procedure honours, such as a branch with its own retention."""
+    metadata = state.iceberg.metadata
+    has_statistics = metadata.statistics or metadata.partition_statistics
+    is_collected = metadata.properties.get("gc.enabled", "true").lower() == "true"
+    return is_collected and not has_statistics and metadata.refs.keys() <= {"main", PROGRESS_TAG}
+
+
+def expire_here(store: Store, name: str, older_than_ms: int) -> None:
+    """Removes old snapshots, and the files that only they use. It reads all manifests, as `delete_orphans` does."""
+    before = _paths_in_use(store, name)
+    remove_snapshots(store, name, older_than_ms)
+    used = _names_in_use(store, name)
+    delete_files(store.reload(name), [path for path in before if _base_name(path) not in used])
 
 
 def _is_harmless(io: FileIO, path: str, is_clean: IsClean) -> bool:
@@ -95,11 +111,19 @@ def _unlisted(
     return [info for info in old if info.base_name not in used]
 
 
-# A live run deletes the manifests of a branch as it publishes it.
-@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(10), reraise=True)
 def _names_in_use(store: Store, table: str) -> set[str]:
     """Returns the base names of the files in use. Those are unique, whereas clients spell folders differently."""
-    return {path.rpartition("/")[2] for path in _referenced(store.reload(table))}
+    return set(map(_base_name, _paths_in_use(store, table)))
+
+
+def _base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+# A live run deletes the manifests of a branch as it publishes it.
+@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(10), reraise=True)
+def _paths_in_use(store: Store, table: str) -> set[str]:
+    return set(_referenced(store.reload(table)))
 
 
 def _referenced(state: TableState) -> Iterator[str]:
