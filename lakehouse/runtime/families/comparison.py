@@ -19,7 +19,7 @@ from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import col
-from lakehouse.spark.comparing.difference import difference, samples
+from lakehouse.spark.comparing.difference import count_if_same, difference, samples
 from lakehouse.spark.undated import lies_within
 
 Query = Callable[[Reads[Any]], DataFrame]
@@ -55,7 +55,9 @@ def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query |
 
     # A changed lookup explains a difference, except where another writer has changed the rows.
     stale = (progress.stale if progress.lookups == found.lookups else ALL_TIME) - state.changed_by_others
-    both = (rows.drop(*stamps) for rows in comparable(table.root, stored, output))
+    both = [rows.drop(*stamps) for rows in comparable(table.root, stored, output)]
+    if (rows := count_if_same(*both)) is not None:
+        return Verdict(table.name, "right", rows, pending=progress.pending, frozen=progress.frozen)
     differing = difference(*both).withColumn("_stale", lies_in(stale).eqNullSafe(True))
     surplus = F.col(SIGN)
     totals = differing.groupBy("_stale").agg(

@@ -2,9 +2,9 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType, FloatType
+from pyspark.sql.types import AtomicType, DoubleType, FloatType
 
-from lakehouse.column_names import SIGN
+from lakehouse.column_names import SIGN, quote
 from lakehouse.spark.columns import as_json, col, union
 from lakehouse.spark.comparing.sameness import identity, is_kept_by_grouping, without_collations
 from lakehouse.spark.types import sortable
@@ -33,12 +33,30 @@ def with_sign(rows: DataFrame, sign: int) -> DataFrame:
     return rows.selectExpr("*", f"{sign} AS {SIGN}")
 
 
+def count_if_same(stored: DataFrame, expected: DataFrame) -> int | None:
+    """The number of stored rows, if the sides' hashes add up alike. Unlike `difference`, it needs no shuffle."""
+    both = _signed(stored, expected)
+    # A hash passes over nulls, and does not tell where a list ends.
+    fields = [field for field in both.schema if field.name != SIGN]
+    values = [col(f.name) if isinstance(f.dataType, AtomicType) else as_json(f.name) for f in fields]
+    hashed = both.select(
+        SIGN, F.xxhash64(F.lit(0), *values, *(col(field.name).isNull() for field in fields)).alias("hash")
+    )
+    sums = [f"sum({SIGN})", f"sum({SIGN} * (hash >> 32))", f"sum({SIGN} * (hash << 32 >> 32))"]
+    count, *differences = hashed.selectExpr(f"count_if({SIGN} > 0)", *sums).collect()[0]
+    return None if any(differences) else int(count)
+
+
+def _signed(stored: DataFrame, expected: DataFrame) -> DataFrame:
+    return union([with_sign(without_collations(stored), 1), with_sign(without_collations(expected), -1)])
+
+
 def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     """Returns each differing row with a `SIGN`, which is how many more copies of it are stored than expected.
 
     A sum of floats depends on the order of its terms, so floats that differ only by rounding count as equal.
     """
-    differing = netted(union([with_sign(without_collations(stored), 1), with_sign(without_collations(expected), -1)]))
+    differing = netted(_signed(stored, expected))
     fields = [field for field in differing.schema if field.name != SIGN]
     differing = differing.select(*(sortable(field).alias(field.name) for field in fields), SIGN)
     floats = [field.name for field in fields if isinstance(field.dataType, FloatType | DoubleType)]
@@ -54,6 +72,13 @@ def difference(stored: DataFrame, expected: DataFrame) -> DataFrame:
     groups = differing.groupBy(*(col(field.name) for field in fields if field.name not in floats))
     rows = F.collect_list(F.struct(*map(col, differing.columns)))
     return groups.agg(agree.alias("_agree"), rows.alias("_rows")).where("NOT _agree").select(F.inline("_rows"))
+
+
+def are_distinct(rows: DataFrame, name: str) -> bool:
+    """Whether no number occurs twice in a column. Bitmaps spare it from shuffling those that lie close together."""
+    number = quote(name)
+    repeated = f"count({number}) - bitmap_count(bitmap_construct_agg(bitmap_bit_position({number}))) AS repeated"
+    return rows.groupBy(F.bitmap_bucket_number(col(name))).agg(F.expr(repeated)).where("repeated > 0").isEmpty()
 
 
 def samples(differing: DataFrame) -> list[str]:

@@ -24,7 +24,7 @@ from lakehouse.runtime.family import Family, Verdict
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import col
-from lakehouse.spark.comparing.difference import samples
+from lakehouse.spark.comparing.difference import are_distinct, samples
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import LEDGER
 from lakehouse.writing.batch import Commit
@@ -64,6 +64,8 @@ class IngestedFamily(Family[Ingested], serves=Ingested):
         if (state := view.state(table)) is None:
             return Verdict(table.name, "unbuilt")
         stored = frames.cut(view.context.spark.at(state.iceberg, state.head_id), state, ranges)
+        if not table.parse and are_distinct(stored, SEQUENCE):
+            return Verdict(table.name, "right", stored.count())
         key, copies = [SOURCE_FILE, SEQUENCE], F.count("*")
         if table.parse:
             # One record may give several rows, but those with one event time are written to the same file.
