@@ -82,3 +82,11 @@ def test_an_index_gives_every_row_of_each_key():
     places, positions = search(make_index([pa.array(stored)]), hashed([pa.array(wanted)]), limit=500)
     assert sorted(positions) == [position for position, key in enumerate(stored) if key in wanted] != []
     assert list(stored[positions]) == list(wanted[places])
+
+
+@pytest.mark.parametrize("column", [pa.array(["a", None, "", "bb"] * 50), pa.array([2**40, None, -1, 2**62] * 50)])
+def test_a_key_is_found_whether_or_not_its_copy_has_a_dictionary(column):
+    assert pa.types.is_dictionary(packed(column).type)
+    for key in ([packed(column)], [packed(column), column]):
+        _, positions = search(make_index(key), hashed([column.slice(3, 1)] * len(key)), limit=200)
+        assert sorted(positions) == list(range(3, 200, 4))

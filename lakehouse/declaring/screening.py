@@ -14,7 +14,7 @@ from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_K
 from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
-from lakehouse.spark.columns import as_json, col, to_json
+from lakehouse.spark.columns import as_json, col, no_text, to_json
 from lakehouse.spark.evaluation import Transform, built_once, coalesced, observed
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
 
@@ -126,6 +126,8 @@ class Screened:
     judge a row differently the second time, so both queries take a digest of the rows that they reject. If the digests
     differ, use `checkpointed`. A small batch needs none of that: `fetched` gives all its rows in one query.
 
+    A rejected row whose `_record` is null gets the JSON of its columns `recorded`.
+
     `trace` gives an origin to the rejected rows that lack one. They have the quarantine's columns.
 
     `measures` are more aggregates to take with the counts. They see all rows, and the accepted ones have no `_reason`.
@@ -139,13 +141,15 @@ class Screened:
         event_time: str | None,
         measures: Sequence[Column] = (),
         trace: Callable[[DataFrame], DataFrame] | None = None,
+        recorded: Sequence[str] = (),
         can_retry: bool = False,
         is_costly: bool = False,
     ) -> None:
         for rule in rules:
             require_repeatable_over(frame, rule.condition, may_read_clock=rule.may_read_clock)
         self._judge, self._event_time, self._trace = _judge(tuple(rules), can_retry), event_time, trace
-        self._rules, self._can_retry, self._is_marked = rules, can_retry, is_costly and bool(event_time)
+        self._rules, self._is_marked = rules, is_costly and bool(event_time)
+        self._for_quarantine = _for_quarantine(event_time, can_retry, *recorded)
         self._frame, self._counters = self._judge.apply(frame), [*self._judge.counters, *measures]
         self._first, self._second = Observation(), Observation()
         self._settled_counts: Mapping[str, int] = {}
@@ -159,7 +163,7 @@ class Screened:
     def fetched(self, max_rows: int, size: int) -> Sorted | None:
         """Returns None if the rows are too many or too large. `size` is the bytes of input that they come from."""
         rows = self._frame.observe(observation := Observation(), *self._counters)
-        rows = rows.withColumn(_REJECTION, _rejection(self._event_time, self._can_retry)).drop(*self._labels)
+        rows = rows.withColumn(_REJECTION, self._for_quarantine.as_struct).drop(*self._labels)
         if (found := fetch(coalesced(rows, size), max_rows)) is None:
             return None
         rejected = found.where(found.rows[_REJECTION].is_valid()).fields_of(_REJECTION)
@@ -211,7 +215,7 @@ class Screened:
     def rejected(self) -> DataFrame:
         """The rejected rows, in the quarantine's columns. Ask only after writing `accepted`."""
         rows = self._frame.where(~self._judge.passes) if self._settled_counts else self._found_again()
-        rows = rows.select(*_for_quarantine(self._event_time, self._can_retry))
+        rows = rows.select(*self._for_quarantine.columns)
         return self._trace(rows) if self._trace else rows
 
     def has_agreed(self, counts: Mapping[str, int]) -> bool:
@@ -249,17 +253,20 @@ class Screened:
         return other
 
 
+class _Rejection(NamedTuple):
+    columns: Sequence[Column]
+    as_struct: Column
+    """Null for an accepted row."""
+
+
 @built_once
-def _for_quarantine(event_time: str | None, can_retry: bool) -> list[Column]:
+def _for_quarantine(event_time: str | None, can_retry: bool, *recorded: str) -> _Rejection:
     time = col(event_time) if event_time else F.lit(None).cast("timestamp")
-    columns = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": F.col(RECORD), "event_time": time}
-    columns |= {RETRY_COLUMN: F.col(RETRY)} if can_retry else {}
-    return [value.alias(name) for name, value in columns.items()]
-
-
-@built_once
-def _rejection(event_time: str | None, can_retry: bool) -> Column:
-    return F.when(F.col(REASON).isNotNull(), F.struct(*_for_quarantine(event_time, can_retry)))
+    record = F.coalesce(F.col(RECORD), as_json(*recorded)) if recorded else F.col(RECORD)
+    values = {"reason": F.col(REASON), "origin": F.col(ORIGIN), "record": record, "event_time": time}
+    values |= {RETRY_COLUMN: F.col(RETRY)} if can_retry else {}
+    columns = [value.alias(name) for name, value in values.items()]
+    return _Rejection(columns, F.when(F.col(REASON).isNotNull(), F.struct(*columns)))
 
 
 def judged(
@@ -267,9 +274,9 @@ def judged(
 ) -> Screened:
     """Applies expectations to computed rows. With a `key`, even an empty one, a rejected row says what its key is."""
     own = [name for name in rows.columns if name != ROW_KEY]
-    labels = {REASON: F.lit(None).cast("string"), ORIGIN: F.lit(origin), RECORD: as_json(*own)}
+    labels = {REASON: no_text(), ORIGIN: F.lit(origin), RECORD: no_text()}
     labels |= {} if key is None else {RETRY: as_json(*key) if key else F.lit("{}")}
-    return Screened(rows.withColumns(labels), rules, event_time=event_time, can_retry=key is not None)
+    return Screened(rows.withColumns(labels), rules, event_time=event_time, recorded=own, can_retry=key is not None)
 
 
 def _result(observation: Observation) -> Mapping[str, Any]:

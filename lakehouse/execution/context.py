@@ -66,13 +66,13 @@ class Context:
         with self._lock:
             if self._spark is None:
                 session = self._ready_session(self.start_spark)
-                self._spark, self._tuning = Tables(session, self.store.name), Tuning(session)
+                self._spark, self._tuning = Tables(session, self.store.name, self._is_tiny), Tuning(session)
         require_not_stopped()
         if (task := current_task()) and not task.uses_spark:
             task.uses_spark = True
             adopt_thread(self._spark.session, task.tag)
             assert self._tuning is not None
-            self._tuning.begin(task.tag, task.size is not None and task.size < self.limits.tiny_bytes)
+            self._tuning.begin(task.tag, task.size is not None and self._is_tiny(task.size))
         return self._spark
 
     def release(self, task: Task) -> None:
@@ -99,6 +99,9 @@ class Context:
         """Raises `SparkLost` if Spark has died, in which case `error` is not a table's fault."""
         if self._spark and not is_alive(self._spark.session):
             raise SparkLost(f"Spark has stopped or was started again: {explain(error)}") from error
+
+    def _is_tiny(self, size: int) -> bool:
+        return size < self.limits.tiny_bytes
 
     def _ready_session(self, start: Callable[[], SparkSession]) -> SparkSession:
         try:

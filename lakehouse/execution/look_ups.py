@@ -1,31 +1,26 @@
 """Looks a table's rows up by key, wherever that is possible and pays."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import partial
 from threading import Lock
 
 import pyarrow as pa
 from cachetools import TTLCache
-from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat
-from pyiceberg.schema import Schema, index_by_id
-from pyiceberg.transforms import IdentityTransform
-from pyiceberg.types import UUIDType
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_type
 
+from lakehouse.execution.columns import decodable
 from lakehouse.execution.context import Context
 from lakehouse.execution.copies import search_copies
 from lakehouse.execution.workers import require_not_stopped
 from lakehouse.logs import log
-from lakehouse.lookup.files import Column, nested_fields
+from lakehouse.lookup.files import Column
 from lakehouse.lookup.search import TOO_MANY, Keys, Search, Times
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import to_micros
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
 from lakehouse.spark.keys.values import FEW_ROWS
-from lakehouse.spark.types import readable_columns, to_spark
 from lakehouse.storage.history.data_files import WithDeletes, files_with_deletes, may_have_any
 from lakehouse.storage.history.state import TableState
 
@@ -33,7 +28,6 @@ from lakehouse.storage.history.state import TableState
 _MAX_ROWS, _MAX_BYTES = 2_000_000, 256 * 2**20
 _MAX_FILES = 2000
 _LEAST_BYTES_A_ROW = 40
-_NEWEST_FORMAT = 2  # Later ones have defaults, deletion vectors and encryption.
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
 # A look-up that has failed, or found no room, would do so again in the next batch.
@@ -56,7 +50,7 @@ def look_up(
     The rows are in the table's current `columns`, by default all. `located` adds `FILE` and `POSITION`.
     """
     limits, snapshot = context.limits, state.snapshot(snapshot_id)
-    if not (snapshot and limits.cache_bytes) or state.iceberg.metadata.format_version > _NEWEST_FORMAT:
+    if not (snapshot and limits.cache_bytes) or decodable(state, ()) is None:
         return None
     if _weight((then := state.at(snapshot_id)).size, then.rows) < limits.scanned_bytes:
         return None
@@ -98,42 +92,20 @@ def _search(
     max_rows: int,
 ) -> Search | None:
     """Returns None if a column cannot be decoded, or compared with what is asked of it."""
-    specs = state.iceberg.specs().values()
-    partitioned_by = {f.source_id for spec in specs for f in spec.fields if isinstance(f.transform, IdentityTransform)}
-    known = _columns(state.iceberg.schema().model_dump_json(), frozenset(partitioned_by))
-
-    def columns(names: Iterable[str]) -> list[Column] | None:
-        found = [known.get(name) for name in dict.fromkeys(name.lower() for name in names)]
-        return None if None in found else [column for column in found if column]
-
     by_key = by_time = None
     if keys is not None:
-        key = columns(keys.column_names)
+        key = decodable(state, keys.column_names)
         if not key or len(key) < keys.num_columns or not all(map(_are_comparable, key, keys.schema.types)):
             return None
         by_key = Keys(key, keys)
     if within is not None:
-        time = known.get((state.event_time or "").lower())
-        if time is None or time.type != _TIMESTAMP:
+        time = decodable(state, [state.event_time or ""])
+        if not time or time[0].type != _TIMESTAMP:
             return None
-        by_time = Times(time, [(to_micros(start), to_micros(end)) for start, end in within])
-    if (wanted := columns(known if names is None else names)) is None:
+        by_time = Times(time[0], [(to_micros(start), to_micros(end)) for start, end in within])
+    if (wanted := decodable(state, names)) is None:
         return None
     return Search(state.uuid, wanted, by_key, by_time, located, max_rows, _MAX_BYTES)
-
-
-@lru_cache(256)
-def _columns(schema_json: str, partitioned_by: frozenset[int]) -> dict[str, Column | None]:
-    """Each column by its name in lower case. One that has a UUID is None, since Spark reads those as text."""
-    schema, found = Schema.model_validate_json(schema_json), dict[str, Column | None]()
-    for field, in_spark in zip(readable_columns(schema), to_spark(schema), strict=True):
-        has_uuid = any(isinstance(part.field_type, UUIDType) for part in index_by_id(Schema(field)).values())
-        nested = list(nested_fields(schema_to_pyarrow(field.field_type)))
-        # A file may leave out a column that its partition tells.
-        is_null_if_absent = field.field_id not in partitioned_by and field.initial_default is None
-        column = Column(field.field_id, in_spark.name, to_arrow_type(in_spark.dataType), nested, is_null_if_absent)
-        found[in_spark.name.lower()] = None if has_uuid else column
-    return found
 
 
 def _are_comparable(column: Column, wanted: pa.DataType) -> bool:

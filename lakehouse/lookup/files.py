@@ -1,4 +1,4 @@
-"""Decodes one column of an Iceberg data file, or the positions in a delete file."""
+"""Decodes columns of an Iceberg data file, or the positions in a delete file."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,15 +45,26 @@ class File:
 
 def read_column(file: File, column: Column) -> pa.Array:
     with file.system.open_input_file(file.path) as stream:
-        parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=True)
-        by_id = {_id_of(field): field for field in parquet.schema_arrow}
+        (values,) = read_columns(open_parquet(stream), file.location, [column])
+    return values.cast(column.whole_type).combine_chunks()
+
+
+def open_parquet(stream: pa.NativeFile) -> pq.ParquetFile:
+    return pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=True)
+
+
+def read_columns(parquet: pq.ParquetFile, location: str, columns: Sequence[Column]) -> list[pa.ChunkedArray]:
+    """In the types that the file has."""
+    by_id, found = {_id_of(field): field for field in parquet.schema_arrow}, []
+    for column in columns:
         field = by_id.get(str(column.id).encode())
         if field is None and column.is_null_if_absent and None not in by_id:
-            return pa.nulls(parquet.metadata.num_rows, column.whole_type)
-        if field is None or list(nested_fields(field.type)) != column.nested:
-            raise Undecodable(f"{file.location} has {column.name} in another form")
-        values = parquet.read([field.name], use_threads=False)[field.name]
-    return values.cast(column.whole_type).combine_chunks()
+            found.append(pa.chunked_array([pa.nulls(parquet.metadata.num_rows, column.whole_type)]))
+        elif field is None or list(nested_fields(field.type)) != column.nested:
+            raise Undecodable(f"{location} has {column.name} in another form")
+        else:
+            found.append(parquet.read([field.name], use_threads=False)[field.name])
+    return found
 
 
 def read_deletes(file: File) -> pa.RecordBatch:

@@ -13,6 +13,8 @@ def packed(values: pa.Array) -> pa.Array:
     if pa.types.is_nested(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
         return values
     forms = [_narrowest(values) if pa.types.is_integer(type_) else values]
+    if pa.types.is_large_string(type_) and values.nbytes < 2**31:
+        forms.append(values.cast(pa.string()))
     if len(pc.unique(values.slice(0, _SAMPLE))) <= _FEW_VALUES:
         encoded = values.dictionary_encode()
         forms.append(pa.DictionaryArray.from_arrays(_narrowest(encoded.indices), encoded.dictionary))

@@ -105,7 +105,7 @@ class Search:
         key = keys.columns
         name = f"index {hashing()} {[(column.id, column.type) for column in key]}"
         index = cache.get(
-            self.table, file.location, name, lambda: make_index([self._column(cache, file, each) for each in key])
+            self.table, file.location, name, lambda: make_index([self._copy(cache, file, each) for each in key])
         )
         if (pairs := search(index, keys.hashes, limit)) is None:
             raise _TooMany
@@ -133,11 +133,14 @@ class Search:
         return pa.record_batch([*values, pa.nulls(len(positions), _REPORT)], schema=self.schema)
 
     def _column(self, cache: Cache, file: File, column: Column, positions: Numbers | None = None) -> pa.Array:
+        values = self._copy(cache, file, column)
+        return unpacked(values if positions is None else values.take(positions), column.whole_type)
+
+    def _copy(self, cache: Cache, file: File, column: Column) -> pa.Array:
         def make() -> pa.RecordBatch:
             return pa.record_batch({"values": packed(read_column(file, column))})
 
-        values = cache.get(self.table, file.location, f"column {column.id} {column.type} {column.nested}", make)[0]
-        return unpacked(values if positions is None else values.take(positions), column.whole_type)
+        return cache.get(self.table, file.location, f"column {column.id} {column.type} {column.nested}", make)[0]
 
 
 def _are_within(times: pa.Array, ranges: Sequence[tuple[int, int]]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a table with partitions must write after rows were appended to its inputs."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import singledispatch
 
@@ -32,6 +32,8 @@ class Appends:
 
     schema: StructType
     grain: Grain
+    without_nulls: Mapping[str, Set[str]]
+    """For some inputs, the columns in which no appended row is null."""
 
     def as_changes(self) -> Changes:
         return Changes(self.rows, {name: with_sign(rows, 1) for name, rows in self.added.items()}, may_give_up=False)

@@ -19,8 +19,8 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.planning.times import EARLIEST, micros, shift, to_micros
 from lakehouse.plans.interval_join import IntervalJoin
 from lakehouse.plans.pairs import LEFT, RIGHT, users_columns
-from lakehouse.spark.columns import col, union
-from lakehouse.spark.keys.sets import is_worth_probing, probe
+from lakehouse.spark.columns import col, steady, union
+from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.keys.values import keys_of
 from lakehouse.spark.types import sortable
 
@@ -65,7 +65,7 @@ def _worth_joining(join: IntervalJoin, appends: Appends) -> tuple[list[DataFrame
         if (wanted := keys_of(keys.where(join.has_key).toDF(*key))) is None:
             return old[side].all.limit(0)
         found = wanted.look_up(partial(old[side].look_up, times=times))
-        return probe(old[side].at(times), key, keys) if found is None else found
+        return wanted.select(old[side].at(times)) if found is None else found
 
     closed, decided = old[LEFT].at(closing), old[RIGHT].at(passed if join.match == "first" else NOTHING)
     right_keys = keys_in([decided, added[RIGHT]] if RIGHT in added else [decided], join.right_key)
@@ -85,9 +85,9 @@ def _joined(join: IntervalJoin, lefts: DataFrame, rights: DataFrame, was: int, n
 def _all(join: IntervalJoin, lefts: DataFrame, rights: DataFrame, was: int, now: int) -> tuple[DataFrame, DataFrame]:
     rights, (opens, closes) = rights.withColumnsRenamed({key: f"r{key}" for key in join.keys}), _window(join)
     on = [F.col(key) == F.col(f"r{key}") for key in join.keys] + [F.col("rt").between(opens, closes)]
-    written_alone = ~F.col("l_new") & (closes < was) & F.lit(join.how == "left")
+    written_alone = ~F.col("l_new") & (closes < _steady(was)) & F.lit(join.how == "left")
     is_new_pair = F.col("l_new") | F.col("r_new")
-    is_newly_alone = (closes < now) & ~written_alone
+    is_newly_alone = (closes < _steady(now)) & ~written_alone
     rows = lefts.join(rights, on, join.how)
     rows = rows.where(F.when(F.col("rt").isNotNull(), is_new_pair).otherwise(is_newly_alone))
     wrong = lefts.where(written_alone).join(rights.where("r_new"), on, "left_semi")
@@ -111,12 +111,16 @@ def _one(join: IntervalJoin, lefts: DataFrame, rights: DataFrame, was: int, now:
 
     def is_written(match_time: Column, watermark: int) -> Column:
         decided_at = F.coalesce(match_time, closes) if first else closes
-        return (decided_at < watermark) & (match_time.isNotNull() | F.lit(join.how == "left"))
+        return (decided_at < _steady(watermark)) & (match_time.isNotNull() | F.lit(join.how == "left"))
 
     rows = rows.where(F.col("lt").isNotNull())
     was_written = ~F.col("l_new") & is_written(old, was)
     added = rows.where(is_written(best["rt"], now) & ~was_written).withColumn("r", best["r"])
     return added, rows.where(was_written & best["r_new"])
+
+
+def _steady(watermark: int) -> Column:
+    return F.expr(steady(f"{watermark}L", "lt"))
 
 
 def _window(join: IntervalJoin) -> tuple[Column, Column]:

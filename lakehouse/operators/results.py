@@ -18,7 +18,7 @@ from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.plans.functions import ByRow
 from lakehouse.plans.roots import TimedRoot
-from lakehouse.spark.columns import as_json, col, union
+from lakehouse.spark.columns import as_json, col, no_text, union
 from lakehouse.spark.evaluation import built_once
 
 
@@ -43,7 +43,9 @@ def after_appends(table: Table, appends: Appends) -> Output:
     with blaming(table, Misfit):
         output = on_append(table.root, appends)
     if isinstance(table.root, ByRow):
-        return replace(output, given=_screened_by_row(table, table.root, output.rows, appends.added[ROWS]))
+        has_all_keys = set(table.root.dedupe_by) <= appends.without_nulls.get(ROWS, set())
+        given = _screened_by_row(table, table.root, output.rows, appends.added[ROWS], has_all_keys=has_all_keys)
+        return replace(output, given=given)
     return replace(output, given=screened(table, output.rows).given)
 
 
@@ -55,18 +57,27 @@ def screened(table: Table, rows: DataFrame) -> Output:
     return Output(judged(rows, table.expectations, origin, table.event_time, key))
 
 
-def _screened_by_row(table: Table, node: ByRow, result: DataFrame, rows: DataFrame) -> Screened | DataFrame:
+def _screened_by_row(
+    table: Table, node: ByRow, result: DataFrame, rows: DataFrame, *, has_all_keys: bool = False
+) -> Screened | DataFrame:
     """Its rejected rows name the files that they came from. Input `rows` without a key to dedupe by are among them."""
     if not (table.expectations or node.dedupe_by):
         return result
     name = node.scans[ROWS].table.name
     is_traced = SOURCE_FILE in rows.columns and SOURCE_FILE not in result.columns
-    frame = _labelled(result, F.lit(None).cast("string"), None if is_traced else name)
-    if node.dedupe_by:
-        keyless = _labelled(rows, null_key(node), name).where(F.col(REASON).isNotNull())
-        frame = union([frame, keyless.select(col(node.event_time), REASON, RECORD, ORIGIN)])
-    trace = partial(_with_origin, node, rows) if is_traced else None
-    return Screened(frame, table.expectations, event_time=node.event_time, trace=trace, is_costly=bool(node.dedupe_by))
+    frame = result.withColumns(_labels(None if is_traced else name, SOURCE_FILE in result.columns))
+    if node.dedupe_by and not has_all_keys:
+        origin, record = _labels(name, SOURCE_FILE in rows.columns)[ORIGIN], as_json(*_recorded(rows))
+        labels = null_key(node).alias(REASON), record.alias(RECORD), origin.alias(ORIGIN)
+        frame = union([frame, rows.where(null_key(node).isNotNull()).select(col(node.event_time), *labels)])
+    return Screened(
+        frame,
+        table.expectations,
+        event_time=node.event_time,
+        trace=partial(_with_origin, node, rows) if is_traced else None,
+        recorded=_recorded(result),
+        is_costly=bool(node.dedupe_by),
+    )
 
 
 def _with_origin(node: ByRow, rows: DataFrame, rejected: DataFrame) -> DataFrame:
@@ -78,13 +89,12 @@ def _with_origin(node: ByRow, rows: DataFrame, rejected: DataFrame) -> DataFrame
     return traced.withColumn("origin", origin).drop("_time", "_files")
 
 
-def _labelled(rows: DataFrame, reason: Column, table: str | None) -> DataFrame:
-    """A row's origin is its file, or else the `table`."""
-    return rows.withColumns({REASON: reason, **_labels(table, *rows.columns)})
+def _recorded(rows: DataFrame) -> list[str]:
+    return [name for name in rows.columns if name not in (SOURCE_FILE, SEQUENCE)]
 
 
 @built_once
-def _labels(table: str | None, *columns: str) -> dict[str, Column]:
+def _labels(table: str | None, has_file: bool) -> dict[str, Column]:
+    """Those of a row that has yet to be judged. Its origin is its file, or else the `table`."""
     origin = F.lit(table).cast("string")
-    origin = F.coalesce(SOURCE_FILE, origin) if SOURCE_FILE in columns else origin
-    return {RECORD: as_json(*(name for name in columns if name not in (SOURCE_FILE, SEQUENCE))), ORIGIN: origin}
+    return {REASON: no_text(), RECORD: no_text(), ORIGIN: F.coalesce(SOURCE_FILE, origin) if has_file else origin}

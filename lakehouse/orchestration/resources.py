@@ -56,7 +56,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         json_schema_extra={"dagster__is_secret": True},
     )
     cache_gb: float = Field(
-        default=10, ge=0, description="The disk that each machine may fill with copies to look rows up in, in GiB."
+        default=20, ge=0, description="The disk that each machine may fill with copies to look rows up in, in GiB."
     )
 
     def catalog_properties(self) -> dict[str, str]:

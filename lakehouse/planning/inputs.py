@@ -175,7 +175,7 @@ class Limits:
     scanned_bytes: int = 8 * 2**20
     """Less than this is scanned for the rows of some keys. In more, they are looked up."""
 
-    cache_bytes: int = 10 * 2**30
+    cache_bytes: int = 20 * 2**30
     """How much disk the copies for look-ups may take on each machine, decoded."""
 
     summary_rows: int = 100_000

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from lakehouse.column_names import CHANGE, DELETE, INSERT, SIGN
 from lakehouse.errors import LakehouseError
+from lakehouse.execution.small_reads import read_appended, read_snapshot
 from lakehouse.spark.columns import union
 from lakehouse.spark.comparing.difference import copies, netted
 from lakehouse.spark.evaluation import coalesced
@@ -36,9 +37,12 @@ def signed(spark: Tables, state: TableState, feed: Feed) -> DataFrame:
 
     def parts() -> Iterator[tuple[DataFrame, int]]:
         for after, until in feed.inserted:
-            yield spark.at(state.iceberg, until) if after is None else spark.appended(state.iceberg, after, until), 1
+            if after is None:
+                yield read_snapshot(spark, state, until), 1
+            else:
+                yield read_appended(spark, state, after, until), 1
         for between in feed.removed:
-            yield spark.appended(state.iceberg, *between), -1
+            yield read_appended(spark, state, *between), -1
         if rewritten := feed.rewritten:
             yield _in_files(spark, state, rewritten, rewritten.between.after), -1
             yield _in_files(spark, state, rewritten, rewritten.between.until), 1

@@ -23,6 +23,11 @@ def col(name: str) -> Column:
     return F.col(quote(name))
 
 
+@built_once
+def no_text() -> Column:
+    return F.lit(None).cast("string")
+
+
 def sequence_in(block: Column, row: Column | None = None) -> Column:
     """Builds a `_sequence` value from a block number and a row number, by default the row's position in its task."""
     row = F.monotonically_increasing_id() % 2**_ROW_BITS if row is None else row

@@ -6,6 +6,7 @@ from threading import Lock
 from typing import Any, ParamSpec, TypeVar
 
 from cachetools import LRUCache, cached
+from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
@@ -24,6 +25,11 @@ Transform = Callable[[DataFrame], DataFrame]
 def coalesced(rows: DataFrame, size: int) -> DataFrame:
     """Puts a small input in one task, so that it needs no shuffle, which Spark would plan and run separately."""
     return rows.coalesce(1) if size < SMALL_BYTES else rows
+
+
+def kept_on_disk(rows: DataFrame) -> DataFrame:
+    """Has Spark compute many rows only once. On the heap, they would keep Java's collector busy."""
+    return rows.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
 
 
 def once(value: Column) -> Column:

@@ -1,7 +1,7 @@
 """Pinned reads and branch writes. Spark never reads or writes a table's `main` by name."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -51,6 +51,8 @@ class Writers(Enum):
 class Tables:
     session: SparkSession
     catalog: str
+    is_tiny: Callable[[int], bool] = lambda _: False
+    """Whether the run itself may decode files of this many bytes."""
 
     @cached_property
     def shuffle_tasks(self) -> int:

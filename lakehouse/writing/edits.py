@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.spark.columns import union
+from lakehouse.spark.evaluation import kept_on_disk
 from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import FILE, POSITION
 from lakehouse.storage.commits.deletes import Positions
@@ -27,7 +28,7 @@ def computed(parts: Mapping[str, DataFrame], max_fetched: int) -> dict[str, Part
     tagged = union(_tagged(name, rows) for name, rows in parts.items())
     if (fetched := fetch(tagged, max_fetched)) is not None:
         return {name: _in_arrow(fetched, name) for name in parts}
-    tagged = tagged.localCheckpoint()
+    tagged = kept_on_disk(tagged)
     return {name: _in_spark(tagged, name) for name in parts}
 
 

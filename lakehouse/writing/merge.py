@@ -15,6 +15,7 @@ from lakehouse.declaring.screening import REJECTED
 from lakehouse.declaring.table import KeyedRows
 from lakehouse.execution.context import Context
 from lakehouse.execution.look_ups import look_up, rows_of_keys
+from lakehouse.execution.small_reads import read_snapshot
 from lakehouse.operators.folds.folding import REMEMBERED, Fold, from_memory, from_table
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import NOTHING, Grain, Ranges
@@ -22,7 +23,7 @@ from lakehouse.planning.times import EARLIEST, LATEST, TICK, from_micros, greate
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import col, instant, union
 from lakehouse.spark.comparing.rewrite import rewritten
-from lakehouse.spark.evaluation import SMALL_BYTES, coalesced, observed
+from lakehouse.spark.evaluation import SMALL_BYTES, coalesced, kept_on_disk, observed
 from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import FILE, HAS_KEY, POSITION, KeySet, edits
 from lakehouse.spark.tables import Writers
@@ -66,7 +67,7 @@ class Merge:
         rows = rows if kept is None else rows.where(F.col(_IS_NEW) | kept)
 
         def keep(folded: DataFrame) -> DataFrame:
-            return folded.localCheckpoint(eager=False).coalesce(1) if self._is_few else folded
+            return folded.localCheckpoint(eager=False).coalesce(1) if self._is_few else kept_on_disk(folded)
 
         self.write(fold.apply(rows, changes.schema, keep), replaces_sides=kept is not None)
 
@@ -77,18 +78,16 @@ class Merge:
         rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
         batch.counts = wanted.counts or batch.counts
         max_fetched = self._context.limits.fetched_rows if self._is_few else 0
-        if self._is_new and not sides:
-            added = fetch(rows, max_fetched) or rows
-            self._write_timed(added, partial(batch.append, writers=self._direct_writers))
+        if self._is_new and not (
+            sides and self._is_few
+        ):  # With nothing to remove, its rows go straight to their files.
+            self._write_timed(fetch(rows, max_fetched) or rows, partial(batch.append, writers=self._direct_writers))
+            parts = computed(sides, max_fetched) if sides else {}
+        elif not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
             return
-        if not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
-            return
-        parts = computed({_OWN: self._edits(state, rows), **sides}, max_fetched)
-        own = parts.pop(_OWN)
-        if own.positions:
-            self._write_timed(own.removed, partial(batch.remove, positions=own.positions, writers=self._writers))
-        if own.number_added:
-            self._write_timed(own.added, partial(batch.append, writers=self._writers))
+        else:
+            parts = computed({_OWN: self._edits(state, rows), **sides}, max_fetched)
+            self._write_own(parts.pop(_OWN))
         if QUARANTINE in parts and not wanted.counts:
             batch.counts = {REJECTED: parts[QUARANTINE].number_added}
         for side, part in parts.items():
@@ -137,6 +136,12 @@ class Merge:
         rows = self._context.spark.at(state.iceberg, state.head_id, located=located)
         return self._keys.select(rows) if self._keys else rows
 
+    def _write_own(self, part: Part) -> None:
+        if part.positions:
+            self._write_timed(part.removed, partial(self.batch.remove, positions=part.positions, writers=self._writers))
+        if part.number_added:
+            self._write_timed(part.added, partial(self.batch.append, writers=self._writers))
+
     def _sides(self, wanted: KeyedRows) -> Mapping[str, DataFrame]:
         sides = {MEMORY: wanted.remembered, QUARANTINE: wanted.rejected}
         return {side: rows for side, rows in sides.items() if rows is not None and self.batch.side(side)}
@@ -155,7 +160,7 @@ class Merge:
     def _rewrite(self, state: TableState, rows: DataFrame) -> bool:
         """Writes a tiny table again whole, and returns whether its rows have stayed few enough for that."""
         base = self.batch.base
-        stored = coalesced(self._context.spark.at(state.iceberg, base.head_id), 0)
+        stored = coalesced(read_snapshot(self._context.spark, state, base.head_id), 0)
         rewrite = rewritten(stored, rows, self._keys, self._context.limits.fetched_rows)
         if rewrite and rewrite.changes_rows:
             self.batch.append(rewrite.rows, Writers.ONE)

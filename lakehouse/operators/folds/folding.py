@@ -72,16 +72,17 @@ class Fold(ABC):
         folded, added = self._fold(self._ranked(distinct, fields, gaps), fields, gaps)
         if self.capture:
             folded = folded.withColumn(_SHOWN, self.capture.guarded(F.col(_SHOWN), _RANK, fields))
-        folded = keep(folded)
-        shown = folded.where(_SHOWN).select(*(_filled(name, gaps).alias(name) for name in names), *added)
-
         # A stored row says neither which values it inherited, nor when it arrived among the changes in its place.
         is_held = F.col(_SHOWN) & (F.col(_GAPS) == 0)
         if has_arrival:
             is_held &= F.count_if(F.col(_NEEDED) | F.col(HELD_IN).eqNullSafe(_MEMORY)).over(self._of_place) == 1
-        remembered = folded.withColumn("_is_held", is_held).where(f"{_NEEDED} AND NOT _is_held AND NOT {REMEMBERED}")
-        kept = [*names, IS_DELETE, ARRIVAL] if has_arrival else [*names, IS_DELETE]
-        return KeyedRows(shown, remembered.select(*map(col, kept)), rejected)
+        is_remembered = (F.col(_NEEDED) & ~is_held & ~F.col(REMEMBERED)).alias(_NEEDED)
+        labels = [IS_DELETE, ARRIVAL] if has_arrival else [IS_DELETE]
+        inherited = [f"_given{index}" for index in range(len(gaps))]
+        folded = folded.select(*map(col, [*names, *added, *labels, *inherited]), _SHOWN, is_remembered)
+        folded = keep(folded.where(f"{_SHOWN} OR {_NEEDED}"))
+        shown = folded.where(_SHOWN).select(*(_filled(name, gaps).alias(name) for name in names), *added)
+        return KeyedRows(shown, folded.where(_NEEDED).select(*map(col, [*names, *labels])), rejected)
 
     @abstractmethod
     def _fold(self, ranked: DataFrame, fields: Sequence[StructField], gaps: Gaps) -> tuple[DataFrame, Sequence[str]]:

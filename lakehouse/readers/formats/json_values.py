@@ -87,4 +87,4 @@ def has_twins(fields: Column) -> Column:
 
 def has_half_a_character(text: Column) -> Column:
     """Whether JSON has an escape for half of a surrogate pair, which Spark would read as a question mark."""
-    return (text.contains("\\ud") | text.contains("\\uD")) & text.rlike(_LONE_SURROGATE)
+    return text.contains("\\") & (text.contains("\\ud") | text.contains("\\uD")) & text.rlike(_LONE_SURROGATE)

@@ -13,6 +13,7 @@ from pyspark.sql.types import StructType
 from lakehouse.declaring.table import Frames, Output, Table, Timed
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
+from lakehouse.execution.small_reads import read_snapshot
 from lakehouse.operators.past import Past
 from lakehouse.operators.results import all_rows, batch_query
 from lakehouse.operators.rows import Rows
@@ -47,9 +48,14 @@ def cut(rows: DataFrame, state: TableState, ranges: Ranges, *, with_undated: boo
     """Keeps the `rows` whose event time is in `ranges`, or all of them if the table has no event time."""
     if (name := state.event_time) is None:
         return rows
-    zoneless = not isinstance(state.iceberg.schema().find_type(name), TimestamptzType)
+    zoneless = is_zoneless(state)
     rows = rows.where(lies_within(name, ranges, with_undated=with_undated, zoneless=zoneless))
     return rows.withColumn(name, col(name).cast("timestamp")) if zoneless else rows
+
+
+def is_zoneless(state: TableState) -> bool:
+    name = state.event_time
+    return name is not None and not isinstance(state.iceberg.schema().find_type(name), TimestamptzType)
 
 
 def seen_columns(reads: Reads[Any], alias: str) -> list[str]:
@@ -75,7 +81,7 @@ def partitions_of(rows: DataFrame, time: str | None, grain: Grain) -> Ranges:
 
 def lookups_now(context: Context, reads: Reads[Any]) -> Frames:
     states = {alias: reads.upstream[table.name] for alias, table in reads.table.lookups.items()}
-    return {alias: context.spark.at(state.iceberg, state.head_id) for alias, state in states.items()}
+    return {alias: read_snapshot(context.spark, state, state.head_id) for alias, state in states.items()}
 
 
 def from_record(context: Context, reads: Reads[Any], ranges: Ranges, past: Past | None = None) -> Output:

@@ -32,6 +32,12 @@ def files_with_deletes(state: TableState, snapshot: Snapshot, within: Ranges) ->
     return found
 
 
+def columns_without_nulls(state: TableState, files: Sequence[DataFile]) -> set[str]:
+    """By the files' statistics."""
+    counts = [file.null_value_counts or {} for file in files]
+    return {field.name for field in state.iceberg.schema().fields if all(c.get(field.field_id) == 0 for c in counts)}
+
+
 def may_have_any(field_id: int, values: pa.ChunkedArray) -> Callable[[DataFile], bool]:
     """Tells by a file's statistics whether a column may have one of these numbers, dates, times or texts."""
     if pa.types.is_decimal(values.type):

@@ -150,6 +150,15 @@ class TableState:
             since.append(snapshot)
         return None
 
+    def files_appended(self, after: int | None, until: int | None) -> list[DataFile] | None:
+        """The files that Iceberg's range read takes. None if the history between the two snapshots is not all kept."""
+        snapshots = self.at(until).snapshots_since(after)
+        if snapshots is None:
+            return None
+        appends = (snapshot for snapshot in snapshots if operation_of(snapshot) == Operation.APPEND)
+        entries = (entry for snapshot in appends for entry in touched_entries(snapshot, self.iceberg.io))
+        return [e.data_file for e in entries if e.status == ManifestEntryStatus.ADDED and _is_data(e.data_file)]
+
     def files(self, within: Ranges) -> Sequence[FileStats]:
         return self.files_at(self.head_id, within)
 

@@ -63,6 +63,13 @@ class Timeline:
             return nulls > 0
         return file.spec_id not in self._grains or file.partition[self._grains[file.spec_id][0]] is None
 
+    def lie_within(self, files: Iterable[DataFile], ranges: Ranges) -> bool:
+        """Whether statistics prove that every row of these files has an event time in `ranges`."""
+        for file in files:
+            if self.may_be_undated(file) or not (bounds := self.bounds(file)) or Ranges([bounds]) - ranges:
+                return False
+        return True
+
     def files(self, snapshot: Snapshot | None, within: Ranges = ALL_TIME) -> Iterator[DataFile]:
         """The data files of a snapshot that may hold rows in `within`."""
         return (entry.data_file for entry in self.entries(snapshot, within))

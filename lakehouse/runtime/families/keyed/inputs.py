@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from lakehouse.declaring.table import Keyed, Table
 from lakehouse.execution.context import Context
 from lakehouse.execution.look_ups import look_up
+from lakehouse.execution.small_reads import read_snapshot
 from lakehouse.operators.inputs import InputRows, given
 from lakehouse.operators.rows import Rows
 from lakehouse.planning.progress import Position, Progress
@@ -84,7 +85,9 @@ def with_watermark(table: Keyed, progress: Progress, now: datetime) -> Progress:
 
 def rows_at(context: Context, reads: Reads[Any], read: Table, snapshot: int | None) -> DataFrame:
     state = reads.upstream[read.name]
-    return usable(read, state, context.spark.at(state.iceberg, snapshot), with_undated=reads.table.reads_undated_rows)
+    return usable(
+        read, state, read_snapshot(context.spark, state, snapshot), with_undated=reads.table.reads_undated_rows
+    )
 
 
 def rows_between(context: Context, reads: Reads[Any], pins: Pins, size: int) -> Rows:

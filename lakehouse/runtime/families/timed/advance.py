@@ -17,8 +17,9 @@ from lakehouse.planning.times import EARLIEST, greatest
 from lakehouse.runtime.create import floor_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.runtime.families.timed.appends import appended_rows, appends_to
+from lakehouse.runtime.families.timed.appends import appends_to
 from lakehouse.runtime.families.timed.columns import may_give_other_rows, with_current_columns
+from lakehouse.runtime.families.timed.scans import appended_rows
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
 from lakehouse.spark.columns import within

@@ -1,6 +1,6 @@
 """Gives a timed table's operators the rows that were appended to its inputs, and those that were there before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 
 import pyarrow as pa
@@ -14,15 +14,17 @@ from lakehouse.operators.inputs import InputRows, WithAdded, given
 from lakehouse.operators.past import Past
 from lakehouse.operators.rows import Rows
 from lakehouse.planning.advance import Advance
-from lakehouse.planning.inputs import FileStats, InputView, TableView
+from lakehouse.planning.inputs import InputView, TableView
 from lakehouse.planning.ranges import ALL_TIME, UNDATED, Ranges
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.inputs import as_recorded
-from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
+from lakehouse.runtime.families.timed.scans import appended_rows, files_appended, rows_at
+from lakehouse.spark.evaluation import SMALL_BYTES
 from lakehouse.spark.keys.sets import is_worth_probing
 from lakehouse.spark.types import to_spark
+from lakehouse.storage.history.data_files import columns_without_nulls
 
 # Frames are cut by time already. Below this many old rows, narrowing them by key too costs more than it saves.
 _WORTH_NARROWING = 200_000
@@ -37,17 +39,18 @@ def appends_to(
         alias: _Recorded(context, reads, alias, each, plan.compute) for alias, each in recorded
     }
     old |= given(frames.lookups_now(context, reads))
-    added = {}
+    added, without_nulls = {}, {}
     for alias, input_ in zip(table.inputs, view.inputs, strict=True):
         if input_.changes.appended and not input_.is_looked_up:
-            rows = appended_rows(context, reads, input_, input_.reach.needed(plan.compute))
-            added[alias] = _coalesced(frames.seen(reads, alias, rows), input_.changes.appended)
+            ranges, columns = input_.reach.needed(plan.compute), frames.seen_columns(reads, alias)
+            added[alias] = appended_rows(context, reads, input_, ranges, columns)
+            if appended := files_appended(reads, input_):
+                without_nulls[alias] = columns_without_nulls(reads.upstream[input_.table], appended)
     new = old | {alias: WithAdded(old[alias], rows) for alias, rows in added.items()}
 
     @cache
     def stored() -> DataFrame:
-        rows, partitions = context.spark.at(state.iceberg, state.head_id), table.grain.cover(plan.compute)
-        return _coalesced(frames.cut(rows, state, partitions), view.files(partitions))
+        return rows_at(context, state, state.head_id, table.grain.cover(plan.compute))
 
     files = [file for input_ in view.inputs for file in input_.changes.appended]
     inputs = Rows(context.spark.session, old, new, _WORTH_NARROWING, plan.compute, plan.watermarks, past)
@@ -61,12 +64,8 @@ def appends_to(
         stored=stored,
         schema=to_spark(state.iceberg.schema()),
         grain=table.grain,
+        without_nulls=without_nulls,
     )
-
-
-def appended_rows(context: Context, reads: Reads[Timed], input_: InputView, ranges: Ranges) -> DataFrame:
-    state, consumed = reads.upstream[input_.table], reads.state.progress.inputs[input_.table].snapshot
-    return frames.cut(context.spark.appended(state.iceberg, consumed, input_.position.snapshot), state, ranges)
 
 
 class _Recorded(InputRows):
@@ -91,9 +90,9 @@ class _Recorded(InputRows):
         return self._scanned(self._needed)
 
     def _scanned(self, times: Ranges) -> DataFrame:
-        rows = self._context.spark.at(self._state.iceberg, self._view.position.snapshot)
-        rows = frames.cut(rows, self._state, times, with_undated=self._reads.table.reads_undated_rows)
-        return _coalesced(frames.seen(self._reads, self._alias, rows), self._view.files(times))
+        snapshot, columns = self._view.position.snapshot, frames.seen_columns(self._reads, self._alias)
+        with_undated = self._reads.table.reads_undated_rows
+        return rows_at(self._context, self._state, snapshot, times, columns, with_undated=with_undated)
 
     def _look_up(self, keys: pa.Table | None, times: Ranges) -> DataFrame | None:
         within = times & self._needed if self._state.event_time else None
@@ -101,7 +100,3 @@ class _Recorded(InputRows):
             return None
         snapshot, columns = self._view.position.snapshot, frames.seen_columns(self._reads, self._alias)
         return look_up(self._context, self._state, snapshot, keys, within=within, columns=columns)
-
-
-def _coalesced(rows: DataFrame, files: Sequence[FileStats]) -> DataFrame:
-    return coalesced(rows, sum(file.size for file in files))

@@ -18,8 +18,8 @@ from lakehouse.plans.point_in_time import PointInTime
 from lakehouse.runtime.changes import signed
 from lakehouse.runtime.families.frames import cut, partitions_of
 from lakehouse.runtime.families.reads import Reads
-from lakehouse.runtime.families.timed.appends import appended_rows
 from lakehouse.runtime.families.timed.inputs import as_recorded
+from lakehouse.runtime.families.timed.scans import appended_rows
 from lakehouse.runtime.families.timed.summaries import Summaries, facts_of
 from lakehouse.spark.columns import within
 from lakehouse.spark.comparing.difference import netted, with_sign
@@ -93,5 +93,4 @@ def _changed_rows(context: Context, reads: Reads[Timed], input_: InputView) -> D
     if input_.changes.rewritten:
         feed = feed_since(state, consumed, with_retention=False)
         return coalesced(cut(signed(context.spark, state, feed), state, ALL_TIME), feed.size)
-    rows = appended_rows(context, reads, input_, ALL_TIME)
-    return coalesced(with_sign(rows, 1), sum(file.size for file in input_.changes.appended))
+    return with_sign(appended_rows(context, reads, input_, ALL_TIME), 1)
