@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from pyspark.sql import SparkSession
@@ -20,7 +21,7 @@ from tests.support.lake import UNCOMPILED, Lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-# No Spark lives long enough here for Java's optimizing compiler to repay its time.
+# Only the shared Spark lives long enough for Java's optimizing compiler to repay its time.
 os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
 
 # Collecting an old session shuts down a thread pool that all share. That deadlocks if it interrupts a use of the pool.
@@ -39,7 +40,8 @@ def shared_spark(config):
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = UNCOMPILED | {"spark.sql.warehouse.dir": str(folder), "spark.master": "local[4]"}
-        server = SparkServer(local_settings() | settings, folder / "spark.log")
+        with patch.dict(os.environ, SPARK_SUBMIT_OPTS=""):
+            server = SparkServer(local_settings() | settings, folder / "spark.log")
         stack.callback(server.stop, 5)
         config.stash[_SPARK] = server.port, str(server.log)
     return config.stash[_SPARK]
