@@ -13,7 +13,6 @@ from benchmarks.sides import ours
 from benchmarks.sides.events import HOUR, Events, instant
 from benchmarks.sides.harness import fingerprint, scratch_lake
 
-CLEANED = "SELECT DISTINCT * FROM raw"
 ATTRIBUTIONS = """
     SELECT i.*, p.playback_id, p.event_time AS event_time_right
     FROM shown i LEFT JOIN played p ON p.profile_id = i.profile_id AND p.title_id = i.title_id
@@ -27,13 +26,10 @@ TAKE_RATE = """
 
 
 def as_queries(namespace: str) -> list[lh.Table]:
-    def cleaned(name: str) -> lh.Table:
-        raw = lh.external(f"raw.{name}", event_time="event_time", watermark_delay="30s", partition="hour")
-        return lh.query(
-            f"{namespace}.{name}", CLEANED, inputs={"raw": raw}, expect={"has_title": "title_id IS NOT NULL"}
-        )
-
-    tables = {"shown": cleaned("impressions"), "played": cleaned("playbacks")}
+    tables = {
+        "shown": ours.cleaned_in_sql(namespace, "impressions"),
+        "played": ours.cleaned_in_sql(namespace, "playbacks"),
+    }
     tables["attributions"] = lh.query(f"{namespace}.attributions", ATTRIBUTIONS, inputs=tables)
     return lh.Pipeline([lh.query(f"{namespace}.take_rate", TAKE_RATE, inputs=tables)], start=instant(0)).tables
 

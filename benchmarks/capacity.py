@@ -33,7 +33,7 @@ def figures(results: dict[str, dict[int, Result]]) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    rates = [10, 20, 50, 100, 200, 400, 1000, 2000, 3000, 3900, 5000]
+    rates = [10, 20, 50, 100, 200, 400, 1000, 2000, 3900, 8000]
     parser.add_argument("--rates", type=int, nargs="+", default=rates, help="impressions a second")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--rounds", type=int, default=3)

@@ -148,7 +148,7 @@ def _turn(side: Side, after: int, jitter: float) -> Figures:
         "latency_seconds": round(statistics.median(waits), 2),
         "greatest_latency_seconds": round(max(waits), 1),
         "cores": cores,
-        "dagster_cores": round(in_dagster / (_TURN.last * INTERVAL), 2),
+        "dagster_cores": round(in_dagster / (_TURN.last * INTERVAL), 3),
     }
     print(side.running.name, figures, file=sys.stderr)
     return figures

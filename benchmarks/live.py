@@ -11,7 +11,7 @@ from benchmarks.sides.live import SCHEDULE, SIDES, Live
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", type=int, default=10, help="impressions a second")
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["lakehouse", "streaming", "flink"])
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     with scratch_lake() as spark:

@@ -15,22 +15,13 @@ from benchmarks.sides.feed import INTERVAL
 from benchmarks.sides.harness import COMPARED, drop, scratch_lake
 
 WARM_UP = 5
-TAKE_RATE = """
-    SELECT date_trunc('HOUR', event_time) AS window_start, title_id, count(*) AS impressions,
-           count_if(was_played) AS plays, count_if(was_played) / count(*) AS take_rate
-    FROM (
-        SELECT *, EXISTS (
-            SELECT 1 FROM playbacks p WHERE p.profile_id = i.profile_id AND p.title_id = i.title_id
-                AND p.event_time BETWEEN i.event_time AND i.event_time + INTERVAL 6 HOURS) AS was_played
-        FROM impressions i)
-    GROUP BY ALL"""
 
 
 def measure(spark: SparkSession, rate: int, batches: int) -> dict[str, float]:
     """Both sides read the same cleaned tables, whose own batches are not counted."""
     kinds = {table.name.partition(".")[2]: table for table in ours.take_rate("live").tables if table.is_ours}
     cleaned = {name: kinds.pop(name) for name in ("impressions", "playbacks")}
-    sides = {"kinds": list(kinds.values()), "query": [lh.query("live.in_one", TAKE_RATE, inputs=cleaned)]}
+    sides = {"kinds": list(kinds.values()), "query": [lh.query("live.in_one", ours.TAKE_RATE, inputs=cleaned)]}
     (events := Events(spark, rate)).create()
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     ends = range(7 * HOUR, 7 * HOUR + (1 + WARM_UP + batches) * INTERVAL, INTERVAL)

@@ -67,7 +67,7 @@ class Schedule:
             if number <= self.last:
                 published[number] = publish(number)
         ends = ((used[numbers.start], used[numbers.stop]) for numbers in self.measured)
-        return published, round(statistics.median((b[0] - a[0]) / (b[1] - a[1]) for a, b in ends), 2)
+        return published, round(statistics.median((b[0] - a[0]) / (b[1] - a[1]) for a, b in ends), 3)
 
 
 class Watch:

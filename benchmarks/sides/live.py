@@ -30,11 +30,12 @@ from benchmarks.sides.running import Running
 
 HISTORY = 6 * HOUR + 600
 LOADING = 4
-"""The first live commits are part of loading. lakehouse makes its index then, and Flink's watermark catches up."""
+"""The first live commits are part of loading. lakehouse makes its copies then, and Flink's watermark catches up."""
 
 SCHEDULE = Schedule(warm_up=9, rounds=3, in_round=5, after=2)
 SIDES: dict[str, Callable[[str, int], Running]] = {
     "lakehouse": lambda namespace, _: ours.start("take_rate", namespace),
+    "lakehouse_sql": lambda namespace, _: ours.start("take_rate_in_sql", namespace),
     "streaming": lambda namespace, _: streaming.start("live", namespace),
     "flink": flink.start_live,
 }

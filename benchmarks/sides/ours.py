@@ -15,12 +15,21 @@ from lakehouse.orchestration.resources import default_resources, open_context
 from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
 
+TAKE_RATE = """
+    SELECT date_trunc('HOUR', event_time) AS window_start, title_id, count(*) AS impressions,
+           count_if(was_played) AS plays, count_if(was_played) / count(*) AS take_rate
+    FROM (
+        SELECT *, EXISTS (
+            SELECT 1 FROM playbacks p WHERE p.profile_id = i.profile_id AND p.title_id = i.title_id
+                AND p.event_time BETWEEN i.event_time AND i.event_time + INTERVAL 6 HOURS) AS was_played
+        FROM impressions i)
+    GROUP BY ALL"""
+_HAS_TITLE = {"has_title": "title_id IS NOT NULL"}
+
 
 def take_rate(namespace: str, hours: int = 6) -> lh.Pipeline:
     def cleaned(name: str, key: str) -> lh.Table:
-        raw = lh.external(f"raw.{name}", event_time="event_time", watermark_delay="30s", partition="hour")
-        expect = {"has_title": "title_id IS NOT NULL"}
-        return lh.by_row(f"{namespace}.{name}", raw, dedupe_by=key, expect=expect)(_unchanged)
+        return lh.by_row(f"{namespace}.{name}", _raw(name), dedupe_by=key, expect=_HAS_TITLE)(_unchanged)
 
     shown, played = cleaned("impressions", "impression_id"), cleaned("playbacks", "playback_id")
     attributions = lh.interval_join(
@@ -34,6 +43,16 @@ def take_rate(namespace: str, hours: int = 6) -> lh.Pipeline:
         derive={"take_rate": "plays / impressions"},
     )
     return lh.Pipeline([rates], start=START)
+
+
+def take_rate_in_sql(namespace: str) -> lh.Pipeline:
+    """The README's query, over the same cleaning as queries. It stores no attributions."""
+    inputs = {name: cleaned_in_sql(namespace, name) for name in ("impressions", "playbacks")}
+    return lh.Pipeline([lh.query(f"{namespace}.take_rate", TAKE_RATE, inputs=inputs)], start=START)
+
+
+def cleaned_in_sql(namespace: str, name: str) -> lh.Table:
+    return lh.query(f"{namespace}.{name}", "SELECT DISTINCT * FROM raw", inputs={"raw": _raw(name)}, expect=_HAS_TITLE)
 
 
 def catch_up(tables: Sequence[lh.Table], listener: Listener | None = None) -> None:
@@ -62,6 +81,10 @@ def start(work: str, *arguments: str) -> Running:
     """`lakehouse dev`, with Spark, Dagster's daemon and its web server. `work` names a function above."""
     command = [sys.executable, "-m", "lakehouse", "dev", "--module", f"{__package__}.definitions"]
     return Running("lakehouse", [*command, "--port", str(free_port())], BENCHMARK=" ".join([work, *arguments]))
+
+
+def _raw(name: str) -> lh.Table:
+    return lh.external(f"raw.{name}", event_time="event_time", watermark_delay="30s", partition="hour")
 
 
 def _unchanged(rows: DataFrame) -> DataFrame:
