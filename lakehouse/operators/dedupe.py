@@ -1,5 +1,7 @@
 """Keeps the first of the rows that are equal in a key and in their event time."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
@@ -7,8 +9,9 @@ from lakehouse.column_names import BOOKKEEPING, SEQUENCE
 from lakehouse.declaring.code.user_code import ROWS, require_key
 from lakehouse.declaring.table import Output
 from lakehouse.operators.appends import Appends
+from lakehouse.planning.ranges import Ranges
 from lakehouse.plans.functions import ByRow
-from lakehouse.spark.columns import col, union
+from lakehouse.spark.columns import col, union, within
 from lakehouse.spark.evaluation import built_once
 from lakehouse.spark.keys.sets import is_worth_probing, probe
 from lakehouse.spark.types import sortable
@@ -16,8 +19,15 @@ from lakehouse.spark.types import sortable
 _NEW = "_new"
 
 
-def first_copies(node: ByRow, rows: DataFrame) -> DataFrame:
-    return _ranked(node, rows).where("_first").drop("_first") if node.dedupe_by else rows
+def first_copies(node: ByRow, rows: DataFrame, stretches: Sequence[Ranges] = ()) -> DataFrame:
+    """Copies share their event time. So if each task reads one of the `stretches` of time, no row is shuffled."""
+    if not node.dedupe_by:
+        return rows
+    if not stretches:
+        return _ranked(node, rows).where("_first").drop("_first")
+    parts = (first_copies(node, rows.where(within(node.event_time, each)).coalesce(1)) for each in stretches)
+    # Spark would run a union of frames that it knows to have one task each in a single task.
+    return union(part.coalesce(2) for part in parts)
 
 
 def new_first_copies(node: ByRow, appends: Appends) -> Output:

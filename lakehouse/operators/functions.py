@@ -56,7 +56,8 @@ def _call_by_row(node: ByRow, frames: Frames) -> DataFrame:
 
 @rows_of.register
 def _rows_by_row(node: ByRow, rows: Rows, is_new: bool, wanted: Wanted) -> DataFrame:
-    return code_on(node, {**rows.frames(is_new), ROWS: first_copies(node, rows.of(node.scans[ROWS], is_new))})
+    distinct = first_copies(node, rows.of(node.scans[ROWS], is_new), rows.stretches)
+    return code_on(node, {**rows.frames(is_new), ROWS: distinct})
 
 
 @on_append.register

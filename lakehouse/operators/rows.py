@@ -50,6 +50,9 @@ class Rows:
 
     watermarks: Watermarks = field(default_factory=dict)
     summarized: Past | None = None
+    stretches: Sequence[Ranges] = ()
+    """Parts of `ranges` whose inputs lie in files of their own, each enough for one task."""
+
     is_short: bool = False
     """Whether so little output is wanted that a SELECT narrows its large slots by one that is much smaller."""
 

@@ -3,12 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from datetime import datetime
+from itertools import islice, pairwise
 
 from lakehouse.planning.inputs import Interim, Limits, TableView
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.watermarks import with_derived_watermark
+
+_UNEVEN = 1.2
 
 
 def first_slice(table: TableView, partitions: Ranges, limits: Limits) -> Ranges:
@@ -29,6 +32,21 @@ def slices(table: TableView, partitions: Ranges, limits: Limits) -> Iterator[Ran
     while partitions:
         yield (slice_ := first_slice(table, partitions, limits))
         partitions -= slice_
+
+
+def even_stretches(table: TableView, slice_: Ranges, count: int) -> list[Ranges]:
+    """Cuts a slice into `count` runs of whole partitions that each read about as much. Gives none if there are none."""
+    starts, share = table.grain.starts(table.occupied(slice_)), table.bytes_for(slice_) / count
+    before = {start: table.bytes_for(slice_ & Ranges.between(None, start)) for start in starts}
+
+    def nearest(size: float) -> datetime:
+        return min(before, key=lambda start: abs(before[start] - size))
+
+    cuts = sorted({nearest(number * share) for number in range(1, count)}) if before else []
+    stretches = [slice_ & Ranges.between(start, end) for start, end in pairwise([None, *cuts, None])]
+    # A file that spans several counts for each.
+    is_even = len(stretches) == count and all(table.bytes_for(each) <= _UNEVEN * share for each in stretches)
+    return stretches if is_even else []
 
 
 def after_rebuild(

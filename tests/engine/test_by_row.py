@@ -8,6 +8,7 @@ import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.spark.tables import Tables
 from tests.support.lake import at, events, row
 
 raw = events("events", "id string, key string, t timestamp, n int")
@@ -184,3 +185,23 @@ def test_a_changed_lookup_rewrites_no_history_until_someone_backfills(lake):
 def test_a_decorated_function_stays_callable(spark):
     doubled = lh.by_row("clean.doubled", raw)(lambda rows: rows.select((2 * F.col("id")).alias("id")))
     assert doubled(spark.range(1, 3)).collect() == [(2,), (4,)]
+
+
+@pytest.mark.parametrize("rows_by_hour", [(40, 40, 40, 40), (4000, 1, 1, 1)], ids=["even", "uneven"])
+def test_a_rebuild_drops_copies_without_a_shuffle_if_its_hours_can_be_shared_out(
+    lake, spark, monkeypatch, rows_by_hour
+):
+    plans, write = [], Tables.write
+    monkeypatch.setattr(Tables, "write", lambda *given: plans.append(given[1]._explain_string()) or write(*given))
+    spark.conf.set("spark.sql.shuffle.partitions", "2")
+    lake.context.limits = Limits(tiny_bytes=0)
+    clean = lh.by_row("clean.events", raw, dedupe_by="id", expect={"keyed": "key IS NOT NULL"})(same)
+    good = [row(f"id{n}", at(hour), n=1) for hour, count in enumerate(rows_by_hour) for n in range(count)]
+    bad = [row(None, at(0)), row("keyless", at(3), key=None), row("keyless", at(3), key=None)]
+    lake.land("events", [*good, *bad, *({**each, "n": 0} for each in good)])
+    lake.run(raw)
+    plans.clear()
+    lake.run(clean)
+    assert lake.rows(clean, "id", "t", "n") == {(each["id"], each["t"], 1): 1 for each in good}
+    assert lake.quarantine(clean, "reason", "event_time") == {("id is null", at(0)): 1, ("keyed", at(3)): 1}
+    assert ("Exchange" in plans[0]) == (len(set(rows_by_hour)) > 1)

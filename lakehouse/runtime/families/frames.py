@@ -1,6 +1,6 @@
 """Builds the frames for a computed table's code, pinned to snapshots and filtered to the times that it needs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -84,14 +84,17 @@ def lookups_now(context: Context, reads: Reads[Any]) -> Frames:
     return {alias: read_snapshot(context.spark, state, state.head_id) for alias, state in states.items()}
 
 
-def from_record(context: Context, reads: Reads[Any], ranges: Ranges, past: Past | None = None) -> Output:
+def from_record(
+    context: Context, reads: Reads[Any], ranges: Ranges, past: Past | None = None, stretches: Sequence[Ranges] = ()
+) -> Output:
     """Computes what the table should hold in `ranges`, from its recorded inputs. Rebuilds and `verify` share it."""
     table, progress, frames = reads.table, reads.state.progress, dict(lookups_now(context, reads))
     for alias, (read, reach) in table.inputs.items():
         state = reads.upstream[read.name]
         rows = context.spark.at(state.iceberg, progress.inputs[read.name].snapshot)
         frames[alias] = cut(rows, state, reach.needed(ranges), with_undated=table.reads_undated_rows)
-    return all_rows(table, replace(Rows.given(frames, watermarks_of(progress), ranges), summarized=past))
+    inputs = Rows.given(frames, watermarks_of(progress), ranges)
+    return all_rows(table, replace(inputs, summarized=past, stretches=stretches))
 
 
 def output_schema(context: Context, table: Table, upstream: Mapping[str, TableState]) -> StructType:

@@ -6,10 +6,11 @@ from lakehouse.declaring.table import Timed
 from lakehouse.errors import LostRace
 from lakehouse.execution.context import Context
 from lakehouse.planning.authors import with_author
-from lakehouse.planning.inputs import Interim
+from lakehouse.planning.inputs import Interim, TableView
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Ranges
-from lakehouse.planning.rebuild import after_rebuild
+from lakehouse.planning.rebuild import after_rebuild, even_stretches
+from lakehouse.plans.functions import ByRow
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.reads import Reads
 from lakehouse.runtime.families.timed.columns import require_same_origins
@@ -23,6 +24,9 @@ from lakehouse.storage.sides import QUARANTINE
 from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 
+# Each is a scan of its own to plan.
+_MAX_STRETCHES = 16
+
 
 def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
     table, view = reads.table, as_recorded(reads)
@@ -35,8 +39,10 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
         if any(input_.affected_within(kept) for input_ in view.inputs):
             size = view.bytes_for(kept)
             writers = _writers(context, table, size, table.grain.partitions_in(view.occupied(kept)))
+            if (stretches := _stretches(context, reads, view, kept)) and not table.sort_by:
+                writers = Writers.AS_COMPUTED
             past = Summaries.of(reads, view.inputs, batch).past(context, kept) if table.root.summaries else None
-            output = frames.from_record(context, reads, kept, past)
+            output = frames.from_record(context, reads, kept, past, stretches)
             _spare_dictionaries(context, reads, kept, output.rows.columns)
             Appending(batch, size, writers).write(output)
             frames.require_inside(batch.stats, slice_, table)
@@ -51,6 +57,17 @@ def rebuild(context: Context, reads: Reads[Timed], slice_: Ranges) -> Commit:
             return with_author(progress, table.fingerprint, view.covered(progress.changed), view.covered, replaced)
 
         return batch.publish_over(record, slice_)
+
+
+def _stretches(context: Context, reads: Reads[Timed], view: TableView, slice_: Ranges) -> list[Ranges]:
+    """One for each task, for a table that can then drop its copies without a shuffle."""
+    root, tasks = reads.table.root, context.spark.shuffle_tasks
+    if not (isinstance(root, ByRow) and root.dedupe_by) or tasks > _MAX_STRETCHES:
+        return []
+    # No file is skipped by a time without a zone, once it has been given one.
+    is_zoneless = any(frames.is_zoneless(reads.upstream[input_.table]) for input_ in view.inputs)
+    is_small = view.bytes_for(slice_) < context.limits.tiny_bytes
+    return [] if is_zoneless or is_small else even_stretches(view, slice_, tasks)
 
 
 def _spare_dictionaries(context: Context, reads: Reads[Timed], slice_: Ranges, columns: Sequence[str]) -> None:
