@@ -101,7 +101,8 @@ def _watch(table: str) -> Watch:
         files = [read(entry.data_file.file_path) for one in manifests for entry in one.fetch_manifest_entry(io)]
         if not files:
             return [0, 0]
-        greatest = pa.concat_tables(files).group_by(key).aggregate([(count, "max") for count in counts])
+        rows = pa.concat_tables(files, promote_options="default")  # Spark marks some columns as required.
+        greatest = rows.group_by(key).aggregate([(count, "max") for count in counts])
         return [pc.sum(greatest[f"{count}_max"]).as_py() or 0 for count in counts]
 
     return Watch(table, sums)
