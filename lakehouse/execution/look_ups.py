@@ -50,9 +50,9 @@ def look_up(
     The rows are in the table's current `columns`, by default all. `located` adds `FILE` and `POSITION`.
     """
     limits, snapshot = context.limits, state.snapshot(snapshot_id)
-    if not (snapshot and limits.cache_bytes) or decodable(state, ()) is None:
+    if not (snapshot and limits.cache_bytes):
         return None
-    if _weight((then := state.at(snapshot_id)).size, then.rows) < limits.scanned_bytes:
+    if _weight((then := state.at(snapshot_id)).size, then.rows) < limits.scanned_bytes or decodable(state, ()) is None:
         return None
     files = files_with_deletes(state, snapshot, ALL_TIME if within is None else within)
     size, rows = sum(f.data.file_size_in_bytes for f in files), sum(f.data.record_count for f in files)

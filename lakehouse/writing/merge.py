@@ -78,9 +78,8 @@ class Merge:
         rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
         batch.counts = wanted.counts or batch.counts
         max_fetched = self._context.limits.fetched_rows if self._is_few else 0
-        if self._is_new and not (
-            sides and self._is_few
-        ):  # With nothing to remove, its rows go straight to their files.
+        if self._is_new and not (sides and self._is_few):
+            # With nothing to remove, its rows go straight to their files.
             self._write_timed(fetch(rows, max_fetched) or rows, partial(batch.append, writers=self._direct_writers))
             parts = computed(sides, max_fetched) if sides else {}
         elif not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
