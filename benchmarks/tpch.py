@@ -42,8 +42,8 @@ class Database:
 
     def __init__(self, scale: float, batches: int, is_spread: bool) -> None:
         self.folder = home() / "generated"
-        generator = Path(sys.executable).with_name("tpchgen-cli")
-        subprocess.run([generator, "parquet", "-s", str(scale), f"--output-dir={self.folder}"], check=True)
+        generator = Path(sys.executable).with_name("tpcgen-cli")
+        subprocess.run([generator, "tpch", "parquet", "-s", str(scale), f"--output-dir={self.folder}"], check=True)
         keys = np.sort(pq.read_table(self.folder / "orders.parquet", columns=["o_orderkey"])[0].to_numpy())
         # TPC-H's own refresh sets are runs of neighbouring keys too.
         keys, size = np.random.default_rng(1).permutation(keys) if is_spread else keys, len(keys) // 1000

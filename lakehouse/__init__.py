@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from lakehouse.kinds.by_key import by_key as by_key
     from lakehouse.kinds.by_row import by_row as by_row
     from lakehouse.kinds.by_time import by_time as by_time
+    from lakehouse.kinds.checks import check as check
+    from lakehouse.kinds.checks import references as references
+    from lakehouse.kinds.checks import unique as unique
     from lakehouse.kinds.external import external as external
     from lakehouse.kinds.history import history as history
     from lakehouse.kinds.interval_join import interval_join as interval_join
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from lakehouse.kinds.source import source as source
     from lakehouse.kinds.trailing import trailing as trailing
     from lakehouse.kinds.union import union as union
+    from lakehouse.kinds.view import view as view
     from lakehouse.operations.pinned import Pinned as Pinned
     from lakehouse.orchestration.assets import build_assets as build_assets
     from lakehouse.orchestration.chart import chart as chart
@@ -59,9 +63,11 @@ else:
         "kinds.as_of_join": ["as_of_join"],
         "kinds.trailing": ["trailing"],
         "kinds.union": ["union"],
+        "kinds.view": ["view"],
         "kinds.by_key": ["by_key"],
         "kinds.by_row": ["by_row"],
         "kinds.by_time": ["by_time"],
+        "kinds.checks": ["check", "references", "unique"],
         "kinds.external": ["external"],
         "kinds.history": ["history"],
         "kinds.interval_join": ["interval_join"],

@@ -14,11 +14,13 @@ from pyspark.sql import functions as F
 from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.options import a_table, did_you_mean
 from lakehouse.declaring.sources.ingested import Ingested
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.table import Frames, Table, or_placeholder
+from lakehouse.declaring.views import InlinedView, Readable
 from lakehouse.errors import LakehouseError
+from lakehouse.kinds.view import as_table
 from lakehouse.operators.pieces import pieces
 from lakehouse.operators.results import batch_query
-from lakehouse.planning.times import LATEST
+from lakehouse.planning.times import LATEST, Instant, parse_instant
 from lakehouse.plans.functions import Apply
 from lakehouse.runtime.pipeline import with_upstream
 from lakehouse.spark.columns import col, union
@@ -37,25 +39,30 @@ class BrokenContract(LakehouseError, AssertionError):
     """A table's code gives different rows when run in pieces, so a pipeline would not equal its batch query."""
 
 
-def evaluate(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> DataFrame:
+def evaluate(
+    table: Readable, inputs: Inputs, spark: SparkSession | None = None, now: Instant | None = None
+) -> DataFrame:
     """The rows that `table` holds once `inputs` are complete. Tables between them are evaluated too.
 
     Args:
         inputs: Rows for tables upstream, by table, by its name, or by the name of the function's argument.
             Rows are a DataFrame or a list of dicts. A source's are as they land, before `parse`.
         spark: By default the active session, or else a new local one.
+        now: The time that queries and conditions see. By default, the present.
     """
+    if isinstance(table, InlinedView):
+        table = as_table(table)
     with _session(inputs, spark) as session:
-        return _Evaluation(table, inputs, session).rows(table).drop(*ADDED_COLUMNS)
+        return _Evaluation(table, inputs, session, now).rows(table).drop(*ADDED_COLUMNS)
 
 
-def check(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> None:
+def check(table: Table, inputs: Inputs, spark: SparkSession | None = None, now: Instant | None = None) -> None:
     """Runs the code of `table`, and of the tables between it and `inputs`, both whole and in pieces.
 
     Raises `BrokenContract` if the two differ. It can find only what the given rows bring out.
     """
     with _session(inputs, spark) as session:
-        evaluation = _Evaluation(table, inputs, session)
+        evaluation = _Evaluation(table, inputs, session, now)
         evaluation.rows(table)
         if not [other for other in evaluation.computed if evaluation.compare(other)]:
             raise LakehouseError(
@@ -65,9 +72,9 @@ def check(table: Table, inputs: Inputs, spark: SparkSession | None = None) -> No
 
 
 class _Evaluation:
-    def __init__(self, table: Table, inputs: Inputs, spark: SparkSession) -> None:
+    def __init__(self, table: Table, inputs: Inputs, spark: SparkSession, now: Instant | None) -> None:
         self.computed: list[Table] = []
-        self._spark = spark
+        self._spark, self._now = spark, datetime.now(UTC) if now is None else parse_instant(now, "now")
         self._rows: dict[Table, DataFrame] = {}
         tables = with_upstream([a_table(table, "The table to evaluate")])
         known = {other.name: other for other in tables} | dict(table.reads)
@@ -84,8 +91,8 @@ class _Evaluation:
         if table not in self._rows:
             if table.name in self._given:
                 self._rows[table] = self._take(table, self._given[table.name])
-            elif table.upstream:
-                self._rows[table] = batch_query(table, self._frames(table), self._watermarks).settled()
+            elif table.is_computed:
+                self._rows[table] = batch_query(table.at(self._now), self._frames(table), self._watermarks).settled()
                 self.computed.append(table)
             else:
                 raise LakehouseError(f"inputs has no rows for {table.name}. Give some, or an empty list.")
@@ -93,7 +100,7 @@ class _Evaluation:
 
     def compare(self, table: Table) -> bool:
         """Raises if the table's pieces differ from the whole. Returns False if there was nothing to compare."""
-        parts = list(pieces(table, self._frames(table), self._watermarks))
+        parts = list(pieces(table.at(self._now), self._frames(table), self._watermarks))
         if len(parts) < 2 or not isinstance(table.root, Apply):
             return False
         if lines := samples(difference(union(parts), self.rows(table))):
@@ -103,8 +110,8 @@ class _Evaluation:
             )
         return True
 
-    def _frames(self, table: Table) -> dict[str, DataFrame]:
-        return {alias: self.rows(read) for alias, read in table.reads.items()}
+    def _frames(self, table: Table) -> Frames:
+        return or_placeholder({alias: self.rows(read) for alias, read in table.reads.items()}, self._spark)
 
     def _take(self, table: Table, rows: Rows) -> DataFrame:
         if isinstance(table, Ingested):

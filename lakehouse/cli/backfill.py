@@ -26,12 +26,12 @@ def run_backfill(module: str | None, name: str, ranges: Ranges) -> None:
     with open_project(module, for_history=True) as (project, context), Display(show_failures=False) as display:
         table = rebuildable(project, name, ranges)
         try:
-            if not table.upstream:
+            if not table.is_computed:
                 _fill(context, table, ranges, display)
             else:
                 rebuild(context, [table], ranges, display)
         except KeyboardInterrupt as stop:
-            by_runs = "" if not table.upstream else ", and so does any run"
+            by_runs = "" if not table.is_computed else ", and so does any run"
             stop.add_note(f"The same command goes on from here{by_runs}.")
             raise
 

@@ -138,11 +138,12 @@ def dev(module: str | None, port: int) -> None:
 @_module
 @click.option("--follow", is_flag=True, help="Keep running as data arrives, until Ctrl-C.")
 @click.option("--assume-complete", is_flag=True, help="Decide all rows, as if no more input were to come.")
-def run(module: str | None, follow: bool, assume_complete: bool) -> None:
+@click.option("--now", metavar="TIME", help="The time that queries see, such as 2026-01-31T09:00 (UTC).")
+def run(module: str | None, follow: bool, assume_complete: bool, now: str | None) -> None:
     """Bring every table up to date, without the UI."""
     from lakehouse.cli.run import run_tables
 
-    run_tables(module, follow, assume_complete)
+    run_tables(module, follow, assume_complete, None if now is None else parse_instant(now, "--now"))
 
 
 @main.command()
@@ -291,6 +292,18 @@ def verify(module: str | None, table: str | None, start: str | None, end: str | 
     from lakehouse.cli.verify import verify_tables
 
     if not verify_tables(module, table, _ranges(start, end)):
+        sys.exit(1)
+
+
+@main.command()
+@_module
+@click.argument("table", required=False)
+@click.option("--rows", type=click.IntRange(0, 1000), default=10, show_default=True, help="Failures to show of each.")
+def check(module: str | None, table: str | None, rows: int) -> None:
+    """Evaluate the checks on TABLE, or all checks, and show their failures. Exits 1 on any."""
+    from lakehouse.cli.check import run_checks
+
+    if not run_checks(module, table, rows):
         sys.exit(1)
 
 

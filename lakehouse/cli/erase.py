@@ -47,7 +47,7 @@ def _list(title: str, lines: Iterable[str]) -> None:
 def _not_reached(done: Erasure) -> Iterator[str]:
     for other, rows in done.elsewhere.items():
         if other not in done.tables:
-            place = "frozen or quarantined rows" if other.upstream else "rows"
+            place = "frozen or quarantined rows" if other.is_computed else "rows"
             yield f"{other.name}: {rows:,} of its {place} match too. To erase them: {done.command_for(other)}"
     for origin in done.origins:
         yield f"The input, which is only ever read: {printable(origin)}"

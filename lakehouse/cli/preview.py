@@ -15,7 +15,7 @@ from lakehouse.spark.failures import explain
 def show_preview(module: str | None, name: str, ranges: Ranges, as_json: bool) -> None:
     with open_project(module, for_history=True) as (project, context), talk.status("Starting") as spinner:
         table = rebuildable(project, name, ranges)
-        if not (table.upstream and table.can_be_read):
+        if not (table.is_computed and table.can_be_read):
             raise LakehouseError(f"{name} is a {table.kind}, whose rows no backfill computes, so it has no preview.")
         preview, current = Preview(context, table, ranges), [table]
 

@@ -21,6 +21,7 @@ from lakehouse.cli.signals import keeping_our_handler
 from lakehouse.cli.spark_server import running_server
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import InlinedView, Readable
 from lakehouse.demo import feed, template
 from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
 from lakehouse.execution.context import Context
@@ -83,11 +84,23 @@ class Project:
             raise LakehouseError(f"The definitions in {target.module} lack the resources {', '.join(missing)}.")
         return cls(tables, resources, pipelines)
 
+    @property
+    def views(self) -> list[InlinedView]:
+        return list(dict.fromkeys(view for pipeline in self.pipelines for view in pipeline.views))
+
+    def readable(self, name: str) -> Readable:
+        everything: list[Readable] = [*self.tables, *self.views]
+        for found in everything:
+            if found.name == name:
+                return found
+        raise LakehouseError(f"No table is named {name}.{did_you_mean(name, [each.name for each in everything])}")
+
     def table(self, name: str) -> Table:
-        for table in self.tables:
-            if table.name == name:
-                return table
-        raise LakehouseError(f"No table is named {name}.{did_you_mean(name, [t.name for t in self.tables])}")
+        if isinstance(found := self.readable(name), InlinedView):
+            raise LakehouseError(
+                f"{name} is a view, which stores nothing. Name a table that it reads, or that reads it."
+            )
+        return found
 
 
 def rebuildable(project: Project, name: str, ranges: Ranges) -> Table:

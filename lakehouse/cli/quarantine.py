@@ -45,7 +45,7 @@ def work_quarantine(module: str | None, name: str, retrying: bool, samples: int,
 def _retry(context: Context, table: Table, side: TableState) -> None:
     with Display(show_failures=False) as display:
         require_not_paused(context, [table])
-        if not table.upstream:
+        if not table.is_computed:
             for commit in family_of(table).retry(context, table):
                 display.committed(commit)
             talk.print("The tables downstream follow with the next run.")

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from lakehouse.backoff import backoff
 from lakehouse.cli.display import Display
@@ -15,6 +15,7 @@ from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import SparkLost
 from lakehouse.execution.context import Context
+from lakehouse.operations.checks import check_warning
 from lakehouse.readers.files.unfinished import DOUBT
 from lakehouse.readers.reader import Unread
 from lakehouse.runtime.family import family_of
@@ -24,14 +25,14 @@ from lakehouse.runtime.view import View
 _RESTARTS_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_RESTARTS", 300
 
 
-def run_tables(module: str | None, follow: bool, complete: bool) -> None:
+def run_tables(module: str | None, follow: bool, complete: bool, now: datetime | None) -> None:
     interrupt_on_stop_signals(is_usual_end=follow)
     if follow:
         with suppress(KeyboardInterrupt):
-            _follow(module, complete)
+            _follow(module, complete, now)
         return
     with open_project(module) as (project, context), Display(show_failures=False) as display:
-        scheduler = Scheduler(context, project.tables, display)
+        context.given_time, scheduler = now, Scheduler(context, project.tables, display)
         scheduler.catch_up(complete=complete)
         view, unread = _unread(context, scheduler)
         # A file that was saved a moment ago, without its last line break, is worth waiting for.
@@ -42,6 +43,9 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
         _warn_of_unread_files(unread)
         scheduler.failures.raise_any()
         held = [line for table in project.tables if (line := family_of(table).undecided(view, table))]
+        failing = [line for table in project.tables if (line := check_warning(view, table))]
+    for line in failing:
+        talk.print(line, style="yellow")
     for line in held:
         talk.print(line)
     if paused := sorted(view.paused):
@@ -54,11 +58,11 @@ def run_tables(module: str | None, follow: bool, complete: bool) -> None:
         talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
 
 
-def _follow(module: str | None, complete: bool) -> None:
+def _follow(module: str | None, complete: bool, now: datetime | None) -> None:
     started, environment = time.monotonic(), dict(os.environ)
     try:
         with open_project(module) as (project, context), Display(show_failures=True) as display:
-            scheduler = Scheduler(context, project.tables, display)
+            context.given_time, scheduler = now, Scheduler(context, project.tables, display)
             if complete:
                 scheduler.catch_up(complete=True)
                 complete = False
@@ -71,6 +75,7 @@ def _follow(module: str | None, complete: bool) -> None:
         time.sleep(pause)
         # As a new process, since PySpark cannot replace a JVM that has died.
         flags = ["--follow", *["--assume-complete"] * complete, *(["--module", module] if module else [])]
+        flags += ["--now", now.isoformat()] if now else []
         os.execve(
             sys.executable,
             [sys.executable, "-m", "lakehouse", "run", *flags],

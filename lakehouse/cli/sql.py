@@ -20,6 +20,7 @@ from lakehouse.column_names import CHANGE
 from lakehouse.declaring.options import a_table
 from lakehouse.errors import LakehouseError
 from lakehouse.operations.changes import changes_between
+from lakehouse.operations.views import with_views
 from lakehouse.runtime.family import load
 from lakehouse.spark.columns import as_json
 from lakehouse.spark.failures import explain
@@ -32,11 +33,11 @@ _OTHER_DELIMITER = re.compile(r"[;\t\r]")
 
 
 def run_query(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
-    with open_project(module) as (_, context), _explained():
+    with open_project(module) as (project, context), _explained():
         with talk.status("Running the query"):
             session = context.spark.session
             session.catalog.setCurrentCatalog(context.store.name)
-            result = session.sql(query)
+            result = with_views(session, query, project.views)
         if result.columns:
             _print(result, format_, escape_formulas)
 
@@ -68,7 +69,7 @@ def _print(result: DataFrame, format_: str, escape_formulas: bool) -> None:
     if format_ == "csv":
         _print_csv(result, escape_formulas)
     else:
-        (_print_json if format_ == "json" else _print_table)(result)
+        (_print_json if format_ == "json" else print_table)(result)
 
 
 def _numbered(result: DataFrame) -> DataFrame:
@@ -105,7 +106,7 @@ def _print_csv(result: DataFrame, escape_formulas: bool) -> None:
         write([value if number else as_text(value) for value, number in zip(row, is_number, strict=True)])
 
 
-def _print_table(result: DataFrame) -> None:
+def print_table(result: DataFrame) -> None:
     columns = [
         Column(
             _printable(field.name),

@@ -35,7 +35,7 @@ def verify_tables(module: str | None, name: str | None, ranges: Ranges) -> bool:
 def advice(table: Table, verdict: Verdict) -> str:
     """Gives the cause of a difference if the lake shows one, and the way out."""
     rebuild = f"lakehouse backfill {table.name} --all"
-    if not table.upstream:
+    if not table.is_computed:
         return ""
     if verdict.has_other_writer:
         return f". Another writer has changed it. To repair it: {rebuild}"
@@ -54,7 +54,7 @@ def _show(table: Table, verdict: Verdict) -> None:
     difference = f"{verdict.missing:,} missing and {verdict.unexpected:,} unexpected"
     rebuild = f"lakehouse backfill {table.name} --all"
     text, style = {
-        "right": (f"ok, {verdict.rows:,} rows" + ("" if table.upstream else ", none twice"), "green"),
+        "right": (f"ok, {verdict.rows:,} rows" + ("" if table.is_computed else ", none twice"), "green"),
         "external": (
             "its rows are kept elsewhere"
             if table.is_ours

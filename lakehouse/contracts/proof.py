@@ -100,6 +100,12 @@ def findings(plan: Plan, contract: Contract[S], judge: Callable[[Result[S]], Ite
         yield from judge(result)
 
 
+def undeclared(table: Operator) -> Finding:
+    name = re.sub(r"\[.*\]|^\w*Relation\w*", "", table.text).split()[:1] or [table.name]
+    why = "is not among its inputs, so its changes would not be followed"
+    return Finding(name[0], why, "Declare it, as with lh.external, and give it in inputs= or lookups=.")
+
+
 def prove(plan: Plan, contract: Contract[S]) -> Result[S]:
     proof = _Proof(plan, contract)
     rows = proof.rows(plan.root)
@@ -145,9 +151,7 @@ class _Proof(Generic[S]):
         if operator.name == "Join":
             return self._join(operator, holding)
         if not operator.children:
-            name = re.sub(r"\[.*\]|^\w*Relation\w*", "", operator.text).split()[:1] or [operator.name]
-            why = "is not among its inputs, so its changes would not be followed"
-            raise Breach(name[0], why, "Declare it, as with lh.external, and give it in inputs= or lookups=.")
+            raise Breach(*undeclared(operator))
         parts = list(map(self.rows, operator.children))
         if operator.name == "Union":
             return self._union(parts)

@@ -1,14 +1,16 @@
 """The one check of the SQL expressions that constructors take: `expect`, `deleted_when`, `where` and `derive`."""
 
-from functools import cache
+from functools import lru_cache
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.declaring.code.plans import require_repeatable
 from lakehouse.errors import DeclarationError
+from lakehouse.sql.clock import expression_at
 from lakehouse.sql.fragments import needs_spark_to_check, parse_fragment, require_of_one_row
 from lakehouse.sql.parsing import Refused
+from lakehouse.sql.stamps import UNSTAMPED
 
 
 def row_expression(sql: object, what: str, *, may_read_clock: bool = False) -> str:
@@ -25,9 +27,10 @@ def row_expression(sql: object, what: str, *, may_read_clock: bool = False) -> s
 def require_repeatable_over(rows: DataFrame, sql: str | None, *, may_read_clock: bool = False) -> None:
     """Finishes the check of a `row_expression` where it is used. Few need that, and those only once."""
     if sql and _needs_spark(sql):
+        sql = expression_at(sql, UNSTAMPED)
         require_repeatable(lambda rows: rows.select(F.expr(sql)), {"rows": rows}, f"In {sql}", sql, may_read_clock)
 
 
-@cache
+@lru_cache(1024)
 def _needs_spark(sql: str) -> bool:
     return needs_spark_to_check(parse_fragment(sql))

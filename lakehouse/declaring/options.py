@@ -29,6 +29,7 @@ class ReadOptions(TypedDict, total=False):
     max_lag: Duration
     renamed_from: str
     description: str
+    columns: Mapping[str, str]
     asset_key: str | Sequence[str]
     group: str
     owners: Sequence[str]
@@ -41,6 +42,7 @@ class Options(ReadOptions, total=False):
     since: Instant
     version: int
     every: Duration
+    tick: Duration
     sort_by: str | Sequence[str]
     table_properties: Mapping[str, str]
 
@@ -57,18 +59,17 @@ def common(
     name: str, kind: str, options: Options, default_grain: Grain | None, unchecked: bool = False
 ) -> dict[str, Any]:
     """The fields of every table that lakehouse writes."""
-    if not isinstance(name, str) or not _NAME.fullmatch(name) or name.endswith(_SIDE_TABLES):
-        raise DeclarationError(
-            'A name is "namespace.table", in letters, digits and underscores, such as "raw.orders", '
-            f"and does not end in {' or '.join(_SIDE_TABLES)}."
-        )
+    require_name(name)
     fields = described(name, kind, options, Options.__optional_keys__, default_grain)
     version, since = options.get("version", 1), options.get("since")
     if not isinstance(version, int) or version < 0:
         raise DeclarationError(f"version is {version!r}. Give a whole number, and raise it to rebuild.")
     if not isinstance(unchecked, bool):
         raise DeclarationError(f"unchecked is {unchecked!r}. Give True or False.")
+    if (tick := optional_duration(options.get("tick"), "tick")) is not None and tick < timedelta(seconds=1):
+        raise DeclarationError(f'tick is {options.get("tick")!r}. Give a second or more, such as "10m".')
     return fields | {
+        "tick": tick,
         "is_unchecked": unchecked,
         "since": since if since in (None, "now") else parse_instant(since, "since"),
         "version": version,
@@ -76,6 +77,14 @@ def common(
         "sort_by": names(options.get("sort_by", ()), "sort_by"),
         "table_properties": {k: str(v) for k, v in options.get("table_properties", {}).items()},
     }
+
+
+def require_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or name.endswith(_SIDE_TABLES):
+        raise DeclarationError(
+            'A name is "namespace.table", in letters, digits and underscores, such as "raw.orders", '
+            f"and does not end in {' or '.join(_SIDE_TABLES)}."
+        )
 
 
 def described(
@@ -92,6 +101,9 @@ def described(
             raise DeclarationError(
                 f"{what} is {value!r}. Give {'text' if type_ is str else 'names with their values'}."
             )
+    columns = options.get("columns", {})
+    if not isinstance(columns, Mapping) or not all(isinstance(text, str) for pair in columns.items() for text in pair):
+        raise DeclarationError(f'columns is {columns!r}. Give each its description: {{"id": "The order."}}.')
     former = options.get("renamed_from")
     if former is not None and not (isinstance(former, str) and "." in former and former != name):
         raise DeclarationError(f'renamed_from is {former!r}. Give the name that it had before, such as "raw.orders".')
@@ -106,6 +118,7 @@ def described(
         "retention": retention,
         "max_lag": optional_duration(options.get("max_lag"), "max_lag"),
         "description": options.get("description"),
+        "columns": dict(columns),
         "asset_key": list(key.split("/") if isinstance(key, str) else getattr(key, "path", key)),
         "group": options.get("group", re.sub(r"\W", "_", name.split(".")[0], flags=re.ASCII)),
         "owners": names(options.get("owners", ()), "owners"),
@@ -147,6 +160,8 @@ def choice(value: Choice, what: str, *allowed: Choice) -> Choice:
 
 
 def a_table(value: object, what: str, *, is_read: bool = True) -> Table:
+    if getattr(value, "kind", None) == "view":
+        raise DeclarationError(f"{what} is {value!r}, which has no table. Only SQL can read it: make it an lh.query.")
     if not isinstance(value, Table):
         raise DeclarationError(f"{what} is {value!r}. Pass the table itself, as lh.source or another kind returned it.")
     if is_read and not value.can_be_read:

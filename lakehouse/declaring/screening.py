@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import as_json, col, no_text, to_json
 from lakehouse.spark.evaluation import Transform, built_once, coalesced, observed
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
+from lakehouse.sql.clock import expression_at
 
 ROWS = "_rows"
 REJECTED = "_rejected"
@@ -37,6 +39,9 @@ class Expectation:
     """A delete may have only its key, and must not be lost for that."""
 
     may_read_clock: bool = False
+
+    def at(self, now: datetime) -> "Expectation":
+        return self if self.may_read_clock else replace(self, condition=expression_at(self.condition, now))
 
     @property
     def violated(self) -> Column:
@@ -59,7 +64,7 @@ Expect = Mapping[str, str | Expectation]
 
 
 def expectations(expect: Expect | None, *, on_arrival: bool = False) -> tuple[Expectation, ...]:
-    """Only a verdict that is given once, `on_arrival`, or that changes no row may depend on the clock."""
+    """A verdict that is given once, `on_arrival`, or that changes no row, sees Spark's clock and not a recorded one."""
     example = 'Write it as {"has_id": "id IS NOT NULL"}'
     if not isinstance(expect, Mapping | None):
         raise DeclarationError(f"expect is {expect!r}. {example}.")

@@ -1,25 +1,34 @@
 """What the engine knows of a table, whatever its kind."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.code.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.explanations import OF_KINDS
 from lakehouse.declaring.screening import Expectation, Screened
+from lakehouse.planning.clock import Ticks, ticks_for
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import Grain
 from lakehouse.planning.reach import Lead, Lookback, Reach
-from lakehouse.plans.explanation import Explanation
+from lakehouse.plans.explanation import Explanation, explain_ticks
 from lakehouse.plans.functions import Apply
-from lakehouse.plans.roots import Naming, Root, TableScan, TimedRoot
+from lakehouse.plans.plan import Plan
+from lakehouse.plans.roots import RESULT, Naming, Root, TableScan, TimedRoot
 from lakehouse.spark.setup.jars import Jar
+from lakehouse.sql.bounds import clock_only_bounds
+from lakehouse.sql.clock import Reading, readings_in
 from lakehouse.sql.columns import Column as Known
 from lakehouse.sql.columns import Columns
+
+if TYPE_CHECKING:
+    from lakehouse.declaring.views import InlinedView
 
 TEXT = "text"
 """The setting in the shape of a table that cannot go on after any change to its code."""
@@ -35,6 +44,9 @@ class Table:
     event_time: str | None
     grain: Grain | None
     description: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The descriptions of some of its columns."""
+
     since: datetime | Literal["now"] | None = None
     version: int = 1
     renamed_from: str | None = None
@@ -77,6 +89,19 @@ class Table:
     is_unchecked: bool = False
     """Whether its author vouches for it. Its code is then not checked against the contract of its kind."""
 
+    tick: timedelta | None = None
+    now: datetime | None = None
+    """The time that its SQL sees. Only the copy that `at` gives for one step has it."""
+
+    stamps: Sequence[str] = ()
+    """The columns of a query that tell when their row last changed."""
+
+    named: Sequence["Table | InlinedView"] = ()
+    """What its query names, if any of that is a view."""
+
+    checked: "Checked | None" = None
+    """Set if its rows are the failures of a check."""
+
     ancestors: frozenset["Table"] = field(init=False)
     """All the tables that it reads, directly or through others."""
 
@@ -87,6 +112,9 @@ class Table:
     """Whether lakehouse writes it."""
 
     can_be_read: ClassVar[bool] = True
+    may_read_rows: ClassVar[bool] = False
+    """Whether its code may need its inputs' rows even to tell its columns."""
+
     passes_columns: ClassVar[bool] = False
     """Whether `columns_given` needs to know its inputs' columns."""
 
@@ -96,6 +124,61 @@ class Table:
         object.__setattr__(self, "ancestors", ancestors)
         object.__setattr__(self, "sources", sources or frozenset([self]))
         _ = self.lead, self.rewritten_by  # Asked for later, they would go up a whole chain at once.
+
+    def at(self, now: datetime | None) -> Self:
+        """A copy whose SQL sees that time. It has the digests of the declaration."""
+        declared = self.declaration
+        if now is None:
+            return declared
+        _ = declared.fingerprint, declared.shape, declared.settings, declared.clock_conditions
+        other = copy(declared)
+        vars(other).update(now=now, _declared=declared)
+        if declared.clock_conditions:
+            vars(other).update(root=declared.root.at(now), expectations=[r.at(now) for r in declared.expectations])
+        return other
+
+    @property
+    def declaration(self) -> Self:
+        declared: Self = vars(self).get("_declared", self)
+        return declared
+
+    @cached_property
+    def clock_conditions(self) -> Mapping[str, Sequence[str]]:
+        """The expressions that decide its rows and read the clock, by the input or the `RESULT` that they are on."""
+        found = {alias: list(texts) for alias, texts in self.root.conditions.items()}
+        found.setdefault(RESULT, []).extend(rule.condition for rule in self.expectations if not rule.may_read_clock)
+        return {alias: timed for alias, texts in found.items() if (timed := list(filter(readings_in, texts)))}
+
+    @cached_property
+    def readings(self) -> Sequence[Reading]:
+        """Where its SQL reads the clock, other than for a stamp."""
+        return [each for texts in self.clock_conditions.values() for sql in texts for each in readings_in(sql)]
+
+    def ticks(self, reads: Callable[[], Mapping[str, Columns]]) -> Ticks | None:
+        """When its time moves, given a way to the columns of the tables that it reads."""
+        if not self.readings:
+            return None
+        is_of_date = all(reading.is_of_date for reading in self.readings)
+        return ticks_for(is_of_date=is_of_date, only_bounds=self._clock_only_bounds(reads), tick=self.tick)
+
+    def _clock_only_bounds(self, reads: Callable[[], Mapping[str, Columns]]) -> bool:
+        return all(clock_only_bounds(sql) for texts in self.clock_conditions.values() for sql in texts)
+
+    def _with_ticks(self, found: Explanation, reads: Mapping[str, Columns], plan: Plan | None = None) -> Explanation:
+        if (ticks := self.ticks(lambda: reads)) is None:
+            return found
+        conditions = [sql for texts in self.clock_conditions.values() for sql in texts]
+        return found._replace(clock=explain_ticks(ticks, plan, conditions))
+
+    @property
+    def is_asset(self) -> bool:
+        """Whether lakehouse materializes an asset for it."""
+        return self.is_ours and not self.checked
+
+    @property
+    def is_computed(self) -> bool:
+        """False for a source and for an external table."""
+        return bool(self.upstream)
 
     @property
     def has_ledger(self) -> bool:
@@ -168,10 +251,10 @@ class Table:
         """What is known of its columns, given those of the tables that it reads."""
         return Columns([Known(self.event_time, "timestamp")] if self.event_time else [])
 
-    def explain(self, reads: Mapping[str, Columns]) -> Explanation:
+    def explain(self, reads: Mapping[str, Columns], record: Progress | None = None) -> Explanation:
         """Says how it is kept up to date."""
         found = OF_KINDS.get(self.kind) or Explanation(True, self.kind, "Its kind decides.", "")
-        return found._replace(reason=found.reason + self.root.remark)
+        return self._with_ticks(found._replace(reason=found.reason + self.root.remark), reads)
 
     @cached_property
     def shape(self) -> str:
@@ -228,12 +311,22 @@ class Table:
         return f"<{self.kind} {self.name}>"
 
 
+class Checked(NamedTuple):
+    subject: "Table | InlinedView"
+    name: str
+
+
 class Input(NamedTuple):
     table: Table
     reach: Reach = Reach()
 
 
 Frames = Mapping[str, DataFrame]
+
+
+def or_placeholder(frames: Frames, session: SparkSession) -> Frames:
+    """Code finds its session through its frames, so a query that reads no table gets one that it does not use."""
+    return frames or {"_lakehouse_no_table": session.range(0)}
 
 
 def scans(inputs: Mapping[str, Input]) -> dict[str, TableScan]:

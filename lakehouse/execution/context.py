@@ -41,6 +41,9 @@ class Context:
     """Added to the summary of each snapshot, such as the id of the Dagster run."""
 
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+    given_time: datetime | None = None
+    """What users' SQL sees in place of the `clock`."""
+
     code: Code = field(default_factory=Code)
     projects: Sequence[str] = ("lakehouse",)
     """The names of the project's pipelines. The last is noted on the tables that are created."""
@@ -59,6 +62,9 @@ class Context:
     @property
     def may_read_rows(self) -> bool:
         return self.start_spark is not None
+
+    def time_for_sql(self) -> datetime:
+        return self.given_time or self.clock()
 
     @property
     def spark(self) -> Tables:

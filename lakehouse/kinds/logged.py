@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lakehouse.column_names import CHANGED_AT, DELETED, LOG_POSITION
+from lakehouse.column_names import ADDED_COLUMNS, CHANGED_AT, DELETED, LOG_POSITION
 from lakehouse.declaring.fragments import row_expression
 from lakehouse.declaring.options import a_table, names
 from lakehouse.declaring.sources.ingested import Ingested, declared_types, require_declared
@@ -12,7 +12,9 @@ from lakehouse.declaring.table import Input, Keyed, Table, scans
 from lakehouse.errors import DeclarationError
 from lakehouse.kinds.between import require_every_change
 from lakehouse.plans.fold import LOG, Captured, Latest
+from lakehouse.sql.clock import readings_in
 from lakehouse.sql.columns import Columns
+from lakehouse.sql.fragments import names_in
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -50,6 +52,11 @@ def folding(
         raise DeclarationError(f"deleted_when is {deleted_when!r}. Give a SQL condition, such as \"op = 'D'\".")
     if deleted_when is not None:
         row_expression(deleted_when, "deleted_when")
+        if log.retention and readings_in(deleted_when) and not names_in(deleted_when).isdisjoint(ADDED_COLUMNS):
+            raise DeclarationError(
+                f"deleted_when reads the clock, so it must judge changes that {log.name} has lost to its retention. "
+                "Use only the table's own columns in it."
+            )
     require_in_log(log, key, "key")
     require_in_log(log, order, "order_by")
     captured = None

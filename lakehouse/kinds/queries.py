@@ -10,22 +10,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lakehouse.declaring.code.statement import Statement, refusing
-from lakehouse.declaring.options import Options, a_table, did_you_mean, users_line
+from lakehouse.declaring.code.statement import MAX_CHARACTERS, Statement, refusing
+from lakehouse.declaring.options import Options, choice, did_you_mean, users_line
 from lakehouse.declaring.screening import fail, warn
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import Readable
 from lakehouse.errors import DeclarationError
-from lakehouse.kinds.query import declare, tables_read
-from lakehouse.sql.parsing import MAX_CHARACTERS, Refused
+from lakehouse.kinds.query import declare, readable, tables_read
+from lakehouse.kinds.view import declare_view
+from lakehouse.sql.parsing import Refused
 
 _LEADING_COMMENTS = re.compile(r"(?:\s*(?:--[^\n]*|/\*.*?\*/))*", re.DOTALL)
 _KEYWORD = re.compile(r"([a-z_][\w.]*)\s*([=:])\s*(\S.*)")
-_KEYWORDS = sorted({"event_time", "expect", "incremental", *Options.__optional_keys__})
+_KEYWORDS = sorted({"event_time", "expect", "incremental", "materialized", *Options.__optional_keys__})
 _ACTIONS = {"warn": warn, "fail": fail}
 
 
-class Queries(list[Table]):
-    """The tables of a folder, in dependency order. One can be picked by its name: `models["shop.revenue"]`."""
+class Queries(list[Any]):
+    """The tables and views of a folder, in dependency order. Pick one by its name: `models["shop.revenue"]`."""
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
@@ -35,28 +36,30 @@ class Queries(list[Table]):
         return found
 
 
-def queries(folder: str | PathLike[str], *, tables: Iterable[Table] = ()) -> Queries:
-    """Declares a table for each file: `<folder>/shop/revenue.sql` is `shop.revenue`.
+def queries(folder: str | PathLike[str], *, tables: Iterable[Readable] = ()) -> Queries:
+    """Declares a table for each file: `<folder>/shop/revenue.sql` is `shop.revenue`, also from a subfolder of `shop`.
 
     Args:
         folder: If it is relative, it lies beside the file that calls this.
         tables: What the queries read, beside each other. They name each as `namespace.table`.
     """
-    known = {table.name.lower(): table for table in (a_table(each, "An item of tables") for each in tables)}
+    known = {table.name.lower(): table for table in (readable(each, "An item of tables") for each in tables)}
     files = _files(Path(users_line().rpartition(":")[0]).parent, Path(folder))
-    statements, keywords = {}, {}
+    statements, keywords, names = {}, {}, dict.fromkeys([*known, *files])
     for key, (name, path) in files.items():
         with refusing(name, f"{path}:1", in_file=True):
             if key in known:
                 raise Refused(f"It is declared at {known[key].declared_at} too. Rename one.")
             text = _read(path)
-            statements[key], keywords[key] = Statement.of(text, f"{path}:1"), _keywords(text)
-            tables_read(statements[key], dict.fromkeys([*known, *files]))  # type: ignore[arg-type]
+            statements[key], keywords[key] = Statement.of(text, f"{path}:1", names), _keywords(text)
+            tables_read(statements[key], names)
     declared = Queries()
     for key in _in_order(statements, files):
         name, path = files[key]
         try:
-            known[key] = declare(name, statements[key], tables_read(statements[key], known), keywords[key])
+            is_view = choice(keywords[key].pop("materialized", "table"), "materialized", "table", "view") == "view"
+            kind = declare_view if is_view else declare
+            known[key] = kind(name, statements[key], tables_read(statements[key], known), keywords[key])
         except DeclarationError as error:
             raise DeclarationError(f"{name} ({path}:1): {error}") from None
         declared.append(known[key])
@@ -72,10 +75,13 @@ def _files(caller: Path, folder: Path) -> dict[str, tuple[str, Path]]:
         parts = path.relative_to(root).with_suffix("").parts
         if path.suffix.lower() != ".sql" or not path.is_file() or any(part.startswith(".") for part in parts):
             continue
-        if len(parts) != 2:
-            raise DeclarationError(f"{path}:1: A query's file is <namespace>/<table>.sql, directly in {root}. Move it.")
-        if (other := found.setdefault((name := ".".join(parts)).lower(), (name, path))[1]) != path:
-            raise DeclarationError(f"{path}:1: {other} has the same name but for letter case. Rename one.")
+        if len(parts) < 2:
+            raise DeclarationError(f"{path}:1: A query's file is <namespace>/<table>.sql in {root}. Move it.")
+        name = f"{parts[0]}.{parts[-1]}"
+        if (other := found.setdefault(name.lower(), (name, path))[1]) != path:
+            raise DeclarationError(
+                f"{path}:1: {other} is {name} too, whatever its subfolder and letter case. Rename one."
+            )
     if not found:
         raise DeclarationError(f"{root} has no file such as shop/revenue.sql ({users_line()}).")
     return found

@@ -7,6 +7,7 @@ from functools import cached_property
 from lakehouse.declaring.code.statement import Statement
 from lakehouse.declaring.table import TEXT, Timed
 from lakehouse.operators.timed_query import QueryByTime
+from lakehouse.planning.progress import Progress
 from lakehouse.planning.reach import Lead
 from lakehouse.planning.times import micros
 from lakehouse.plans.explanation import Explanation, explain_timing
@@ -32,9 +33,10 @@ class TimedQuery(Timed):
         except Unproven:
             return self.root.timing.root.columns
 
-    def explain(self, reads: Mapping[str, Columns]) -> Explanation:
+    def explain(self, reads: Mapping[str, Columns], record: Progress | None = None) -> Explanation:
         timing = self.root.replanned(self.statement.parsed, self.statement.narrowed(reads))
-        return explain_timing(timing or self.root.timing, {alias: read.name for alias, read in self.reads.items()})
+        names = {alias: read.name for alias, read in self.reads.items()}
+        return self._with_ticks(explain_timing(timing or self.root.timing, names), reads)
 
     def _shape(self, named: Naming) -> dict[str, object]:
         reaches = sorted(

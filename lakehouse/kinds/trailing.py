@@ -15,6 +15,7 @@ from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.plans.metrics import Metric, Top, oldest_revision_of
 from lakehouse.plans.pairs import LEFT
 from lakehouse.plans.trailing import WINDOW_END, Steps, Trailing
+from lakehouse.sql.clock import readings_in
 
 # Each window takes two sorts, and an `lh.top` in it four more. Spark cannot plan many more than these.
 _MAX_WINDOWS, _MAX_LISTS, _MAX_LISTED = 8, 6, 100
@@ -47,6 +48,10 @@ def trailing(
     """
     with declaring(name):
         metrics, lengths = named_metrics(metrics), _lengths(over)
+        for label in (label for label, metric in metrics.items() if readings_in(metric.where or "")):
+            raise DeclarationError(
+                f"The where of {label} reads the clock. A feature may know only what was so at its row's own time."
+            )
         streams = [a_stream(metric.table, f"The table of {label}") for label, metric in metrics.items()]
         left_key, right_key = join_keys(key)
         columns = {

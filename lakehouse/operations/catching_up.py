@@ -19,11 +19,11 @@ def catch_up(context: Context, tables: Sequence[Table], listener: Listener, fail
     done: dict[Table, TableState] = {}
     waiting, rounds_in_vain = list(tables), 0
     while waiting and rounds_in_vain < _ROUNDS_IN_VAIN:
-        derived = [table for table in waiting if table.upstream]
+        derived = [table for table in waiting if table.is_computed]
         Scheduler(context, with_upstream(derived), listener, failures).catch_up()
         rounds_in_vain += 1
         for table in list(waiting):
-            if table.upstream and any(other in failures for other in (table, *table.ancestors)):
+            if table.is_computed and any(other in failures for other in (table, *table.ancestors)):
                 waiting.remove(table)
                 continue
             state = load(context, table) if table.ancestors.isdisjoint(waiting) else None

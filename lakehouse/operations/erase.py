@@ -77,7 +77,7 @@ class Erase:
         elif has_removed_rows(state):
             result.held.append(f"{table.name} has old files with deleted rows. Its owner must compact and expire it.")
         done = self._rebuild(result.tables)
-        direct = (other for other in done if other.upstream and table in (other, *other.upstream))
+        direct = (other for other in done if other.is_computed and table in (other, *other.upstream))
         if [other for other in direct if self._erase_frozen_input(other)]:
             done = self._rebuild(done)
         if stale := [other for other in done if self._has_stale_quarantine(other)]:
@@ -128,7 +128,7 @@ class Erase:
         elif table.is_ours and frozen is None:
             count += self._matcher.count_quarantined(table, state, ALL_TIME)
         if count:
-            sources = ", ".join(other.name for other in with_upstream([table]) if not other.upstream)
+            sources = ", ".join(other.name for other in with_upstream([table]) if not other.is_computed)
             advice = (
                 "Another engine writes it. Delete them there, and then run this again for the tables downstream."
                 if not table.is_ours
@@ -153,7 +153,7 @@ class Erase:
         matches, touched = rows.where(holds), rows.where(holds | was_matched)
         if not (count := matches.count()) and touched.isEmpty():
             return None
-        if table.upstream and state.changed_by_others - _frozen(state):
+        if table.is_computed and state.changed_by_others - _frozen(state):
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
         partitions = frames.partitions_of(touched, table.event_time, table.grain) if table.grain else ALL_TIME
         files = list(state.timeline.files(state.head, partitions))
@@ -197,7 +197,7 @@ class Erase:
         unused = [side for side, stored in sides.items() if stored.size and not family_of(table).uses_side(table, side)]
         if not unused:
             return None
-        if table.upstream and state.changed_by_others:
+        if table.is_computed and state.changed_by_others:
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
         with Batch(self._context, table, state) as batch:
             for side in unused:
@@ -206,7 +206,7 @@ class Erase:
 
     def _has_stale_quarantine(self, table: Table) -> bool:
         """Whether a keyed table still has matching rows in quarantine, whose keys no change of its input has named."""
-        if table.grain or not (table.upstream and table.has_quarantine):
+        if table.grain or not (table.is_computed and table.has_quarantine):
             return False
         state = self._context.store.reload(table.name)
         return bool(self._matcher.count(table, state, self._matcher.rows(state, NOTHING), ALL_TIME))
@@ -228,7 +228,7 @@ class Erase:
 
     def _rebuild(self, tables: Sequence[Table], whole: Collection[Table] = ()) -> list[Table]:
         """Brings the tables up to date, and computes those in `whole` again. Returns those for which that worked."""
-        for table in (table for table in tables if table.upstream):
+        for table in (table for table in tables if table.is_computed):
             if table in whole or self._has_stale_lookups(table):  # Nothing else repairs what came from a lookup.
                 try:
                     backfill = Backfill(self._context, [table], ALL_TIME, self._listener)
@@ -264,8 +264,8 @@ class Erase:
             if table is self._table or (state := load(self._context, table)) is None:
                 continue
             stored = [state, *(load_side(store, state, side) for side in state.progress.sides.keys() & {QUARANTINE})]
-            if not table.upstream or any(each.files(_frozen(state)) for each in stored):
-                yield table, state, self._matcher.rows(state, _frozen(state) if table.upstream else ALL_TIME)
+            if not table.is_computed or any(each.files(_frozen(state)) for each in stored):
+                yield table, state, self._matcher.rows(state, _frozen(state) if table.is_computed else ALL_TIME)
             elif (frozen := self._frozen_input(table)) is not None:
                 yield table, state, frozen
 

@@ -5,19 +5,13 @@ from collections.abc import Mapping
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.plans.explanation import Explanation
+from lakehouse.runtime.families.reads import columns_of
 from lakehouse.runtime.view import View
-from lakehouse.spark.types import to_spark
-from lakehouse.sql.columns import Column, Columns
-from lakehouse.storage.history.state import TableState
+from lakehouse.sql.columns import Columns
 
 
 def explain(view: View, table: Table) -> Explanation:
-    return table.explain(_inputs(view, table, {}))
-
-
-def columns_of(state: TableState) -> Columns:
-    fields = to_spark(state.iceberg.schema())
-    return Columns([Column(field.name, field.dataType.simpleString()) for field in fields], is_open=False)
+    return table.explain(_inputs(view, table, {}), view.progress(table))
 
 
 def _inputs(view: View, table: Table, known: dict[Table, Columns]) -> Mapping[str, Columns]:

@@ -6,13 +6,12 @@ from datetime import datetime
 from lakehouse.column_names import ADDED_COLUMNS
 from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
-from lakehouse.operations.explain import columns_of
 from lakehouse.operations.stored import Stored
 from lakehouse.planning.ranges import Ranges
 from lakehouse.planning.retention import plan_retention
 from lakehouse.planning.times import EARLIEST, shift, show_instant
 from lakehouse.runtime.create import floor_of
-from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.reads import Reads, columns_of
 from lakehouse.spark.types import to_spark
 from lakehouse.sql.columns import Columns
 from lakehouse.storage.history.state import TableState
@@ -45,7 +44,7 @@ def of_columns(stored: Stored, table: Table) -> Iterator[str]:
         return
     names = {name.lower() for name in declared}
     if gone := [n for n in to_spark(state.iceberg.schema()).names if n.lower() not in names and n not in ADDED_COLUMNS]:
-        fate = "Its stored values are dropped" if table.upstream else "It is null in new rows"
+        fate = "Its stored values are dropped" if table.is_computed else "It is null in new rows"
         yield from (f"It no longer has the column {name}. {fate}." for name in gone)
 
 

@@ -90,4 +90,4 @@ class Matcher:
 
 def is_source(table: Table) -> bool:
     """Whether its rows stay erased, since no rebuild and no other engine brings them back."""
-    return table.is_ours and not table.upstream
+    return table.is_ours and not table.is_computed

@@ -66,7 +66,7 @@ def _with_hint(table: Table, planned: Planned, removed: Sequence[Planned]) -> Pl
     names = [each.table for each in removed]
     if table.renamed_from in names:
         hint = f"renamed_from has no effect, since {table.name} exists too. {table.renamed_from} keeps its rows."
-    elif planned.change == "new" and not table.upstream and names:
+    elif planned.change == "new" and not table.is_computed and names:
         hint = (
             f"It gets only the input that is still there. If it is {' or '.join(names[:3])} under a new name, "
             "give it renamed_from=."
@@ -113,12 +113,12 @@ class _Planner:
 
     def _computed(self, table: Table, state: TableState, progress: Progress) -> Planned | None:
         reads, is_raised = self._reads(table, state, progress), progress.version < table.version
-        if is_raised or (not progress.inputs and not has_its_shape(table, progress)):
+        if is_raised or ((table.checked or not progress.has_begun) and not has_its_shape(table, progress)):
             warnings = [*losses.of_rows(self.context, reads), *losses.of_columns(self.stored, table)]
             what = "All its history is rebuilt" if table.can_be_read else "It is given every row again"
             size = self._bytes(table, progress)
             return Planned(table.name, "changed", "rebuild", f"{what}, for version {table.version}.", size, 0, warnings)
-        if progress.inputs:
+        if progress.has_begun:
             reads.require_continuity()
             inputs = table.inputs.items()
             declared = {alias: losses.declared_names(self.stored, read) or () for alias, (read, _) in inputs}

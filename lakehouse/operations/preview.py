@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import SIGN
-from lakehouse.declaring.table import Output, Table
+from lakehouse.declaring.table import Output, Table, or_placeholder
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import with_followers
@@ -100,7 +100,9 @@ class Preview:
         for alias, read in table.lookups.items():
             head = self._stored.state(read)
             given[alias] = self._rows(read, head.head_id if head else None, is_lookup=True)
-        output = family_of(table).computed(self._view, table, given, watermarks, wanted)
+        at_time = table.at(progress.clock or self._context.time_for_sql())
+        inputs = or_placeholder(given, self._context.spark.session)
+        output = family_of(table).computed(self._view, at_time, inputs, watermarks, wanted)
         rows = output.settled()
         if state and ranges != kept:
             require_types(state, to_iceberg(rows.schema))
@@ -141,7 +143,7 @@ class Preview:
     ) -> DataFrame:
         """A table's rows as its readers would get them."""
         state = self._stored.state(table)
-        if state is None and not table.upstream:
+        if state is None and not table.is_computed:
             raise LakehouseError(f"{table.name} has no rows yet, so there is nothing to preview. First: lakehouse run")
         stored = self._context.spark.at(state.iceberg, snapshot) if state else None
         if state and stored is not None and (is_lookup or table not in self.tables):
@@ -153,12 +155,13 @@ class Preview:
 
     def _difference(self, table: Table, state: TableState | None, found: _Computed) -> DataFrame:
         """The rows that `lakehouse changes` would show after the backfill, with the opposite `SIGN`."""
-        new = found.rows
         if state is None:
-            return new.withColumn(SIGN, F.lit(-1))
+            return found.rows.withColumn(SIGN, F.lit(-1))
         old = self._context.spark.at(state.iceberg, state.head_id)
         old = old.where(_within(table, table.event_time, found.ranges)) if table.grain else old
         changes = self._columns(state, found)
+        stamps = [name for name in table.stamps if name not in changes]  # A row keeps its stamp unless it changes.
+        old, new = old.drop(*stamps), found.rows.drop(*stamps)
         if not changes:
             return difference(*comparable(table.root, old, replace(found.output, given=new, finish=None)))
         types = {field.name.lower(): field.dataType for field in new.schema}

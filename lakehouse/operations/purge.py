@@ -49,7 +49,9 @@ def purge(context: Context, tables: Sequence[Table], listener: Listener, is_clea
     for table in tables:
         listener.working(table)
         marks |= insist(store, table.name, partial(_mark, context, table, listener))
-    _catch_up(context, [t for t in tables if t.upstream], listener)  # so that none still reads a snapshot before a mark
+    _catch_up(
+        context, [t for t in tables if t.is_computed], listener
+    )  # so that none still reads a snapshot before a mark
     _end_batches(context, tables)
     for name, mark in marks.items():
         expire_before(context, store.reload(name), mark.timestamp_ms, is_purge=True)
@@ -84,7 +86,7 @@ def _mark(context: Context, table: Table, listener: Listener) -> dict[str, Snaps
     owner, *sides = _with_sides(context, table)
     if any(side.snapshots_since(rewritten[side.name]) is None for side in sides if rewritten.get(side.name)):
         raise LostRace("a batch has undone the rewrite of a side table")
-    if table.upstream and owner.changed_by_others & owner.progress.kept:
+    if table.is_computed and owner.changed_by_others & owner.progress.kept:
         _catch_up(context, [table], listener)  # a new record would hide the other writer's change
         raise LostRace("another writer keeps changing it")
     # The table's own mark stops every older batch. It comes last, so that later ones write no file before any mark.

@@ -9,6 +9,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged
+from lakehouse.operations.checks import check_warning
 from lakehouse.operations.lag import lag_of, lag_warning
 from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
 from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
@@ -16,6 +17,7 @@ from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import clock_warning
+from lakehouse.runtime.descriptions import description_warning
 from lakehouse.runtime.failing import Failed, failures_noted
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
@@ -136,10 +138,12 @@ def _next_step(view: View, table: Table, rebuilds: _Rebuilds) -> tuple[str, Step
 def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -> Status:
     state, family, now = view.built(table), family_of(table), view.context.clock()
     progress, unread = state.progress, family.unread(view, table)
-    ahead = clock_warning(table.name, progress.latest, now) if table.is_ours and not table.upstream else None
+    ahead = clock_warning(table.name, progress.latest, now) if table.is_ours and not table.is_computed else None
     warnings = [
         *family.warnings(view, table).values(),
         ahead,
+        check_warning(view, table),
+        description_warning(view, table),
         *broken_warnings(table, progress.warned),
         *(f"{table.name}: {why}." for why in unread.waiting[:10]),
     ]

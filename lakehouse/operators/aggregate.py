@@ -11,9 +11,10 @@ from lakehouse.operators.changes import Changes, between
 from lakehouse.operators.join_changes import JoinChanges
 from lakehouse.operators.join_rows import Join
 from lakehouse.operators.rows import Rows
-from lakehouse.operators.totals import HASH, UNSURE, Totals, core_sql
+from lakehouse.operators.totals import HASH, UNSURE, Totals, core_of, core_sql
 from lakehouse.plans.select import Select
 from lakehouse.spark.columns import union
+from lakehouse.spark.comparing.difference import with_sign
 from lakehouse.spark.keys.sets import HAS_KEY, KeySet, with_keys
 from lakehouse.spark.keys.values import gather, keys_of
 
@@ -25,7 +26,8 @@ _ROWS_A_GROUP = 100
 class Groups:
     """The totals of all groups, before a batch and after it."""
 
-    totals: Totals
+    form: Totals
+    batch: Rows
     read: Callable[[], DataFrame]
     """Gives the totals from before."""
 
@@ -37,12 +39,20 @@ class Groups:
     """Gives the totals from before that have some hashes. Without it, the changes are merged into all of them."""
 
     def rows(self, select: Select, is_new: bool) -> DataFrame:
-        return self.totals.finish(self.after if is_new else self.before, is_limited=bool(select.limit))
+        return self._finished(select, self.after if is_new else self.before, is_new)
 
-    def changes(self, select: Select) -> DataFrame | None:
-        if select.limit or not self.totals.sums.is_by_group:
-            return None
-        return between(lambda is_new: self.totals.finish(self.merged if is_new else self._touched, is_limited=False))
+    def changes(self, select: Select) -> DataFrame:
+        """As long as the subqueries that it uses after grouping stay the same."""
+        if select.limit or not self.form.sums.is_by_group:
+            return between(partial(self.rows, select))
+        if self.source is None:
+            return with_sign(self.rows(select, True).limit(0), 1)
+        return between(lambda is_new: self._finished(select, self.merged if is_new else self._touched, True))
+
+    def _finished(self, select: Select, totals: DataFrame, is_new: bool) -> DataFrame:
+        join = Join(select, self.batch)
+        subqueries = {f"_s{slot}": join.of_slot(slot, is_new) for slot in select.late}
+        return self.form.finish(totals, subqueries, is_limited=bool(select.ending))
 
     @cached_property
     def before(self) -> DataFrame:
@@ -54,16 +64,16 @@ class Groups:
             return self.before
         if self._hashes is None:
             return self.merged
-        untouched = self._hashes.flag(self.totals.with_hash(self.before)).where(~F.col(HAS_KEY))
+        untouched = self._hashes.flag(self.form.with_hash(self.before)).where(~F.col(HAS_KEY))
         return union([untouched.drop(HASH, HAS_KEY), self.merged])
 
     @cached_property
     def merged(self) -> DataFrame:
         """The new totals of the groups that are `_touched`."""
         assert self.source is not None
-        merged = self.totals.merged(self._touched, self._core, is_counted=True)
-        if self.totals.doubts(is_counted=True) and may_lose_rows(self.totals, self.only_inserts):
-            return settled(self.totals, merged, self.source.rows)
+        merged = self.form.merged(self._touched, self._core, is_counted=True)
+        if self.form.doubts(is_counted=True) and may_lose_rows(self.form, self.only_inserts):
+            return settled(self.form, merged, self.source.rows)
         return self.source.rows.kept(merged.drop(UNSURE))
 
     @cached_property
@@ -74,17 +84,13 @@ class Groups:
 
     @cached_property
     def _hashes(self) -> KeySet | None:
-        return keys_of(self.totals.with_hash(self._core).select(HASH)) if self.find else None
+        return keys_of(self.form.with_hash(self._core).select(HASH)) if self.find else None
 
     @cached_property
     def _core(self) -> DataFrame:
         assert self.source is not None
-        core = core_changes(self.totals, self.source)
+        core = core_changes(self.form, self.source)
         return self.source.rows.kept(core) if self.find else core
-
-
-def core_rows(totals: Totals, rows: Rows, is_new: bool) -> DataFrame:
-    return Join(totals.sums.select, rows).where(core_sql(totals.sums), [], is_new)
 
 
 def core_changes(totals: Totals, changes: Changes) -> DataFrame:
@@ -93,7 +99,7 @@ def core_changes(totals: Totals, changes: Changes) -> DataFrame:
 
 
 def has_large_groups(totals: Totals, changes: Changes) -> bool:
-    hashed = totals.with_hash(core_rows(totals, changes.rows, False))
+    hashed = totals.with_hash(core_of(totals.sums, changes.rows, False))
     groups: int = hashed.selectExpr(f"approx_count_distinct({HASH})").collect()[0][0]
     return changes.rows_below(totals.sums.select) >= groups * _ROWS_A_GROUP
 

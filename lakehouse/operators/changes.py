@@ -5,15 +5,18 @@ A result may have rows that stayed, once with each sign.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import singledispatch
+from functools import partial, singledispatch
 
 from pyspark.sql import DataFrame
+from sqlglot import exp
 
+from lakehouse.column_names import SIGN
 from lakehouse.declaring.table import Frames
 from lakehouse.operators.rows import Rows
-from lakehouse.plans.nodes import Node
+from lakehouse.plans.nodes import CLOCK, Node
+from lakehouse.plans.select import Select
 from lakehouse.spark.columns import col
-from lakehouse.spark.comparing.difference import with_sign
+from lakehouse.spark.comparing.difference import netted, with_sign
 from lakehouse.spark.keys.values import Values
 
 
@@ -21,16 +24,21 @@ class TooWide(Exception):
     """The change reaches so many rows that it is quicker to compute them all. The message says why."""
 
 
+class AllRowsChange(TooWide):
+    """Like its base, but the stored state can still be followed and used."""
+
+
 @dataclass
 class Changes:
     rows: Rows
     inputs: Frames
-    """The signed rows of each input that has changed."""
+    """The signed rows of each input that has changed. If the clock has moved it is among them, without rows."""
 
     may_give_up: bool = True
     """Whether to raise `TooWide` if they touch much of an input."""
 
     _found: dict[Node, DataFrame] = field(default_factory=dict)
+    _differs: dict[Node, bool] = field(default_factory=dict)
 
     def reach(self, node: Node) -> bool:
         return not node.inputs.isdisjoint(self.inputs)
@@ -45,9 +53,30 @@ class Changes:
         """The values of some columns in all the rows that change, and maybe others."""
         return touched_in(node, self, columns)
 
+    def anew(self, node: Node) -> DataFrame:
+        """Its changes from all its rows, old and new. That is quick if stored state stands in for its inputs."""
+        self.require_little_read([node])
+        return between(partial(self.rows.of, node))
+
+    def alter(self, select: Select, slot: int) -> bool:
+        """Whether they change what a slot gives to its SELECT. Of a single value, that is found out."""
+        node, subquery = select.children[slot], select.core.slots[slot].subquery
+        if not self.reach(node) or not select.is_one_value(slot):
+            return self.reach(node)
+        if node not in self._differs:
+            if subquery and isinstance(subquery.parent, exp.Exists):
+                self._differs[node] = self.rows.of(node, False).isEmpty() != self.rows.of(node, True).isEmpty()
+            else:
+                self._differs[node] = not netted(by_position(self.of(node))).isEmpty()
+        return self._differs[node]
+
+    def require_little_read(self, nodes: Iterable[Node]) -> None:
+        if self.may_give_up and 0 < self.rows.large < sum(map(self.rows.size_beside_state, nodes)):
+            raise AllRowsChange("a value has changed that bears on all rows")
+
     def rows_below(self, node: Node) -> int:
         """The number of rows in the largest of its inputs."""
-        return max((self.rows.new[name].count() for name in node.inputs), default=0)
+        return max((self.rows.new[name].count() for name in node.inputs - {CLOCK}), default=0)
 
     def require_narrow(self, node: Node, wanted: Iterable[Values]) -> None:
         count = max(values.count for values in wanted)
@@ -75,6 +104,11 @@ def with_key(node: Node, rows: DataFrame) -> DataFrame:
 
 def columns_of(node: Node, rows: DataFrame, columns: Sequence[int]) -> DataFrame:
     return rows.select(*(col(node.columns.named(index, rows.columns)) for index in columns))
+
+
+def by_position(signed: DataFrame) -> DataFrame:
+    """Two columns may have one name."""
+    return signed.toDF(*(f"_{number}" for number in range(len(signed.columns) - 1)), SIGN)
 
 
 def between(rows: Callable[[bool], DataFrame]) -> DataFrame:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pyspark.sql import DataFrame
 
 from lakehouse.column_names import SIGN, quote
-from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.changes import Changes, TooWide, by_position
 from lakehouse.operators.join_rows import Join, Terms, meeting
 from lakehouse.operators.rows import stacked
 from lakehouse.plans.binding.scope import Term
@@ -15,7 +15,9 @@ from lakehouse.plans.moves import Move, moves
 from lakehouse.plans.nodes import Scan
 from lakehouse.plans.select import Select
 from lakehouse.spark.comparing.difference import copies, netted, with_sign
+from lakehouse.spark.evaluation import sealed
 from lakehouse.spark.keys.values import Values, gather
+from lakehouse.spark.sql import run_sql
 from lakehouse.sql.columns import are_alike
 
 _CARRIED, _TURN = "_lakehouse_carried", "_lakehouse_turn"
@@ -27,21 +29,22 @@ Text = Callable[[str, str], str]
 class JoinChanges:
     def __init__(self, select: Select, changes: Changes) -> None:
         self._select, self._core, self._changes = select, select.core, changes
-        self._join, self._moves = Join(select, changes.rows), moves(select, changes.inputs.keys())
+        self._join, own = Join(select, changes.rows), set(range(len(select.children))) - select.late
+        self._changed = [slot for slot in sorted(own) if changes.alter(select, slot)]
+        self._is_whole = any(select.is_one_value(slot) or not select.core.is_tied(slot) for slot in self._changed)
+        self._moves = [] if self._is_whole else moves(select, self._changed)
 
     def signed(self, sql: Text) -> DataFrame:
         """The signed rows of a select list over the core."""
         rows = self._moved(sql)
-        if not (self._select.has_linear_core and any(move.hops for move in self._moves)):
+        if not (self._select.has_linear_core and (self._is_whole or any(move.hops for move in self._moves))):
             return rows
         # What appends do to a linear join is taken for appends too, so the rows that stayed must cancel.
-        numbered = rows.toDF(*(f"_{number}" for number in range(len(rows.columns) - 1)), SIGN)
-        return copies(netted(numbered)).toDF(*rows.columns)
+        return copies(netted(by_position(rows))).toDF(*rows.columns)
 
     def touched(self, terms: Sequence[Term]) -> DataFrame:
         """The values of some terms in all the rows of the core that change, and maybe others."""
-        changed = [slot for slot, child in enumerate(self._select.children) if self._changes.reach(child)]
-        equal = [self._core.equal_to(term) for term in terms]
+        changed, equal = self._changed, [self._core.equal_to(term) for term in terms]
 
         def has_terms(slot: int) -> bool:
             pairs = ((term, others.get(slot)) for term, others in zip(terms, equal, strict=True))
@@ -49,15 +52,22 @@ class JoinChanges:
                 return False  # Its other links may rule most of its rows out.
             return all(own and (own is term or are_alike(own.value.type, term.value.type)) for term, own in pairs)
 
-        if not self._select.has_linear_core and all(map(has_terms, changed)):
+        if self._moves and not self._select.has_linear_core and all(map(has_terms, changed)):
             return stacked([self._touched_in_slot(slot, [each[slot] for each in equal]) for slot in changed])
         listed = ", ".join(f"{term.sql} AS _{number}" for number, term in enumerate(terms))
         return self._moved(lambda added, test: f"SELECT {listed}, {added} {self._core.sql(test)}").drop(SIGN)
 
     def _moved(self, sql: Text) -> DataFrame:
-        moved, parts = set[int](), []
+        moved, parts = set[int](), list[DataFrame]()
+        if self._is_whole:
+            self._changes.require_little_read(self._select.children)
+            parts = [self._join.where(sql(f"{sign} AS {_CARRIED}", ""), [], sign > 0) for sign in (-1, 1)]
+        elif not self._moves:
+            parts = [self._join.where(sql(f"1 AS {_CARRIED}", ""), [], True).limit(0)]
         for move in self._moves:
-            if move.hops:
+            if move.guarded_by is not None:
+                parts += self._around_guards(move.slots[0], move.guarded_by, sql, moved)
+            elif move.hops:
                 parts += self._around_anchor(move, sql, moved)
             else:
                 parts.append(self._through_core(move.slots, sql, moved))
@@ -95,6 +105,18 @@ class JoinChanges:
                     seeds[slot] = self._join.with_any(slot, slot in new, choices)
             parts.append(self._join.run(sql(f"{sign} AS {_CARRIED}", ""), seeds, new.__contains__))
         return parts
+
+    def _around_guards(self, slot: int, anchor: int, sql: Text, before: Set[int]) -> list[DataFrame]:
+        """The same where no equality leads to the anchor. All its rows are tested against the changed ones."""
+        guards = (guard for guard in self._core.guards if (guard.source, guard.to) == (anchor, slot))
+        tests = " AND ".join(f"({self._select.joins.draft.text(guard.condition)})" for guard in guards)
+        outer, inner = (quote(self._core.slots[index].alias) for index in (anchor, slot))
+        changed = self._join.counting(slot, self._of_slot(slot)).drop(SIGN)
+        text = f"SELECT * FROM _anchor AS {outer} WHERE EXISTS (SELECT 1 FROM _changed AS {inner} WHERE {tests})"
+        frames = {"_anchor": self._join.of_slot(anchor, anchor in before), "_changed": changed}
+        seeds = {anchor: sealed(run_sql(changed.sparkSession, text, frames).localCheckpoint())}
+        turns = ((-1, before), (1, {*before, slot}))
+        return [self._join.run(sql(f"{sign} AS {_CARRIED}", ""), seeds, new.__contains__) for sign, new in turns]
 
     def _affected(self, move: Move, new: Set[int]) -> dict[int, list[Terms]]:
         """Goes back from the changed rows to the anchor. Each hop takes along what the farther ones have found."""

@@ -24,7 +24,7 @@ from lakehouse.spark.evaluation import built_once
 
 def batch_query(table: Table, frames: Frames, watermarks: Watermarks, ranges: Ranges = ALL_TIME) -> Output:
     """Every row that the watermarks have decided. `frames` are keyed like `reads`, and hold all that `ranges` needs."""
-    return all_rows(table, Rows.given(frames, watermarks, ranges))
+    return all_rows(table, Rows.given(frames, watermarks, ranges, table.now))
 
 
 def all_rows(table: Table, rows: Rows) -> Output:

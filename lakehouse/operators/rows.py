@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import singledispatch
-from typing import Protocol
+from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakehouse.declaring.table import Frames
+from lakehouse.declaring.table import Frames, or_placeholder
 from lakehouse.operators.inputs import InputRows, given
 from lakehouse.operators.past import Past
 from lakehouse.planning.inputs import Watermarks
 from lakehouse.planning.ranges import ALL_TIME, Ranges
-from lakehouse.plans.nodes import Node
+from lakehouse.plans.first import First
+from lakehouse.plans.nodes import CLOCK, Node
 from lakehouse.plans.select import Select
 from lakehouse.spark.keys.sets import KeySet
 from lakehouse.spark.keys.values import Values, keys_among
@@ -27,12 +29,11 @@ class TooSlow(Exception):
 
 
 class Stored(Protocol):
-    """State that stands in for the inputs of one SELECT."""
+    """State that stands in for the inputs of one node."""
 
-    def rows(self, select: Select, is_new: bool) -> DataFrame: ...
+    def rows(self, node: Any, is_new: bool) -> DataFrame: ...
 
-    def changes(self, select: Select) -> DataFrame | None:
-        """Its signed rows, unless only its inputs can tell them."""
+    def changes(self, node: Any) -> DataFrame: ...
 
 
 @dataclass
@@ -57,7 +58,14 @@ class Rows:
     """Whether so little output is wanted that a SELECT narrows its large slots by one that is much smaller."""
 
     stored: dict[int, Stored] = field(default_factory=dict)
-    """By the id of the SELECT's syntax, which all uses of a CTE share."""
+    """By the identity of the state."""
+
+    now: datetime | None = None
+    before: datetime | None = None
+    """The times that SQL sees in the new rows and in the old."""
+
+    literals: dict[tuple[Node, bool], str | None] = field(default_factory=dict)
+    """The values of subqueries, new or old, that a filter has fetched."""
 
     deadline: float = math.inf
     """By `time.monotonic`."""
@@ -74,9 +82,18 @@ class Rows:
     """The values that a join has gathered from a frame, for when it is computed again."""
 
     @classmethod
-    def given(cls, frames: Frames, watermarks: Watermarks | None = None, ranges: Ranges = ALL_TIME) -> "Rows":
+    def given(
+        cls,
+        frames: Frames,
+        watermarks: Watermarks | None = None,
+        ranges: Ranges = ALL_TIME,
+        now: datetime | None = None,
+    ) -> "Rows":
         inputs, session = given(frames), next(iter(frames.values())).sparkSession
-        return cls(session, inputs, inputs, ranges=ranges, watermarks=watermarks or {})
+        return cls(session, inputs, inputs, ranges=ranges, watermarks=watermarks or {}, now=now, before=now)
+
+    def time(self, is_new: bool) -> datetime | None:
+        return self.now if is_new else self.before
 
     @property
     def past(self) -> Past:
@@ -98,10 +115,18 @@ class Rows:
         return self.new[name] if is_new else self.old[name]
 
     def frames(self, is_new: bool) -> Frames:
-        return {name: self.input(name, is_new).all for name in self.new}
+        return or_placeholder({name: self.input(name, is_new).all for name in self.new}, self.session)
 
     def size(self, node: Node) -> int:
-        return sum(self.new[name].size for name in node.inputs)
+        return sum(self.new[name].size for name in node.inputs - {CLOCK})
+
+    def size_beside_state(self, node: Node) -> int:
+        """The size of what must be read for all its rows."""
+        if isinstance(node, Select) and id(node.tree) in self.stored:
+            return sum(self.size_beside_state(node.children[slot]) for slot in node.late)
+        if isinstance(node, First) and node.identity in self.stored:
+            return 0
+        return sum(map(self.size_beside_state, node.children)) if node.children else self.size(node)
 
 
 @singledispatch

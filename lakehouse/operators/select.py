@@ -25,10 +25,14 @@ def _rows(select: Select, rows: Rows, is_new: bool, wanted: Wanted) -> DataFrame
 
 @changes_of.register
 def _changes(select: Select, changes: Changes) -> DataFrame:
-    if (told := _from_state(select, changes)) is not None:
-        return told
+    if _has_late_change(select, changes):
+        return changes.anew(select)
+    if stored := changes.rows.stored.get(id(select.tree)):
+        return stored.changes(select)
     if select.is_by_row:
         return JoinChanges(select, changes).signed(select.sql)
+    if not select.narrowing:
+        return changes.anew(select)
     terms = select.narrowing[:MAX_KEY_COLUMNS]
     touched = gather(JoinChanges(select, changes).touched(terms))[0]
     changes.require_narrow(select, touched)
@@ -39,13 +43,17 @@ def _changes(select: Select, changes: Changes) -> DataFrame:
 
 @touched_in.register
 def _touched(select: Select, changes: Changes, columns: Sequence[int]) -> DataFrame:
-    if (told := _from_state(select, changes)) is not None:
-        return columns_of(select, told, columns)
-    if all(terms := [select.term_below(index) for index in columns]):
-        return JoinChanges(select, changes).touched([term for term in terms if term])
-    return columns_of(select, changes.of(select), columns)
-
-
-def _from_state(select: Select, changes: Changes) -> DataFrame | None:
+    terms = [term for index in columns if (term := select.term_below(index))]
     stored = changes.rows.stored.get(id(select.tree))
-    return stored.changes(select) if stored else None
+    if len(terms) < len(columns) or _has_late_change(select, changes) or (stored and not _spans_groups(select)):
+        return columns_of(select, changes.of(select), columns)
+    return JoinChanges(select, changes).touched(terms)
+
+
+def _has_late_change(select: Select, changes: Changes) -> bool:
+    return any(changes.alter(select, slot) for slot in select.late)
+
+
+def _spans_groups(select: Select) -> bool:
+    """Whether its stored totals would give its changes only by being finished whole."""
+    return bool(select.windows or select.is_distinct or (select.grouping and select.grouping.has_sets))

@@ -28,7 +28,8 @@ def _rows(node: SetOperation, rows: Rows, is_new: bool, wanted: Wanted) -> DataF
 def _changes(node: SetOperation, changes: Changes) -> DataFrame:
     if node.operator == UNION_ALL:
         return _of_branches(node, changes)
-    key = node.key[:MAX_KEY_COLUMNS]
+    if not (key := node.key[:MAX_KEY_COLUMNS]):
+        return changes.anew(node)
     wanted = dict(zip(key, gather(changes.touched(node, key))[0], strict=True))
     return between(lambda is_new: changes.rows.of(node, is_new, wanted))
 

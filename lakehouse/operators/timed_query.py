@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import PERIOD, SIGN
+from lakehouse.declaring.code.statement import Statement
 from lakehouse.declaring.table import Frames, Output
 from lakehouse.errors import LakehouseError
 from lakehouse.operators.appends import Appends, on_append
@@ -33,6 +34,7 @@ from lakehouse.sql.parsing import Parsed, Unproven
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QueryByTime(TimedRoot, Query):
+    statement: Statement
     timing: Timing
     """As planned from the declared columns."""
 

@@ -12,7 +12,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, IntegralType, StructType
 
 from lakehouse.column_names import SIGN
+from lakehouse.declaring.table import Frames
 from lakehouse.errors import LakehouseError
+from lakehouse.operators import moments
+from lakehouse.operators.join_rows import Join
+from lakehouse.operators.rows import Rows
 from lakehouse.operators.totalling import IS_STORED, as_totals, grouped, merged
 from lakehouse.plans.merges import Total
 from lakehouse.plans.sums import GROUPS, ROWS, Function, Sums
@@ -124,6 +128,35 @@ class _Measure:
         return f"CAST(CAST(({self._sum} - {rest}) / {count} AS {mean}) + CAST({rest} / {count} AS {mean}) AS {mean})"
 
 
+class _Moments(_Measure):
+    """The values that came and went are totalled apart, and then combined with the stored moments."""
+
+    @property
+    def type(self) -> str:
+        return moments.TYPE
+
+    def columns(self, is_counted: bool) -> list[Total]:
+        value, count = f"_v{self.index}", f"_n{self.index}"
+        own = Total(f"_t{self.index}", moments.of_pairs(value), self._merged, f"CAST(NULL AS {moments.TYPE})")
+        return [own, Total(count, "0L", "0L", "0L")]
+
+    @property
+    def gone(self) -> list[str]:
+        return [f"if({SIGN} {test} 0, _v{self.index}, NULL) AS _{name}{self.index}" for name, test in ("x<", "y>")]
+
+    def doubt(self, is_counted: bool) -> str:
+        return f"count(_x{self.index}) > 0 AND {moments.is_imprecise(self._merged)}"
+
+    @property
+    def result(self) -> str:
+        return moments.combined(f"collect_list(_t{self.index})")
+
+    @property
+    def _merged(self) -> str:
+        changes = f"{moments.of_pairs(f'_y{self.index}')}, {moments.of_pairs(f'_x{self.index}', -1)}"
+        return moments.combined(f"array(any_value(_t{self.index}, true), {changes})")
+
+
 @dataclass(frozen=True)
 class Totals:
     sums: Sums
@@ -133,13 +166,23 @@ class Totals:
     @classmethod
     def of(cls, sums: Sums, core: StructType) -> "Totals | None":
         """`core` is the schema of `core_sql`. Returns None if its types cannot be stored and merged exactly."""
-        totals = [_Measure(i, measure.function, core[f"_v{i}"].dataType) for i, measure in enumerate(sums.measures)]
+        totals = [
+            (_Moments if measure.function == "moments" else _Measure)(i, measure.function, core[f"_v{i}"].dataType)
+            for i, measure in enumerate(sums.measures)
+        ]
         try:
             to_iceberg(core)
         except LakehouseError:
             return None
         keys = [field.dataType for field in core.fields[: len(sums.keys)]]
         return cls(sums, keys, totals) if all(total.type for total in totals) else None
+
+    @property
+    def identity(self) -> int:
+        return self.sums.identity
+
+    def computed(self, rows: Rows, is_new: bool) -> DataFrame:
+        return self.typed(self.grouped(core_of(self.sums, rows, is_new)))
 
     @property
     def keys(self) -> list[str]:
@@ -166,7 +209,7 @@ class Totals:
 
     def with_hash(self, rows: DataFrame) -> DataFrame:
         """Adds the `HASH` of the keys. Totals are found by that, whatever the number and the types of their keys."""
-        keys = (_cast(name, type_.simpleString()) for name, type_ in zip(self.keys, self._keys, strict=True))
+        keys = (cast(name, type_.simpleString()) for name, type_ in zip(self.keys, self._keys, strict=True))
         return rows.selectExpr("*", f"xxhash64({', '.join(['0', *keys])}) AS {HASH}")
 
     def shown_in(self, rows: DataFrame, names: Sequence[str]) -> DataFrame:
@@ -192,10 +235,10 @@ class Totals:
         changes = as_totals(changes, self.keys, columns, *(gone for total in self._totals for gone in total.gone))
         return merged(stored, changes, self.keys, columns, *tests).where("_exists").drop("_exists")
 
-    def finish(self, totals: DataFrame, *, is_limited: bool = True) -> DataFrame:
-        """The rows of the SELECT. Unless it `is_limited`, those before its ORDER BY and LIMIT."""
+    def finish(self, totals: DataFrame, late: Frames | None = None, *, is_limited: bool = True) -> DataFrame:
+        """The rows of the SELECT, given its `late` slots. Unless it `is_limited`, those before its ending."""
         sql = self.sums.finish([total.result for total in self._totals], is_limited=is_limited)
-        return run_sql(totals.sparkSession, sql, {GROUPS: totals})
+        return run_sql(totals.sparkSession, sql, {GROUPS: totals, **(late or {})})
 
     @property
     def _counts_of_rows(self) -> list[int]:
@@ -207,17 +250,21 @@ class Totals:
 
     def _typed(self) -> Iterator[str]:
         for name, type_ in zip(self.keys, self._keys, strict=True):
-            yield f"{_cast(name, type_.simpleString())} AS {name}"
+            yield f"{cast(name, type_.simpleString())} AS {name}"
         yield ROWS
         for total in self._totals:
             name = f"_t{total.index}"
-            yield f"{_cast(name, total.type or '')} AS {name}"
+            yield f"{cast(name, total.type or '')} AS {name}"
             yield f"_n{total.index}"
 
 
-def _cast(name: str, type_: str) -> str:
+def cast(name: str, type_: str) -> str:
     """The text of a nested type does not quote its fields' names, so such a value stays as it is."""
     return name if "<" in type_ else f"CAST({name} AS {type_})"
+
+
+def core_of(sums: Sums, rows: Rows, is_new: bool) -> DataFrame:
+    return Join(sums.select, rows).where(core_sql(sums), [], is_new)
 
 
 def core_sql(sums: Sums, added: str = "", test: str = "") -> str:

@@ -9,14 +9,26 @@ from weakref import WeakKeyDictionary
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import InlinedView, Readable
+from lakehouse.errors import DeclarationError
 from lakehouse.execution.context import Context
-from lakehouse.orchestration.checks import MAX_LAG, checks_of, lag_outcome
+from lakehouse.orchestration.checks import (
+    MAX_LAG,
+    Outcome,
+    check_names,
+    checks_of,
+    failure_outcome,
+    lag_outcome,
+    table_outcome,
+)
 from lakehouse.orchestration.describe import KIND, TABLE_NAME, plan_metadata
 from lakehouse.orchestration.materializing import materialize_table
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
 from lakehouse.planning.times import show_duration
 from lakehouse.runtime.pipeline import Pipeline
+from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
 
 _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
@@ -25,11 +37,15 @@ _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
     """Materializing partitions rebuilds those ranges. Materializing a source ingests what is new.
 
-    An external table is an asset that is only observed. Each `max_lag` is a check.
+    An external table is an asset that is only observed. A view is one that nothing materializes. Each `max_lag`, and
+    each check on a whole table, is an asset check.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
-        assets = [_build_asset(pipeline, table) for table in pipeline if table.is_ours]
+        warnings.simplefilter("ignore", dg.PreviewWarning)
+        assets = [_build_asset(pipeline, table) for table in pipeline if table.is_asset]
+        assets += [_view_asset(view) for view in pipeline.views]
+        assets += [_table_check(pipeline, table) for table in pipeline if table.checked]
         assets += [_observed_asset(table) for table in pipeline if not (table.is_ours or table.has_asset)]
         return assets + [_lag_check(table, table.max_lag) for table in pipeline if table.max_lag is not None]
 
@@ -40,13 +56,18 @@ def pipelines_in(definitions: dg.Definitions) -> list[Pipeline]:
     return list(dict.fromkeys(_PIPELINES[a.node_def] for a in assets if a.node_def in _PIPELINES))  # type: ignore[index]
 
 
-def _described(table: Table) -> dict[str, Any]:
+def _described(table: Readable) -> dict[str, Any]:
     path, _, line = table.declared_at.rpartition(":")
     code = dg.CodeReferencesMetadataValue(
         code_references=[dg.LocalFileCodeReference(file_path=path, line_number=int(line))]
     )
     # This plan is made from the declared columns. Each materialization shows the one that was followed.
-    plan = plan_metadata(table.explain(table.declared_inputs)) if table.inputs else {}
+    plan: dict[str, Any] = (
+        plan_metadata(table.explain(table.declared_inputs)) if isinstance(table, Table) and table.is_computed else {}
+    )
+    if table.columns:  # Each materialization shows all its columns, with their types.
+        columns = [dg.TableColumn(name, "", text) for name, text in table.columns.items()]
+        plan["dagster/column_schema"] = dg.TableSchema(columns)
     return {
         "key": asset_key(table),
         "description": table.description or f"`lh.{table.kind}`",
@@ -59,6 +80,36 @@ def _described(table: Table) -> dict[str, Any]:
 
 def _observed_asset(table: Table) -> dg.AssetsDefinition:
     return dg.AssetsDefinition(specs=[dg.AssetSpec(**_described(table), kinds={"iceberg"})])
+
+
+def _view_asset(view: InlinedView) -> dg.AssetsDefinition:
+    deps = [asset_key(read) for read in dict.fromkeys(view.reads.values())]
+    return dg.AssetsDefinition(specs=[dg.AssetSpec(**_described(view), deps=deps, kinds={"sql"}, is_virtual=True)])
+
+
+def _table_check(pipeline: Pipeline, check: Table) -> dg.AssetsDefinition:
+    """Runs report its result as they keep its table. Executed by itself, it first brings that up to date."""
+    assert check.checked is not None
+    subject, name = check.checked
+    if isinstance(subject, Table) and name in check_names(subject):
+        raise DeclarationError(f"{subject.name} has two checks named {name}. Rename the one at {check.declared_at}.")
+
+    @dg.asset_check(
+        asset=asset_key(subject), name=name, description=check.description, required_resource_keys=RESOURCE_KEYS
+    )
+    def evaluate(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+        with context_of_run(context.op_execution_context, pipeline) as run:
+            (scheduler := Scheduler(run, [check])).catch_up()
+            error = scheduler.failures.error_of(check)
+            found = (
+                failure_outcome(describe_failure(check, error))
+                if error
+                else table_outcome(View.of(run, [check]), check)
+            )
+        return dg.AssetCheckResult(**(found or Outcome(False, "Its inputs are not built yet."))._asdict())
+
+    _PIPELINES[evaluate.op] = pipeline
+    return evaluate
 
 
 def _lag_check(table: Table, max_lag: timedelta) -> dg.AssetsDefinition:
@@ -80,9 +131,12 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
 
     deps = [
         dg.AssetDep(
-            asset_key(read), partition_mapping=by_time if table.grain and partitions_def(pipeline, read) else None
+            asset_key(read),
+            partition_mapping=by_time
+            if table.grain and isinstance(read, Table) and partitions_def(pipeline, read)
+            else None,
         )
-        for read in table.upstream
+        for read in table.named or table.upstream
     ]
     spec = dg.AssetSpec(
         **_described(table),
@@ -101,7 +155,7 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
         required_resource_keys=RESOURCE_KEYS,
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        rebuilds = pipeline.rebuilds if table.upstream else None
+        rebuilds = pipeline.rebuilds if table.is_computed else None
         with context_of_run(context, pipeline, rebuilds.spark_config if rebuilds else None) as run:
             yield from materialize_table(context, pipeline, run, table)
 

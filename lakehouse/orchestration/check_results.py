@@ -99,9 +99,10 @@ class CheckResults:
 
 def latest_materializations(instance: dg.DagsterInstance, tables: Collection[Table]) -> dict[Table, dg.EventLogRecord]:
     """Fetches each table's latest materialization in one query. Tables without any are left out."""
-    by_key = {asset_key(table): table for table in tables}
-    entries = (record.asset_entry for record in (instance.get_asset_records(list(by_key)) if by_key else ()))
-    return {by_key[e.asset_key]: e.last_materialization_record for e in entries if e.last_materialization_record}
+    keys = list({asset_key(table) for table in tables})
+    entries = (record.asset_entry for record in (instance.get_asset_records(keys) if keys else ()))
+    by_key = {entry.asset_key: entry.last_materialization_record for entry in entries}
+    return {table: latest for table in tables if (latest := by_key.get(asset_key(table)))}
 
 
 def _key(table: Table, name: str) -> dg.AssetCheckKey:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.operations.checks import check_warning, failures_in
 from lakehouse.operations.lag import lag_warning
 from lakehouse.orchestration.changes import Screening
 from lakehouse.runtime.family import family_of
@@ -40,6 +41,9 @@ def checks_of(table: Table) -> dict[str, str]:
 
 
 def check_names(table: Table) -> list[str]:
+    """The table of a check stands for that check, under the asset key of what it checks."""
+    if table.checked:
+        return [table.checked.name]
     return [*(checks_of(table) if table.is_ours else ()), *([] if table.max_lag is None else [MAX_LAG])]
 
 
@@ -69,6 +73,13 @@ def files_outcome(view: View, table: Table) -> Outcome:
     altered = family_of(table).unread(view, table).altered
     message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
     return Outcome(False, _literal(message)) if altered else Outcome(True)
+
+
+def table_outcome(view: View, check: Table) -> Outcome | None:
+    """That of a check on a whole table, once it has one. No row is copied to Dagster, where `erase` cannot reach."""
+    if failures_in(view, check) is None:
+        return None
+    return failure_outcome(warning) if (warning := check_warning(view, check)) else Outcome(True)
 
 
 def lag_outcome(view: View, table: Table) -> Outcome:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
-from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import Readable
 from lakehouse.orchestration.assets import build_assets
 from lakehouse.orchestration.job import build_advance_job
 from lakehouse.orchestration.maintenance import build_maintenance_schedule
@@ -15,7 +15,7 @@ from lakehouse.runtime.pipeline import Pipeline, Rebuilds
 
 
 def definitions(
-    tables: Iterable[Table],
+    tables: Iterable[Readable],
     *,
     start: Instant,
     name: str = "lakehouse",
@@ -25,7 +25,7 @@ def definitions(
     step_timeout: Duration = "30m",
     start_timeout: Duration = "5m",
 ) -> dg.Definitions:
-    """Assets, sensors, the maintenance schedule and resources for `tables` and all that they read.
+    """Assets, sensors, the maintenance schedule and resources for these tables, views and checks, and all they read.
 
     Args:
         start: The first partition that Dagster shows. Earlier rows are processed all the same.

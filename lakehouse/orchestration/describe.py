@@ -44,15 +44,20 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
     if table.inputs:
         causes = ((cause, ranges & within) for cause, ranges in progress.pending_by_cause.items())
         metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes if ranges) or "nothing"
-    if table.inputs:
+    if table.is_computed:
         metadata |= plan_metadata(explain(view, table))
+    if table.readings and progress.clock:
+        metadata["evaluated at"] = f"{show_instant(progress.clock)} UTC"
     if table.has_quarantine:
         metadata |= _quarantine(view, table)
     if not table.is_ours:
         metadata["rows without event time"] = state.rows_without_time
     elif table.event_time:
         metadata["late rows"] = progress.late_rows
-    columns = [dg.TableColumn(f.name, f.dataType.simpleString()) for f in to_spark(state.iceberg.schema())]
+    texts = {field.name.lower(): field.doc for field in state.iceberg.schema().fields}
+    texts |= {name.lower(): text for name, text in table.columns.items()}
+    fields = to_spark(state.iceberg.schema())
+    columns = [dg.TableColumn(f.name, f.dataType.simpleString(), texts.get(f.name.lower())) for f in fields]
     return metadata | {
         "dagster/row_count": state.rows,
         "dagster/column_schema": dg.TableSchema(columns),
@@ -62,7 +67,8 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
 
 def plan_metadata(plan: Explanation) -> dict[str, str]:
     strategy = plan.strategy if plan.incremental else f"{plan.strategy}, not incremental"
-    return {"strategy": strategy, "why this strategy": plan.reason, "a batch reads": plan.reads}
+    metadata = {"strategy": strategy, "why this strategy": plan.reason, "a batch reads": plan.reads}
+    return metadata | {"the clock": plan.clock} if plan.clock else metadata
 
 
 def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, str]:

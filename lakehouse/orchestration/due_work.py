@@ -86,7 +86,7 @@ def _retries(tick: Tick, tables: Collection[Table], job: str) -> list[Step]:
 
 def _unreported(tick: Tick, view: View, tables: Sequence[Table]) -> list[Step]:
     """Looks for built partitions that Dagster lacks. That takes a query a table, so it is spread over ticks."""
-    built = [(table, record) for table in tables if table.is_ours and (record := view.progress(table))]
+    built = [(table, record) for table in tables if table.is_asset and (record := view.progress(table))]
     heads = [(table.name, view.built(table).head_id) for table, _ in built]
     first = 0 if has_changed(tick.memory, "heads", heads) else int(tick.memory.get("compared", 0))
     deadline, tick.memory["compared"] = time.monotonic() + _SECONDS_TO_COMPARE, str(first)

@@ -68,9 +68,9 @@ def mark_failed(
 
 
 def with_downstream(pipeline: Pipeline, tables: Iterable[Table]) -> list[Table]:
-    """Returns `tables` and all that read them, leaving out external tables."""
+    """Returns `tables` and all that read them, leaving out external tables and checks."""
     given = set(tables)
-    return [table for table in pipeline if table.is_ours and (table in given or not given.isdisjoint(table.ancestors))]
+    return [table for table in pipeline if table.is_asset and (table in given or not given.isdisjoint(table.ancestors))]
 
 
 def _job_name(pipeline: Pipeline) -> str:

@@ -31,7 +31,7 @@ def build_maintenance_schedule(
     @dg.op(name=f"{pipeline.name}_prune_runs")
     def prune_runs(context: dg.OpExecutionContext) -> None:
         if keep is not None:
-            assets = [asset_key(table) for table in pipeline]
+            assets = list({asset_key(table) for table in pipeline})
             count = prune_history(context.instance, pruned, assets, datetime.now(UTC) - keep)
             context.log.info(f"Old runs deleted: {count:,}")
 

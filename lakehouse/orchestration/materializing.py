@@ -27,11 +27,11 @@ def materialize_table(
         Publisher(step, pipeline, run, own=table).end_step(table)
         return
     ranges = Ranges.between(*context.partition_time_window) if table.grain else ALL_TIME
-    selected, failure = _selected(context, pipeline) if table.upstream else [table], None
+    selected, failure = _selected(context, pipeline) if table.is_computed else [table], None
     publisher = Publisher(step, pipeline, run, own=table, reserved=ranges, selected=selected)
     with Reporter(step, publisher) as reporter:
         try:
-            if table.upstream:
+            if table.is_computed:
                 _backfill(run, table, selected, ranges, reporter, launch_of(context.run))
             else:
                 require_not_paused(run, [table])
@@ -54,7 +54,7 @@ def _selected(context: dg.AssetExecutionContext, pipeline: Pipeline) -> list[Tab
     keys = set(context.job_def.asset_layer.executable_asset_keys)
     if (launch := launch_of(context.run)) != context.run.run_id and (whole := context.instance.get_backfill(launch)):
         keys.update(whole.asset_selection or ())
-    return [table for table in pipeline if asset_key(table) in keys]
+    return [table for table in pipeline if asset_key(table) in keys and not table.checked]
 
 
 def _ingest(run: Context, tables: Sequence[Table], reporter: Reporter) -> None:
@@ -67,8 +67,10 @@ def _backfill(
     run: Context, table: Table, selected: Sequence[Table], ranges: Ranges, reporter: Reporter, launch: str
 ) -> None:
     # References go first, since nothing would repair rows that were rebuilt with an old lookup.
-    _ingest(run, [other for other in selected if other.is_ours and not (other.upstream or other.event_time)], reporter)
-    alike = [other for other in selected if other.upstream and other.grain is table.grain]
+    _ingest(
+        run, [other for other in selected if other.is_ours and not (other.is_computed or other.event_time)], reporter
+    )
+    alike = [other for other in selected if other.is_computed and other.grain is table.grain]
     backfill = Backfill(run, alike if table.grain else [table], ranges, reporter, launch)
     backfill.run()
     backfill.require_done([table])

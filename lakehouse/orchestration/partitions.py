@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import Readable
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
@@ -13,7 +14,7 @@ from lakehouse.runtime.pipeline import Pipeline
 _FORMATS = {Grain.HOUR: "%Y-%m-%d-%H:%M", Grain.DAY: "%Y-%m-%d"}
 
 
-def asset_key(table: Table) -> dg.AssetKey:
+def asset_key(table: Readable) -> dg.AssetKey:
     return dg.AssetKey(list(table.asset_key))
 
 

@@ -60,10 +60,12 @@ class Publisher:
         self._own, self._reserved, self._plots = own, reserved, Plots(run)
         self._tables = with_downstream(pipeline, [own, *selected]) if own else pipeline.tables
         self._health = Health(self._instance, pipeline, None if own else context.job_name)
-        self._partitions = {t: Materializations(pipeline, t) for t in pipeline if reports_all and t.is_ours}
+        self._partitions = {t: Materializations(pipeline, t) for t in pipeline if reports_all and t.is_asset}
         self._outcomes: defaultdict[Table, dict[str, Outcome]] = defaultdict(dict)
         """The tables whose checks are to be shown, each with the results that have yet to be written."""
 
+        self._table_checks = [table for table in self._tables if table.checked]
+        self._check_outcomes: dict[Table, Outcome | None] = {}
         self._screenings: defaultdict[Table, Screening] = defaultdict(Screening)
         self._alerts: dict[Table, Mapping[str, str]] = {}
         self._failed: set[Table] | None = None
@@ -98,6 +100,7 @@ class Publisher:
                 self._health.mark_partitions(self._view, unreported)
         self._check_files(self._partitions if is_last and not unreported else changes, again=is_last)
         with self._guarded("Reporting checks"):
+            self._judge_tables()
             self._show_checks()
         return bool(unreported) and not self._has_fault
 
@@ -128,7 +131,10 @@ class Publisher:
 
     def _add(self, table: Table, changes: Changes) -> None:
         self._health.add(table, changes)
-        if not table.is_ours:
+        if table.checked and changes.failure and table in self._table_checks:
+            self._outcomes[table][table.checked.name] = checks.failure_outcome(changes.failure)
+            self._check_outcomes.pop(table, None)
+        if not table.is_asset:
             return
         if changes.has_commits:
             reserved = self._reserved if table is self._own else NOTHING
@@ -147,7 +153,7 @@ class Publisher:
         failed = self._failed = self._health.failed
         moved = [table for table, change in changes.items() if change.has_commits or change.has_recovered]
         for table in {*moved, *with_downstream(self._pipeline, failed ^ before)}:
-            if table.is_ours and not self._health.is_failing(table):
+            if table.is_asset and not self._health.is_failing(table):
                 self._outcomes[table][SUCCEEDS] = checks.upstream_outcome(failed_upstream(table, failed))
 
     def _report_partitions(self, changes: Mapping[Table, Changes]) -> None:
@@ -168,12 +174,12 @@ class Publisher:
             for event in self._partitions[table].events(self._instance, self._view, self._health.failed, self._plots):
                 self._write(table, event)
         with self._guarded("Reporting checks"):  # at once, since a materialization may have hidden them
-            self._show_checks([table])
+            self._show_checks([table, *self._checks_on(table)])
 
     def _report_alerts(self, unreported: Collection[Table]) -> None:
         """Updates the pages of tables whose warnings changed, or of all once another run has started or ended."""
         instance, view, failed = self._instance, self._view, self._health.failed
-        tables = [table for table in view.tables if table.is_ours and table is not self._own]
+        tables = [table for table in view.tables if table.is_asset and table is not self._own]
         if not self._own:
             runs = instance.get_run_ids(limit=1), instance.get_run_ids(dg.RunsFilter(statuses=_ACTIVE))
             if runs != self._other_runs:
@@ -196,6 +202,16 @@ class Publisher:
                         self._sources.add(table)
                         self._outcomes[table][FILES_UNCHANGED] = checks.files_outcome(self._view, table)
 
+    def _judge_tables(self) -> None:
+        """Notes the results of the checks on whole tables, where they have changed."""
+        for table in (table for table in self._table_checks if not self._health.is_failing(table)):
+            outcome = checks.table_outcome(self._view, table)
+            if table.checked and outcome and outcome != self._check_outcomes.get(table):
+                self._outcomes[table][table.checked.name] = self._check_outcomes[table] = outcome
+
+    def _checks_on(self, table: Table) -> list[Table]:
+        return [check for check in self._table_checks if check.checked and check.checked.subject is table]
+
     def _show_checks(self, tables: Collection[Table] | None = None, ended: Table | None = None) -> None:
         if not (due := [table for table in (self._outcomes if tables is None else tables) if table in self._outcomes]):
             return
@@ -213,7 +229,8 @@ class Publisher:
         self._context.log_event(event)
         if isinstance(event, dg.AssetMaterialization):
             self._health.note_materialized(table, event.partition)
-            self._outcomes.setdefault(table, {})
+            for hidden in (table, *self._checks_on(table)):
+                self._outcomes.setdefault(hidden, {})
         self._events += 1
         if self._events % _MAX_EVENTS_IN_MEMORY == 0:
             list(self._context.consume_events())

@@ -32,7 +32,7 @@ Watch = Callable[[Tick, bool], Iterable[dg.AssetObservation | dg.AssetCheckEvalu
 
 def build_landing_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition:
     """Starts `job` when a source has unread files or messages. It also reports files that changed after reading."""
-    sources = [table for table in pipeline if table.is_ours and not table.upstream]
+    sources = [table for table in pipeline if table.is_ours and not table.is_computed]
 
     def watch(tick: Tick, is_running: bool) -> Iterable[dg.AssetCheckEvaluation]:
         # Only once a minute, since it asks for the size of every file.
@@ -61,7 +61,7 @@ def build_snapshot_sensor(pipeline: Pipeline, job: dg.JobDefinition) -> dg.Senso
             yield from observations(tick.view(watched), tick.memory)
             yield from lag_evaluations(tick.instance, tick.view(watched), tick.memory)
 
-    readers: list[Table] = [table for table in pipeline if table.upstream or not table.is_ours]
+    readers: list[Table] = [table for table in pipeline if table.is_computed or not table.is_ours]
     jobs: list[tuple[dg.JobDefinition, FindWork]] = [(job, partial(live_work, readers))]
     if pipeline.rebuilds:
         jobs.append((build_rebuild_job(pipeline, pipeline.rebuilds), history_work))

@@ -11,7 +11,15 @@ from lakehouse.logs import logged
 from lakehouse.operations.lag import is_being_built
 from lakehouse.orchestration.alerts import changed_alerts
 from lakehouse.orchestration.check_results import CheckResults
-from lakehouse.orchestration.checks import FILES_UNCHANGED, MAX_LAG, Outcome, check_names, files_outcome, lag_outcome
+from lakehouse.orchestration.checks import (
+    FILES_UNCHANGED,
+    MAX_LAG,
+    Outcome,
+    check_names,
+    files_outcome,
+    lag_outcome,
+    table_outcome,
+)
 from lakehouse.orchestration.describe import alerts_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.runtime.scheduling.failures import describe_failure
@@ -80,16 +88,20 @@ def file_evaluations(instance: dg.DagsterInstance, view: View, memory: Memory) -
 
 def refresh_pages(instance: dg.DagsterInstance, view: View, failed: Collection[Table], memory: Memory) -> None:
     """Brings warnings up to date and restores hidden checks, as the live run does while there is one."""
-    tables = [table for table in view.tables if table.is_ours]
+    tables = [table for table in view.tables if table.is_asset]
+    outcomes = {table: table_outcome(view, table) for table in view.tables if table.checked and table not in failed}
     runs = [(run.run_id, run.status) for run in instance.get_runs(limit=20)]
-    if has_changed(memory, "pages", (runs, [alerts_of(view, table, failed) for table in tables])):
+    if has_changed(memory, "pages", (runs, [alerts_of(view, table, failed) for table in tables], outcomes)):
         token = memory.pop("pages")  # if Dagster's storage fails midway, the next tick tries again
         for _, event in changed_alerts(instance, view, tables, failed):
             instance.report_runless_asset_event(event)
         results = CheckResults(instance, view.tables)
         for table in view.tables:
             for name in check_names(table):
-                results.restore(table, name)
+                if outcome := outcomes.get(table):
+                    results.record(table, name, outcome)
+                else:
+                    results.restore(table, name)
         memory["pages"] = token
 
 

@@ -164,7 +164,8 @@ def _overtakes(record: Progress | None, head: Progress) -> bool:
     """Whether a commit has moved the inputs, or has made summaries which a batch from before it would not drop."""
     if record is None:
         return False
-    return (record.inputs, record.expired) != (head.inputs, head.expired) or record.operation == "summarize"
+    has_moved = (record.inputs, record.expired, record.clock) != (head.inputs, head.expired, head.clock)
+    return has_moved or record.operation == "summarize"
 
 
 def _inherited(table: TableView) -> Iterator[Mark]:

@@ -119,6 +119,9 @@ class Progress:
     """For each fingerprint, the ranges in which it has computed rows that are still there. They may overlap."""
 
     inputs: Mapping[str, Position] = field(default_factory=dict)
+    clock: datetime | None = None
+    """The time that its SQL saw, if that reads the clock or no table."""
+
     lookups: Mapping[str, int | None] = field(default_factory=dict)
     cursor: Mapping[str, Any] = field(default_factory=dict)
     """The position of a source's reader. Only the reader interprets it."""
@@ -199,6 +202,11 @@ class Progress:
     """The event times that this commit replaces in each side table. To the others it appends, if anything."""
 
     entered: Entered | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a computed table's first build has."""
+        return bool(self.inputs or self.clock)
 
     @property
     def kept(self) -> Ranges:

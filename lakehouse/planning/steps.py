@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from lakehouse.planning.ranges import NOTHING, Ranges
@@ -45,6 +46,9 @@ class Due:
 
     is_polled: bool = False
     """Whether the answer can change without any commit, as it does when a file lands."""
+
+    wakes_at: datetime | None = None
+    """When the clock will give it a step."""
 
     fault: Exception | None = None
     """What must fail the run, though the table and its readers go on."""

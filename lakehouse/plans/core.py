@@ -77,6 +77,14 @@ class Core:
             waiting += ([*route, source] for source in before)
         return None
 
+    def guarded_by(self, slot: int) -> int | None:
+        """A linear slot with whose rows those of this one must meet some condition in order to count."""
+        return next((guard.source for guard in self.guards if guard.to == slot and guard.source in self.linear), None)
+
+    def is_tied(self, slot: int) -> bool:
+        """Whether a change in the slot can be traced to some of the core's rows."""
+        return self.route(slot) is not None or self.guarded_by(slot) is not None
+
     def narrowed_by(self, term: Term) -> Mapping[int, Term]:
         """The slots to filter, and on what, so that the core has exactly its rows with some values of `term`."""
         if term.slot in self.linear and term.slot is not None:

@@ -3,13 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from lakehouse.planning.clock import DAY, Ticks
 from lakehouse.planning.times import show_duration
+from lakehouse.plans.called import Proved
+from lakehouse.plans.filters import MovingFilter
+from lakehouse.plans.first import First
 from lakehouse.plans.look_ups import Access, accesses
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.plan import Method, Plan
 from lakehouse.plans.roots import Mode
+from lakehouse.plans.select import Select
 from lakehouse.plans.sums import Sums
 from lakehouse.plans.timing import Timing
+from lakehouse.sql.bounds import clock_only_bounds
 
 
 class Explanation(NamedTuple):
@@ -19,10 +25,15 @@ class Explanation(NamedTuple):
     reads: str
     """What a batch reads."""
 
+    clock: str = ""
+    """How often the clock moves and what that reads, if the table reads it."""
+
 
 def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
     """`names` gives the table of each input."""
     inner = f" It stores a subquery's totals{_for_each(plan.inner)}, if they sum up many rows." if plan.inner else ""
+    if not names:
+        return Explanation(True, "constant", "It reads no table.", "Nothing.")
     if plan.root is None or plan.method is Method.WHOLE:
         causes = "; ".join(dict.fromkeys(plan.obstacles.values()))
         return Explanation(
@@ -33,14 +44,46 @@ def explain_plan(plan: Plan, names: Mapping[str, str]) -> Explanation:
         )
     strategy, reason, reads = _incremental(plan, plan.root)
     followed = [name for name in names if name not in plan.obstacles]
-    reads += _ways_to_rows(accesses(plan.root, plan.sums), names) + inner
+    stored = [*plan.sums, *(state for state in plan.required if isinstance(state, Sums))]
+    reads += _ways_to_rows(accesses(plan.root, stored), names) + _state(plan) + inner + _wide_changes(plan.root)
     reads = f"The changes of {_listed(names, *followed)}{reads}"
-    if not plan.obstacles:
+    if not (blocked := [name for name in names if name in plan.obstacles]):
         return Explanation(True, strategy, reason, reads)
     causes = "; ".join(dict.fromkeys(plan.obstacles.values()))
-    reason = f"A change in {_listed(names, *plan.obstacles)} computes everything, because of {causes}."
+    reason = f"A change in {_listed(names, *blocked)} computes everything, because of {causes}."
     reason += f" Other changes are followed by {strategy}."
     return Explanation(False, "full", reason, reads)
+
+
+def explain_ticks(ticks: Ticks, plan: Plan | None, conditions: Sequence[str]) -> str:
+    """`plan` is that of a query that reads the clock itself, and `conditions` are any others that do."""
+    when = "at midnight UTC" if ticks.period == DAY else f"every {show_duration(ticks.period)}"
+    when = f"with every batch, and at least {when}" if ticks.with_batches else when
+    if plan and plan.reads_fixed_time:
+        what = "computes the result from its stored totals" if plan.state_outlasts_ticks else "computes everything"
+        return f"It moves {when}. That {what}, and writes only the rows that differ."
+    filters = [node for node in plan.root.walk() if isinstance(node, MovingFilter)] if plan and plan.root else []
+    tests = [*(node.parsed.shown(node.condition) for node in filters if node.reads_clock), *conditions]
+    are_bounds = all(map(clock_only_bounds, conditions)) and (plan is None or plan.clock_only_bounds)
+    verb = "reads only" if are_bounds else "scans for"
+    return f"It moves {when}. That {verb} the rows that cross {' or '.join(dict.fromkeys(tests))}."
+
+
+def explain_proved(proved: Proved, names: Mapping[str, str]) -> Explanation:
+    followed, obstacles = [*dict.fromkeys([*proved.by_row, *proved.by_key])], proved.obstacles or {}
+    causes = "; ".join(dict.fromkeys(obstacles.values()))
+    if not followed:
+        return Explanation(False, "full", f"Because of {causes}.", f"All of {_listed(names, *names)}.")
+    reads = f"The changes of {_listed(names, *followed)}"
+    if proved.key:
+        strategy, reason = "keys", f"Spark's plan shows that the rows for one {proved.key} depend on no other's."
+        reads += f", and the input for their values of {proved.key}"
+    else:
+        strategy, reason = "rows", "Spark's plan shows that it can be run on the changed rows."
+    if not obstacles:
+        return Explanation(True, strategy, reason, f"{reads}.")
+    reason = f"A change in {_listed(names, *obstacles)} computes everything, because of {causes}."
+    return Explanation(False, "full", f"{reason} Other changes are followed by {strategy}.", f"{reads}.")
 
 
 def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
@@ -86,7 +129,7 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
     if plan.top:
         reason = f"Unless one of them goes, the first {plan.top.count:,} rows are among the stored and the new."
         return "rows", reason, ", and its stored rows. If one of those goes, it reads everything."
-    if root.is_linear:
+    if _is_by_row(root):
         return "rows", "The query can be run on the changed rows.", "."
     if plan.method is Method.KEYS:
         key = ", ".join(root.columns.known[index].name or f"column {index + 1}" for index in plan.key)
@@ -100,6 +143,46 @@ def _incremental(plan: Plan, root: Node) -> tuple[str, str, str]:
         "A change leads to some keys, whose rows are computed before and after it.",
         ", and the old and new input for those keys.",
     )
+
+
+def _is_by_row(node: Node) -> bool:
+    """Whether it is linear but for its moving filters."""
+    if isinstance(node, MovingFilter):
+        return _is_by_row(node.child)
+    if isinstance(node, Select) and node.is_by_row:
+        slots = (index for index, child in enumerate(node.children) if child.inputs and not node.is_one_value(index))
+        return all(index in node.core.linear and _is_by_row(node.children[index]) for index in slots)
+    return node.is_linear or isinstance(node, First)
+
+
+def _state(plan: Plan) -> str:
+    totals = [state for state in plan.required if isinstance(state, Sums)]
+    firsts = dict.fromkeys(state.shown for state in plan.required if isinstance(state, First))
+    sentences = f" It stores a subquery's totals{_for_each(totals)}." if totals else ""
+    if firsts:
+        sentences += f" It stores the first rows under {' and '.join(firsts)}, and looks at all if one of those goes."
+    return sentences
+
+
+def _wide_changes(root: Node) -> str:
+    """Says which changes read more than the rows of some keys."""
+    sentences = []
+    for node in root.walk():
+        if isinstance(node, MovingFilter) and node.subqueries:
+            sentences.append(
+                f" When a value in {node.parsed.shown(node.condition)} moves, it scans for the rows that cross it."
+            )
+        elif isinstance(node, Select):
+            for index in (
+                index for index, child in enumerate(node.children) if child.inputs and index not in node.late
+            ):
+                if node.is_one_value(index) and not all(child.has_one_row for child in node.children):
+                    sentences.append(
+                        " When a value changes that bears on all rows, such as a total, it reads all rows."
+                    )
+                elif node.core.route(index) is None and not node.is_one_value(index) and node.core.is_tied(index):
+                    sentences.append(f" For {node.core.constructs[index]}, which has no equality, it scans both sides.")
+    return "".join(dict.fromkeys(sentences))
 
 
 def _for_each(aggregates: Sequence[Sums]) -> str:

@@ -1,11 +1,13 @@
 """Folds a log of changes by key, into the latest rows or into all their versions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple, Self
 
 from lakehouse.column_names import ADDED_COLUMNS, CHANGED_AT, LOG_POSITION, VALID_TO
 from lakehouse.plans.roots import Naming, Relation, Root
+from lakehouse.sql.clock import expression_at
 from lakehouse.sql.parsing import words_in
 
 LOG = "log"
@@ -42,6 +44,13 @@ class Latest(Root):
     def can_judge_held_changes(self) -> bool:
         """Whether `deleted_when` reads only columns that the table and its memory keep."""
         return {word.strip("`").lower() for word in words_in(self.deleted_when or "")}.isdisjoint(ADDED_COLUMNS)
+
+    @property
+    def conditions(self) -> Mapping[str, Sequence[str]]:
+        return {LOG: [self.deleted_when]} if self.deleted_when else {}
+
+    def at(self, now: datetime) -> Self:
+        return replace(self, deleted_when=self.deleted_when and expression_at(self.deleted_when, now))
 
     def order(self, columns: Sequence[str]) -> Sequence[str]:
         return self.order_by or [LOG_POSITION if LOG_POSITION in columns else self.log.event_time or ""]

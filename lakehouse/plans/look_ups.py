@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lakehouse.plans.binding.scope import Term
-from lakehouse.plans.nodes import Node, Scan
+from lakehouse.plans.filters import MovingFilter
+from lakehouse.plans.first import First
+from lakehouse.plans.nodes import CLOCK, Node, Scan
+from lakehouse.plans.pivots import Reshape
 from lakehouse.plans.select import Select
 from lakehouse.plans.sets import SetOperation
 from lakehouse.plans.sums import Sums
@@ -46,6 +49,12 @@ def _of_column(node: Node, index: int) -> Iterator[Access]:
     column = node.columns.known[index]
     if isinstance(node, Scan):  # The type of a column that is not built yet is unknown.
         yield Access(node.input, column.name or "", column.type is None or column.type.partition("(")[0] in _SIMPLE)
+    elif isinstance(node, MovingFilter):
+        yield from _of_column(node.child, index)
+    elif isinstance(node, Reshape) and index < len(node.kept):
+        yield from _of_column(node.child, node.kept[index])
+    elif isinstance(node, First):  # Its rows are stored.
+        return
     elif isinstance(node, SetOperation) and node.has_alike_types([index]):
         for branch in node.branches:
             yield from _of_column(branch, index)
@@ -57,4 +66,4 @@ def _of_column(node: Node, index: int) -> Iterator[Access]:
 
 
 def _scans(node: Node, by: str) -> Iterator[Access]:
-    return (Access(name, by, is_look_up=False) for name in sorted(node.inputs))
+    return (Access(name, by, is_look_up=False) for name in sorted(node.inputs - {CLOCK}))

@@ -33,10 +33,15 @@ class Move(NamedTuple):
     hops: Sequence[Hop] = ()
     """The ways to the anchor, the farthest hop first."""
 
+    guarded_by: int | None = None
+    """The anchor of a slot that no equality links. Its rows are found by the other conditions between the two."""
 
-def moves(select: Select, changed_inputs: Collection[str]) -> list[Move]:
-    core, found, first = select.core, [], sorted(select.core.linear)[:1]
-    waiting = [slot for slot, child in enumerate(select.children) if not child.inputs.isdisjoint(changed_inputs)]
+
+def moves(select: Select, changed: Sequence[int]) -> list[Move]:
+    """Each of the `changed` slots must have a route or a guard."""
+    core, first = select.core, sorted(select.core.linear)[:1]
+    found = [Move([slot], guarded_by=core.guarded_by(slot)) for slot in changed if not core.route(slot)]
+    waiting = [slot for slot in changed if core.route(slot)]
     while waiting:
         if others := [slot for slot in waiting if slot not in core.linear]:
             move = _anchored(core, others, waiting)

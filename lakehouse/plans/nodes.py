@@ -1,10 +1,13 @@
 """A plan is a tree of nodes, each of which gives rows. This file has what all share, and the leaves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from lakehouse.sql.columns import Columns
+
+CLOCK = "the clock"
+"""Stands among the inputs of a node whose changes follow from the clock's."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,9 +42,24 @@ class Node:
         """The columns by which its rows are computed in groups, if they are."""
         return ()
 
-    def obstacle(self, input_: str) -> str | None:
-        """The construct that keeps its changes from being derived from those of an input, if there is one."""
-        return next(filter(None, (child.obstacle(input_) for child in self.children)), None)
+    @property
+    def is_exact(self) -> bool:
+        """Whether computing it again for old snapshots is sure to give the same rows."""
+        return self.is_repeatable and all(column.is_exact for column in self.columns.known)
+
+    @property
+    def has_one_row(self) -> bool:
+        return False
+
+    @property
+    def reads_fixed_time(self) -> bool:
+        """Whether a reading of the clock is written into its own text, so that it holds for one time only."""
+        return False
+
+    @property
+    def obstacles(self) -> Mapping[str, str]:
+        """For each input whose changes it cannot follow without state, the construct of its own that is the cause."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,3 +76,8 @@ class Constant(Node):
     """Rows that no table gives, such as VALUES."""
 
     sql: str
+    has_time: bool
+
+    @property
+    def reads_fixed_time(self) -> bool:
+        return self.has_time

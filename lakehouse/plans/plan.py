@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from lakehouse.plans.binding.tree import build_tree
-from lakehouse.plans.nodes import Node, Scan
+from lakehouse.plans.filters import MovingFilter
+from lakehouse.plans.needs import Needs, State, merged, needs_of, needs_of_totals
+from lakehouse.plans.nodes import CLOCK, Node, Scan
 from lakehouse.plans.select import Select
 from lakehouse.plans.sums import Sums, sums_of
 from lakehouse.plans.top import Top, top_of
@@ -17,6 +19,7 @@ VERSION = 1
 """Part of each query's shape. Raise it if a change to the planner gives stored totals or keys another meaning."""
 
 MAX_KEY_COLUMNS = 3
+_NEED_COLUMNS = {"NATURAL", "PIVOT", "UNPIVOT"}
 
 
 class Method(Enum):
@@ -46,6 +49,9 @@ class Plan:
     sums: Sequence[Sums] = ()
     """The aggregates whose totals are stored. The rest of the query reads only those."""
 
+    required: Sequence[State] = ()
+    """What else must be stored, for want of a key by which to compute a part of it again."""
+
     inner: Sequence[Sums] = ()
     """The other aggregates whose totals may be stored, so that a change does not compute a large group again."""
 
@@ -65,15 +71,41 @@ class Plan:
         read = _read_beside(self.root, stored) if self.root and not self.sums else changed
         return next((cause for name, cause in self.obstacles.items() if name in changed and name in read), None)
 
+    @property
+    def reads_fixed_time(self) -> bool:
+        """Whether the changes cannot be derived when the clock moves, if the query reads it at all."""
+        if self.root is None or self.method is Method.WHOLE or CLOCK in self.obstacles:
+            return True
+        return any(node.reads_fixed_time for node in self.root.walk())
+
+    @property
+    def clock_only_bounds(self) -> bool:
+        """Whether a tick reads only the rows that cross a bound on a column."""
+        filters = (node for node in self.root.walk() if isinstance(node, MovingFilter)) if self.root else ()
+        return not self.reads_fixed_time and all(node.bounds for node in filters if node.reads_clock)
+
+    @property
+    def state_outlasts_ticks(self) -> bool:
+        """Whether it stores something, all of which holds whatever the time that is written into its text."""
+        states = [*self.sums, *self.required, *self.inner]
+        for state in states:
+            if (
+                state.select.core_reads_fixed_time
+                if isinstance(state, Sums)
+                else any(n.reads_fixed_time for n in state.walk())
+            ):
+                return False
+        return bool(self.sums or self.required) and CLOCK not in self.obstacles
+
 
 def plan_query(parsed: Parsed, inputs: Mapping[str, Columns]) -> Plan:
     is_open = any(columns.is_open for columns in inputs.values())
     try:
         require_unfiltered_sessions(parsed.tree)
-        plan = _plan(root := tree_of(parsed, inputs), sorted(inputs))
+        plan = plan_tree(root := tree_of(parsed, inputs), sorted(inputs))
     except Unproven as construct:
         obstacles = dict.fromkeys(inputs, str(construct))
-        return Plan(None, Method.WHOLE, obstacles, is_final=not (is_open and "NATURAL" in parsed.words))
+        return Plan(None, Method.WHOLE, obstacles, is_final=not (is_open and _NEED_COLUMNS.intersection(parsed.words)))
     return replace(plan, is_final=not (plan.obstacles and is_open and _may_improve(root)))
 
 
@@ -95,54 +127,53 @@ def tree_of(parsed: Parsed, inputs: Mapping[str, Columns]) -> Node:
     return replace(root, order=None) if isinstance(root, Select) and not root.limit else root
 
 
-def _plan(root: Node, inputs: Sequence[str]) -> Plan:
-    def obstacles(node: Node) -> dict[str, str]:
-        return {name: found for name in inputs if (found := node.obstacle(name))}
+def plan_tree(root: Node, inputs: Sequence[str]) -> Plan:
+    def plan(
+        method: Method, needs: Needs, key: Sequence[int] = (), sums: Sequence[Sums] = (), top: Top | None = None
+    ) -> Plan:
+        required = [state for state in merged([needs]).stored if all(state.identity != s.identity for s in sums)]
+        return Plan(root, method, needs.obstacles, key, sums, required, top=top)
 
-    blocked, key = obstacles(root), _key(root)
+    needs, key, plans = needs_of(root), _key(root), []
     top = top_of(root) if isinstance(root, Select) else None
-    top = top if top and _is_exact(top.below) else None
-    plans = []
+    top = top if top and top.is_shown and top.below.is_exact else None
     for found in _choices_of_sums(root):
-        in_cores = {name: cause for sums in found for name in inputs if (cause := sums.select.core_obstacle(name))}
         # Distinct values take much room, and totals of several aggregates much time, so keys come first if they can.
-        if blocked or not (len(found) > 1 or found[0].has_distinct):
-            own_key = () if blocked else root.key[:MAX_KEY_COLUMNS]
+        if any(needs) or not (len(found) > 1 or found[0].has_distinct):
+            own_key = () if any(needs) else root.key[:MAX_KEY_COLUMNS]
             own_top = top if found[0].select is root and found[0].is_by_group else None
-            plans.append(Plan(root, Method.SUMS, in_cores, own_key, found, top=own_top))
+            plans.append(plan(Method.SUMS, merged(map(needs_of_totals, found)), own_key, found, own_top))
     if top:
-        plans.append(Plan(root, Method.TOP, obstacles(top.below), top=top))
-    if root.key:
-        plans.append(Plan(root, Method.KEYS, blocked, key))
-    elif _is_exact(root) or _only_adds_columns(root):
-        plans.append(Plan(root, Method.CHANGES, blocked, key))
+        plans.append(plan(Method.TOP, needs_of(top.below), top=top))
+    if not root.key and (root.is_exact or _only_adds_columns(root)):
+        plans.append(plan(Method.CHANGES, needs, key))
     elif key:
-        plans.append(Plan(root, Method.KEYS, blocked, key))
+        plans.append(plan(Method.KEYS, needs, key))
     else:
         inexact = "a result whose columns all depend on the order of rows. Select its key too"
-        plans.append(Plan(root, Method.WHOLE, dict.fromkeys(inputs, inexact) | blocked))
-    best = min(plans, key=lambda plan: len(plan.obstacles))
-    if len(best.obstacles) == len(inputs):
+        plans.append(Plan(root, Method.WHOLE, dict.fromkeys(inputs, inexact) | dict(needs.obstacles)))
+    best = min(plans, key=lambda each: len(each.obstacles))
+    if best.obstacles.keys() >= set(inputs):
         best = Plan(root, Method.WHOLE, best.obstacles)
-    return replace(best, inner=_inner_sums(root, best.sums))
+    return replace(best, inner=_inner_sums(root, best))
 
 
-def _inner_sums(root: Node, outer: Sequence[Sums]) -> list[Sums]:
-    above: list[Node] = [sums.select for sums in outer] or [root]
+def _inner_sums(root: Node, plan: Plan) -> list[Sums]:
+    above: list[Node] = [sums.select for sums in plan.sums] or [root]
     below = (node for top in above for child in top.children for node in child.walk())
     selects = {id(node.tree): node for node in below if isinstance(node, Select) and node.inputs}
-    stored = {id(sums.select.tree) for sums in outer}
-    followed = (s for tree, s in selects.items() if tree not in stored and not any(map(s.core_obstacle, s.inputs)))
-    return [sums for select in followed if (sums := sums_of(select)) and sums.is_by_group]
+    stored = {state.identity for state in (*plan.sums, *plan.required)}
+    found = (sums for identity, select in selects.items() if identity not in stored and (sums := sums_of(select)))
+    return [sums for sums in found if sums.is_by_group and not needs_of_totals(sums).obstacles]
 
 
 def _read_beside(node: Node, stored: Collection[int]) -> frozenset[str]:
     """The inputs that it reads other than through the SELECTs whose syntax has these ids."""
-    if isinstance(node, Select) and id(node.tree) in stored:
-        return frozenset()
+    if isinstance(node, Select) and id(node.tree) in stored and (sums := sums_of(node)):
+        return frozenset(needs_of_totals(sums).obstacles)
     if isinstance(node, Scan):
         return node.inputs
-    return frozenset[str]().union(*(_read_beside(child, stored) for child in node.children))
+    return (node.inputs & {CLOCK}).union(*(_read_beside(child, stored) for child in node.children))
 
 
 def _choices_of_sums(node: Node) -> Iterator[list[Sums]]:
@@ -156,16 +187,11 @@ def _choices_of_sums(node: Node) -> Iterator[list[Sums]]:
         yield list({id(sums.select.tree): sums for choice in choices for sums in choice}.values())
 
 
-def _is_exact(node: Node) -> bool:
-    """Whether computing it again for old snapshots is sure to give the stored rows."""
-    return node.is_repeatable and all(column.is_exact for column in node.columns.known)
-
-
 def _only_adds_columns(node: Node) -> bool:
     """Whether it is window functions over exact rows. Ties may change their values, but not which rows there are."""
     if not isinstance(node, Select) or node.grouping or node.is_distinct or node.limit:
         return False
-    return bool(node.windows) and all(map(_is_exact, node.children))
+    return bool(node.windows) and all(child.is_exact for child in node.children)
 
 
 def _key(root: Node) -> Sequence[int]:
@@ -176,5 +202,5 @@ def _key(root: Node) -> Sequence[int]:
     usable = [index for index, column in enumerate(columns.known) if column.can_be_key and columns.can_name(index)]
     if isinstance(root, Select):
         narrowing = [i for i in usable if (term := root.term_below(i)) and root.core.narrowed_by(term)]
-        usable = narrowing or usable * (_is_exact(root) or root.is_by_row or _only_adds_columns(root))
+        usable = narrowing or usable * (root.is_exact or root.is_by_row or _only_adds_columns(root))
     return usable[:2]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import Protocol
+from typing import Protocol, Self
 
 from lakehouse.planning.advance import Advance, Mark
 from lakehouse.planning.inputs import Watermarks
@@ -28,6 +28,9 @@ class Relation(Protocol):
 
 Naming = Callable[[Relation], str]
 
+RESULT = ""
+"""Stands for a plan's own rows, where an input's name may."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableScan(Scan):
@@ -47,6 +50,15 @@ class Root(Node):
     @property
     def children(self) -> Sequence[Node]:
         return list(self.scans.values())
+
+    @property
+    def conditions(self) -> Mapping[str, Sequence[str]]:
+        """The user's SQL expressions that it computes for each row of an input, or of its `RESULT`."""
+        return {}
+
+    def at(self, now: datetime) -> Self:
+        """A copy in whose `conditions` that time stands in place of the clock."""
+        return self
 
     def sees(self, input_: str, column: str) -> bool:
         """Whether a batch reads this column of an input."""

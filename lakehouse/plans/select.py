@@ -1,6 +1,6 @@
 """One SELECT: a core, whose rows may then be grouped, windowed, made distinct and limited."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,8 +15,9 @@ from lakehouse.plans.core import Core
 from lakehouse.plans.nodes import Node
 from lakehouse.sql import functions
 from lakehouse.sql.columns import Column, Columns
-from lakehouse.sql.expressions import bare, called, depends_on_order, parts_of, require_only
-from lakehouse.sql.parsing import Unproven, span_of
+from lakehouse.sql.expressions import bare, called, depends_on_order, is_aggregate, is_scalar, parts_of, require_only
+from lakehouse.sql.parsing import Span, Unproven, is_placed, span_of
+from lakehouse.sql.ties.rows import sorted_source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +31,10 @@ class Select(Node):
     windows: Sequence[Window]
     order: exp.Order | None
     limit: exp.Expr | None
+    """Its LIMIT, or else its OFFSET."""
+
+    hidden: Sequence[str] = ()
+    """More entries at the end of its select list."""
 
     @property
     def core(self) -> Core:
@@ -50,9 +55,35 @@ class Select(Node):
 
     @cached_property
     def is_repeatable(self) -> bool:
-        parts = (part for part in self.tree.walk() if part is not self.tree.args.get("limit"))
-        has_ties = any(depends_on_order(part) or isinstance(part, exp.Limit) for part in parts)
-        return not (has_ties or self.limit) and super().is_repeatable
+        if any(
+            depends_on_order(part) or (isinstance(part, exp.Limit | exp.Offset) and part.parent is not self.tree)
+            for part in self.own_parts()
+        ):
+            return False
+        return super().is_repeatable and (not self.limit or self._has_exact_order)
+
+    def own_parts(self) -> Iterator[exp.Expr]:
+        """Its syntax, without its CTEs and what its slots stand for."""
+        replaced = [span for span, _ in self.joins.draft.edits]
+
+        def is_other(part: exp.Expr) -> bool:
+            if not (isinstance(part, exp.Query) and is_placed(part)):
+                return part.arg_key == "with_"
+            return any(start <= span_of(part)[0] and span_of(part)[1] <= end for start, end in replaced)
+
+        return self.tree.walk(prune=is_other)
+
+    @property
+    def _has_exact_order(self) -> bool:
+        """Whether its LIMIT always keeps the same rows. Ties are broken by its columns."""
+        if not self.order and sorted_source(self.tree):
+            return False
+        entries = (
+            [entry.this for entry in self.order.expressions if not isinstance(entry.this, exp.Var)]
+            if self.order
+            else []
+        )
+        return all(term.value.is_exact for term in (*self.items, *map(self.joins.term, entries)))
 
     @cached_property
     def is_linear(self) -> bool:
@@ -61,7 +92,65 @@ class Select(Node):
     @property
     def has_linear_core(self) -> bool:
         slots = enumerate(self.children)
-        return all(not node.inputs or (index in self.core.linear and node.is_linear) for index, node in slots)
+        own = ((index, node) for index, node in slots if node.inputs and index not in self.late)
+        return all(index in self.core.linear and node.is_linear for index, node in own)
+
+    @property
+    def has_one_row(self) -> bool:
+        if self.grouping:
+            return not (self.grouping.keys or self.grouping.window or self.grouping.has_sets)
+        return all(child.has_one_row for child in self.children)
+
+    @property
+    def ending(self) -> list[exp.Expr]:
+        """Its ORDER BY, LIMIT and OFFSET."""
+        limits = map(self.tree.args.get, ("limit", "offset")) if self.limit else ()
+        return [clause for clause in (self.order, *limits) if clause]
+
+    @cached_property
+    def late(self) -> frozenset[int]:
+        """The subqueries that it uses only after grouping, and which are thus no part of its core."""
+        slots = enumerate(self.core.slots)
+        return frozenset(index for index, slot in slots if slot.subquery and self._is_late(span_of(slot.subquery)))
+
+    @property
+    def in_core(self) -> list[Node]:
+        return [child for index, child in enumerate(self.children) if index not in self.late]
+
+    def is_one_value(self, index: int) -> bool:
+        """Whether a slot bears on all rows alike, and often stays the same although its inputs change."""
+        slot, core = self.core.slots[index], self.core
+        if slot.subquery and (is_scalar(slot.subquery) or isinstance(slot.subquery.parent, exp.Exists)):
+            return True
+        is_unlinked = not core.after(index) if index in core.linear else core.route(index) is None
+        return slot.node.has_one_row and is_unlinked and len(core.slots) > 1
+
+    @property
+    def reads_fixed_time(self) -> bool:
+        return bool(self._times)
+
+    @property
+    def reads_clock_late(self) -> bool:
+        return any(map(self._is_late, self._times))
+
+    @property
+    def core_reads_fixed_time(self) -> bool:
+        below = (node for child in self.in_core for node in child.walk())
+        return not all(map(self._is_late, self._times)) or any(node.reads_fixed_time for node in below)
+
+    @cached_property
+    def _times(self) -> list[Span]:
+        clauses = (part for part in self.tree.iter_expressions() if part.arg_key != "with_" and is_placed(part))
+        return [span for clause in clauses for span in self.joins.draft.times_in(clause)]
+
+    def _is_late(self, span: Span) -> bool:
+        """Whether a part of its text is computed for each group, and not for each row."""
+        if not self.grouping:
+            return False
+        clauses = [clause for clause in after_where(self.tree) if clause.arg_key != "group"]
+        keys = [key.node for key in self.grouping.keys if key.node and key.slots]
+        by_row = [*keys, *(part for clause in clauses for part in parts_of(clause) if is_aggregate(part))]
+        return any(_is_inside(span, clause) for clause in clauses) and not any(_is_inside(span, n) for n in by_row)
 
     def sql(self, added: str = "", test: str = "") -> str:
         """Its text over the slots' frames, with `added` at the end of the select list and `test` in its WHERE."""
@@ -69,11 +158,11 @@ class Select(Node):
         named = ", ".join(map(text, clauses.get("windows") or ()))
         pieces = [
             "SELECT DISTINCT" if self.is_distinct else "SELECT",
-            ", ".join(filter(None, [*map(text, self.tree.expressions), added])),
+            ", ".join(filter(None, [*map(text, self.tree.expressions), *self.hidden, added])),
             self.core.sql(test),
             *(text(clauses[name]) for name in ("group", "having") if clauses.get(name)),
             named and f"WINDOW {named}",
-            *(text(clause) for clause in (self.order, self.limit) if clause),
+            *map(text, self.ending),
         ]
         return "\n".join(filter(None, pieces))
 
@@ -125,16 +214,22 @@ class Select(Node):
         term = self.term_below(index)
         return term is not None and term.slot in self.core.linear
 
-    def obstacle(self, input_: str) -> str | None:
-        if input_ not in self.inputs:
-            return None
-        return self.core_obstacle(input_) or (None if self.is_by_row or self.narrowing else self._lack_of_key)
+    @cached_property
+    def obstacles(self) -> Mapping[str, str]:
+        found = {} if self.is_by_row or self.narrowing else dict.fromkeys(self.inputs, self._lack_of_key)
+        return found | self._untied(self.late) | self.core_obstacles
 
-    def core_obstacle(self, input_: str) -> str | None:
-        for index, child in enumerate(self.children):
-            if input_ in child.inputs and self.core.route(index) is None:
-                return f"{self.core.constructs[index]}, which no equality ties to the rows that it affects"
-        return super().obstacle(input_)
+    @cached_property
+    def core_obstacles(self) -> dict[str, str]:
+        return self._untied(index for index in range(len(self.children)) if index not in self.late)
+
+    def _untied(self, slots: Iterable[int]) -> dict[str, str]:
+        core, found = self.core, dict[str, str]()
+        for index in slots:
+            if not (core.is_tied(index) or self.is_one_value(index)):
+                cause = f"{core.constructs[index]}, which no condition ties to the rows that it affects"
+                found = dict.fromkeys(self.children[index].inputs, cause) | found
+        return found
 
     @property
     def _lack_of_key(self) -> str:
@@ -162,7 +257,9 @@ class Select(Node):
 
 
 def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
-    layout = () if tree.parent or tree.args.get("limit") else ("cluster", "distribute", "sort")  # These change no row.
+    layout = (
+        () if tree.parent or tree.args.get("limit") or tree.args.get("offset") else ("cluster", "distribute", "sort")
+    )  # These change no row.
     require_only(draft.parsed, tree, "with_", *CLAUSES, *layout)
     if distinct := tree.args.get("distinct"):
         require_only(draft.parsed, distinct)
@@ -174,7 +271,7 @@ def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
         core.tables = draft.parsed.between((min(spans)[0], max(spans)[1]), draft.edits)
     if where := tree.args.get("where"):
         core.where = draft.parsed.of(where.this, draft.edits)
-    for part in (*after_where(tree), *filter(None, [tree.args.get("limit")])):
+    for part in (*after_where(tree), *filter(None, map(tree.args.get, ("limit", "offset")))):
         span_of(part)  # raises if its text could not be cut out
     listed = [item for expression in tree.expressions for item in _items(joins, expression)]
     items = [item for item in listed if item]
@@ -186,7 +283,7 @@ def build_select(draft: Draft, tree: exp.Select, outer: Scope | None) -> Select:
         grouping=read_grouping(joins, tree, items),
         windows=read_windows(joins, tree),
         order=tree.args.get("order"),
-        limit=tree.args.get("limit"),
+        limit=tree.args.get("limit") or tree.args.get("offset"),
     )
 
 
@@ -221,6 +318,11 @@ def _starred(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
             yield term if term.value.name else replace(term, is_bound=False)
     if alias in scope.open if alias else scope.open:
         yield None
+
+
+def _is_inside(span: Span, node: exp.Expr) -> bool:
+    start, end = span_of(node)
+    return start <= span[0] and span[1] <= end
 
 
 def _has_generator(term: Term, *, windows: bool = False) -> bool:

@@ -1,6 +1,6 @@
 """UNION, INTERSECT and EXCEPT. All but UNION ALL compare whole rows, so any of their columns is a key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,10 +37,11 @@ class SetOperation(Node):
         types = ([branch.columns.known[index].type for branch in self.branches] for index in columns)
         return all(are_alike(first, other) for first, *others in types for other in others)
 
-    def obstacle(self, input_: str) -> str | None:
-        if input_ in self.inputs and self.operator != UNION_ALL and not self.key:
-            return f"{self.operator}, none of whose columns is known to be exact"
-        return super().obstacle(input_)
+    @property
+    def obstacles(self) -> Mapping[str, str]:
+        if self.operator == UNION_ALL or self.key:
+            return {}
+        return dict.fromkeys(self.inputs, f"{self.operator}, none of whose columns is known to be exact")
 
 
 def build_set(operator: str, branches: Sequence[Node]) -> SetOperation:

@@ -18,7 +18,7 @@ from lakehouse.sql.ties.windows import tied_windows
 
 GROUPS, ROWS = "_groups", "_rows"
 
-Function = Literal["count", "sum", "avg", "min", "max"]
+Function = Literal["count", "sum", "avg", "min", "max", "moments"]
 _FUNCTIONS: dict[str, Function] = {
     "count": "count",
     "count_if": "count",
@@ -32,6 +32,17 @@ _FUNCTIONS: dict[str, Function] = {
     "any": "max",
     "some": "max",
     "bool_or": "max",
+}
+_SAMPLE = "nullif({0}.n - 1, 0)"
+# What each of these aggregates is, given the moments of its values `x`, or of its pairs `x` and `y`.
+_OF_MOMENTS = {
+    **dict.fromkeys(("std", "stddev", "stddev_samp"), f"sqrt({{0}}.xx / {_SAMPLE})"),
+    **dict.fromkeys(("var_samp", "variance"), f"({{0}}.xx / {_SAMPLE})"),
+    "stddev_pop": "sqrt({0}.xx / {0}.n)",
+    "var_pop": "({0}.xx / {0}.n)",
+    "covar_samp": f"({{0}}.xy / {_SAMPLE})",
+    "covar_pop": "({0}.xy / {0}.n)",
+    "corr": "if({0}.n > 1, {0}.xy / sqrt({0}.xx * {0}.yy), NULL)",
 }
 # No SQL text has this character, so it can mark where a measure goes.
 _MARK = "\0"
@@ -60,6 +71,11 @@ class Sums:
     has_distinct: bool
     """Whether some keys are there only for a DISTINCT aggregate or a percentile."""
 
+    @property
+    def identity(self) -> int:
+        """The id of its syntax, which all uses of a CTE share."""
+        return id(self.select.tree)
+
     def finish(self, totals: Sequence[str], *, is_limited: bool) -> str:
         """Its text over `GROUPS`, which has the keys as `_k<index>`. `totals` gives the SQL of each measure."""
         text = f"{self.template}\n{self.ending}" if is_limited else self.template
@@ -79,11 +95,14 @@ class Sums:
         return (
             self.is_by_group
             and not (select.limit or select.tree.args.get("having") or select.columns.is_open)
+            and not (select.late or select.reads_clock_late)
             and not any(
                 called(part) in functions.GENERATORS for item in select.tree.expressions for part in parts_of(item)
             )
             and all(key.identity in select.outputs for key in self.keys)
-            and all(measure.column is not None and measure.function != "avg" for measure in self.measures)
+            and all(
+                measure.column is not None and measure.function not in ("avg", "moments") for measure in self.measures
+            )
         )
 
 
@@ -116,7 +135,7 @@ class _Splitter:
         select, grouping, clauses = self._select, self._grouping, self._select.tree.args
         if len(self._keys) < len(grouping.keys) and (grouping.has_sets or not self._keys):
             raise Unproven
-        if any(isinstance(part, exp.Limit) for part in select.tree.walk() if part is not clauses.get("limit")):
+        if any(isinstance(part, exp.Limit) and part.parent is not select.tree for part in select.own_parts()):
             raise Unproven
         if (where := clauses.get("where")) and any(map(depends_on_order, where.walk())):
             raise Unproven
@@ -135,7 +154,7 @@ class _Splitter:
             self._rewritten(clauses["having"]) if clauses.get("having") else "",
             named and f"WINDOW {named}",
         ]
-        ending = "\n".join(self._rewritten(clause) for clause in (select.order, select.limit) if clause)
+        ending = "\n".join(map(self._rewritten, select.ending))
         if not (self._measures or self._has_distinct):
             raise Unproven
         return Sums(select, self._keys, [*self._measures.values()], "\n".join(pieces), ending, self._has_distinct)
@@ -160,7 +179,9 @@ class _Splitter:
         return f"{self._rewritten(item)} AS {quote(name)}" if name else self._rewritten(item)
 
     def _rewritten(self, expression: exp.Expr) -> str:
-        return self._joins.draft.parsed.of(expression, [*self._edits(expression), *self._key_edits])
+        return self._joins.draft.parsed.of(
+            expression, [*self._edits(expression), *self._key_edits, *self._joins.draft.edits]
+        )
 
     def _edits(self, expression: exp.Expr) -> list[Edit]:
         edits: list[Edit] = []
@@ -171,7 +192,9 @@ class _Splitter:
             return bool(new) or isinstance(part, exp.Column)
 
         # Walking is what collects the edits. It stops at each part that is replaced.
-        if any(isinstance(part, exp.Query) for part in list(parts_of(expression, until=replaces))):
+        subqueries = [part for part in parts_of(expression, until=replaces) if isinstance(part, exp.Query)]
+        late = [self._select.core.slots[index].subquery for index in self._select.late]
+        if not all(any(part is each for each in late) for part in subqueries):
             raise Unproven
         return edits
 
@@ -214,6 +237,8 @@ class _Splitter:
             raise Unproven
         if aggregate is call and (name, len(arguments)) in (("median", 1), ("percentile", 2)):
             return self._percentile(*arguments)
+        if name in _OF_MOMENTS and (is_filtered or aggregate is call):
+            return _OF_MOMENTS[name].format(self._moments(arguments, test))
         if name not in _FUNCTIONS or len(arguments) != 1 or not (is_filtered or aggregate is call):
             raise Unproven
         if isinstance(arguments[0], exp.Distinct):
@@ -223,8 +248,20 @@ class _Splitter:
         if tests:
             value = f"CASE WHEN ({') AND ('.join(tests)}) THEN {'1' if name == 'count_if' else value} END"
         identity = self._joins.scope.identity(aggregate)
-        self._measures.setdefault(identity, Measure(_FUNCTIONS[name], value, self._select.outputs.get(identity)))
+        return self._marked(identity, Measure(_FUNCTIONS[name], value, self._select.outputs.get(identity)))
+
+    def _marked(self, identity: str, measure: Measure) -> str:
+        self._measures.setdefault(identity, measure)
         return f"{_MARK}{list(self._measures).index(identity)}{_MARK}"
+
+    def _moments(self, arguments: Sequence[exp.Expr], test: exp.Expr | None) -> str:
+        if len(arguments) not in (1, 2) or isinstance(arguments[0], exp.Distinct):
+            raise Unproven
+        x, y = (f"double({_require_plain(self._joins.term(arguments[index])).sql})" for index in (0, -1))
+        tests = [_require_plain(self._joins.term(test.this)).sql] if test else []
+        tests += [f"{value} IS NOT NULL" for value in dict.fromkeys([x, y])]
+        pair = f"CASE WHEN ({') AND ('.join(tests)}) THEN named_struct('x', {x}, 'y', {y}) END"
+        return self._marked(pair, Measure("moments", pair, None))
 
     def _distinct(self, name: str, argument: exp.Distinct, is_filtered: bool) -> str:
         if is_filtered or len(argument.expressions) > 1:

@@ -12,6 +12,8 @@ from lakehouse.planning.reach import Lead, Reach, Tumbling
 from lakehouse.plans.binding.scope import Scope, Term
 from lakehouse.plans.binding.windows import Window
 from lakehouse.plans.core import Guard
+from lakehouse.plans.filters import MovingFilter
+from lakehouse.plans.first import First
 from lakehouse.plans.nodes import Node, Scan
 from lakehouse.plans.select import Select
 from lakehouse.plans.sets import SetOperation
@@ -92,12 +94,24 @@ def times_of(node: Node, event_times: Mapping[str, str | None], *, is_bounded: b
         index = node.columns.index(event_times[node.input] or "")
         return {} if index is None else {index: Time({node.input: Offsets()})}
     below = [times_of(child, event_times, is_bounded=is_bounded) for child in node.children]
+    if isinstance(node, MovingFilter | First) and not is_bounded:
+        return {index: time for index, time in below[0].items() if index < len(node.columns.known)}
     if isinstance(node, SetOperation) and not node.columns.is_open:
         return {index: _joined(each[index] for each in below) for index in below[0] if all(index in b for b in below)}
     if not isinstance(node, Select) or (node.limit and is_bounded):
         return {}
     found = {index: _time(node, item, below, is_bounded) for index, item in enumerate(node.items)}
     return {index: time for index, time in found.items() if time and time.width < _MAX_REACH}
+
+
+def hides_event_time(query: exp.Expr) -> bool:
+    """Whether it has a construct through which none is found. That must stay so, as it is part of a table's shape."""
+    for node in query.walk():
+        is_bracketed_join = isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table)
+        is_limited = isinstance(node, exp.Limit) and not isinstance(node.parent, exp.Select)
+        if isinstance(node, exp.Pivot | exp.Offset) or is_bracketed_join or is_limited:
+            return True
+    return False
 
 
 def time_of_rows(select: Select, item: Term, event_times: Mapping[str, str | None]) -> Term | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.summaries import Tiles, is_worth_storing, tiles_for
+from lakehouse.plans.needs import needs_of_totals
 from lakehouse.plans.nodes import Node
 from lakehouse.plans.roots import Mode
 from lakehouse.plans.select import Select
@@ -67,10 +68,10 @@ def timing_of(
         return Timing(root, name, time, Mode.COMPARE)
     if is_screened or not time.is_summary:  # An expectation would judge a window that is not yet complete.
         return Timing(root, name, time, Mode.HOLD)
-    if not (isinstance(root, Select) and (sums := sums_of(root))):
+    if not (isinstance(root, Select) and not root.late and (sums := sums_of(root))):
         return Timing(root, name, time, Mode.REPLACE)
     if not root.has_linear_core:
-        can_follow = sums.is_in_result and not any(map(root.core_obstacle, root.inputs))
+        can_follow = sums.is_in_result and not any(needs_of_totals(sums))
         return Timing(root, name, time, Mode.REPLACE, sums if can_follow else None)
     if sums.is_in_result:
         return Timing(root, name, time, Mode.REPLACE, sums)

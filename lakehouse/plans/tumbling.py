@@ -1,7 +1,9 @@
 """Metrics by key and tumbling window. The rows hold their own totals."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Self
 
 import sqlglot
 from sqlglot import exp
@@ -9,7 +11,8 @@ from sqlglot import exp
 from lakehouse.planning.reach import Tumbling
 from lakehouse.planning.times import micros
 from lakehouse.plans.metrics import Metric
-from lakehouse.plans.roots import Mode, Naming, TimedRoot
+from lakehouse.plans.roots import RESULT, Mode, Naming, TimedRoot
+from lakehouse.sql.clock import expression_at
 
 WINDOW_START = "window_start"
 
@@ -30,6 +33,17 @@ class TumblingMetrics(TimedRoot):
     @property
     def has_figures(self) -> bool:
         return any(metric.is_figure for metric in self.metrics.values())
+
+    @property
+    def conditions(self) -> Mapping[str, Sequence[str]]:
+        found = {RESULT: list(self.derive.values())}
+        for metric in self.metrics.values():
+            found.setdefault(metric.table.name, []).extend(filter(None, [metric.where]))
+        return found
+
+    def at(self, now: datetime) -> Self:
+        metrics = {n: replace(m, where=m.where and expression_at(m.where, now)) for n, m in self.metrics.items()}
+        return replace(self, metrics=metrics, derive={n: expression_at(sql, now) for n, sql in self.derive.items()})
 
     def shape(self, named: Naming) -> dict[str, object]:
         metrics = sorted((name, *metric.shape(named)) for name, metric in self.metrics.items())

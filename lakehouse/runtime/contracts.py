@@ -50,7 +50,7 @@ def is_repeatable(table: Table) -> bool:
 def stamps_of(view: View, table: Table) -> list[str]:
     """Its columns that only tell when a row was computed. No two computations agree in those."""
     with logged(f"Finding the stamps of {table.name}", logging.DEBUG):  # Unchecked code may have no lineage.
-        return _stamps(call_code(view, table)()) if table.has_contract else []
+        return _stamps(call_code(view, table)()) if table.has_contract else list(table.stamps)
     return []
 
 

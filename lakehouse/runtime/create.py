@@ -16,7 +16,7 @@ from lakehouse.runtime.ownership import owner_of_new_table
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage import ledger, quarantine, records
 from lakehouse.storage.commits import fence
-from lakehouse.storage.commits.schemas import require_layout
+from lakehouse.storage.commits.schemas import describe_columns, require_layout
 from lakehouse.storage.commits.snapshots import Edit
 from lakehouse.storage.history.state import PROGRESS_TAG, TableState
 from lakehouse.storage.lake.renames import former
@@ -32,7 +32,7 @@ def floor_of(context: Context, table: Table, recorded: datetime | None = None) -
 
 
 def first_record(context: Context, table: Table) -> Progress:
-    floor, arrived = floor_of(context, table), None if table.upstream else context.clock()
+    floor, arrived = floor_of(context, table), None if table.is_computed else context.clock()
     sides = dict.fromkeys(sides_of(table), "")
     return Progress(table.version, table.shape, logic=table.fingerprint, floor=floor, arrived=arrived, sides=sides)
 
@@ -49,6 +49,7 @@ def create(context: Context, table: Table, schema: StructType) -> Commit:
     if (state := store.load(table.name)) is None:
         require_name_free(context, table)
         state = store.create(table.name, columns, table.event_time, table.grain, owner_of_new_table(context))
+    state = describe_columns(store, state, table.columns)
     _create_sides(context, table, columns)
     if state.head is None:
         summary = {**context.labels, records.SUMMARY_KEY: records.encode(record)}
@@ -81,7 +82,7 @@ def open_sides(context: Context, table: Table, state: TableState) -> Commit:
 
 def _create_sides(context: Context, table: Table, columns: Schema) -> None:
     # A rebuild replaces its slice of the quarantine too, so the two are partitioned alike.
-    grain = table.grain if table.upstream else None
+    grain = table.grain if table.is_computed else None
     for side in sides_of(table):
         name = side_name(table.name, side)
         if side == QUARANTINE:

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
+from lakehouse.declaring.views import InlinedView, Readable, with_views_below
 from lakehouse.errors import DeclarationError
 from lakehouse.execution.code import code_of
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
@@ -42,7 +43,7 @@ class Pipeline:
 
     def __init__(
         self,
-        tables: Iterable[Table],
+        tables: Iterable[Readable],
         *,
         start: Instant,
         name: str = "lakehouse",
@@ -62,19 +63,20 @@ class Pipeline:
         self.start_timeout = parse_duration(start_timeout, "start_timeout")
         self.start = parse_instant(start, "start")
         self.name = name
-        self.tables = with_upstream(a_table(table, "An item of the pipeline", is_read=False) for table in tables)
+        self.tables, self.views = _with_all_read(tables)
         self.code = code_of(self.tables)
-        seen: dict[str, Table] = {}
-        for table in self.tables:
+        seen: dict[str, Readable] = {}
+        everything: list[Readable] = [*self.tables, *self.views]
+        for table in everything:
             if (other := seen.setdefault(table.name.lower(), table)) is not table:
                 raise DeclarationError(
                     f"{table.name} is declared twice, at {other.declared_at} and {table.declared_at}. Rename one."
                 )
-        for table in (table for table in self.tables if table.renamed_from):
-            former = str(table.renamed_from).lower()
-            if (other := seen.setdefault(former, table)) is not table:
+        for moved in (table for table in self.tables if table.renamed_from):
+            former = str(moved.renamed_from).lower()
+            if (other := seen.setdefault(former, moved)) is not moved:
                 raise DeclarationError(
-                    f"{table.name} ({table.declared_at}) is renamed from {table.renamed_from}, but {other.name} "
+                    f"{moved.name} ({moved.declared_at}) is renamed from {moved.renamed_from}, but {other.name} "
                     f"({other.declared_at}) claims that name too. To use a name again, first deploy the rename alone, "
                     "and then take renamed_from out."
                 )
@@ -86,6 +88,14 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self.tables)
+
+
+def _with_all_read(items: Iterable[Readable]) -> tuple[list[Table], list[InlinedView]]:
+    """The tables and the views among these, with all that they read or check."""
+    given = [i if isinstance(i, InlinedView) else a_table(i, "An item of the pipeline", is_read=False) for i in items]
+    given += [item.checked.subject for item in given if isinstance(item, Table) and item.checked]
+    tables = with_upstream(t for item in given for t in (item.tables if isinstance(item, InlinedView) else [item]))
+    return tables, with_views_below([*given, *(read for table in tables for read in table.named)])
 
 
 def with_upstream(tables: Iterable[Table]) -> list[Table]:

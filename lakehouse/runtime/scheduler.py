@@ -8,6 +8,7 @@ from lakehouse.declaring.edits import is_edited
 from lakehouse.declaring.table import Table
 from lakehouse.errors import OutdatedCode
 from lakehouse.execution.context import Context
+from lakehouse.runtime.descriptions import note_descriptions
 from lakehouse.runtime.listener import Listener, report
 from lakehouse.runtime.ownership import note_owner
 from lakehouse.runtime.scheduling.complete import assume_complete
@@ -41,7 +42,7 @@ class Scheduler:
         With `complete`, no more input is expected for now. It ends early if `until`, checked between turns, is true.
         """
         if complete:
-            sources = [table for table in self._tables if not table.upstream]
+            sources = [table for table in self._tables if not table.is_computed]
             (run := self._loop(sources, is_final=True)).work(lambda: run.is_idle)
             if not any(source in self.failures or source.name in run.view.paused for source in sources):
                 report(self._listener, assume_complete(self._context, self._tables))
@@ -81,7 +82,7 @@ class Scheduler:
         return bool(taken)
 
     def _loop(self, tables: Sequence[Table], *, poll: timedelta | None = None, is_final: bool = False) -> Loop:
-        view = note_owner(View.of(self._context, tables, is_final=is_final))
+        view = note_descriptions(note_owner(View.of(self._context, tables, is_final=is_final)))
         return Loop(view, tables, self._scope, self.failures, self._listener, self._warned, poll)
 
 

@@ -70,11 +70,17 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
     elif step.action == RENAME:
         yield from rename(view, table)
     elif step.size == 0 and step.action != CREATE:  # It reads no row, and may need no Spark.
-        yield from family_of(table).run(view, table, step)
+        yield from _run(view, table, step)
     else:
         require_contract(view, table)
         with blaming(table, Misfit):
-            yield from family_of(table).run(view, table, step)
+            yield from _run(view, table, step)
+
+
+def _run(view: View, table: Table, step: Step) -> Iterator[Commit]:
+    """A family may work with a copy of the table, which has the step's time or plan."""
+    for commit in family_of(table).run(view, table, step):
+        yield replace(commit, table=table)
 
 
 def step_now(view: View, table: Table) -> Iterator[Commit]:

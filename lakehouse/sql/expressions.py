@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from sqlglot import exp
 
 from lakehouse.sql import functions
-from lakehouse.sql.parsing import Parsed, Refused, Unproven
+from lakehouse.sql.parsing import Parsed, Unproven
 
 TIME_WINDOWS = ("window", "session_window")
 GROUPING_SETS = (exp.Rollup, exp.Cube, exp.GroupingSets)
@@ -21,18 +21,9 @@ _UNDERSTOOD = (
     *(exp.Extract, exp.Substring, exp.Trim, exp.Overlay, exp.StrPosition, exp.Distinct, exp.Filter, exp.Where),
     *(exp.Window, exp.WindowSpec, exp.Order, exp.Ordered, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls),
     *(exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Having, exp.Query),
+    *(exp.CurrentDate, exp.CurrentTimestamp),
 )
 _AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
-
-
-def require_deterministic(parsed: Parsed, *, may_read_clock: bool = False) -> None:
-    for node in parsed.tree.walk():
-        if (cause := _varies_with(node)) and not (may_read_clock and cause == functions.BY_CLOCK):
-            raise Refused(
-                f"{parsed.shown(node)} depends on {cause}, so no table could stay equal to the query. "
-                "Use a column in its place, or leave that part to whoever reads the table.",
-                parsed.line_of(node),
-            )
 
 
 def require_understood(parsed: Parsed, expression: exp.Expr) -> None:
@@ -116,9 +107,9 @@ def has_sessions(select: exp.Expr) -> bool:
     return group is not None and any(called(part) == "session_window" for part in group.walk())
 
 
-def may_mean_today(node: exp.Expr) -> bool:
-    """Whether it is a text that Spark, if it needs a time there, reads off the clock."""
-    return functions.may_mean_today(_text_of(node))
+def is_scalar(subquery: exp.Expr) -> bool:
+    """Whether a subquery in an expression stands for one value."""
+    return subquery.arg_key != "query" and not isinstance(subquery.parent, exp.Exists | exp.Any | exp.All)
 
 
 def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
@@ -141,22 +132,6 @@ def require_only(parsed: Parsed, node: exp.Expr, *allowed: str) -> None:
         if value and key not in allowed:
             part = value[0] if isinstance(value, list) else value
             raise Unproven(parsed.shown(part if isinstance(part, exp.Expr) else node))
-
-
-def _varies_with(node: exp.Expr) -> str | None:
-    if isinstance(node, exp.Cast) and node.is_type(*exp.DataType.TEMPORAL_TYPES) and not node.is_type("time"):
-        return functions.varies_with("timestamp", [_text_of(node.this)])
-    if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
-        return functions.BY_CLOCK
-    if isinstance(node, exp.CurrentUser):
-        return functions.BY_SESSION
-    if isinstance(node, exp.TableSample):
-        return functions.BY_CHANCE
-    return functions.varies_with(called(node), list(map(_text_of, node.expressions))) if called(node) else None
-
-
-def _text_of(node: exp.Expr) -> str | None:
-    return node.name if isinstance(node, exp.Literal) and node.is_string else None
 
 
 def _is_qualified(call: exp.Expr) -> bool:

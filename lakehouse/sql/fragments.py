@@ -8,7 +8,8 @@ from sqlglot import TokenType, exp
 from sqlglot.errors import TokenError
 
 from lakehouse.sql import functions
-from lakehouse.sql.expressions import called, is_aggregate, may_mean_today, require_deterministic
+from lakehouse.sql.determinism import may_mean_today, require_deterministic
+from lakehouse.sql.expressions import called, is_aggregate
 from lakehouse.sql.names import tables_named
 from lakehouse.sql.parsing import Parsed, Refused, parse
 
@@ -40,8 +41,8 @@ def parse_fragment(sql: str) -> Parsed:
 
 def needs_spark_to_check(parsed: Parsed) -> bool:
     """Whether it may vary in a way that its text does not show: by a function of the user's, or by a text's type."""
-    known = functions.KNOWN | functions.CLOCK | {""}
-    return any(called(node) not in known or may_mean_today(node) for node in parsed.tree.walk())
+    known = functions.KNOWN | {""}
+    return bool(parsed.unparsed) or any(called(n) not in known or may_mean_today(n) for n in parsed.tree.walk())
 
 
 def names_in(sql: str) -> set[str]:

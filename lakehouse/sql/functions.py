@@ -93,7 +93,7 @@ SCALARS = _names("""
     xpath_boolean xpath_double xpath_float xpath_int xpath_long xpath_number xpath_short xpath_string xxhash64 year
     zeroifnull zip_with
 """)
-KNOWN = SCALARS | GENERATORS | AGGREGATES | RANKS | POSITIONS
+KNOWN = CLOCK | SCALARS | GENERATORS | AGGREGATES | RANKS | POSITIONS
 
 BY_CLOCK, BY_SESSION, BY_CHANCE = "the clock", "the Spark session", "chance, or on how rows are stored"
 

@@ -1,30 +1,76 @@
-"""Finds the tables that a query names."""
+"""Finds the tables that a query names, and gives them other names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 
 from lakehouse.column_names import quote
-from lakehouse.sql.parsing import Edit, Parsed, parse, words_in
+from lakehouse.sql.parsing import Edit, Parsed, parse_if_possible, words_in
+
+_BEFORE_A_TABLE = (TokenType.FROM, TokenType.JOIN, TokenType.COMMA)
+_STARTS_AN_ALIAS = (TokenType.ALIAS, TokenType.VAR, TokenType.IDENTIFIER)
 
 
-def tables_named(parsed: Parsed) -> dict[str, int]:
-    """The line at which the query first names each table, by the name in lower case. Its CTEs are left out."""
-    found = sorted((parsed.line_of(table), name_of(table)) for table in _tables(parsed))
-    return {name: line for line, name in reversed(found)}
+def tables_named(parsed: Parsed, known: Collection[str] = ()) -> dict[str, int]:
+    """The line at which the query first names each table, by the name in lower case. Its CTEs are left out.
+
+    Of a query that is not parsed, any word or text counts that is a `known` name.
+    """
+    found = [(parsed.line_of(table), name_of(table)) for table in _tables(parsed)]
+    if parsed.unparsed:
+        found += [(token.line, token.text.lower()) for token in parsed.tokens if token.text.lower() in known]
+        found += [(parsed.tokens[index].line, name) for index, name in _dotted(parsed) if name in known]
+    return {name: line for line, name in sorted(found, reverse=True)}
 
 
-def with_plain_names(parsed: Parsed) -> Parsed:
-    """Makes each `namespace.table` one quoted name, under which Spark can be handed a frame."""
-    edits: list[Edit] = []
-    for table in _tables(parsed):
-        if len(table.parts) > 1:
-            edits.append((table.meta["name"], quote(name_of(table)) + f" AS {quote(table.name)}" * (not table.alias)))
-    names = {name_of(table) for table in _tables(parsed) if len(table.parts) > 1 and not table.alias}
+def times_named(parsed: Parsed, name: str) -> int:
+    return max(1, sum(name_of(table) == name for table in _tables(parsed)))
+
+
+def with_plain_names(parsed: Parsed, tables: Collection[str]) -> Parsed:
+    """Makes each `namespace.table` of these `tables` one quoted name, under which Spark can be handed a frame."""
+    dotted = [table for table in _tables(parsed) if len(table.parts) > 1 and name_of(table) in tables]
+    edits = [_renaming(table, name_of(table)) for table in dotted]
+    names = {name_of(table) for table in dotted if not table.alias}
     for column in parsed.tree.find_all(exp.Column):
         if len(parts := column.parts) > 2 and f"{parts[0].name}.{parts[1].name}".lower() in names:
             edits.append(((parts[0].meta["start"], parts[1].meta["start"]), ""))
-    return parse(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+    if parsed.unparsed:
+        edits += [_plain_name(parsed, index, name) for index, name in _dotted(parsed) if name in tables]
+    return parse_if_possible(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+
+
+def with_names(parsed: Parsed, names: Mapping[str, str]) -> str:
+    """The text of a query `with_plain_names`, in which some tables have these other `names`."""
+    others = {name: other for name, other in names.items() if name != other}
+    if parsed.unparsed and others:
+        aliases = ", ".join(f"{quote(name)} AS (SELECT * FROM {quote(other)})" for name, other in others.items())
+        return f"WITH {aliases} SELECT * FROM ({parsed.text})"
+    edits = [_renaming(table, others[name_of(table)]) for table in _tables(parsed) if name_of(table) in others]
+    return parsed.between((0, len(parsed.text)), edits)
+
+
+def _renaming(table: exp.Table, name: str) -> Edit:
+    """Its columns can still be qualified as before."""
+    span = table.parts[0].meta["start"], table.parts[-1].meta["end"] + 1
+    return span, quote(name) if table.alias else f"{quote(name)} AS {quote(table.name)}"
+
+
+def _dotted(parsed: Parsed) -> Iterator[tuple[int, str]]:
+    """Each pair of words with a dot between them, and the index of its first token."""
+    tokens = parsed.tokens
+    for index, (first, dot, last) in enumerate(zip(tokens, tokens[1:], tokens[2:], strict=False)):
+        if dot.token_type == TokenType.DOT:
+            yield index, f"{first.text}.{last.text}".lower()
+
+
+def _plain_name(parsed: Parsed, index: int, name: str) -> Edit:
+    before, first, _, last, *after = parsed.tokens[index - 1 : index + 4]
+    span, following = (first.start, last.end + 1), after[0].token_type if after else None
+    if following == TokenType.DOT:
+        return span, quote(last.text)
+    needs_alias = before.token_type in _BEFORE_A_TABLE and following not in _STARTS_AN_ALIAS
+    return span, f"{quote(name)} AS {quote(last.text)}" if needs_alias else quote(name)
 
 
 def with_table_renamed(words: Sequence[str], name: str, other: str) -> list[str]:

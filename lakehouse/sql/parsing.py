@@ -1,34 +1,25 @@
 """Parses Spark SQL so that each part remembers where it stands. Spark only ever runs the user's own words."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import wraps
 from itertools import accumulate
-from typing import Any, ClassVar
 
-from sqlglot import Dialect, Token, TokenType, exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.parsers.spark import SparkParser
 
-MAX_CHARACTERS, MAX_DEPTH = 100_000, 20
+from lakehouse.sql.places import SPAN, place
+from lakehouse.sql.tokens import SPARK, for_parser, tokens_of, tree_from
+
+MAX_DEPTH = 20
 
 Span = tuple[int, int]
 Edit = tuple[Span, str]
 
-_SPARK = Dialect.get_or_raise("spark")
-_SPAN = "span"
-# These take keywords between their arguments. Any other call stays as it was written, under its own name.
-_WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTR", "SUBSTRING", "TRIM")
 _WITH_A_UNIT = ("date_add", "dateadd", "date_diff", "datediff", "timediff", "timestampadd", "timestampdiff")
-_PLACED = (
-    *("select", "table", "from", "join", "lateral", "where", "group", "having", "named_window"),
-    *("order", "limit", "offset", "expression", "disjunction", "equality", "comparison", "range", "bitwise"),
-    *("term", "factor", "unary", "column", "ordered", "sort", "cluster", "cte"),
-)
-# The places of these are kept apart, under other keys. The planner takes no part apart that has only such a one.
-_PLACED_APART = {"table_parts": "name", "function": "call", "lambda": "argument"}
 _REFERENCE = re.compile("\1([0-9]+):([0-9]+)\1")
+_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.VALUES, TokenType.TABLE, TokenType.L_PAREN)
 _DEPTH = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 
@@ -40,39 +31,12 @@ class Refused(Exception):
         self.line = line
 
 
+class Unparsed(Refused):
+    """The parser cannot read the text. Spark may, since it knows more forms."""
+
+
 class Unproven(Exception):
     """The planner does not understand a construct, which the message names. The query is then computed in full."""
-
-
-class _Parser(SparkParser):
-    FUNCTIONS: ClassVar[dict[str, Any]] = {}
-    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {name: SparkParser.FUNCTION_PARSERS[name] for name in _WITH_KEYWORDS}
-    NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {"CASE": SparkParser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
-    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
-    COLON_IS_VARIANT_EXTRACT = True
-    # Without this, a GROUP BY would end at `window(...)`.
-    QUERY_MODIFIER_TOKENS: ClassVar[set[TokenType]] = SparkParser.QUERY_MODIFIER_TOKENS - {TokenType.WINDOW}
-
-    def _parse_hint(self) -> exp.Hint | None:
-        self._match(TokenType.HINT)  # A hint changes no row.
-        return None
-
-
-def _placing(parse: Callable[..., Any], key: str) -> Callable[..., Any]:
-    @wraps(parse)
-    def placed(parser: _Parser, *args: Any, **kwargs: Any) -> Any:
-        # A rule that is handed its left operand has not seen where that starts.
-        first, is_whole = parser._curr, not any(isinstance(arg, exp.Expr) for arg in (*args, *kwargs.values()))
-        node = parse(parser, *args, **kwargs)
-        if is_whole and first and isinstance(node, exp.Expr):
-            node.meta[key] = first.start, parser._prev.end + 1
-        return node
-
-    return placed
-
-
-for _rule, _key in (dict.fromkeys(_PLACED, _SPAN) | _PLACED_APART).items():
-    setattr(_Parser, f"_parse_{_rule}", _placing(getattr(SparkParser, f"_parse_{_rule}"), _key))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +46,9 @@ class Parsed:
     tokens: list[Token]
     rewrites: Mapping[Span, str] = field(default_factory=dict)
     """New texts for some parts, to apply to whatever is cut out. They may hold a `reference` to other parts."""
+
+    unparsed: str = ""
+    """Where the parser gave up, if it did. The tree is then empty, and only the tokens tell anything."""
 
     def of(self, node: exp.Expr, edits: Iterable[Edit] = ()) -> str:
         """The text of a part, with those `edits` applied that lie inside it."""
@@ -99,7 +66,8 @@ class Parsed:
         return self._filled(text, {}, self.rewrites)
 
     def tokens_in(self, span: Span) -> list[Token]:
-        return [token for token in self.tokens if span[0] <= token.start < span[1]]
+        first, end = (bisect_left(self.tokens, edge, key=lambda token: token.start) for edge in span)
+        return self.tokens[first:end]
 
     def _cut(self, span: Span, edits: Mapping[Span, str], rewrites: Mapping[Span, str]) -> str:
         (position, end), pieces = span, []
@@ -119,7 +87,8 @@ class Parsed:
         placed: exp.Expr | None = node
         while placed and not is_placed(placed):
             placed = placed.parent
-        return self.text.count("\n", 0, span_of(placed)[0]) + 1 if placed else 1
+        starts = [part.meta["start"] for part in node.walk() if "start" in part.meta]
+        return self.text.count("\n", 0, min(starts, default=span_of(placed)[0] if placed else 0)) + 1
 
     def shown(self, node: exp.Expr) -> str:
         """A part as a short line, for messages."""
@@ -134,7 +103,7 @@ class Parsed:
 def words_in(sql: str) -> list[str]:
     """The text without its layout and comments, and with keywords in one letter case."""
     try:
-        return _words(sql, [token for token in _SPARK.tokenize(sql) if token.token_type != TokenType.SEMICOLON])
+        return _words(sql, [token for token in SPARK.tokenize(sql) if token.token_type != TokenType.SEMICOLON])
     except TokenError:  # Spark says what is wrong with it.
         return [sql]
 
@@ -145,27 +114,27 @@ def _words(text: str, tokens: Sequence[Token]) -> list[str]:
     return [word if type_ in keeps_case else " ".join(word.upper().split()) for word, type_ in written]
 
 
-def parse(text: str) -> Parsed:
-    if len(text) > MAX_CHARACTERS:
-        raise Refused(f"The query has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.")
+def parse_if_possible(text: str) -> Parsed:
+    """Raises `Refused` only if the text is sure to be no query."""
     try:
-        tokens = _SPARK.tokenize(text)
-        while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
-            tokens.pop()
-        _require_one_query(tokens)
-        (tree,) = _Parser(dialect=_SPARK).parse(tokens, text)
+        return parse(text)
+    except Unparsed as fault:
+        tokens = tokens_of(text)
+        return Parsed(text[: tokens[-1].end + 1], exp.Command(), tokens, unparsed=f"line {fault.line}: {fault}")
+
+
+def parse(text: str) -> Parsed:
+    try:
+        tokens = tokens_of(text)
     except TokenError as error:
         line = text.count("\n", 0, _start_of_fault(text)) + 1
         raise Refused("Syntax error: a quote or a comment is not closed.", line) from error
-    except AttributeError:  # The parser's own fault, as on a LIMIT that is piped from a SELECT.
-        raise Refused("The parser cannot read this form of query. If it is a pipe, start it with FROM.") from None
-    except (ParseError, RecursionError) as error:
-        if not isinstance(error, ParseError) or isinstance(error.__context__, RecursionError):
-            raise Refused("The query is nested too deeply. Split it.") from None
-        fault = error.errors[0] if error.errors else {}
-        raise Refused(f"Syntax error at {fault.get('highlight', '')!r}.", fault.get("line") or 1) from None
+    _require_one_query(tokens)
+    tree = _tree(text, for_parser(tokens))
+    if isinstance(tree, exp.DML):
+        raise Refused(f"It would {tree.key} rows, and is no query. Write one SELECT.", tokens[0].line)
     if not isinstance(tree, exp.Query | exp.Values):
-        raise Refused(f"It starts with {tokens[0].text}, and is no query. Write one SELECT.", tokens[0].line)
+        raise Unparsed(f"Syntax error at {tokens[0].text!r}.", tokens[0].line)
     if any(not select.expressions for select in tree.find_all(exp.Select)):
         raise Refused("Syntax error: a SELECT has no columns.", tokens[0].line)
     for call in tree.find_all(exp.Anonymous):
@@ -174,42 +143,60 @@ def parse(text: str) -> Parsed:
     return Parsed(text[: tokens[-1].end + 1], tree, tokens)
 
 
+def _tree(text: str, tokens: list[Token]) -> exp.Expr | None:
+    for before, word, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
+        # The parser would take these for a function and for a table's name.
+        is_identifier = word.text.upper() == "IDENTIFIER" and after.token_type == TokenType.L_PAREN
+        is_table = word.token_type == TokenType.TABLE and before is not None and before.token_type == TokenType.L_PAREN
+        if is_identifier or (is_table and after.token_type not in (TokenType.R_PAREN, TokenType.COMMA)):
+            raise Unparsed(f"Syntax error at {word.text!r}.", word.line)
+    try:
+        if tree := tree_from(tokens, text):
+            place(tree, tokens)
+    except (ParseError, RecursionError) as error:
+        if not isinstance(error, ParseError) or isinstance(error.__context__, RecursionError):
+            raise Refused("The query is nested too deeply. Split it.") from None
+        fault = error.errors[0] if error.errors else {}
+        raise Unparsed(f"Syntax error at {fault.get('highlight', '')!r}.", fault.get("line") or 1) from None
+    except Exception:  # The parser's own fault, as on a LIMIT that is piped from a SELECT.
+        raise Unparsed("The parser cannot read this form of query.") from None
+    return tree
+
+
 def is_placed(node: exp.Expr) -> bool:
-    return _SPAN in node.meta
+    return SPAN in node.meta
 
 
 def span_of(node: exp.Expr) -> Span:
     if not is_placed(node):
         raise Unproven(node.sql("spark")[:80])
-    span: Span = node.meta[_SPAN]
+    span: Span = node.meta[SPAN]
     return span
-
-
-def written_at(node: exp.Expr) -> Span:
-    """Like `span_of`, and also for any call or argument."""
-    apart: Span | None = node.meta.get("call") or node.meta.get("argument")
-    return span_of(node) if is_placed(node) or not apart else apart
 
 
 def reference(part: exp.Expr | Span) -> str:
     """Stands in a rewrite for the text of a part, with whatever edits apply to that."""
-    start, end = written_at(part) if isinstance(part, exp.Expr) else part
+    start, end = span_of(part) if isinstance(part, exp.Expr) else part
     return f"\1{start}:{end}\1"
 
 
 def _require_one_query(tokens: list[Token]) -> None:
     if not tokens:
         raise Refused("The query is empty.")
+    if tokens[0].token_type not in _STARTS:
+        raise Refused(f"It starts with {tokens[0].text}, and is no query. Write one SELECT.", tokens[0].line)
     for token, depth in zip(tokens, accumulate(_DEPTH.get(token.token_type, 0) for token in tokens), strict=True):
         if token.token_type == TokenType.SEMICOLON:
             raise Refused("There are several statements. Write one query.", token.line)
         if depth > MAX_DEPTH:
             raise Refused(f"Its brackets are nested more than {MAX_DEPTH} deep, which is the limit.", token.line)
+        if depth < 0 or (depth and token is tokens[-1]):
+            raise Refused("Syntax error: its brackets do not match.", token.line)
 
 
 def _start_of_fault(text: str) -> int:
     """Where the first thing stands that is no token."""
-    tokenizer = _SPARK.tokenizer()
+    tokenizer = SPARK.tokenizer()
     try:
         tokenizer.tokenize(text)
     except TokenError:

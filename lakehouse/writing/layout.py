@@ -11,7 +11,13 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity
 from lakehouse.spark.types import to_iceberg
 from lakehouse.storage.catalogs.store import Store, event_time_properties
-from lakehouse.storage.commits.schemas import conform_columns, conform_settings, drop_columns, retyped_columns
+from lakehouse.storage.commits.schemas import (
+    conform_columns,
+    conform_settings,
+    describe_columns,
+    drop_columns,
+    retyped_columns,
+)
 from lakehouse.storage.history.state import EVENT_TIME_PROPERTY, TableState
 
 # Rows are sorted by key, so small row groups let a batch skip most of a file. Much smaller ones slow every scan.
@@ -20,9 +26,9 @@ _KEYED_PROPERTIES = {"write.parquet.row-group-size-bytes": str(4 * 2**20)}
 
 def conform_table(store: Store, table: Table, state: TableState, columns: StructType) -> TableState:
     require_key(columns, table.sort_by, "sort_by", table.name)
-    state = give_columns(store, table, state, columns)
+    state = describe_columns(store, give_columns(store, table, state, columns), table.columns)
     properties = {}
-    if table.row_key or (table.upstream and not table.grain):
+    if table.row_key or (table.is_computed and not table.grain):
         properties = _KEYED_PROPERTIES | (event_time_properties(table.event_time) if table.event_time else {})
         properties |= {EVENT_TIME_PROPERTY: ""} if state.event_time and not table.event_time else {}
     return conform_settings(
@@ -53,7 +59,7 @@ def _left_out(table: Table, state: TableState, columns: Iterable[str]) -> list[s
     """The stored columns that an edit no longer gives. A source keeps them all, since its rows cannot be read again."""
     given = {name.lower() for name in (*columns, *ADDED_COLUMNS)}
     names = [field.name for field in state.iceberg.schema().fields if field.name.lower() not in given]
-    return names if names and table.upstream and is_edited(table, state.progress) else []
+    return names if names and table.is_computed and is_edited(table, state.progress) else []
 
 
 def conform_memory(store: Store, owner: Table, state: TableState, columns: StructType) -> TableState:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -28,6 +29,7 @@ from lakehouse.spark.fetching import Fetched, fetch
 from lakehouse.spark.keys.sets import FILE, HAS_KEY, POSITION, KeySet, edits
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_spark
+from lakehouse.sql.stamps import UNSTAMPED
 from lakehouse.storage.history.state import TableState
 from lakehouse.storage.sides import MEMORY, QUARANTINE
 from lakehouse.writing.batch import Batch
@@ -75,14 +77,19 @@ class Merge:
         """Stages the `wanted` rows. Those for the side tables are added, or else replace those of the same keys."""
         batch, spark = self.batch, self._context.spark
         state = batch.conform(wanted.rows.schema)
-        rows, sides = spark.conformed(wanted.rows, state.iceberg), self._sides(wanted)
+        rows = spark.conformed(self._stamped(wanted.rows, self._context.time_for_sql()), state.iceberg)
+        sides = self._sides(wanted)
         batch.counts = wanted.counts or batch.counts
         max_fetched = self._context.limits.fetched_rows if self._is_few else 0
         if self._is_new and not (sides and self._is_few):
             # With nothing to remove, its rows go straight to their files.
             self._write_timed(fetch(rows, max_fetched) or rows, partial(batch.append, writers=self._direct_writers))
             parts = computed(sides, max_fetched) if sides else {}
-        elif not (sides or self._table.event_time) and _is_tiny(self._context, state) and self._rewrite(state, rows):
+        elif (
+            not (sides or self._table.event_time or self._table.stamps)
+            and _is_tiny(self._context, state)
+            and self._rewrite(state, rows)
+        ):
             return
         else:
             parts = computed({_OWN: self._edits(state, rows), **sides}, max_fetched)
@@ -95,8 +102,8 @@ class Merge:
     def held(self) -> DataFrame:
         """The stored rows of the keys, for a caller that derives the wanted rows from them."""
         if _is_tiny(self._context, base := self.batch.base):
-            return coalesced(self._read(base), 0)
-        return self._located().drop(FILE, POSITION)
+            return self._stamped(coalesced(self._read(base), 0), UNSTAMPED)
+        return self._stamped(self._located().drop(FILE, POSITION), UNSTAMPED)
 
     def with_written(self, progress: Progress) -> Progress:
         """Notes in the record the event times at which rows came and went."""
@@ -114,6 +121,9 @@ class Merge:
     def _direct_writers(self) -> Writers:
         """For rows that are written as they are computed, where one writer would leave the scan to one task too."""
         return Writers.ONE if self._is_small else Writers.AS_COMPUTED
+
+    def _stamped(self, rows: DataFrame, time: datetime) -> DataFrame:
+        return rows.withColumns(dict.fromkeys(self._table.stamps, instant(time))) if self._table.stamps else rows
 
     def _coalesced(self, rows: DataFrame) -> DataFrame:
         return coalesced(rows, 0) if self._is_few else rows
@@ -154,7 +164,8 @@ class Merge:
             stored = self._context.spark.conformed(self._stored, state.iceberg, beside=[FILE, POSITION])
         # A large scan must keep all its tasks.
         both = union([stored, rows])
-        return edits(self._coalesced(both) if self._stored is not None or self._is_small else both, rows.schema)
+        compared = StructType([field for field in rows.schema if field.name not in self._table.stamps])
+        return edits(self._coalesced(both) if self._stored is not None or self._is_small else both, compared)
 
     def _rewrite(self, state: TableState, rows: DataFrame) -> bool:
         """Writes a tiny table again whole, and returns whether its rows have stayed few enough for that."""

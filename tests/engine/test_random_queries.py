@@ -71,19 +71,49 @@ WRITTEN = [
     "SELECT q.x, p.id, lag(p.id) OVER (PARTITION BY q.x ORDER BY p.id) AS before FROM b p JOIN b q USING (k)",
     "SELECT f, count(*) AS n FROM a GROUP BY f ORDER BY n DESC«¦, f» LIMIT 3",
 ]
-IN_FULL = [
+WHOLE_TABLE_LOGIC = [
     "SELECT id FROM c WHERE x < (SELECT max(n) FROM (SELECT k, count(*) AS n FROM a GROUP BY k))",
+    "SELECT id, d FROM a WHERE d > (SELECT avg(d) FROM a) AND g <> (SELECT min(g) FROM c)",
+    "SELECT id FROM a t WHERE array(t.k) >= (SELECT array(max(k) - 3) FROM b)",
+    "WITH t(n, m) AS (SELECT k, x FROM a) SELECT n FROM t WHERE m > (SELECT min(x) + 2 FROM b)",
+    "SELECT id, x / (SELECT sum(abs(x)) FROM a) AS share, max(k) OVER () AS most FROM a",
+    "SELECT a.id, m.x FROM a CROSS JOIN (SELECT max(x) AS x FROM b) m WHERE a.x > m.x - 4",
+    "SELECT id FROM c WHERE EXISTS (SELECT 1 FROM z)",
+    "SELECT k, sum(x) AS x FROM a GROUP BY k HAVING sum(x) > (SELECT count(*) / 9 FROM b) ORDER BY x, k LIMIT 3",
+    "SELECT k, size(collect_set(x)) - (SELECT max(x) FROM b) AS n FROM a GROUP BY k",
+    "SELECT c.id, a.id AS aid FROM c LEFT JOIN a ON a.x BETWEEN c.x AND c.x + 1",
+    "SELECT id FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.x > a.x + 2 AND b.k < a.k)",
+    "SELECT id FROM a ORDER BY x DESC«¦, id» LIMIT 3 OFFSET 1",
+    "SELECT g, x FROM b «¦ORDER BY g, x» LIMIT 4",
+    "SELECT c.g, sum(s.x) AS x FROM (SELECT k, x FROM a ORDER BY x DESC«¦, k» LIMIT 5) s JOIN c USING (k) GROUP BY 1",
+    "SELECT x FROM a UNION ALL SELECT x FROM b ORDER BY x LIMIT 6",
+    "SELECT * FROM (SELECT k, count(*) AS n FROM a GROUP BY k ORDER BY n DESC«¦, k») LIMIT 2",
+    "SELECT * FROM (SELECT id, rank() OVER (ORDER BY x DESC) AS n FROM a WHERE g <> 'w') WHERE n <= 3",
     "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (sum(x) FOR g IN ('u', 'v'))",
-    "WITH RECURSIVE r(n) AS (SELECT k FROM c UNION ALL SELECT n + 2 FROM r WHERE n < 4) SELECT n FROM r",
+    "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (count(x) AS n, avg(x) AS mean FOR k IN (1, 2 AS two))",
+    "SELECT * FROM (SELECT g, k, x FROM a) PIVOT (count(x) AS n, max(string(x)) AS most FOR g IN ('u', 'v'))",
+    "SELECT * FROM (SELECT g, x FROM a) PIVOT (max(x) FOR g IN ('u', 'v'))",
+    "SELECT name, sum(v) AS v FROM (SELECT id, k, x FROM a) UNPIVOT (v FOR name IN (k, x AS other)) GROUP BY name",
     "SELECT a.id, b.x FROM a LEFT JOIN (b JOIN c ON b.k = c.k) ON a.x = b.x",
+    "SELECT a.id, z.x FROM (a JOIN c USING (k)) LEFT JOIN (b LEFT JOIN z ON b.g = z.g) ON a.x = b.x",
+    "SELECT stddev(x) AS x, var_pop(f) FILTER (WHERE k > 1) AS f, covar_samp(x, d) AS both FROM a",
+    "SELECT g, stddev_pop(d) AS d, variance(k) AS k FROM b GROUP BY ROLLUP (g)",
+]
+IN_FULL = [
+    "WITH RECURSIVE r(n) AS (SELECT k FROM c UNION ALL SELECT n + 2 FROM r WHERE n < 4) SELECT n FROM r",
     "FROM a |> WHERE x > 0 |> AGGREGATE sum(x) AS x GROUP BY g",
+    "TABLE b",
+    "SELECT * FROM (SELECT id, x FROM a ORDER BY x DESC«¦, id» LIMIT 6) LIMIT 2",
+    "SELECT IDENTIFIER('x') AS x FROM IDENTIFIER('b') WHERE t < «now()¦<now>» - INTERVAL 1 HOUR",
 ]
 
 
 def random_world(lake, spark, seed, monkeypatch, queries):
     world, generator = World(lake, spark, seed, monkeypatch), Queries(Random(seed))
     while len(world.texts) < queries:
-        world.add(generator.one())
+        sql = generator.one()
+        world.add_views(generator.views)
+        world.add(sql)
     return world
 
 
@@ -154,6 +184,15 @@ def test_written_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog)
     world.run(batches=2)
     assert [sql for table, sql in world.texts.items() if not explain(lake.view(table), table).incremental] == IN_FULL
     assert {"_by_top", "_by_shown_totals", "COMPARE", "REPLACE"} <= world.ways.keys()
+    assert FELL_BACK not in caplog.text
+
+
+def test_logic_over_whole_tables_is_followed_to_the_plain_query(lake, spark, monkeypatch, caplog):
+    world = World(lake, spark, 5, monkeypatch)
+    assert [sql for sql in WHOLE_TABLE_LOGIC if not world.add(sql)] == []
+    world.run(batches=2)
+    assert [sql for table, sql in world.texts.items() if not explain(lake.view(table), table).incremental] == []
+    assert [sql for table, sql in world.texts.items() if table.name not in world.followed] == []
     assert FELL_BACK not in caplog.text
 
 

@@ -79,15 +79,12 @@ def test_an_event_time_that_does_not_bound_the_input_gives_no_partitions(sql):
         ("SELECT id\nFROM orders\nWHERE (cents > ", "line 3 of the query.*Syntax error"),
         ("SELECT id,\n 'open FROM orders", "line 2 of the query.*not closed"),
         ("SELECT id\nFROM order", "line 2 of the query.*order, which is not among.*Did you mean orders"),
-        ("SELECT id,\n now() FROM orders", r"line 2 of the query.*now\(\) depends on the clock"),
-        ("SELECT id FROM shown WHERE t > current_date", "depends on the clock"),
-        ("SELECT id FROM shown WHERE t > TIMESTAMP 'yesterday'", "depends on the clock"),
-        ("SELECT datediff('Today', t) FROM shown", "depends on the clock"),
+        ("SELECT id,\n datediff('Today', t) FROM shown", r"line 2 of the query.*cannot be recorded. Use now\(\)"),
+        ("SELECT id >>> 1, IDENTIFIER('id'), uuid() FROM orders", "uuid depends on chance"),
         ("SELECT id FROM orders WHERE rand() < 0.1", "depends on chance"),
         ("SELECT id FROM orders TABLESAMPLE (10 PERCENT)", "depends on chance"),
         ("DELETE FROM orders", "no query"),
         ("SELECT 1 FROM orders; SELECT 2 FROM orders", "several statements"),
-        ("SELECT 1", "reads no table"),
         pytest.param("SELECT " + "(" * 5000 + "id" + ")" * 5000 + " FROM orders", "more than 20 deep", id="deep"),
         pytest.param("SELECT " + "- " * 5000 + "id FROM orders", "nested too deeply", id="deep without brackets"),
         pytest.param("SELECT " + "id, " * 10**6 + "id FROM orders", "the limit is 100,000", id="long"),
@@ -103,6 +100,45 @@ def test_bad_text_is_refused_at_once_with_its_place(sql, message):
 def test_ctes_that_double_at_each_step_are_planned_quickly():
     steps = (f"t{n + 1} AS (SELECT id FROM t{n} UNION ALL SELECT id FROM t{n})" for n in range(40))
     assert "its size" in explained(f"WITH t0 AS (SELECT id FROM orders), {', '.join(steps)} SELECT * FROM t40").reason
+
+
+def test_views_that_double_at_each_step_are_refused_at_their_limit():
+    view = lh.view("v.v0", "SELECT id FROM orders", inputs=TABLES)
+    with pytest.raises(lh.LakehouseError, match=r"v\.v9 .*1,022 views.* limits are 1,000 "):  # noqa: PT012
+        for number in range(1, 40):
+            view = lh.view(f"v.v{number}", "SELECT id FROM v UNION ALL SELECT id FROM v", inputs={"v": view})
+
+
+def test_only_a_query_can_read_a_view():
+    with pytest.raises(lh.LakehouseError, match=r"<view v\.v>, which has no table"):
+        lh.by_row("q.q", lh.view("v.v", "SELECT 1"))
+
+
+@pytest.mark.parametrize(
+    ("sql", "keywords", "clock"),
+    [
+        (
+            "SELECT id FROM shown WHERE t > now() - INTERVAL 3 DAYS",
+            {},
+            "every batch, and at least every 1m. That reads",
+        ),
+        ("SELECT id FROM shown WHERE t > now() - INTERVAL 3 DAYS", {"tick": "10m"}, "moves every 10m. That reads only"),
+        ("SELECT id FROM shown WHERE date(t) >= current_date - 30", {}, "at midnight UTC. That reads only"),
+        ("SELECT id FROM shown WHERE datediff(date(now()), t) < 3", {}, "at midnight UTC. That scans for"),
+        ("SELECT id, now() - t AS age FROM shown", {}, "every 1h. That computes everything"),
+        ("SELECT user, now() - max(t) AS age FROM shown GROUP BY 1", {}, "every 1h. That computes the result from its"),
+        ("SELECT my_udf(id) FROM shown WHERE t > now()", {}, "every 1h. That computes everything"),
+        ("SELECT * FROM (SELECT id, now() AS seen FROM shown) WHERE seen > '2027'", {}, "every 1h"),
+    ],
+)
+def test_explain_says_how_often_the_clock_moves_and_what_that_reads(sql, keywords, clock):
+    table = query(sql, **keywords)
+    assert clock in table.explain(table.declared_inputs).clock
+
+
+def test_a_stamp_keeps_the_partitions_and_needs_no_tick():
+    table = query("SELECT *, CAST(now() AS timestamp) AS loaded_at FROM shown")
+    assert (table.grain, table.stamps, table.explain(table.declared_inputs).clock) == ("day", ["loaded_at"], "")
 
 
 def folder(tmp_path, **files):
@@ -132,7 +168,9 @@ def test_a_leading_comment_holds_the_keywords(tmp_path):
     [
         ({"a": "SELECT *\nFROM m.b", "b": "SELECT *\nFROM m.a"}, r"\.sql:2\): It reads m.\w, which reads m.\w. Break"),
         ({"a": "-- A note.\nSELECT *\nFROM shop.order"}, r"a\.sql:3.*Did you mean shop.orders"),
-        ({"a": "\nSELECT id FROM shop.orders GROUP id HAVING"}, r"a\.sql:2.*Syntax error"),
+        ({"a": "\nSELECT id) FROM shop.orders"}, r"a\.sql:2.*Syntax error"),
+        ({"a": "-- materialized = view\nSELECT * FROM m.a"}, r"a\.sql:2\): It reads m.a. Break"),
+        ({"a": "-- materialized = view\n-- every = 1h\nSELECT 1"}, r"a\.sql:1.*lh.view takes no every="),
         ({"a": "-- tags = ['x']\nSELECT id FROM shop.orders"}, r"a\.sql:1.*tags is"),
         ({"a": "-- verison = 2\nSELECT id FROM shop.orders"}, r"a\.sql:1.*Did you mean version"),
         ({"a": "SELECT 'é' FROM shop.orders".encode("cp1252")}, r"a\.sql:1.*not UTF-8"),

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from random import Random
@@ -13,7 +14,7 @@ from pyspark.errors import PySparkException
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from lakehouse.runtime.families.keyed.following import Follower
-from tests.support.random_queries import APPENDED, SCHEMA, Tables, as_written, spelled_out
+from tests.support.random_queries import APPENDED, SCHEMA, Tables, as_written, at_time
 
 # To these, 0.0 and -0.0 are one value, of which Spark may give either form.
 _MERGES_ZEROS = re.compile(r"\b(min|max|DISTINCT)\b")
@@ -23,7 +24,7 @@ class World:
     def __init__(self, lake, spark, seed, monkeypatch):
         self.lake, self.spark, self.seed = lake, spark, seed
         self.tables, self.texts, self._expected = {"b": lh.external("other.b")}, {}, {}
-        self.ways = Counter()
+        self._views, self.ways = {}, Counter()
         """How often each way of following changes ran to its end, and how many timed tables there are of each mode."""
 
         self.followed = set()
@@ -49,16 +50,31 @@ class World:
         Later queries can read it under its `name`. If that is taken, it replaces the earlier table.
         """
         try:
-            rows = self.spark.sql(spelled_out(sql)).toArrow()
+            rows = self._plain(sql)
         except PySparkException:
             return None
         name = name or f"q{len(self.texts)}"
         self.texts.pop(self.tables.get(name), None)
         self.tables[name] = table = lh.query(f"q.{name}", as_written(sql), inputs=self.tables, **keywords)
-        self.spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {spelled_out(sql)}")
+        self._show(name, sql)
         self.texts[table], self._expected[table] = sql, rows
         self.ways.update([table.root.mode.name] if table.grain else [])
         return table
+
+    def add_views(self, views):
+        """Takes them out of `views`. One that Spark cannot run is left out, and then so are its readers."""
+        while views:
+            sql = views.pop(name := next(iter(views)))
+            with suppress(PySparkException):
+                self._show(name, sql)
+                self.tables[name] = lh.view(f"views.{name}", as_written(sql), inputs=self.tables)
+                self._views[name] = sql
+
+    def _show(self, name, sql):
+        self.spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {at_time(sql, self._data.now)}")
+
+    def _plain(self, sql):
+        return self.spark.sql(at_time(sql, self._data.now)).toArrow()
 
     def run(self, batches):
         """Builds the tables, and checks them then and after each batch of changes."""
@@ -66,7 +82,7 @@ class World:
             if batch:
                 self._change()
                 with ThreadPoolExecutor(2) as pool:
-                    results = pool.map(lambda sql: self.spark.sql(spelled_out(sql)).toArrow(), self.texts.values())
+                    results = pool.map(self._plain, self.texts.values())
                     self._expected = dict(zip(self.texts, results, strict=True))
             commits = self.lake.run(*self.texts, warns=True).all
             live = (commit for commit in commits if commit.table.grain and commit.state.progress.operation == "advance")
@@ -106,6 +122,9 @@ class World:
                 self.lake.land(name, [json.dumps(row, default=str) for row in rows])
         for name, rows in self._data.rows.items():
             self._frame(rows).createOrReplaceTempView(name)
+        for name, sql in self._views.items():
+            self._show(name, sql)
+        self.lake.context.given_time = self._data.now
 
     def _frame(self, rows):
         return self.spark.createDataFrame([tuple(row.values()) for row in rows], SCHEMA).coalesce(1)

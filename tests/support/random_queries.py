@@ -17,6 +17,7 @@ SCHEMA = "id bigint, k int, g string, x int, d decimal(9,2), f double, t timesta
 COLUMNS = {"id": "int", "k": "int", "g": "text", "x": "int", "d": "decimal", "f": "float", "t": "time"}
 CHANGING, APPENDED = ("a", "b", "c", "z"), ("e", "p")
 _TWO_FORMS = re.compile("«([^«»]*)¦([^«»]*)»")
+NOW, _CLOCK = "<now>", "current_timestamp"
 
 
 def as_written(sql):
@@ -25,6 +26,11 @@ def as_written(sql):
 
 def spelled_out(sql):
     return _TWO_FORMS.sub(r"\2", sql)
+
+
+def at_time(sql, now):
+    """The text that Spark runs for the expected rows."""
+    return spelled_out(sql).replace(NOW, f"TIMESTAMP '{now.isoformat()}'")
 
 
 def two_forms(written, spelled):
@@ -43,6 +49,10 @@ class Tables:
     def __init__(self, random: Random):
         self.rows = {name: [] for name in (*CHANGING, *APPENDED)}
         self._random, self._ids, self._hour = random, count(1), 0
+
+    @property
+    def now(self):
+        return at(self._hour, minutes=5)
 
     def change(self, first=False):
         """Returns, for each table that changed, the rows that came and the ids or rows that went."""
@@ -88,6 +98,8 @@ class Relation:
 class Queries:
     def __init__(self, random: Random):
         self._random, self._numbers, self._ctes = random, count(), []
+        self.views = {}
+        """The texts of the views that the queries drawn so far may read, each after those that it reads."""
 
     def one(self):
         return self._timed() if self._chance(0.25) else self._whole(self._query, self._pick(1, 1, 2, 2, 3))
@@ -108,7 +120,7 @@ class Queries:
 
     def _query(self, depth):
         windows = (self._windowed, self._tied, self._tied)
-        return self._pick(*[self._plain] * 4, *[self._grouped] * 5, *windows, self._set)(depth)
+        return self._pick(*[self._plain] * 5, *[self._grouped] * 5, *windows, self._set, self._reshaped)(depth)
 
     # FROM and WHERE
 
@@ -116,6 +128,12 @@ class Queries:
         alias = self._name("s")
         if depth <= 1 or self._chance(0.45):
             return Relation(f"{self._pick('a', 'a', 'a', 'b', 'b', 'c', 'c', 'z', 'e')} {alias}", COLUMNS), alias
+        if self._chance(0.15):
+            outer, self._ctes = self._ctes, []
+            inner, name = self._query(depth - 1), self._name("view")
+            self.views[name] = f"WITH {', '.join(self._ctes)} {inner.sql}" if self._ctes else inner.sql
+            self._ctes = outer
+            return Relation(f"{name} {alias}", inner.columns), alias
         inner = self._query(depth - 1)
         if self._chance(0.3):
             self._ctes.append(f"{(name := self._name('w'))} AS ({inner.sql})")
@@ -138,6 +156,8 @@ class Queries:
                 if key in sql.split(" USING")[0]:
                     break
                 return self._filtered(sql, columns, tests, depth)
+            if self._chance(0.12):
+                table, theirs = self._bracketed(table, theirs)
             on = self._meeting(columns, theirs)
             if self._chance(0.25):
                 on += f" AND {self._test(self._pick(columns, theirs, columns | theirs))}"
@@ -152,9 +172,17 @@ class Queries:
             columns |= {f"{name}_n": "int"}
         return self._filtered(sql, columns, tests, depth)
 
+    def _bracketed(self, table, columns):
+        other, alias = self._table(1)
+        theirs, how = _qualified(alias, other.columns), self._pick("", "", "LEFT", "RIGHT", "FULL")
+        return Relation(
+            f"({table.sql} {how} JOIN {other.sql} ON {self._meeting(columns, theirs)})", {}
+        ), columns | theirs
+
     def _filtered(self, sql, columns, tests, depth):
         tests += [self._test(columns)] * self._chance(0.4)
         tests += [self._subquery_test(columns, depth)] if self._chance(0.25) else []
+        tests += [self._moving_test(columns, depth)] if self._chance(0.2) else []
         return Relation(f"FROM {sql}" + f" WHERE {' AND '.join(tests)}" * bool(tests), columns)
 
     def _meeting(self, ours, theirs):
@@ -170,7 +198,9 @@ class Queries:
     def _subquery_test(self, outer, depth):
         table, alias = self._table(depth - 1)
         inner, no = _qualified(alias, table.columns), self._pick("", "NOT ")
-        where = f"WHERE {self._meeting(outer, inner)}".replace(" < ", " = ")
+        where = f"WHERE {self._meeting(outer, inner)}"
+        is_unequal = " < " in where and self._chance(0.5)
+        where = where if is_unequal else where.replace(" < ", " = ")
         if any(name in where for name in outer if "." not in name) or not any(name in where for name in inner):
             where = ""
         also = f" AND {self._test(inner)}" if where and self._chance(0.4) else ""
@@ -183,6 +213,31 @@ class Queries:
             f"{value} <= (SELECT {self._pick('max', 'sum', 'count')}({column}) FROM {table.sql} {where}{also})",
         )
         return f"({test} OR {self._test(outer)})" if "NOT IN" not in test and self._chance(0.15) else test
+
+    def _moving_test(self, columns, depth):
+        """A comparison with the clock, or with a value of some other rows."""
+        if _of(columns, "time") and self._chance(0.6):
+            return self._clock_test(self._column(columns, "time"))
+        value = self._column(columns, "int")
+        return self._pick(
+            f"{value} {self._pick('<', '>=', '=', '<>')} {self._scalar(depth)}",
+            f"{value} BETWEEN {self._scalar(1)} - 2 AND {self._scalar(1)}",
+            f"({value} > {self._scalar(depth)} OR {self._test(columns)})",
+        )
+
+    def _clock_test(self, time):
+        now, back = two_forms("now()", NOW), f"INTERVAL {self._pick(30, 90, 200, 400)} MINUTES"
+        return self._pick(
+            *[f"{time} > {now} - {back}", f"{now} - {back} >= {time}"] * 2,
+            f"{time} BETWEEN {now} - {back} AND {now} - INTERVAL 20 MINUTES",
+            f"hour({time}) % 2 = hour({now}) % 2",
+            f"date({time}) = {two_forms('current_date', f'date({NOW})')}",
+        )
+
+    def _scalar(self, depth):
+        table, alias = self._table(depth - 1)
+        value = self._column(_qualified(alias, table.columns), "int")
+        return f"(SELECT {self._pick('max', 'min', 'avg', 'count')}({value}) FROM {table.sql})"
 
     # Expressions
 
@@ -206,6 +261,8 @@ class Queries:
 
     def _test(self, columns):
         number, text = self._column(columns, "int"), self._column(columns, "text")
+        if _of(columns, "time") and self._chance(0.04):
+            return self._clock_test(self._column(columns, "time"))
         return self._pick(
             f"{number} > {self._pick(0, 1, 2)}",
             f"{number} IS {self._pick('', 'NOT ', 'NOT ')}NULL",
@@ -239,6 +296,7 @@ class Queries:
             (f"count_if({self._test(columns)})", "int"),
             (f"sum({whole}) - count(*)", "int"),
             self._pick((f"median({whole})", "mean"), (f"size(collect_set({whole}))", "int")),
+            (self._pick(f"stddev({value})", f"var_pop({value})", f"covar_samp({value}, {whole})"), "mean"),
         )
 
     def _tied_aggregate(self, columns):
@@ -262,15 +320,23 @@ class Queries:
             pairs.append(
                 (f"(SELECT {self._pick('max', 'count')}({alias}.x) FROM c {alias} WHERE {alias}.k = {outer})", "int")
             )
+        if self._chance(0.15):
+            value = self._column(core.columns, "int")
+            whole = self._pick(f"int({self._scalar(1)})", f"{self._pick('sum', 'max')}({value}) OVER ()")
+            pairs.append((f"{value} - {self._pick(whole, whole, f'hour({two_forms(_CLOCK, NOW)})')}", "int"))
         listed, columns = self._list(pairs)
-        return self._limited(f"SELECT {'DISTINCT ' * self._chance(0.2)}{listed} {core.sql}", columns)
+        if self._chance(0.2):
+            return self._limited(f"SELECT DISTINCT {listed} {core.sql}", columns)
+        return self._limited(f"SELECT {listed} {core.sql}", columns, 0.2, self._column(core.columns, "int"))
 
-    def _limited(self, sql, columns, share=0.1):
+    def _limited(self, sql, columns, share=0.1, unselected=""):
         if "mean" in columns.values() or not self._chance(share):
             return Relation(sql, columns)
         names = self._random.sample(list(columns), self._random.randint(1, max(1, len(columns) - 1)))
         order = ", ".join(f"{name} {self._pick('', 'DESC', 'NULLS LAST')}" for name in names)
-        return Relation(f"{sql} ORDER BY {order}{_ties_by(columns)} LIMIT {self._pick(1, 3, 5)}", columns)
+        order = f"{unselected} DESC, {order}" if "." in unselected and self._chance(0.3) else order
+        offset = f" OFFSET {self._pick(1, 2)}" if self._chance(0.2) and share < 1 else ""
+        return Relation(f"{sql} ORDER BY {order}{_ties_by(columns)} LIMIT {self._pick(1, 3, 5)}{offset}", columns)
 
     def _grouped(self, depth):
         core = self._core(depth)
@@ -293,7 +359,8 @@ class Queries:
             ]
         if len(shown) == len(keys) and "OVER" not in listed:
             forms += ["ALL", ", ".join(map(str, range(1, len(keys) + 1))), ", ".join(list(columns)[: len(keys)])]
-        having = f" HAVING {self._pick('count(*) > 1', 'count(*) < 3')}" * self._chance(0.2)
+        late = self._pick("1", "1", f"{self._scalar(1)} / 3", f"hour({two_forms(_CLOCK, NOW)}) % 3")
+        having = f" HAVING {self._pick(f'count(*) > {late}', 'count(*) < 3')}" * self._chance(0.25)
         return self._limited(
             f"SELECT {listed} {core.sql}{f' GROUP BY {self._pick(*forms)}' * bool(keys)}{having}", columns
         )
@@ -301,7 +368,7 @@ class Queries:
     def _windowed(self, depth):
         core = self._core(depth, may_join=self._chance(0.4))
         key, value = self._column(core.columns, self._pick("int", "text")), self._column(core.columns, "int")
-        partition, text = f"PARTITION BY {key}" * self._chance(0.93), self._column(core.columns, "text")
+        partition, text = f"PARTITION BY {key}" * self._chance(0.8), self._column(core.columns, "text")
         # Rows that tie are equal in all that is selected, so how ties are broken changes nothing.
         ordered = f"OVER ({partition} ORDER BY {value} {self._pick('', 'DESC')}, {text}, {key})"
         call = self._pick(
@@ -344,7 +411,20 @@ class Queries:
             branches.append(Relation(f"SELECT {listed} {core.sql}", columns))
         operators = ("UNION ALL", "UNION ALL", "UNION", "INTERSECT", "EXCEPT", "INTERSECT ALL", "EXCEPT ALL")
         rest = "".join(f" {self._pick(*operators)} {branch.sql}" for branch in branches[1:])
-        return Relation(branches[0].sql + rest, branches[0].columns)
+        return self._limited(branches[0].sql + rest, branches[0].columns)
+
+    def _reshaped(self, depth):
+        core = self._core(depth, may_join=self._chance(0.3))
+        pairs = [(self._value(core.columns, type_), type_) for type_ in ("int", "text", "int", "int")]
+        listed, columns = self._list(pairs)
+        key, name, one, other = columns
+        rows, new = f"SELECT * FROM (SELECT {listed} {core.sql})", [self._name("c") for _ in range(2)]
+        if self._chance(0.3):
+            unpivot = f"UNPIVOT {self._pick('', 'INCLUDE NULLS')} ({new[0]} FOR {new[1]} IN ({one}, {other}))"
+            return Relation(f"{rows} {unpivot}", {key: "int", name: "text", new[1]: "text", new[0]: "int"})
+        total = self._pick(f"sum({one} + {other})", f"count({one} + {other})", f"max({one}) - min({other})")
+        pivot = f"PIVOT ({total} FOR {name} IN ('u' AS {new[0]}, 'v' AS {new[1]}))"
+        return Relation(f"{rows} {pivot}", {key: "int", new[0]: "int", new[1]: "int"})
 
     # Queries over events that keep an event time
 

@@ -28,7 +28,7 @@ Logic = Function | str
 
 ROWS = "rows"
 
-_LINE = re.compile(r"SQLSTATE: \w+; line (\d+) pos \d+")
+_LINE = re.compile(r"(?:SQLSTATE: \w+; |\()line (\d+),? pos")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Query:
     sql: str
     names: Sequence[str]
     place: str
+    parts: Sequence[tuple[int, str]] = ()
+    """If its text is put together, the number of lines before each part, and that part's place."""
 
     def __call__(self, *rows: DataFrame, **named: DataFrame) -> DataFrame:
         frames = dict(zip(self.names, rows, strict=False)) | named
@@ -49,8 +51,9 @@ class Query:
             return self.place
         # Spark is given the text without the blank lines before it.
         line = int(found[1]) + self.sql[: -len(self.sql.lstrip())].count("\n")
-        file = self.place.rpartition(":")[0]
-        return f"{file}:{line}" if file.lower().endswith(".sql") else f"{self.place}, line {line} of the query"
+        before, place = max((part for part in self.parts if part[0] < line), default=(0, self.place))
+        file, line = place.rpartition(":")[0], line - before
+        return f"{file}:{line}" if file.lower().endswith(".sql") else f"{place}, line {line} of the query"
 
 
 def function_of(logic: Logic, named: Iterable[str], *, takes_rows: bool = False) -> Function:

@@ -39,6 +39,9 @@ class Slot:
     names: Sequence[str] = ()
     """The names that an alias such as `t(a, b)` gives its columns."""
 
+    subquery: exp.Expr | None = None
+    """Its syntax with its brackets, if it stands in an expression."""
+
 
 @dataclass(frozen=True)
 class Term:
@@ -87,6 +90,9 @@ class Scope:
 
     aliases: Sequence[str] = ()
     """The names that its select list gives."""
+
+    exact_subqueries: set[int] = field(default_factory=set)
+    """The ids of those that are known to give the same for the same rows."""
 
     has_guessed: bool = False
     """Whether a name, here or in a subquery, could not be traced because not all columns are known."""
@@ -182,6 +188,8 @@ class Scope:
         return "exact" if self._is_exact_number(node) else None
 
     def _is_exact(self, part: exp.Expr) -> bool:
+        if id(part) in self.exact_subqueries:
+            return True
         if isinstance(part, exp.Query):  # Its own names are not bound here, so any sum counts as one of floats.
             return not any(called(each) in functions.AGGREGATES - functions.EXACT for each in part.walk())
         if called(part) in functions.ADDING:

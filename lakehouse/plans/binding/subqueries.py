@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
+from lakehouse.plans.binding.filters import lift
 from lakehouse.plans.binding.joins import Joins
 from lakehouse.plans.binding.scope import Correlated, Scope, Slot, Term, columns_of
 from lakehouse.plans.core import Link
@@ -22,6 +23,7 @@ CLAUSES = (
     "windows",
     "order",
     "limit",
+    "offset",
 )
 
 
@@ -33,17 +35,20 @@ def read_select(joins: Joins, select: exp.Select) -> None:
     ]
     joins.read(select)
     where = select.args["where"].this if select.args.get("where") else None
-    conditions = [join.args.get("on") for join in select.args.get("joins") or ()]
-    for condition in filter(None, conditions):
+    has_using = any(
+        join.method or join.args.get("using") for join in select.find_all(exp.Join) if join.parent_select is select
+    )
+    for condition in joins.conditions:
         # Its names are bound as at the end of the FROM, by when USING may have given one another meaning.
-        if condition.find(exp.Query) and any(join.method or join.args.get("using") for join in select.args["joins"]):
+        if condition.find(exp.Query) and has_using:
             raise Unproven(f"the subquery in ON {joins.draft.parsed.shown(condition)}")
         require_understood(joins.draft.parsed, condition)
         for subquery in (part for part in parts_of(condition) if isinstance(part, exp.Query)):
             _read_subquery(joins, subquery, is_by_row=True)
-    if where:
-        _read_expression(joins, where, is_by_row=True)
-        joins.constrain(where, joins.linear)
+    conditions = [part for part in conjuncts(where) if not lift(joins, part, joins.linear)]
+    for condition in conditions:
+        _read_expression(joins, condition, is_by_row=True)
+    joins.constrain(conditions, joins.linear)
     joins.scope.aliases = aliases
     later = list(after_where(select))
     is_grouped = bool(select.args.get("group") or select.args.get("having")) or any(map(has_aggregate, later))
@@ -85,11 +90,13 @@ def _read_subquery(joins: Joins, outermost: exp.Expr, *, is_by_row: bool) -> Non
         query = query.this
     first = len(draft.core.slots)
     try:
-        slot = Slot(draft.build(query, joins.scope), f"_t{first}")
+        slot = Slot(draft.build(query, joins.scope), f"_t{first}", subquery=outermost)
     except Correlated:
         _read_correlated(joins, query, is_by_row=is_by_row)
     else:
         draft.add(slot, span_of(query), "SELECT * FROM _s")
+        if slot.node.is_exact:
+            joins.scope.exact_subqueries.add(id(outermost))
         if is_by_row and not slot.node.columns.is_open:
             _link_membership(joins, outermost, columns_of(slot, first))
     for index in range(first, len(draft.core.slots)):

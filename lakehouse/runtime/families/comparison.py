@@ -15,6 +15,7 @@ from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.contracts import stamps_of
 from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.clock import at_recorded_time
 from lakehouse.runtime.families.reads import Reads, unready_input
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
@@ -29,7 +30,7 @@ def compare(view: View, table: Table, ranges: Ranges, query: Query | None = None
     """`query` gives the expected rows of a table without partitions."""
     if view.state(table) is None or unready_input(view, table) or (reads := Reads.of(view, table)).must_restart:
         return Verdict(table.name, "unbuilt")
-    return _compare(view.context, reads, ranges, query, stamps_of(view, table))
+    return _compare(view.context, at_recorded_time(reads), ranges, query, stamps_of(view, table))
 
 
 def _compare(context: Context, found: Reads[Any], ranges: Ranges, query: Query | None, stamps: list[str]) -> Verdict:

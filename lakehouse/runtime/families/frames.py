@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from lakehouse.declaring.table import Frames, Output, Table, Timed
+from lakehouse.declaring.table import Frames, Output, Table, Timed, or_placeholder
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.execution.small_reads import read_snapshot
@@ -36,6 +36,9 @@ class OnDemand(Mapping[str, DataFrame]):
 
     def __getitem__(self, alias: str) -> DataFrame:
         return self._make(alias)
+
+    def __contains__(self, alias: object) -> bool:
+        return alias in self._aliases
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._aliases)
@@ -88,20 +91,31 @@ def from_record(
     context: Context, reads: Reads[Any], ranges: Ranges, past: Past | None = None, stretches: Sequence[Ranges] = ()
 ) -> Output:
     """Computes what the table should hold in `ranges`, from its recorded inputs. Rebuilds and `verify` share it."""
+    inputs = as_recorded(context, reads, ranges)
+    return all_rows(reads.table, replace(inputs, summarized=past, stretches=stretches))
+
+
+def as_recorded(context: Context, reads: Reads[Any], ranges: Ranges) -> Rows:
+    """Scans of the inputs that `ranges` need, at their recorded snapshots."""
     table, progress, frames = reads.table, reads.state.progress, dict(lookups_now(context, reads))
     for alias, (read, reach) in table.inputs.items():
         state = reads.upstream[read.name]
         rows = context.spark.at(state.iceberg, progress.inputs[read.name].snapshot)
         frames[alias] = cut(rows, state, reach.needed(ranges), with_undated=table.reads_undated_rows)
-    inputs = Rows.given(frames, watermarks_of(progress), ranges)
-    return all_rows(table, replace(inputs, summarized=past, stretches=stretches))
+    return Rows.given(frames, watermarks_of(progress), ranges)
 
 
 def output_schema(context: Context, table: Table, upstream: Mapping[str, TableState]) -> StructType:
     frames = {alias: context.spark.empty(upstream[read.name].iceberg) for alias, read in table.lookups.items()}
     for alias, (read, _) in table.inputs.items():
-        frames[alias] = cut(context.spark.empty(upstream[read.name].iceberg), upstream[read.name], ALL_TIME)
-    return batch_query(table, frames, dict.fromkeys(upstream)).rows.schema
+        state = upstream[read.name]
+        rows = (
+            context.spark.at(state.iceberg, state.head_id)
+            if table.may_read_rows
+            else context.spark.empty(state.iceberg)
+        )
+        frames[alias] = cut(rows, state, ALL_TIME)
+    return batch_query(table, or_placeholder(frames, context.spark.session), dict.fromkeys(upstream)).rows.schema
 
 
 def require_inside(written: list[FileStats], ranges: Ranges, table: Timed) -> None:

@@ -75,6 +75,7 @@ class _Search:
     def __init__(self, view: View, table: AnyQuery, ranges: Ranges, fault: str) -> None:
         self._table, self._fault, self._deadline = table, fault, time.monotonic() + _SECONDS_TO_SEARCH
         self._rows: dict[str, DataFrame] = {}
+        self._now = view.context.time_for_sql()
         for alias, (read, reach) in table.inputs.items():
             state = view.built(read)
             rows = view.context.spark.at(state.iceberg, state.head_id, located=bool(state.head_id))
@@ -92,7 +93,7 @@ class _Search:
                 self._rows[alias] = suspects[alias]
                 if self._narrow(alias):
                     return [self._described(alias)]
-        if not self._fails({}):
+        if not self._rows or not self._fails({}):
             return []
         return [self._described(alias) for alias in list(self._rows) if self._narrow(alias)]
 
@@ -115,7 +116,7 @@ class _Search:
     def _fails(self, narrowed: Mapping[str, DataFrame]) -> bool:
         given = {alias: rows.drop(_TEXT, _HASH, FILE, POSITION) for alias, rows in {**self._rows, **narrowed}.items()}
         try:
-            self._table.statement.run(given).write.format("noop").mode("overwrite").save()
+            self._table.statement.run(given, self._now).write.format("noop").mode("overwrite").save()
         except (PySparkException, Py4JJavaError) as error:
             return f"[{self._fault}]" in str(error)
         return False

@@ -15,6 +15,8 @@ from lakehouse.planning.steps import Due
 from lakehouse.runtime.create import creation, require_current
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
+from lakehouse.spark.types import to_spark
+from lakehouse.sql.columns import Column, Columns
 from lakehouse.storage.history.state import TableState
 
 
@@ -42,7 +44,7 @@ def due_first(view: View, table: Table) -> Due | None:
 
 def _is_being_built(table: Table, state: TableState) -> bool:
     progress = state.progress
-    return bool((table.upstream and not progress.inputs) or progress.unbuilt) or progress.backlog_end is not None
+    return bool((table.is_computed and not progress.has_begun) or progress.unbuilt) or progress.backlog_end is not None
 
 
 def expired_in(context: Context, read: Table, state: TableState, consumed: Position | None) -> datetime | None:
@@ -52,6 +54,11 @@ def expired_in(context: Context, read: Table, state: TableState, consumed: Posit
     if not read.retention:
         return consumed.expired
     return expired_by_owner(consumed, state.changes_since(consumed.snapshot), context.clock() - read.retention)
+
+
+def columns_of(state: TableState) -> Columns:
+    fields = to_spark(state.iceberg.schema())
+    return Columns([Column(field.name, field.dataType.simpleString()) for field in fields], is_open=False)
 
 
 def upstream_states(view: View, table: Table) -> dict[str, TableState]:
@@ -72,12 +79,19 @@ class Reads(Generic[Kind]):
     @property
     def must_restart(self) -> bool:
         progress = self.state.progress
-        if not progress.inputs or progress.version < self.table.version:
+        if not progress.has_begun or progress.version < self.table.version:
+            return True
+        if self.table.checked and not self.is_continuous:  # No one would miss its rows.
             return True
         # Before revision 1, no table had rows without event time from its inputs.
         takes_undated = not progress.revision and self.table.reads_undated_rows
         lacks_rows = takes_undated and any(read.rows_without_time for read in self.upstream.values())
         return (progress.revision < self.table.oldest_revision or lacks_rows) and self.is_continuous
+
+    @property
+    def has_ticked(self) -> bool:
+        """Whether the table is to see another time than its stored rows did."""
+        return bool(self.table.readings) and self.table.now != self.state.progress.clock
 
     @property
     def is_intact(self) -> bool:

@@ -96,7 +96,7 @@ def _way_out(context: Context, table: Table, path: str) -> str | None:
             if file.file_path.endswith(path):
                 ((start, end),) = table.grain.cover(Ranges([state.timeline.range_of(file)]))
                 first, last, time = f"{start:%Y-%m-%dT%H:%M}", f"{end:%Y-%m-%dT%H:%M}", quote(table.event_time)
-                if table.upstream:
+                if table.is_computed:
                     return f"Restore it, or run: lakehouse backfill {table.name} --from {first} --to {last}"
                 delete = f'DELETE FROM {table.name} WHERE {time} >= "{first}" AND {time} < "{last}"'
                 return (

@@ -44,6 +44,9 @@ class Failures:
     def tables(self) -> set[Table]:
         return {table for table, _ in self._failures}
 
+    def error_of(self, table: Table) -> Exception | None:
+        return next((failure.error for (failed, _), failure in self._failures.items() if failed is table), None)
+
     @property
     def errors(self) -> list[Exception]:
         return [failure.error for failure in self._failures.values()]

@@ -10,6 +10,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LostRace, SetupError, Stopped
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
+from lakehouse.runtime.descriptions import description_warning
 from lakehouse.runtime.failing import note_failure
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.listener import Listener, report
@@ -33,6 +34,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_TO_PLAN = 1
 # How long slices wait for tables that may yet turn out to have older ranges pending.
 _SECONDS_TO_ALIGN = 10
+_SECONDS_BETWEEN_CLOCKS = 10
 
 
 class Loop:
@@ -195,6 +197,8 @@ class Loop:
         if job.due.step is None and shortened is not heads:
             job.view, job.due = heads, due(heads, job.table)
         job.warnings = dict(family_of(job.table).warnings(heads, job.table))
+        if warning := description_warning(heads, job.table):
+            job.warnings["columns"] = warning
         return ()
 
     def _start_step(self, job: Job) -> None:
@@ -273,6 +277,10 @@ class Loop:
         self._claimed_by_others.discard(table)
         if found.is_polled and self._is_following:
             self._wake_at[table] = 0
+        elif found.wakes_at and self._is_following:
+            # The two clocks may drift apart, as while the machine sleeps.
+            seconds = min((found.wakes_at - self._context.clock()).total_seconds(), _SECONDS_BETWEEN_CLOCKS)
+            self._wake_at[table] = time.monotonic() + max(seconds, _SECONDS_BETWEEN_LOOKS)
         if step is None:
             self._polling.found_nothing(job.task.cpu_seconds * found.is_polled)
             self._recovered(table)

@@ -50,7 +50,7 @@ class History(Scope):
         self._last: tuple[View | None, Wanted] = None, {}
 
     def looks_at(self, view: View, table: Table) -> bool:
-        return table in self.wanted(view) if table.upstream else self._ingests and view.is_behind(table)
+        return table in self.wanted(view) if table.is_computed else self._ingests and view.is_behind(table)
 
     def takes(self, step: Step) -> bool:
         return step.role != "live"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from lakehouse.sql.expressions import is_aggregate
-from lakehouse.sql.parsing import Parsed, Span, written_at
+from lakehouse.sql.parsing import Parsed, Span, span_of
 from lakehouse.sql.ties.aggregates import Call, argument_keys, by_own_values, in_order
 from lakehouse.sql.ties.keys import Describe, Types
 from lakehouse.sql.ties.limits import chooses_rows, limit_rewrites
@@ -52,11 +52,11 @@ def _owner(call: exp.Expr) -> exp.Expr | None:
 
 
 def _aggregate_rewrites(types: Types, owner: exp.Expr, calls: Sequence[Call]) -> dict[Span, str]:
-    rewrites = {written_at(call.node): by_own_values(call) for call in calls if not call.needs_places}
+    rewrites = {span_of(call.node): by_own_values(call) for call in calls if not call.needs_places}
     if not (placed := [call for call in calls if call.needs_places]):
         return rewrites
     keys, listed = [Entry(key) for key in argument_keys(types, owner, placed)], [call.value for call in placed]
     for call, value in zip(placed, types.values(listed, types.of_rows(owner, listed)), strict=True):
         leading = inherited_order(types.parsed, owner, call.node) if call.follows_order else []
-        rewrites[written_at(call.node)] = in_order(call, value, [*leading, *keys])
+        rewrites[span_of(call.node)] = in_order(call, value, [*leading, *keys])
     return rewrites

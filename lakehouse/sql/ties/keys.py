@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlglot import TokenType, exp
 
 from lakehouse.sql.columns import Column
-from lakehouse.sql.parsing import Parsed, Unproven, span_of, written_at
+from lakehouse.sql.parsing import Parsed, Unproven, span_of
 
 Describe = Callable[[str], Sequence[Column] | None]
 """Gives the columns of a query over the inputs, or None if it is not valid."""
@@ -84,7 +84,7 @@ class Types:
         """Its FROM. The WHERE changes no type, and is where a subquery usually names the outer row."""
         if isinstance(select, exp.Pivot):
             start = span_of(select.parent or select)[0]
-            before = self.parsed.tokens_in((start, written_at(select.expressions[0])[0]))
+            before = self.parsed.tokens_in((start, span_of(select.expressions[0])[0]))
             end = max(token.start for token in before if token.token_type == TokenType.PIVOT)
             return f"FROM {self.parsed.between((start, end))}"
         clauses = [select.args.get("from_"), *(select.args.get("joins") or ()), *(select.args.get("laterals") or ())]

@@ -6,7 +6,7 @@ from sqlglot import TokenType, exp
 
 from lakehouse.column_names import quote
 from lakehouse.sql.columns import Column
-from lakehouse.sql.parsing import Parsed, Refused, Span, is_placed, reference, span_of, written_at
+from lakehouse.sql.parsing import Parsed, Refused, Span, is_placed, reference, span_of
 from lakehouse.sql.ties.keys import Types, Value, text_keys
 from lakehouse.sql.ties.rows import keeps_order, order_of, sorted_source
 
@@ -41,14 +41,14 @@ def limit_rewrites(types: Types, query: exp.Expr) -> dict[Span, str]:
     if not order_of(query) and is_plain and (chain := sorted_source(query)):
         query = chain[0]  # Spark keeps a subquery's order for a LIMIT, so the ties are broken there.
     keys, order = _keys(types, query), order_of(query)
-    rewrites = {written_at(spread): "" for spread in filter(None, [query.args.get("distribute")])}
+    rewrites = {span_of(spread): "" for spread in filter(None, [query.args.get("distribute")])}
     if order is None:
-        first = min(written_at(clause) for clause in filter(None, map(query.args.get, ("limit", "offset"))))
+        first = min(span_of(clause) for clause in filter(None, map(query.args.get, ("limit", "offset"))))
         return rewrites | {first: f"ORDER BY {', '.join(keys)} {reference(first)}"}
     if isinstance(order.expressions[0].this, exp.Var):  # ORDER BY ALL
         given = [f"{key} {_direction(order.expressions[0])}" for key in keys]
-        return {written_at(order): f"ORDER BY {', '.join(given)}"}
-    return rewrites | {written_at(order): f"ORDER BY {', '.join([*map(reference, order.expressions), *keys])}"}
+        return {span_of(order): f"ORDER BY {', '.join(given)}"}
+    return rewrites | {span_of(order): f"ORDER BY {', '.join([*map(reference, order.expressions), *keys])}"}
 
 
 def _keys(types: Types, query: exp.Expr) -> list[str]:

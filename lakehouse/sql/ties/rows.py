@@ -102,7 +102,7 @@ def _is_of_one_row(item: exp.Expr) -> bool:
 def sorted_source(query: exp.Expr) -> list[exp.Expr]:
     """The queries through which rows reach `query` from one that sorts them, that one first. Empty if none does."""
     chain: list[exp.Expr] = []
-    while (source := _only_source(query)) is not None and not any(source is seen for seen in chain):
+    while (source := only_source(query)) is not None and not any(source is seen for seen in chain):
         chain.insert(0, source)
         if order_of(source):
             return chain
@@ -121,7 +121,7 @@ def order_of(query: exp.Expr) -> exp.Expr | None:
     return next(filter(None, map(query.args.get, ("order", "sort", "cluster"))), None)
 
 
-def _only_source(query: exp.Expr) -> exp.Expr | None:
+def only_source(query: exp.Expr) -> exp.Expr | None:
     if isinstance(query, exp.Subquery):
         return query.this if isinstance(query.this, exp.Query) else None
     if not isinstance(query, exp.Select) or query.args.get("joins") or not (first := query.args.get("from_")):

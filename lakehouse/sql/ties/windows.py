@@ -7,7 +7,7 @@ from sqlglot import TokenType, exp
 
 from lakehouse.sql import functions
 from lakehouse.sql.expressions import call_in, called, parts_of
-from lakehouse.sql.parsing import Parsed, Refused, Span, reference, written_at
+from lakehouse.sql.parsing import Parsed, Refused, Span, reference, span_of
 from lakehouse.sql.ties.aggregates import Call, by_own_values, in_order
 from lakehouse.sql.ties.keys import Types, Value
 from lakehouse.sql.ties.rows import Entry, inherited_order, is_grouped, later_parts, row_keys
@@ -89,7 +89,7 @@ class Windowed:
     @property
     def _frame(self) -> str:
         start, end = self._brackets(self.spec)
-        before = [written_at(part)[1] for part in (*(self.spec.args.get("partition_by") or ()), *self._entries)]
+        before = [span_of(part)[1] for part in (*(self.spec.args.get("partition_by") or ()), *self._entries)]
         return reference((max([start + 1, *before]), end - 1))
 
     @property
@@ -111,7 +111,7 @@ class Windowed:
 
     @property
     def _before_over(self) -> Span:
-        start, end = written_at(self.node)
+        start, end = span_of(self.node)
         tokens = self.parsed.tokens_in((start, end))
         if tokens[-1].token_type == TokenType.R_PAREN:
             tokens = self.parsed.tokens_in((start, self._brackets(self.node)[0]))
@@ -119,7 +119,7 @@ class Windowed:
 
     def _brackets(self, window: exp.Window) -> Span:
         """The brackets with which a window ends, and what is in them."""
-        depth, span = 0, written_at(window)
+        depth, span = 0, span_of(window)
         for token in reversed(self.parsed.tokens_in(span)):
             depth += (token.token_type == TokenType.R_PAREN) - (token.token_type == TokenType.L_PAREN)
             if not depth:
@@ -143,4 +143,4 @@ def window_rewrites(types: Types, select: exp.Select) -> dict[Span, str]:
         # Their partition splits no such rows. It shows a check of contracts that they are of one key or time.
         copies = ", ".join([*map(reference, calls[0].spec.args.get("partition_by") or ()), *keys])
         keys = [*keys, f"row_number() OVER (PARTITION BY {copies} ORDER BY 1)"]
-    return {written_at(call.node): call.with_ties_broken(keys) for call in calls}
+    return {span_of(call.node): call.with_ties_broken(keys) for call in calls}

@@ -145,6 +145,27 @@ def _column_changes(
     return [*dropped, *(stored.values() if anew else ())], widened, added
 
 
+def has_same_columns(state: TableState, schema_id: int) -> bool:
+    """Whether an earlier schema differs from the present one at most in the descriptions of its columns."""
+    then, now = state.iceberg.schemas().get(schema_id), state.iceberg.schema()
+    if then is None or then is now:
+        return then is now
+    old, new = ([(field.field_id, field.name, field.field_type) for field in each.fields] for each in (then, now))
+    return old == new
+
+
+@retry_collisions
+def describe_columns(store: Store, state: TableState, descriptions: Mapping[str, str]) -> TableState:
+    """Returns the same state if it has these already. Names that are not among its columns are passed over."""
+    texts = {name.lower(): text for name, text in descriptions.items()}
+    if not (stale := [f.name for f in state.iceberg.schema().fields if texts.get(f.name.lower(), f.doc) != f.doc]):
+        return state
+    with store.reload(state.name).iceberg.update_schema() as update:
+        for name in stale:
+            update.update_column((name,), doc=texts[name.lower()])
+    return store.reload(state.name)
+
+
 def lost_columns(state: TableState, schema_id: int) -> list[str]:
     """Names the columns of an earlier schema that have since been dropped or renamed, wholly or in a nested field."""
 

@@ -1,6 +1,6 @@
 SELECT customer, std(f) FROM orders GROUP BY 1;
--- keys: A change leads to some values of customer, whose rows are computed again.
--- reads: The changes of shop.orders, and the input for those values. It looks rows up in shop.orders by customer.
+-- sums: Its aggregates for each customer can be merged with those of the changed rows.
+-- reads: The changes of shop.orders, and the totals of their groups in its memory.
 
 SELECT DISTINCT customer FROM orders;
 -- keys: A change leads to some values of customer, whose rows are computed again.
@@ -28,3 +28,18 @@ SELECT * FROM (SELECT user, session_window.start AS opens, count(*) AS n FROM sh
   GROUP BY session_window(t, '5 minutes'), user) WHERE n > 1;
 -- keys: A change leads to some values of user, whose rows are computed again.
 -- reads: The changes of raw.shown, and the input for those values. It looks rows up in raw.shown by user.
+
+SELECT id FROM orders LEFT JOIN customers ON customer < number;
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of shop.orders and shop.customers, and the old and new input for those keys. For LEFT JOIN
+--   customers ON customer < number, which has no equality, it scans both sides.
+
+SELECT * FROM (SELECT id, rank() OVER (ORDER BY cents) AS n FROM orders) WHERE n <= 3;
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of shop.orders, and the old and new input for those keys. It stores the first rows under rank()
+--   OVER (ORDER BY cents), and looks at all if one of those goes.
+
+SELECT c.number, s.id FROM customers c LEFT JOIN (orders o JOIN shown s ON s.n = o.id) ON o.customer = c.number;
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of raw.shown, shop.orders and shop.customers, and the old and new input for those keys. It looks
+--   rows up in raw.shown by n; shop.orders by id, customer; shop.customers by number.

@@ -28,3 +28,25 @@ SELECT id, cents FROM orders ORDER BY cents DESC, id LIMIT 3;
 SELECT t, upper(user) FROM shown;
 -- rows: Each row is computed alone, and keeps the event time t.
 -- reads: The new rows of raw.shown.
+
+SELECT id FROM orders WHERE cents > (SELECT avg(cents) FROM orders);
+-- rows: The query can be run on the changed rows.
+-- reads: The changes of shop.orders. It stores a subquery's totals. When a value in cents > (SELECT avg(cents) FROM
+--   orders) moves, it scans for the rows that cross it.
+
+SELECT id FROM orders LIMIT 3;
+-- rows: Unless one of them goes, the first 3 rows are among the stored and the new.
+-- reads: The changes of shop.orders, and its stored rows. If one of those goes, it reads everything.
+
+SELECT id, cents / sum(cents) OVER () AS share FROM orders;
+-- rows: The query can be run on the changed rows.
+-- reads: The changes of shop.orders. It stores a subquery's totals. When a value changes that bears on all rows, such
+--   as a total, it reads all rows.
+
+SELECT id FROM orders ORDER BY cents LIMIT 3 OFFSET 2;
+-- rows: The query can be run on the changed rows.
+-- reads: The changes of shop.orders. It stores the first rows under LIMIT 3, and looks at all if one of those goes.
+
+SELECT * FROM (SELECT id, cents, f FROM orders) UNPIVOT (v FOR name IN (cents, f));
+-- rows: The query can be run on the changed rows.
+-- reads: The changes of shop.orders.

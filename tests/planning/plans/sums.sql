@@ -23,3 +23,16 @@ SELECT median(cents), percentile(cents, array(0.5, 0.95)) FROM orders;
 SELECT customer, median(cents) FROM orders GROUP BY ROLLUP (customer);
 -- sums: Its aggregates for each customer, cents can be merged with those of the changed rows.
 -- reads: The changes of shop.orders, and all the totals in its memory, from which the rest of the query is computed.
+
+SELECT stddev(cents) FROM orders;
+-- sums: Its aggregates can be merged with those of the changed rows.
+-- reads: The changes of shop.orders, and all the totals in its memory, from which the rest of the query is computed.
+
+SELECT * FROM (SELECT customer, id % 2 AS odd, cents FROM orders) PIVOT (sum(cents) FOR odd IN (0, 1));
+-- sums: Its aggregates for each customer, odd can be merged with those of the changed rows.
+-- reads: The changes of shop.orders, and all the totals in its memory, from which the rest of the query is computed.
+
+SELECT customer FROM orders GROUP BY 1 HAVING sum(cents) > (SELECT sum(cents) / 100 FROM orders);
+-- sums: Its aggregates for each customer can be merged with those of the changed rows.
+-- reads: The changes of shop.orders, and all the totals in its memory, from which the rest of the query is computed. It
+--   stores a subquery's totals.

@@ -1,6 +1,6 @@
 """Keyed tables: a live step computes the changed keys again, and a rebuild goes in slices of key buckets."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -28,11 +28,13 @@ from lakehouse.planning.progress import (
 )
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.steps import Due, Step
-from lakehouse.planning.times import EARLIEST, LATEST
+from lakehouse.planning.times import EARLIEST, LATEST, show_instant
 from lakehouse.plans.functions import ByKey
+from lakehouse.plans.roots import RESULT
 from lakehouse.runtime.contracts import is_repeatable
 from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.clock import TICK, at_new_time, at_recorded_time, is_tick_due, next_tick, turning_tests
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.inputs import Pins
@@ -73,9 +75,11 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             progress.pending and not (progress.buckets and progress.operation == "rebuild")
         ):
             return Due(slice_)
-        if not ((feeds := inputs.feeds_of(reads)) or _has_moved(reads)):
-            return Due(slice_ if progress.pending else None)
-        refresh = replace(slice_, action=_REFRESH, cause="keys to compute", plan=feeds)
+        feeds, is_tick = inputs.feeds_of(reads), is_tick_due(view.context, reads)
+        if not (feeds or is_tick or _has_moved(reads)):
+            return Due(slice_ if progress.pending else None, wakes_at=next_tick(reads))
+        cause = TICK if is_tick and not feeds else "keys to compute"
+        refresh = replace(slice_, action=_REFRESH, cause=cause, plan=feeds)
         return Due(refresh if progress.pending else replace(refresh, role="live"))
 
     def run(self, view: View, table: Kind, step: Step) -> Iterator[Commit]:
@@ -84,6 +88,9 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
             return
         _require_newest_code(context, reads := Reads.of(view, table))
+        # The slices of a rebuild must agree, so only its first moves the time.
+        goes_on = step.action == _SLICE and reads.state.progress.buckets and inputs.can_go_on(reads)
+        reads = at_recorded_time(reads) if goes_on else at_new_time(context, reads, starts_anew=step.action == _SLICE)
         reads = yield from self._prepared(context, reads)
         yield from self._rebuild(context, reads) if step.action == _SLICE else self._refresh(context, reads, step.plan)
 
@@ -102,8 +109,11 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def waits_for(self, view: View, table: Kind) -> str:
         progress = view.built(table).progress
-        is_rebuilt = progress.pending or not progress.inputs
-        return "its pending ranges to be rebuilt" if is_rebuilt else f"changes in {', '.join(progress.inputs)}"
+        if progress.pending or not progress.has_begun:
+            return "its pending ranges to be rebuilt"
+        tick = next_tick(Reads.of(view, table))
+        awaited = [f"changes in {', '.join(progress.inputs)}"] if progress.inputs else []
+        return ", or ".join([*awaited, f"the clock, at {show_instant(tick)} UTC"] if tick else awaited) or "nothing"
 
     def warnings(self, view: View, table: Kind) -> Mapping[str, str]:
         if not (table.event_time and (state := view.state(table))):
@@ -143,6 +153,16 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         """Like `_compute`, for the keys of the changes in `feeds`."""
         self._compute(context, reads, pins, keys, merge)
 
+    def _turned(self, context: Context, reads: Reads[Kind]) -> list[DataFrame]:
+        """The keys for which the clock has changed a verdict, unless there are none."""
+        found = (rows.select(*map(col, reads.table.key)) for rows in self._turning_rows(context, reads))
+        return [keys for keys in found if not keys.isEmpty()]
+
+    def _turning_rows(self, context: Context, reads: Reads[Kind]) -> Iterator[DataFrame]:
+        for alias, test in turning_tests(reads).items():
+            root, rows = reads.table.root, self._rows(context, reads, reads.state.progress.inputs)
+            yield (rows.of(root, True) if alias == RESULT else with_key(root, rows.new[alias].all)).where(test)
+
     def _is_tiny(self, context: Context, reads: Reads[Kind], pins: Pins) -> bool:
         """Whether to compute every row, which takes one query fewer. The unchanged keys must come out as they are."""
         table, before = reads.table, reads.state.progress
@@ -169,11 +189,12 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def _refresh(self, context: Context, reads: Reads[Kind], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, before, pins = reads.table, reads.state.progress, inputs.heads_of(context, reads)
-        record = replace(before.next("advance"), inputs=pins)
+        record = replace(before.next("advance"), inputs=pins, clock=table.now)
         if feeds and self._is_tiny(context, reads, pins):
             yield self._write_slice(context, reads, record, ALL_BUCKETS)
             return
-        keys = _changed_keys(context, reads, pins, feeds)
+        turned = self._turned(context, reads)
+        keys = _changed_keys(context, reads, feeds, turned)
         if keys and not before.pending and self._is_cheaper_whole(reads, keys):
             if self._next_buckets(context, reads, 0) == ALL_BUCKETS:
                 yield self._write_slice(context, reads, record, ALL_BUCKETS)
@@ -182,7 +203,10 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         with Batch(context, table, reads.state) as batch:
             merge = Merge(batch, keys, inputs.input_bytes(reads))
             if keys:
-                self._follow(context, reads, pins, feeds, keys, merge)
+                if turned:
+                    self._compute(context, reads, pins, keys, merge)
+                else:
+                    self._follow(context, reads, pins, feeds, keys, merge)
                 stale = before.stale if before.lookups == reads.lookups else ALL_TIME
                 record = authored(table, replace(merge.with_written(record), lookups=reads.lookups, stale=stale))
             commit = batch.publish(inputs.with_watermark(table, record, context.clock()), merge.replaced)
@@ -191,13 +215,13 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
     def _rebuild(self, context: Context, reads: Reads[Kind]) -> Iterator[Commit]:
         table, before, goes_on = reads.table, reads.state.progress, inputs.can_go_on(reads)
         buckets = self._next_buckets(context, reads, before.buckets if goes_on else 0)
-        if not buckets.start and before.inputs:
+        if not buckets.start and before.has_begun:
             self._require_rebuildable(context, reads)
             reads = yield from _with_declared_columns(context, reads)
         record = reads.state.progress.next("rebuild")
         if not goes_on:
-            cause = FIRST_BUILD if not before.inputs else NEW_VERSION if reads.must_restart else UNKNOWN_CHANGE
-            record = record.mark(ALL_TIME, Grain.DAY, cause, unbuilt=not before.inputs)
+            cause = FIRST_BUILD if not before.has_begun else NEW_VERSION if reads.must_restart else UNKNOWN_CHANGE
+            record = record.mark(ALL_TIME, Grain.DAY, cause, unbuilt=not before.has_begun)
             if reads.state.size and table.event_time:  # That may be another column now, or have other writers' values.
                 stored = hours_in(context.spark.at(reads.state.iceberg, reads.state.head_id), table.event_time)
                 record = replace(record, spans=(record.spans | stored).at_most(MAX_PENDING_RANGES))
@@ -206,7 +230,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         yield replace(self._write_slice(context, reads, record, buckets), warnings=reads.warnings_of_restart)
 
     def _write_slice(self, context: Context, reads: Reads[Kind], record: Progress, buckets: range) -> Commit:
-        table, before = reads.table, reads.state.progress
+        table, before, record = reads.table, reads.state.progress, replace(record, clock=reads.table.now)
         keys = None if buckets == ALL_BUCKETS else bucket_keys(reads, buckets)
         is_new = bool(buckets.start and record.unbuilt)
         with Batch(context, table, reads.state) as batch:
@@ -245,8 +269,10 @@ def _has_moved(reads: Reads[Kind]) -> bool:
     return False
 
 
-def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mapping[str, Feed]) -> KeySet | None:
-    table, progress, parts = reads.table, reads.state.progress, []
+def _changed_keys(
+    context: Context, reads: Reads[Kind], feeds: Mapping[str, Feed], turned: Sequence[DataFrame]
+) -> KeySet | None:
+    table, progress, parts = reads.table, reads.state.progress, list(turned)
     for read, alias in {read: alias for alias, (read, _) in table.inputs.items() if read.name in feeds}.items():
         feed = feeds[read.name]
         rows = coalesced(frames.seen(reads, alias, inputs.changed_rows(context, reads, read, feed)), feed.size)
@@ -255,7 +281,7 @@ def _changed_keys(context: Context, reads: Reads[Kind], pins: Pins, feeds: Mappi
         parts.append(with_key(table.root, rows.drop(SIGN)).select(*map(col, table.key)))
     if not parts:
         return None
-    keys = coalesced(union(parts), sum(feed.size for feed in feeds.values()))
+    keys = union(parts) if turned else coalesced(union(parts), sum(feed.size for feed in feeds.values()))
     # Keys that are yet to be built are left to their slice, so that each row is written once.
     return keys_of(bucket_keys(reads, range(progress.buckets)).select(keys) if progress.unbuilt else keys)
 

@@ -10,11 +10,12 @@ from lakehouse.declaring.table import KeyedRows
 from lakehouse.execution.context import Context
 from lakehouse.kinds.keyed_query import KeyedQuery
 from lakehouse.operators.aggregate import core_changes, may_lose_rows, settled
-from lakehouse.operators.changes import Changes, TooWide
+from lakehouse.operators.changes import AllRowsChange, Changes, TooWide
+from lakehouse.operators.first import candidates, columns_in
 from lakehouse.operators.results import screened
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import UNSURE, Totals
-from lakehouse.plans.nodes import Node
+from lakehouse.plans.nodes import CLOCK, Node
 from lakehouse.plans.plan import Method
 from lakehouse.plans.top import Top
 from lakehouse.runtime.families.keyed.family import bucket_keys
@@ -25,8 +26,6 @@ from lakehouse.spark.comparing.difference import copies, netted, with_sign
 from lakehouse.spark.keys.sets import KeySet, in_both
 from lakehouse.spark.keys.values import FEW_ROWS, gather, keys_among
 from lakehouse.spark.sql import run_sql
-from lakehouse.spark.types import sortable
-from lakehouse.sql.columns import Column
 from lakehouse.sql.ties.limits import result_keys
 from lakehouse.writing.batch import Batch
 from lakehouse.writing.merge import Merge
@@ -63,8 +62,16 @@ class Follower:
 
     def follow(self) -> Merge | None:
         """Stages what differs. Returns None if nothing does, and raises `TooWide` if everything must be computed."""
+        try:
+            return self._follow()
+        except AllRowsChange:
+            return self._from_all_totals()
+
+    def _follow(self) -> Merge | None:
         table, plan = self.reads.table, self.reads.table.plan
         assert plan.root is not None
+        if CLOCK in self.changes.inputs and plan.reads_fixed_time:
+            return self._from_all_totals()
         if not self.changes.reach(plan.root):
             return None
         if not plan.obstacles.keys().isdisjoint(self.changes.inputs):
@@ -72,7 +79,7 @@ class Follower:
                 raise TooWide(f"of {cause}")
             return self._from_all_totals()
         if self.reads.state.progress.pending:  # Only this way relies on no stored row.
-            if table.totals or plan.top:
+            if table.totals or plan.top or plan.required:
                 raise TooWide("it is to be rebuilt")
             return self._by_key(plan.root)
         if table.needed_totals:
@@ -138,19 +145,15 @@ class Follower:
         return merge
 
     def _by_top(self, top: Top) -> Merge:
-        table, merge = self.reads.table, self._merge(None, is_derived=True)
+        merge = self._merge(None, is_derived=True)
         net = self._netted(top.below)
         stored = merge.held().select(*map(col, net.columns[:-1]))
-        if not (self.only_inserts and top.below.is_linear):
-            went = net.where(F.col(SIGN) < 0)
-            # The least of 0.0 and -0.0 may be either, so here they count as equal.
-            signs = union([with_sign(stored, 1), went]).groupBy(*map(sortable, stored.schema))
-            if not signs.agg((F.min(SIGN) * F.max(SIGN)).alias(SIGN)).where(F.col(SIGN) < 0).isEmpty():
-                if not table.needed_totals:
-                    raise TooWide("one of its rows has gone")
-                return self._from_all_totals()
-        rows = union([stored, copies(net.where(F.col(SIGN) > 0)).drop(SIGN)])
-        ties = result_keys([Column(field.name, field.dataType.simpleString()) for field in rows.schema])
+        rows = candidates(stored, net, may_lose_rows=not (self.only_inserts and top.below.is_linear))
+        if rows is None:
+            if not self.changes.rows.stored:
+                raise TooWide("one of its rows has gone")
+            return self._from_all_totals()
+        ties = result_keys(columns_in(rows))
         sql = f"SELECT * FROM candidates ORDER BY {', '.join([*top.order, *ties])} LIMIT {top.count}"
         merge.write(KeyedRows(run_sql(rows.sparkSession, sql, {"candidates": rows})))
         return merge

@@ -23,7 +23,7 @@ from lakehouse.runtime.families.reads import Reads, expired_in
 from lakehouse.spark.columns import col
 from lakehouse.spark.evaluation import coalesced
 from lakehouse.storage.commits.column_order import is_in_order
-from lakehouse.storage.commits.schemas import lost_columns
+from lakehouse.storage.commits.schemas import has_same_columns, lost_columns
 from lakehouse.storage.history.feed import Feed, feed_since
 from lakehouse.storage.history.state import TableState
 
@@ -45,7 +45,7 @@ def can_go_on(reads: Reads[Any]) -> bool:
 def _has_other_columns(reads: Reads[Any], read: Table, schema_id: int | None) -> bool:
     """Whether an input's columns have changed since that schema, in a way that may change the table's rows."""
     state = reads.upstream[read.name]
-    if schema_id is None or schema_id == state.iceberg.metadata.current_schema_id:
+    if schema_id is None or has_same_columns(state, schema_id):
         return False
     if reads.table.has_hashed_key or lost_columns(state, schema_id):
         return True
@@ -58,9 +58,9 @@ def _has_other_columns(reads: Reads[Any], read: Table, schema_id: int | None) ->
 
 
 def feeds_of(reads: Reads[Any]) -> dict[str, Feed]:
-    """The changes in each input that has any. Rows that retention has deleted are no change."""
-    pins = reads.state.progress.inputs.items()
-    feeds = {name: feed_since(reads.upstream[name], pin.snapshot, with_retention=False) for name, pin in pins}
+    """The changes in each input that has any. Only to a check is it one that retention has deleted rows."""
+    pins, is_check = reads.state.progress.inputs.items(), bool(reads.table.checked)
+    feeds = {name: feed_since(reads.upstream[name], pin.snapshot, with_retention=is_check) for name, pin in pins}
     return {name: feed for name, feed in feeds.items() if feed}
 
 
@@ -98,7 +98,14 @@ def rows_between(context: Context, reads: Reads[Any], pins: Pins, size: int) -> 
         old[alias] = new[alias] = _Pinned(context, reads, alias, pins[read.name].snapshot, size)
         if read.name in before and before[read.name] != pins[read.name]:
             old[alias] = _Pinned(context, reads, alias, before[read.name].snapshot, size)
-    return Rows(context.spark.session, old, new, 8 * context.limits.tiny_bytes)
+    return Rows(
+        context.spark.session,
+        old,
+        new,
+        8 * context.limits.tiny_bytes,
+        now=reads.table.now,
+        before=reads.state.progress.clock or reads.table.now,
+    )
 
 
 class _Pinned(InputRows):

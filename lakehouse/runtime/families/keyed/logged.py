@@ -26,6 +26,7 @@ from lakehouse.planning.ranges import ALL_TIME, Grain, Ranges
 from lakehouse.planning.times import EARLIEST, LATEST, from_micros
 from lakehouse.plans.fold import LOG, History
 from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.clock import at_recorded_time, turning_tests
 from lakehouse.runtime.families.keyed import inputs, recorded
 from lakehouse.runtime.families.keyed.family import KeyedFamily
 from lakehouse.runtime.families.keyed.inputs import Pins
@@ -57,7 +58,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         return _frozen(view.context, reads, view.sides(table)[MEMORY])
 
     def computed(self, view: View, table: Logged, frames: Frames, watermarks: Watermarks, ranges: Ranges) -> Output:
-        frozen, state = self.frozen_input(view, table), view.state(table)
+        frozen, state = self.frozen_input(view, table.declaration), view.state(table.declaration)
         known = recorded.closings(state.progress) if state and frozen is not None else ()
         with blaming(table, Misfit):
             return Output(folded(table.root, frames[LOG], closings_in(table.root, frames[LOG], known), frozen))
@@ -66,7 +67,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         context, frozen = view.context, self.frozen_input(view, table)
         if frozen is None or (keys := keys_of(frozen.where(condition).select(*map(col, table.key)))) is None:
             return None
-        if not inputs.can_go_on(reads := Reads.of(view, table)):
+        if not inputs.can_go_on(reads := at_recorded_time(Reads.of(view, table))):
             raise LakehouseError(f"{table.name} must be rebuilt before it can lose rows. First: lakehouse run")
         record = reads.state.progress
         with Batch(context, table, reads.state) as batch:
@@ -116,6 +117,12 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         rows = with_key(table.root, inputs.changed_rows(context, reads, table.log, feed).drop(SIGN))
         changes = changes_in(table.root, keys.select(rows) if reads.state.progress.unbuilt else rows)
         merge.fold(fold_for(table.root, changes, recorded.closings(reads.state.progress)), changes)
+
+    def _turning_rows(self, context: Context, reads: Reads[Logged]) -> Iterator[DataFrame]:
+        yield from super()._turning_rows(context, reads)
+        for test in turning_tests(reads).values():
+            if (frozen := _frozen(context, reads, reads.sides[MEMORY])) is not None:
+                yield frozen.where(test)
 
     def _is_tiny(self, context: Context, reads: Reads[Logged], pins: Pins) -> bool:
         return False

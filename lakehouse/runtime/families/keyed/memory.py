@@ -1,17 +1,19 @@
-"""Keeps the totals of a query's aggregates in its memory: a column of structs for each, and the hash of their keys."""
+"""Keeps a query's totals and first rows in its memory: a column of structs for each, and the hash of their keys."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Any
 
 from pyspark.sql import DataFrame
 
 from lakehouse.execution.context import Context
 from lakehouse.execution.look_ups import rows_of_keys
 from lakehouse.kinds.keyed_query import KeyedQuery
-from lakehouse.operators.aggregate import Groups, core_rows
+from lakehouse.operators.aggregate import Groups
 from lakehouse.operators.changes import Changes
+from lakehouse.operators.first import Chosen
 from lakehouse.operators.rows import Rows
-from lakehouse.operators.totals import HASH
+from lakehouse.operators.totals import HASH, Totals
 from lakehouse.spark.columns import union
 from lakehouse.spark.evaluation import coalesced, sealed
 from lakehouse.spark.keys.sets import FILE, POSITION, KeySet
@@ -34,7 +36,7 @@ class Memory:
     def __init__(self, context: Context, table: KeyedQuery, batch: Batch, rows: Rows, kept: Sequence[int]) -> None:
         self._context, self._table, self._batch, self._rows, self._kept = context, table, batch, rows, kept
         self._state = batch.side(MEMORY)
-        self._groups: dict[int, Groups] = {}
+        self._groups: dict[int, Groups | Chosen] = {}
         self._found: list[DataFrame] = []
         self._has_same_parts = self.is_merged_by_key = False
 
@@ -45,18 +47,19 @@ class Memory:
     def compute(self) -> None:
         """Makes all totals from the inputs' new rows."""
         for index in self._kept:
-            self._add(index, Groups(self._table.remembered[index], partial(self._computed, index, True)))
+            self._add(index, partial(self._computed, index, True))
 
     def follow(self, changes: Changes, stored: Collection[int], only_inserts: bool) -> None:
         """Merges the changes into the totals that are `stored`. Any others are first made from the old rows."""
         self._has_same_parts = bool(self._kept) and set(stored) == set(self._kept)
         self.is_merged_by_key = self._has_same_parts and self.number_of_groups > _FEW_GROUPS
         for index in self._kept:
-            totals = self._table.remembered[index]
+            form = self._table.remembered[index]
             read = partial(self._stored, index) if index in stored else partial(self._computed, index, False)
-            source = changes if changes.reach(totals.sums.select) else None
+            below = form.sums.select.in_core if isinstance(form, Totals) else [form.node]
+            source = changes if any(map(changes.reach, below)) else None
             find = partial(self._find, index) if self.is_merged_by_key else None
-            self._add(index, Groups(totals, read, source, only_inserts, find))
+            self._add(index, read, source, only_inserts, find if source else None)
 
     def write(self) -> None:
         moved = {index: groups for index, groups in self._groups.items() if groups.source}
@@ -74,13 +77,14 @@ class Memory:
         elif self._state and self._state.size:
             self._batch.replace_side(MEMORY, self._context.spark.empty(self._state.iceberg), Writers.ONE)
 
-    def _add(self, index: int, groups: Groups) -> None:
-        self._groups[index] = self._rows.stored[id(groups.totals.sums.select.tree)] = groups
+    def _add(self, index: int, *fields: Any) -> None:
+        form = self._table.remembered[index]
+        state = Groups(form, self._rows, *fields) if isinstance(form, Totals) else Chosen(form, self._rows, *fields)
+        self._groups[index] = self._rows.stored[form.identity] = state
 
     def _computed(self, index: int, is_new: bool) -> DataFrame:
-        totals = self._table.remembered[index]
         # Spark may fail on what it infers of a union's rows, if a checkpoint stands right below it.
-        return sealed(totals.typed(totals.grouped(core_rows(totals, self._rows, is_new))).localCheckpoint())
+        return sealed(self._table.remembered[index].computed(self._rows, is_new).localCheckpoint())
 
     def _stored(self, index: int) -> DataFrame:
         assert self._state is not None

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from threading import Lock
 
 from cachetools import LRUCache
@@ -11,7 +12,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.table import KeyedRows
+from lakehouse.declaring.table import KeyedRows, Table, or_placeholder
 from lakehouse.errors import LostRace, UnknownOutcome
 from lakehouse.execution.context import Context
 from lakehouse.execution.workers import require_not_stopped
@@ -27,9 +28,12 @@ from lakehouse.planning.costs import Costs
 from lakehouse.planning.progress import UNKNOWN_CHANGE, Progress
 from lakehouse.planning.ranges import ALL_TIME, Grain
 from lakehouse.planning.steps import Step
+from lakehouse.planning.times import EARLIEST, LATEST
+from lakehouse.plans.nodes import CLOCK
 from lakehouse.plans.plan import Method
 from lakehouse.runtime.create import open_sides, sides_of
 from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.clock import turning_tests
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.family import KeyedFamily, authored
 from lakehouse.runtime.families.keyed.following import Follower, compute_all
@@ -42,6 +46,7 @@ from lakehouse.spark.comparing.difference import copies, netted
 from lakehouse.spark.evaluation import SMALL_BYTES, coalesced
 from lakehouse.spark.failures import explain
 from lakehouse.spark.keys.sets import KeySet
+from lakehouse.sql.stamps import UNSTAMPED
 from lakehouse.storage.history.feed import Feed
 from lakehouse.storage.sides import MEMORY, create_side, side_name
 from lakehouse.writing.batch import Batch, Commit
@@ -58,7 +63,10 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def run(self, view: View, table: KeyedQuery, step: Step) -> Iterator[Commit]:
         require_readable(view, table)
         with naming_bad_rows(view, table):
-            yield from (replace(commit, table=table) for commit in super().run(view, table, step))
+            yield from super().run(view, table, step)
+
+    def needs_from(self, view: View, table: KeyedQuery, read: Table) -> datetime:
+        return LATEST if table.checked else EARLIEST
 
     def _prepared(self, context: Context, reads: Reads[KeyedQuery]) -> Generator[Commit, None, Reads[KeyedQuery]]:
         """Plans the query for the inputs' columns, and opens the side tables that the plan needs."""
@@ -79,7 +87,11 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def _next_buckets(self, context: Context, reads: Reads[KeyedQuery], done: int) -> range:
         """Each slice reads all the input, which pays only if the result is about as large."""
         table = reads.table
-        is_sliced = table.key and table.plan.method in (Method.CHANGES, Method.KEYS) and not table.plan.obstacles
+        is_sliced = (
+            table.key
+            and table.plan.method in (Method.CHANGES, Method.KEYS)
+            and not any([table.plan.obstacles, table.required])
+        )
         return super()._next_buckets(context, reads, done) if is_sliced else ALL_BUCKETS
 
     def _compute(
@@ -97,16 +109,18 @@ class QueryFamily(KeyedFamily[KeyedQuery], serves=KeyedQuery):
     def _write_slice(self, context: Context, reads: Reads[KeyedQuery], record: Progress, buckets: range) -> Commit:
         kept = _totals_after_whole(context, reads) if buckets == ALL_BUCKETS else ()
         costs = replace(record.costs, groups_measured_at=0) if record.operation == "rebuild" else record.costs
-        return super()._write_slice(context, reads, replace(record, totals=kept, costs=costs), buckets)
+        return super()._write_slice(
+            context, reads, replace(record, totals=kept, costs=costs, cursor=reads.table.noted), buckets
+        )
 
     def _rows(self, context: Context, reads: Reads[KeyedQuery], pins: Pins) -> Rows:
         return inputs.rows_between(context, reads, pins, inputs.input_bytes(reads))
 
     def _refresh(self, context: Context, reads: Reads[KeyedQuery], feeds: Mapping[str, Feed]) -> Iterator[Commit]:
         table, pins = reads.table, inputs.heads_of(context, reads)
-        record = replace(reads.state.progress.next("advance"), inputs=pins)
+        record = replace(reads.state.progress.next("advance"), inputs=pins, clock=table.now)
         changed = {alias: feeds[read.name] for alias, read in table.reads.items() if read.name in feeds}
-        if not changed:
+        if not (changed or reads.has_ticked):
             yield Batch(context, table, reads.state).publish(inputs.with_watermark(table, record, context.clock()))
             return
         costs, commit = record.costs, None
@@ -139,6 +153,9 @@ def _follow(
     with Batch(context, table, reads.state) as batch:
         changes = _changes(context, reads, record.inputs, changed)
         changes.rows.deadline = time.monotonic() + patience
+        for test in turning_tests(reads).values():
+            if not changes.rows.of(table.root, False).where(test).isEmpty():
+                raise TooWide("an expectation has turned with the clock")
         record = _with_totals_to_keep(reads, record, changes)
         memory = Memory(context, table, batch, changes.rows, record.totals)
         memory.follow(changes, reads.state.progress.totals, only_inserts)
@@ -155,7 +172,7 @@ def _totals_after_whole(context: Context, reads: Reads[KeyedQuery]) -> tuple[int
     if inputs.input_bytes(reads) < context.limits.tiny_bytes:
         return ()
     kept = reads.state.progress.totals if inputs.can_go_on(reads) else ()
-    return tuple(i for i in range(len(table.remembered)) if i < len(table.needed_totals) or i in kept)
+    return tuple(i for i in range(len(table.remembered)) if i < table.always_remembered or i in kept)
 
 
 def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, changes: Changes) -> Progress:
@@ -163,9 +180,10 @@ def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, changes: Ch
     table, size, costs = reads.table, inputs.input_bytes(reads), record.costs
     if record.pending:
         return replace(record, totals=())
-    kept = {*range(len(table.needed_totals)), *record.totals}
+    kept = {*range(table.always_remembered), *record.totals}
     if (others := set(range(len(table.remembered))) - kept) and costs.must_measure_groups(size):
-        kept |= {index for index in others if has_large_groups(table.remembered[index], changes)}
+        inner = enumerate(table.inner_totals, table.always_remembered)
+        kept |= {index for index, totals in inner if index in others and has_large_groups(totals, changes)}
         costs = replace(costs, groups_measured_at=size)
     return replace(record, totals=tuple(sorted(kept)), costs=costs)
 
@@ -173,14 +191,24 @@ def _with_totals_to_keep(reads: Reads[KeyedQuery], record: Progress, changes: Ch
 def _require_worth_following(
     context: Context, reads: Reads[KeyedQuery], changed: Mapping[str, Feed], costs: Costs
 ) -> None:
-    plan, size = reads.table.plan, inputs.input_bytes(reads)
-    if cause := plan.obstacle(changed, [id(totals.sums.select.tree) for totals in reads.table.inner_totals]):
+    table, plan, size = reads.table, reads.table.plan, inputs.input_bytes(reads)
+    if cause := plan.obstacle(changed, [form.identity for form in (*table.required, *table.inner_totals)]):
         raise TooWide(f"of {cause}")
+    if reads.has_ticked and plan.reads_fixed_time and not plan.state_outlasts_ticks:
+        raise TooWide("the clock has moved")
+    # Made anew from the old rows, a total of floats might not be the one that the stored rows were filtered by.
+    if table.required and table.always_remembered - 1 not in reads.state.progress.totals:
+        raise TooWide("its memory is yet to be filled")
     if not (tiny := context.limits.tiny_bytes):
         return
     if size < tiny:
         raise TooWide("its input is tiny")
-    is_appended = plan.root and plan.root.is_linear and all(feed.only_inserts for feed in changed.values())
+    is_appended = (
+        plan.root
+        and plan.root.is_linear
+        and not reads.has_ticked
+        and all(feed.only_inserts for feed in changed.values())
+    )
     if not is_appended and sum(feed.size for feed in changed.values()) > _LARGE_SHARE * size:
         raise TooWide("much of its input has changed")
     if not is_appended and costs.prefers_whole(size):
@@ -188,12 +216,27 @@ def _require_worth_following(
 
 
 def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
-    table = reads.table
-    key = (table, *((state.uuid, state.iceberg.metadata.current_schema_id) for state in reads.upstream.values()))
+    """Most plans hold for any time, and are made once."""
+    table = _bound_at(context, reads, UNSTAMPED)
+    if reads.table.now and table.statement.readings and table.plan.reads_fixed_time:
+        table = _bound_at(context, reads, reads.table.now)
+    return table.at(reads.table.now)
+
+
+def _bound_at(context: Context, reads: Reads[KeyedQuery], now: datetime) -> KeyedQuery:
+    table, schemas = (
+        reads.table.declaration,
+        (state.iceberg.metadata.current_schema_id for state in reads.upstream.values()),
+    )
+    key = (table.statement, now, *(state.uuid for state in reads.upstream.values()), *schemas)
     with _lock:
         found = _bound.get(key)
     if found is None:
-        found = table.bound({alias: inputs.rows_at(context, reads, read, None) for alias, read in table.reads.items()})
+        snapshots = {
+            read: reads.upstream[read.name].head_id if table.may_read_rows else None for read in table.upstream
+        }
+        given = {alias: inputs.rows_at(context, reads, read, snapshots[read]) for alias, read in table.reads.items()}
+        found = table.bound(or_placeholder(given, context.spark.session), now)
         with _lock:
             _bound[key] = found
     return found
@@ -202,7 +245,7 @@ def _bind(context: Context, reads: Reads[KeyedQuery]) -> KeyedQuery:
 def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Mapping[str, Feed]) -> Changes:
     table, rows = reads.table, inputs.rows_between(context, reads, pins, inputs.input_bytes(reads))
     rows.has_read_much = sum(feed.size for feed in changed.values()) >= SMALL_BYTES
-    largest = max(each.size for each in rows.new.values())
+    largest = max((each.size for each in rows.new.values()), default=0)
     subtracts = table.totals and not any(totals.doubts(is_counted=True) for totals in table.totals)
 
     def of(alias: str) -> DataFrame:
@@ -219,4 +262,4 @@ def _changes(context: Context, reads: Reads[KeyedQuery], pins: Pins, changed: Ma
             return signed
         return signed.localCheckpoint(eager=False)
 
-    return Changes(rows, frames.OnDemand(changed, of))
+    return Changes(rows, frames.OnDemand([*changed, CLOCK] if reads.has_ticked else changed, of))

@@ -22,6 +22,7 @@ from lakehouse.runtime.families.timed.columns import may_give_other_rows, with_c
 from lakehouse.runtime.families.timed.scans import appended_rows
 from lakehouse.runtime.families.timed.summaries import Summaries, drop_all
 from lakehouse.runtime.families.timed.tracing import trace
+from lakehouse.runtime.families.timed.turning import turned
 from lakehouse.spark.columns import within
 from lakehouse.spark.tables import Writers
 from lakehouse.spark.types import to_iceberg
@@ -35,6 +36,8 @@ def advance(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
     reads = with_current_columns(context, reads)
     if may_give_other_rows(context, reads):
         plan = replace(plan, marks=[*plan.marks, Mark(view.occupied(view.progress.kept))])
+    if crossed := turned(context, reads):
+        plan = replace(plan, marks=[*plan.marks, Mark(view.occupied(crossed))])
     commit = _follow(context, reads, view, plan)
     return replace(commit, warnings=list(_warnings(reads.table, view, commit.state.progress)))
 
@@ -43,6 +46,7 @@ def restart(context: Context, reads: Reads[Timed], view: TableView, cause: str) 
     """Starts over from the inputs' heads. All history becomes pending, and the table takes the code's columns."""
     table, progress = reads.table, reads.state.progress
     record = after_restart(view, table.version, table.shape, floor_of(context, table, progress.floor), cause)
+    record = replace(record, clock=context.time_for_sql() if table.readings else None)
     record, columns = with_author(with_shape(table, record), table.fingerprint, NOTHING, view.covered), None
     if progress.inputs:
         schema = to_iceberg(frames.output_schema(context, table, reads.upstream))
@@ -87,6 +91,7 @@ def _follow(context: Context, reads: Reads[Timed], view: TableView, plan: Advanc
 
         def record(interim: Sequence[Interim]) -> Progress | None:
             progress = after_advance(view, plan, written, interim)
+            progress = progress and replace(progress, clock=table.now)
             return progress and with_author(progress, table.fingerprint, table.grain.cover(plan.compute), view.covered)
 
         return batch.publish_over(record, partitions)

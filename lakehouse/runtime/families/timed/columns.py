@@ -22,7 +22,7 @@ from lakehouse.runtime.families.reads import Reads
 from lakehouse.spark.columns import col
 from lakehouse.spark.comparing.alike_plans import are_alike, unknown, with_unknowns
 from lakehouse.spark.types import to_iceberg, to_spark
-from lakehouse.storage.commits.schemas import drop_columns, lost_columns, require_types
+from lakehouse.storage.commits.schemas import drop_columns, has_same_columns, lost_columns, require_types
 from lakehouse.writing.layout import give_columns
 
 Schemas = Mapping[str, Schema]
@@ -91,7 +91,8 @@ def _earlier(reads: Reads[Timed]) -> Schemas:
         state, pin = reads.upstream[read.name], reads.state.progress.inputs[read.name]
         snapshot = state.snapshot(pin.snapshot)
         id_ = snapshot.schema_id if pin.schema is None and snapshot else pin.schema
-        schemas[alias] = state.iceberg.schemas().get(-1 if id_ is None else id_, state.iceberg.schema())
+        is_same = id_ is None or has_same_columns(state, id_)
+        schemas[alias] = state.iceberg.schemas().get(-1 if is_same else id_ or 0, state.iceberg.schema())
     return schemas
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse.declaring.table import Timed
-from lakehouse.planning.advance import plan_advance
+from lakehouse.planning.advance import Advance, plan_advance
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.inputs import TableView, extent
 from lakehouse.planning.progress import NEW_VERSION
@@ -13,6 +13,7 @@ from lakehouse.planning.times import EARLIEST, LATEST, show_instant
 from lakehouse.planning.watermarks import watermarks_of
 from lakehouse.runtime.create import CREATE, create, require_current
 from lakehouse.runtime.families import frames
+from lakehouse.runtime.families.clock import TICK, at_new_time, at_recorded_time, is_tick_due, next_tick
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
 from lakehouse.runtime.families.timed import request
@@ -41,22 +42,25 @@ class TimedFamily(Family[Timed], serves=Timed):
             return Due(Step(table.name, "restart", "history to build", heads, size=0, role="history"))
         reads.require_continuity()
         now, is_polled = at_heads(view, reads), bool(may_be_idle(table))
-        plan = plan_advance(now, view.context.limits)
+        plan, cause = plan_advance(now, view.context.limits), "changes to consume"
+        if plan is None and is_tick_due(view.context, reads):
+            plan, cause = Advance(state.progress.inputs), TICK
         # Summaries and live batches take turns, so that neither starves the other.
         has_turn = not (plan and state.progress.operation == SUMMARIZE)
         if has_turn and (summary := next_summary(view.context, reads, is_live=bool(plan and plan.compute))):
             return Due(summary, is_polled=is_polled)
         if plan is None:
-            return Due(is_polled=is_polled)
+            return Due(is_polled=is_polled, wakes_at=next_tick(reads))
         is_claimed = any(claim.exclusive and claim.ranges & plan.touched for claim in claims_on(state))
         plan, pins = table.root.narrow(plan, watermarks_of(state.progress), table.grain), state.progress.inputs
         # Slices wait until the record has noted what is pending upstream, and describes the table again.
         unblocks = not reads.is_intact or any(pins[name].pending != at.pending for name, at in plan.positions.items())
+        unblocks = unblocks or _lacks_time(reads)
         size = bytes_read(table, now, plan) + reads.lookup_bytes
         step = Step(
             table.name,
             "advance",
-            "changes to consume",
+            cause,
             heads,
             plan.compute,
             size,
@@ -70,7 +74,7 @@ class TimedFamily(Family[Timed], serves=Timed):
         if step.action == CREATE:
             yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
             return
-        reads = Reads.of(view, table)
+        reads = at_recorded_time(Reads.of(view, table))
         if step.action == REBUILD:
             yield rebuild(context, reads, step.ranges)
         elif step.action == SUMMARIZE:
@@ -78,7 +82,7 @@ class TimedFamily(Family[Timed], serves=Timed):
         elif step.action == "restart":
             yield restart(context, reads, at_heads(view, reads, with_changes=False), NEW_VERSION)
         else:
-            yield advance(context, reads, *step.plan)
+            yield advance(context, at_new_time(context, reads, starts_anew=False), *step.plan)
 
     def verify(self, view: View, table: Timed, ranges: Ranges) -> Verdict:
         return compare(view, table, ranges)
@@ -91,7 +95,7 @@ class TimedFamily(Family[Timed], serves=Timed):
             return None
         require_current(table, reads.state)
         reads.require_continuity()
-        if not reads.is_intact or next_summary(view.context, reads):
+        if not reads.is_intact or _lacks_time(reads) or next_summary(view.context, reads):
             return None
         progress, lookups = reads.state.progress, [reads.upstream[name].progress for name in reads.lookups]
         # Nothing would repair rows that were rebuilt before the same backfill had finished a lookup.
@@ -140,6 +144,11 @@ class TimedFamily(Family[Timed], serves=Timed):
             f"{table.name} has undecided rows of {' and '.join(held)} from {show_instant(times.start)} on. "
             f"They wait for later rows in {source}. The watermark of {slowest.name} is {shown}."
         )
+
+
+def _lacks_time(reads: Reads[Timed]) -> bool:
+    """Whether an edit has made it read the clock, and no time is recorded yet."""
+    return bool(reads.table.readings) and reads.state.progress.clock is None
 
 
 def _started(view: View, table: Timed) -> Reads[Timed] | None:
