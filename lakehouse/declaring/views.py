@@ -79,7 +79,7 @@ def expanded_size(statement: Statement, reads: Mapping[str, Readable]) -> Size:
     if characters > MAX_EXPANDED_CHARACTERS or views > MAX_EXPANDED_VIEWS:
         raise DeclarationError(
             f"With each view written out at each use it has {views:,} views and {characters:,} characters, and the "
-            f"limits are {MAX_EXPANDED_VIEWS:,} and {MAX_EXPANDED_CHARACTERS:,}. Make a view that is read often a table."
+            f"limits are {MAX_EXPANDED_VIEWS:,} and {MAX_EXPANDED_CHARACTERS:,}. Store a view that is read often."
         )
     return Size(characters, views)
 

@@ -6,11 +6,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
+from pyspark.errors import AnalysisException
 from pyspark.sql.types import StructType
 
 from lakehouse.declaring.code.statement import QueryCode
 from lakehouse.declaring.table import TEXT, Frames, Keyed
 from lakehouse.errors import LakehouseError
+from lakehouse.logs import log
+from lakehouse.operators.aggregate import finished
 from lakehouse.operators.first import Choice
 from lakehouse.operators.rows import Rows
 from lakehouse.operators.totals import Totals, core_of
@@ -22,6 +25,7 @@ from lakehouse.plans.plan import Method, Plan
 from lakehouse.plans.roots import Naming
 from lakehouse.plans.sums import Sums
 from lakehouse.plans.times import Time
+from lakehouse.spark.failures import explain
 from lakehouse.sql.clock import Reading
 
 
@@ -79,24 +83,30 @@ class KeyedQuery(Keyed):
     def bound(self, frames: Frames, now: datetime) -> Self:
         """Returns a copy with the plan for inputs that have the columns of these frames, at that time."""
         result = self.statement.run(frames).schema
-        plan = self._planned(frames, now, result)
+        rows = Rows.given({alias: self.statement.visible(each) for alias, each in frames.items()}, now=now)
+        try:
+            bound = self._with_state(self._planned(frames, now, result), rows)
+        except AnalysisException as error:
+            cause = f"a part that Spark does not accept when it is taken out ({explain(error)})"
+            log.warning("%s is computed in full, because of %s.", self.name, cause)
+            bound = replace(self, plan=Plan(None, Method.WHOLE, dict.fromkeys(self.reads, cause)))
+        plan = bound.plan
         if self.must_be_incremental and plan.obstacles:
             raise LakehouseError(f"{self._refusal(plan)} It is declared at {self.declared_at}.")
-        rows = Rows.given({alias: self.statement.visible(each) for alias, each in frames.items()}, now=now)
-
-        def totals_of(states: Sequence[State]) -> list[Totals]:
-            cores = ((sums, core_of(sums, rows, True)) for sums in states if isinstance(sums, Sums))
-            return [totals for sums, core in cores if (totals := Totals.of(sums, core.schema))]
-
-        totals, inner = totals_of(plan.sums), totals_of(plan.inner)
-        choices = (Choice.of(state, rows) for state in plan.required if isinstance(state, First))
-        required: list[Totals | Choice] = [*totals_of(plan.required), *filter(None, choices)]
-        if len(totals) < len(plan.sums):
-            totals, inner, plan = [], [], replace(plan, top=None)
         names = {index: plan.root.columns.named(index, result.names) for index in plan.key if plan.root}
         key = {index: name for index, name in names.items() if "map<" not in result[name].dataType.simpleString()}
-        bound = replace(self, plan=replace(plan, key=list(key)), key=list(key.values()), result=result)
-        return replace(bound, totals=totals, required=required, inner_totals=inner)
+        return replace(bound, plan=replace(plan, key=list(key)), key=list(key.values()), result=result)
+
+    def _with_state(self, plan: Plan, rows: Rows) -> Self:
+        """Has Spark analyze all that a whole computation from that state would run, since nothing could stand in."""
+        totals, inner = _totals_of(plan.sums, rows), _totals_of(plan.inner, rows)
+        choices = (Choice.of(state, rows) for state in plan.required if isinstance(state, First))
+        required: list[Totals | Choice] = [*_totals_of(plan.required, rows), *filter(None, choices)]
+        if len(totals) < len(plan.sums):
+            totals, inner, plan = [], [], replace(plan, top=None)
+        if plan.root and (required or inner or any(each.sums.select is not plan.root for each in totals)):
+            _ = rows.of(plan.root, True).schema
+        return replace(self, plan=plan, totals=totals, required=required, inner_totals=inner)
 
     def _planned(self, frames: Frames, now: datetime, result: StructType) -> Plan:
         raise NotImplementedError
@@ -111,3 +121,13 @@ class KeyedQuery(Keyed):
     def _shape(self, named: Naming) -> dict[str, object]:
         rules = [(rule.condition, rule.action) for rule in self.expectations]
         return {"kind": self.kind, TEXT: None, "inputs": None, "event_time": self.event_time, "expect": rules}
+
+
+def _totals_of(states: Sequence[State], rows: Rows) -> list[Totals]:
+    """Leaves out those whose types cannot be stored."""
+    found = []
+    for sums in (state for state in states if isinstance(state, Sums)):
+        if totals := Totals.of(sums, (core := core_of(sums, rows, True)).schema):
+            _ = finished(totals, sums.select, totals.typed(totals.grouped(core)), rows, True).schema
+            found.append(totals)
+    return found

@@ -123,6 +123,9 @@ class _Planner:
             inputs = table.inputs.items()
             declared = {alias: losses.declared_names(self.stored, read) or () for alias, (read, _) in inputs}
             family_of(table).require_same_meaning(reads, declared)
+            if reads.must_restart and table.readings and progress.clock is None:
+                detail = "All its history is rebuilt once, for one time of the clock."
+                return Planned(table.name, "changed", "rebuild", detail, self._bytes(table, progress))
             if reads.must_restart:
                 detail = "All its history is rebuilt once, since an older lakehouse may have given it other rows."
                 return Planned(table.name, "upgraded", "rebuild", detail, self._bytes(table, progress))

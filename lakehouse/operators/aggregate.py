@@ -39,7 +39,7 @@ class Groups:
     """Gives the totals from before that have some hashes. Without it, the changes are merged into all of them."""
 
     def rows(self, select: Select, is_new: bool) -> DataFrame:
-        return self._finished(select, self.after if is_new else self.before, is_new)
+        return finished(self.form, select, self.after if is_new else self.before, self.batch, is_new)
 
     def changes(self, select: Select) -> DataFrame:
         """As long as the subqueries that it uses after grouping stay the same."""
@@ -47,12 +47,8 @@ class Groups:
             return between(partial(self.rows, select))
         if self.source is None:
             return with_sign(self.rows(select, True).limit(0), 1)
-        return between(lambda is_new: self._finished(select, self.merged if is_new else self._touched, True))
-
-    def _finished(self, select: Select, totals: DataFrame, is_new: bool) -> DataFrame:
-        join = Join(select, self.batch)
-        subqueries = {f"_s{slot}": join.of_slot(slot, is_new) for slot in select.late}
-        return self.form.finish(totals, subqueries, is_limited=bool(select.ending))
+        touched = {True: self.merged, False: self._touched}
+        return between(lambda is_new: finished(self.form, select, touched[is_new], self.batch, True))
 
     @cached_property
     def before(self) -> DataFrame:
@@ -91,6 +87,12 @@ class Groups:
         assert self.source is not None
         core = core_changes(self.form, self.source)
         return self.source.rows.kept(core) if self.find else core
+
+
+def finished(form: Totals, select: Select, totals: DataFrame, rows: Rows, is_new: bool) -> DataFrame:
+    """`select` may be that of the totals without its ending."""
+    subqueries = {f"_s{slot}": Join(select, rows).of_slot(slot, is_new) for slot in select.late}
+    return form.finish(totals, subqueries, is_limited=bool(select.ending))
 
 
 def core_changes(totals: Totals, changes: Changes) -> DataFrame:

@@ -206,10 +206,22 @@ class _Splitter:
         identity = self._joins.scope.identity(part) if is_placed(part) and part.find(exp.Column) is not None else None
         for index, key in enumerate(self._keys):
             if key.identity == identity and not self._has_clashing_name(part):
-                return f"_k{index}"
+                return self._result_name(part, key) or f"_k{index}"
         if isinstance(part, exp.Column) or called(part) == "window_time":
             raise Unproven
         return None
+
+    def _result_name(self, part: exp.Expr, key: Term) -> str | None:
+        """Above a window function, Spark lets an ORDER BY name only the result's columns."""
+        select, index = self._select, self._select.outputs.get(key.identity)
+        if (
+            index is None
+            or not (select.windows and _is_in_order_by(part))
+            or part.find_ancestor(exp.Window, exp.Select) is not select.tree
+        ):
+            return None
+        name = select.columns.known[index].name
+        return quote(name) if name and select.columns.index(name) == index else None
 
     def _means_an_alias(self, name: exp.Column) -> bool:
         scope = self._joins.scope

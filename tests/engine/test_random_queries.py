@@ -97,6 +97,8 @@ WHOLE_TABLE_LOGIC = [
     "SELECT a.id, b.x FROM a LEFT JOIN (b JOIN c ON b.k = c.k) ON a.x = b.x",
     "SELECT a.id, z.x FROM (a JOIN c USING (k)) LEFT JOIN (b LEFT JOIN z ON b.g = z.g) ON a.x = b.x",
     "SELECT stddev(x) AS x, var_pop(f) FILTER (WHERE k > 1) AS f, covar_samp(x, d) AS both FROM a",
+    "SELECT g, k, rank() OVER (PARTITION BY grouping(k) ORDER BY sum(x)) AS n, grouping(k) AS level FROM a "
+    "GROUP BY ROLLUP (g, k) ORDER BY CASE WHEN level = 0 THEN g END, n«¦, g, k, level» LIMIT 5",
     "SELECT g, stddev_pop(d) AS d, variance(k) AS k FROM b GROUP BY ROLLUP (g)",
 ]
 IN_FULL = [

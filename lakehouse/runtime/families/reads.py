@@ -86,7 +86,8 @@ class Reads(Generic[Kind]):
         # Before revision 1, no table had rows without event time from its inputs.
         takes_undated = not progress.revision and self.table.reads_undated_rows
         lacks_rows = takes_undated and any(read.rows_without_time for read in self.upstream.values())
-        return (progress.revision < self.table.oldest_revision or lacks_rows) and self.is_continuous
+        lacks_time = bool(self.table.readings) and progress.clock is None  # Its rows saw no time, or many.
+        return (progress.revision < self.table.oldest_revision or lacks_rows or lacks_time) and self.is_continuous
 
     @property
     def has_ticked(self) -> bool:

@@ -55,7 +55,6 @@ class TimedFamily(Family[Timed], serves=Timed):
         plan, pins = table.root.narrow(plan, watermarks_of(state.progress), table.grain), state.progress.inputs
         # Slices wait until the record has noted what is pending upstream, and describes the table again.
         unblocks = not reads.is_intact or any(pins[name].pending != at.pending for name, at in plan.positions.items())
-        unblocks = unblocks or _lacks_time(reads)
         size = bytes_read(table, now, plan) + reads.lookup_bytes
         step = Step(
             table.name,
@@ -95,7 +94,7 @@ class TimedFamily(Family[Timed], serves=Timed):
             return None
         require_current(table, reads.state)
         reads.require_continuity()
-        if not reads.is_intact or _lacks_time(reads) or next_summary(view.context, reads):
+        if not reads.is_intact or next_summary(view.context, reads):
             return None
         progress, lookups = reads.state.progress, [reads.upstream[name].progress for name in reads.lookups]
         # Nothing would repair rows that were rebuilt before the same backfill had finished a lookup.
@@ -144,11 +143,6 @@ class TimedFamily(Family[Timed], serves=Timed):
             f"{table.name} has undecided rows of {' and '.join(held)} from {show_instant(times.start)} on. "
             f"They wait for later rows in {source}. The watermark of {slowest.name} is {shown}."
         )
-
-
-def _lacks_time(reads: Reads[Timed]) -> bool:
-    """Whether an edit has made it read the clock, and no time is recorded yet."""
-    return bool(reads.table.readings) and reads.state.progress.clock is None
 
 
 def _started(view: View, table: Timed) -> Reads[Timed] | None:
