@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
@@ -18,14 +19,14 @@ TESTED = {
     "docs/changing-data.md": {"raw.orders", "shop.prices", "sinks.orders"},
     "docs/debezium.md": {"raw.orders", "shop.orders"},
     "docs/features.md": {"cleaned.clicks", "features.steps", "stats.hourly"},
-    "docs/queries.md": {"shop.revenue"},
+    "docs/queries.md": {"shop.revenue", "staging.paid", "shop.recent", "shop.by_manager"},
     "docs/tables.md": {"shop.totals"},
     "docs/tutorial.md": {"features.audience"},
 }
 
 
 def run_example(page, naming, **given):
-    names = {"lh": lh, "DataFrame": DataFrame, **given}
+    names = {"lh": lh, "DataFrame": DataFrame, "F": F, **given}
     lines = (line for line in example(page, naming).splitlines() if not re.match(r"lh\.\w+\(name,", line))
     exec("\n".join(lines), names)
     return names
@@ -70,6 +71,28 @@ def test_the_queries_for_revenue_and_totals(lake, tmp_path):
         assert lake.rows(revenue, "country", "day", "revenue") == {(country, at(0), so_far): 1}
         assert lake.rows(by_day, "day", "revenue") == {(at(0), so_far): 1}
         assert lake.rows(totals, "order_id", "cents") == {(7, 100 * number): 1}
+
+
+def test_the_examples_of_a_view_the_clock_a_function_and_checks(lake):
+    schema = "id long, customer_id long, region string, state string, total long, refund long, placed_at timestamp"
+    orders = lh.source("shop.orders", lh.Files("orders"), schema=schema, event_time="placed_at")
+    customers = lh.reference("shop.customers", lh.Files("customers"), schema="id long", key="id")
+    regions = lh.query("shop.regions", "SELECT 'north' AS region, 'm1' AS manager")
+    page = run_example("docs/queries.md", "staging.paid", orders=orders)
+    recent = run_example("docs/queries.md", "shop.recent", orders=orders)["recent"]
+    by_manager = run_example("docs/queries.md", "shop.by_manager", paid=page["paid"], regions=regions)["by_manager"]
+    checks = run_example("docs/checks.md", "lh.unique", orders=orders, customers=customers)["checks"]
+    lake.land("customers", [{"id": 1}])
+    for number, (id_, state, failures) in enumerate(
+        [(7, "paid", [0, 0, 0]), (8, "open", [0, 1, 0]), (7, "paid", [1, 2, 1])]
+    ):
+        order = {"id": id_, "customer_id": 1 + number, "region": "north", "state": state, "total": 1, "refund": number}
+        lake.land("orders", [order | {"placed_at": at(24 * 20 * number)}])
+        lake.context.given_time = at(24 * 20 * number)
+        lake.run(page["paid_total"], recent, by_manager, *checks)
+        assert [len(lake.iceberg(check).scan().to_arrow()) for check in checks] == failures
+        assert lake.rows(page["paid_total"], "total") == lake.rows(by_manager, "total") == {1 + number // 2: 1}
+        assert lake.rows(recent, "refund") == dict.fromkeys(range(max(0, number - 1), number + 1), 1)
 
 
 def test_the_examples_of_changing_data(lake, monkeypatch):

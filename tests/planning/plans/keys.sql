@@ -1,6 +1,6 @@
-SELECT customer, std(f) FROM orders GROUP BY 1;
--- sums: Its aggregates for each customer can be merged with those of the changed rows.
--- reads: The changes of shop.orders, and the totals of their groups in its memory.
+SELECT customer, skewness(f) FROM orders GROUP BY 1;
+-- keys: A change leads to some values of customer, whose rows are computed again.
+-- reads: The changes of shop.orders, and the input for those values. It looks rows up in shop.orders by customer.
 
 SELECT DISTINCT customer FROM orders;
 -- keys: A change leads to some values of customer, whose rows are computed again.
