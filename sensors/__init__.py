@@ -14,7 +14,7 @@ _SECONDS_AFTER_A_FAILURE = 300
 _SECONDS_UNTIL_PRESUMED_DEAD = 900  # two runs cannot both add a version, so a wrong guess is harmless
 
 
-@dg.sensor(job=training, minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+@dg.sensor(job=training, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
 def training_sensor(context: dg.SensorEvaluationContext, lake: lh.Lake) -> dg.RunRequest | dg.SkipReason:
     """Starts training when an hour of examples has become complete, and once at first."""
     for last in context.instance.get_run_records(dg.RunsFilter(job_name=training.name), limit=1):

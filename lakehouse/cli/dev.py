@@ -31,7 +31,7 @@ telemetry:
 nux:
   enabled: false
 run_queue:
-  dequeue_interval_seconds: 2
+  dequeue_interval_seconds: 1
 retention:
   sensor:
     purge_after_days:

@@ -78,6 +78,11 @@ class Changes:
         """The number of rows in the largest of its inputs."""
         return max((self.rows.new[name].count() for name in node.inputs - {CLOCK}), default=0)
 
+    def require_few(self, node: Node, count: Callable[[], int]) -> None:
+        """`count` tells how many of its rows would be computed twice."""
+        if self.may_give_up and self.rows.large and 1000 < self.rows_below(node) < 4 * count():
+            raise AllRowsChange("many rows follow the first that has changed")
+
     def require_narrow(self, node: Node, wanted: Iterable[Values]) -> None:
         count = max(values.count for values in wanted)
         if self.may_give_up and self.rows.large and 1000 < self.rows_below(node) < 4 * count:

@@ -1,6 +1,5 @@
 """A filter by moving values. Its changes are its input's that pass, and the old rows that cross its condition."""
 
-import re
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
@@ -11,10 +10,8 @@ from lakehouse.operators.rows import Rows, Wanted, rows_of, stacked
 from lakehouse.plans.filters import MovingFilter
 from lakehouse.plans.nodes import Node
 from lakehouse.spark.comparing.difference import with_sign
+from lakehouse.spark.literals import spelled
 from lakehouse.spark.sql import run_sql
-
-# A value of these types is the same after a cast to text and back.
-_SPELLED = re.compile(r"boolean|(tiny|small|big)?int|float|double|decimal\(\d+,\d+\)|string|date|timestamp(_ntz)?")
 
 
 @rows_of.register
@@ -69,11 +66,6 @@ def _frame_name(index: int, is_new: bool) -> str:
 def _literal(subquery: Node, rows: Rows, is_new: bool) -> str | None:
     """Its value as a constant, by which Spark can skip files. None if its type has no such form."""
     if (subquery, is_new) not in rows.literals:
-        value = run_sql(rows.session, "SELECT (SELECT * FROM _s) AS value", {"_s": rows.of(subquery, is_new)})
-        type_, literal = value.schema[0].dataType.simpleString(), None
-        if _SPELLED.fullmatch(type_):
-            digits = value.selectExpr("hex(string(value))").collect()[0][0]
-            text = "NULL" if digits is None else f"string(X'{digits}')"
-            literal = f"CAST({text} AS {type_})"
-        rows.literals[subquery, is_new] = literal
+        (value,) = spelled(run_sql(rows.session, "SELECT (SELECT * FROM _s)", {"_s": rows.of(subquery, is_new)}))
+        rows.literals[subquery, is_new] = value.sql if value.is_known else None
     return rows.literals[subquery, is_new]

@@ -8,7 +8,9 @@ from lakehouse.operators.changes import Changes, between, changes_of, columns_of
 from lakehouse.operators.join_changes import JoinChanges
 from lakehouse.operators.join_rows import Join
 from lakehouse.operators.rows import Rows, Wanted, having, rows_of
+from lakehouse.operators.running import changes_in_last_rows
 from lakehouse.plans.plan import MAX_KEY_COLUMNS
+from lakehouse.plans.running import Running
 from lakehouse.plans.select import Select
 from lakehouse.spark.keys.values import gather
 
@@ -31,6 +33,8 @@ def _changes(select: Select, changes: Changes) -> DataFrame:
         return stored.changes(select)
     if select.is_by_row:
         return JoinChanges(select, changes).signed(select.sql)
+    if (running := select.running) and _can_run_on(running, changes):
+        return changes_in_last_rows(select, running, changes)
     if not select.narrowing:
         return changes.anew(select)
     terms = select.narrowing[:MAX_KEY_COLUMNS]
@@ -48,6 +52,12 @@ def _touched(select: Select, changes: Changes, columns: Sequence[int]) -> DataFr
     if len(terms) < len(columns) or _has_late_change(select, changes) or (stored and not _spans_groups(select)):
         return columns_of(select, changes.of(select), columns)
     return JoinChanges(select, changes).touched(terms)
+
+
+def _can_run_on(running: Running, changes: Changes) -> bool:
+    return running.totals is None or (
+        isinstance(running.totals, Select) and id(running.totals.tree) in changes.rows.stored
+    )
 
 
 def _has_late_change(select: Select, changes: Changes) -> bool:

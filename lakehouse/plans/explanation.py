@@ -173,6 +173,8 @@ def _wide_changes(root: Node) -> str:
                 f" When a value in {node.parsed.shown(node.condition)} moves, it scans for the rows that cross it."
             )
         elif isinstance(node, Select):
+            if node.running and all(child.is_linear for child in node.children):
+                sentences.append(f" It reads the rows from the first changed {node.running.order.sql} on.")
             for index in (
                 index for index, child in enumerate(node.children) if child.inputs and index not in node.late
             ):

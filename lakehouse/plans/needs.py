@@ -28,6 +28,9 @@ def needs_of(node: Node) -> Needs:
     # What reads only stored state is computed from all of that, before a change and after it.
     if node.obstacles and (state := _standing_in(node.children)) is not None:
         return Needs(below.obstacles, [*below.stored, *state])
+    if isinstance(node, Select) and node.running:
+        totals = needs_of_all(filter(None, [node.running.totals]))
+        return Needs({**below.obstacles, **node.core_obstacles}, [*below.stored, *totals.stored])
     return Needs({**node.obstacles, **below.obstacles}, below.stored)
 
 

@@ -13,10 +13,11 @@ from lakehouse.plans.binding.subqueries import CLAUSES, after_where, read_select
 from lakehouse.plans.binding.windows import Window, read_windows
 from lakehouse.plans.core import Core
 from lakehouse.plans.nodes import Node
+from lakehouse.plans.running import Running
 from lakehouse.sql import functions
 from lakehouse.sql.columns import Column, Columns
 from lakehouse.sql.expressions import bare, called, depends_on_order, is_aggregate, is_scalar, parts_of, require_only
-from lakehouse.sql.parsing import Span, Unproven, is_placed, span_of
+from lakehouse.sql.parsing import Edit, Span, Unproven, is_placed, span_of
 from lakehouse.sql.ties.rows import sorted_source
 
 
@@ -33,6 +34,7 @@ class Select(Node):
     limit: exp.Expr | None
     """Its LIMIT, or else its OFFSET."""
 
+    running: Running | None = None
     hidden: Sequence[str] = ()
     """More entries at the end of its select list."""
 
@@ -152,13 +154,14 @@ class Select(Node):
         by_row = [*keys, *(part for clause in clauses for part in parts_of(clause) if is_aggregate(part))]
         return any(_is_inside(span, clause) for clause in clauses) and not any(_is_inside(span, n) for n in by_row)
 
-    def sql(self, added: str = "", test: str = "") -> str:
+    def sql(self, added: str = "", test: str = "", edits: Sequence[Edit] = ()) -> str:
         """Its text over the slots' frames, with `added` at the end of the select list and `test` in its WHERE."""
         text, clauses = self.joins.draft.text, self.tree.args
+        items = (self.joins.draft.text(item, edits) for item in self.tree.expressions)
         named = ", ".join(map(text, clauses.get("windows") or ()))
         pieces = [
             "SELECT DISTINCT" if self.is_distinct else "SELECT",
-            ", ".join(filter(None, [*map(text, self.tree.expressions), *self.hidden, added])),
+            ", ".join(filter(None, [*items, *self.hidden, added])),
             self.core.sql(test),
             *(text(clauses[name]) for name in ("group", "having") if clauses.get(name)),
             named and f"WINDOW {named}",

@@ -212,13 +212,11 @@ class _Splitter:
         return None
 
     def _result_name(self, part: exp.Expr, key: Term) -> str | None:
-        """Above a window function, Spark lets an ORDER BY name only the result's columns."""
+        """Above a window function or a ROLLUP, Spark lets an ORDER BY name only the result's columns."""
         select, index = self._select, self._select.outputs.get(key.identity)
-        if (
-            index is None
-            or not (select.windows and _is_in_order_by(part))
-            or part.find_ancestor(exp.Window, exp.Select) is not select.tree
-        ):
+        if index is None or not _is_in_order_by(part) or part.find_ancestor(exp.Window, exp.Select) is not select.tree:
+            return None
+        if called(part.parent or part).startswith("grouping"):
             return None
         name = select.columns.known[index].name
         return quote(name) if name and select.columns.index(name) == index else None

@@ -76,7 +76,10 @@ class Parsed:
                 if (new := edits.get((start, stop))) is None:
                     others = {part: text for part, text in rewrites.items() if part != (start, stop)}
                     new = self._filled(rewrites[start, stop], edits, others)
-                pieces += [self.text[position:start], new]
+                # In FROM(SELECT ...)t, only the brackets keep the words apart.
+                before = " " if _is_word(self.text[max(span[0], start - 1) : start]) and _is_word(new[:1]) else ""
+                after = " " if _is_word(self.text[stop : min(end, stop + 1)]) and _is_word(new[-1:]) else ""
+                pieces += [self.text[position:start], before, new, after]
                 position = stop
         return "".join([*pieces, self.text[position:end]])
 
@@ -98,6 +101,10 @@ class Parsed:
     @property
     def words(self) -> list[str]:
         return _words(self.text, self.tokens)
+
+
+def _is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
 
 
 def words_in(sql: str) -> list[str]:

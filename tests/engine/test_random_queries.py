@@ -14,7 +14,7 @@ from tests.support.random_shapes import Shapes
 
 # For a longer search, of 40 queries a seed: LAKEHOUSE_SEEDS=100-149 make test-long ARGS="-k many_random"
 FIRST, LAST = map(int, os.environ.get("LAKEHOUSE_SEEDS", "10-12").split("-"))
-FELL_BACK = "following its changes failed"
+FELL_BACK = "is computed in full, because"  # The log shows only the warnings.
 
 # For the marks in «as written¦spelled out», see tests/support/random_queries.py.
 WRITTEN = [
@@ -99,6 +99,12 @@ WHOLE_TABLE_LOGIC = [
     "SELECT stddev(x) AS x, var_pop(f) FILTER (WHERE k > 1) AS f, covar_samp(x, d) AS both FROM a",
     "SELECT g, k, rank() OVER (PARTITION BY grouping(k) ORDER BY sum(x)) AS n, grouping(k) AS level FROM a "
     "GROUP BY ROLLUP (g, k) ORDER BY CASE WHEN level = 0 THEN g END, n«¦, g, k, level» LIMIT 5",
+    "SELECT id, t, sum(d) OVER (ORDER BY t) / 3 AS d, count(x) OVER (ORDER BY t) AS n, "
+    "rank() OVER (ORDER BY t) AS r FROM p",
+    "SELECT id, row_number() OVER (ORDER BY id) AS n, lag(x, 2) OVER (ORDER BY id) AS x FROM(SELECT * FROM p)s",
+    "SELECT id, avg(x) OVER (ORDER BY -id DESC ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING) AS x FROM p",
+    "SELECT id, sum(x) OVER (ORDER BY k NULLS LAST) AS x FROM a",
+    "SELECT g, k, avg(d) AS d FROM a GROUP BY ROLLUP (g, k) ORDER BY g, a.k«¦, d» LIMIT 7",
     "SELECT g, stddev_pop(d) AS d, variance(k) AS k FROM b GROUP BY ROLLUP (g)",
 ]
 IN_FULL = [

@@ -38,8 +38,8 @@ class Draft:
     nullable: set[int] = field(default_factory=set)
     """The slots whose columns an outer join has filled with nulls."""
 
-    def text(self, node: exp.Expr) -> str:
-        return self.parsed.of(node, self.edits) if is_placed(node) else ""
+    def text(self, node: exp.Expr, edits: Sequence[Edit] = ()) -> str:
+        return self.parsed.of(node, [*edits, *self.edits]) if is_placed(node) else ""
 
     def times_in(self, node: exp.Expr) -> list[Span]:
         """Where a part reads the clock, other than for a stamp or in what has been replaced."""

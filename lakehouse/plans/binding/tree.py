@@ -10,6 +10,7 @@ from lakehouse.column_names import quote
 from lakehouse.plans.binding.joins import Draft, alias_of, names_given
 from lakehouse.plans.binding.limits import store_ranks, with_stored_limit
 from lakehouse.plans.binding.pivots import build_pivot
+from lakehouse.plans.binding.running import with_running
 from lakehouse.plans.binding.scope import Scope, Slot
 from lakehouse.plans.binding.shares import with_totals_as_subqueries
 from lakehouse.plans.binding.subqueries import read_lateral
@@ -69,7 +70,7 @@ class _Builder:
     def _select(self, tree: exp.Select, outer: Scope | None) -> Node:
         select = build_select(Draft(self._parsed, self.build, read_lateral, self._stamps), tree, outer)
         store_ranks(select)
-        select = with_totals_as_subqueries(select, self._derive)
+        select = with_running(with_totals_as_subqueries(select, self._derive), self._derive)
         return with_stored_limit(select, is_root=tree.parent is None and "_s" not in self._tables)
 
     def _unlimited(self, tree: exp.Expr, outer: Scope | None) -> Node:

@@ -2,8 +2,8 @@ SELECT my_udf(cents) FROM orders;
 -- full: Because of the function my_udf, which lakehouse does not know.
 -- reads: All of shop.orders. It writes only the rows that differ.
 
-SELECT id, rank() OVER (ORDER BY cents) FROM orders;
--- full: Because of rank() OVER (ORDER BY cents), which has no PARTITION BY.
+SELECT id, percent_rank() OVER (ORDER BY cents) FROM orders;
+-- full: Because of percent_rank() OVER (ORDER BY cents), which has no PARTITION BY.
 -- reads: All of shop.orders. It writes only the rows that differ.
 
 SELECT skewness(f) FROM orders GROUP BY customer;

@@ -43,3 +43,8 @@ SELECT c.number, s.id FROM customers c LEFT JOIN (orders o JOIN shown s ON s.n =
 -- keys: A change leads to some keys, whose rows are computed before and after it.
 -- reads: The changes of raw.shown, shop.orders and shop.customers, and the old and new input for those keys. It looks
 --   rows up in raw.shown by n; shop.orders by id, customer; shop.customers by number.
+
+SELECT id, sum(n) OVER (ORDER BY t) AS so_far FROM shown;
+-- keys: A change leads to some keys, whose rows are computed before and after it.
+-- reads: The changes of raw.shown, and the old and new input for those keys. It stores a subquery's totals. It reads
+--   the rows from the first changed t on.

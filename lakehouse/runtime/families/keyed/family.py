@@ -180,7 +180,7 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         return record
 
     def _expected(self, context: Context, reads: Reads[Kind]) -> DataFrame:
-        return all_rows(reads.table, self._rows(context, reads, reads.state.progress.inputs)).rows
+        return all_rows(reads.table, inputs.scanned(context, reads)).rows
 
     def _require_rebuildable(self, context: Context, reads: Reads[Kind]) -> None:
         """Raises if a rebuild would lose rows."""

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from lakehouse.declaring.table import Keyed, Table
+from lakehouse.declaring.table import Keyed, Table, or_placeholder
 from lakehouse.execution.context import Context
 from lakehouse.execution.look_ups import look_up
 from lakehouse.execution.small_reads import read_snapshot
@@ -88,6 +88,18 @@ def rows_at(context: Context, reads: Reads[Any], read: Table, snapshot: int | No
     return usable(
         read, state, read_snapshot(context.spark, state, snapshot), with_undated=reads.table.reads_undated_rows
     )
+
+
+def scanned(context: Context, reads: Reads[Any]) -> Rows:
+    """The inputs as recorded, all read by Spark itself. So `verify` shares no fault of a batch's quicker ways."""
+    table, pins, found = reads.table, reads.state.progress.inputs, {}
+    for alias, read in table.reads.items():
+        state = reads.upstream[read.name]
+        rows = context.spark.at(state.iceberg, pins[read.name].snapshot if alias in table.inputs else state.head_id)
+        found[alias] = (
+            usable(read, state, rows, with_undated=table.reads_undated_rows) if alias in table.inputs else rows
+        )
+    return Rows.given(or_placeholder(found, context.spark.session), now=table.now)
 
 
 def rows_between(context: Context, reads: Reads[Any], pins: Pins, size: int) -> Rows:

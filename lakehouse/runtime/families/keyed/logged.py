@@ -134,7 +134,7 @@ class LoggedFamily(KeyedFamily[Logged], serves=Logged):
         table, progress = reads.table, reads.state.progress
         frozen = _frozen(context, reads, load_side(context.store, reads.state, MEMORY))
         closings = recorded.search(context, reads, progress.inputs, recorded.tally(progress))
-        return folded(table.root, self._rows(context, reads, progress.inputs).new[LOG].all, closings, frozen)
+        return folded(table.root, inputs.scanned(context, reads).new[LOG].all, closings, frozen)
 
     def _require_rebuildable(self, context: Context, reads: Reads[Logged]) -> None:
         table, progress = reads.table, reads.state.progress
