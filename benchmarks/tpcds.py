@@ -12,72 +12,78 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 import lakehouse as lh
 from benchmarks.sides.harness import scratch_lake
 from benchmarks.tpch import START, Fallbacks, batch, catch_up
-from lakehouse.home import home
+from lakehouse.home import home, landing
 from lakehouse.operations.explain import explain
 from lakehouse.orchestration.resources import default_resources, open_context
 from lakehouse.runtime.view import View
 from lakehouse.sql.parsing import parse, span_of
 
-# A sale and its return come and go together. Any other row's lot falls by its first column.
-LOTS = {
-    "store_sales": "ss_ticket_number",
-    "store_returns": "sr_ticket_number",
-    "catalog_sales": "cs_order_number",
-    "catalog_returns": "cr_order_number",
-    "web_sales": "ws_order_number",
-    "web_returns": "wr_order_number",
-    "inventory": "inv_date_sk, inv_item_sk",
+# A row's lot falls by the first column of its key, so a sale and its return come and go together.
+# The key of a dimension is its first column.
+KEYS = {
+    "store_sales": ["ss_ticket_number", "ss_item_sk"],
+    "store_returns": ["sr_ticket_number", "sr_item_sk"],
+    "catalog_sales": ["cs_order_number", "cs_item_sk"],
+    "catalog_returns": ["cr_order_number", "cr_item_sk"],
+    "web_sales": ["ws_order_number", "ws_item_sk"],
+    "web_returns": ["wr_order_number", "wr_item_sk"],
+    "inventory": ["inv_item_sk", "inv_date_sk", "inv_warehouse_sk"],
 }
 UPDATES = {
-    "item": "i_current_price = i_current_price + 1, i_category = 'Books'",
-    "customer": "c_current_addr_sk = c_current_addr_sk + 1",
-    "customer_address": "ca_state = 'TN'",
-    "store_sales": "ss_quantity = ss_quantity + 1",
+    "item": {"i_current_price": "i_current_price / 2", "i_category": "'Books'"},
+    "customer": {"c_current_addr_sk": "c_current_addr_sk + 1"},
+    "customer_address": {"ca_state": "'TN'"},
+    "store_sales": {"ss_quantity": "ss_quantity + 1"},
 }
-LOT_COUNT, MAX_BATCHES = 1000, 100
+LOTS, MAX_BATCHES = 1000, 100
 
 
 class Database:
-    """Each batch adds one lot of a thousand to every table and deletes one. In some it also updates one."""
+    """All tables, as logs of changes. A batch adds one lot in a thousand to each, deletes one, and may update one."""
 
     def __init__(self, spark: SparkSession, scale: float, batches: int) -> None:
-        self._spark, self._folder, self._lots = spark, home() / "generated", dict[str, str]()
-        generator = Path(sys.executable).with_name("tpcgen-cli")
-        subprocess.run([generator, "tpcds", "parquet", "-s", str(scale), f"--output-dir={self._folder}"], check=True)
-        spark.sql("CREATE NAMESPACE tpcds")
-        for path in sorted(self._folder.glob("*.parquet")):
-            rows = spark.read.parquet(str(path))
-            if path.stem != "dbgen_version":
-                self._lots[path.stem] = f"pmod(xxhash64({LOTS.get(path.stem, rows.columns[0])}), {LOT_COUNT})"
-                writer = rows.where(f"{self._lots[path.stem]} >= {batches}").writeTo(f"tpcds.{path.stem}")
-                for action in ("delete", "update"):
-                    writer = writer.tableProperty(f"write.{action}.mode", "merge-on-read")
-                writer.create()
-        self.tables = {name: lh.external(f"tpcds.{name}") for name in self._lots}
-        self._show()
+        folder, generator = home() / "generated", Path(sys.executable).with_name("tpcgen-cli")
+        subprocess.run([generator, "tpcds", "parquet", "-s", str(scale), f"--output-dir={folder}"], check=True)
+        paths = (path for path in sorted(folder.glob("*.parquet")) if path.stem != "dbgen_version")
+        self._rows = {path.stem: spark.read.parquet(str(path)) for path in paths}
+        self.tables: dict[str, lh.Table] = {}
+        for name, rows in self._rows.items():
+            schema = self._land(name, 0, self._in_lots(name, f">= {batches}").withColumn("is_deleted", F.lit(False)))
+            log = lh.source(f"raw.{name}", lh.Files(name), schema=schema, event_time="changed_at")
+            key = KEYS.get(name, rows.columns[:1])
+            self.tables[name] = lh.latest(f"tpcds.{name}", log, key=key, deleted_when="is_deleted")
 
     def change(self, number: int) -> None:
-        for name, lot in self._lots.items():
-            held = self._spark.read.parquet(str(self._folder / f"{name}.parquet")).where(f"{lot} = {number}")
-            if not held.isEmpty():
-                held.writeTo(f"tpcds.{name}").append()
-            self._spark.sql(f"DELETE FROM tpcds.{name} WHERE {lot} = {MAX_BATCHES + number}")
+        for name, rows in self._rows.items():
+            came, went = (self._in_lots(name, f"= {lot}") for lot in (number, MAX_BATCHES + number))
             if name in UPDATES:
-                self._spark.sql(f"UPDATE tpcds.{name} SET {UPDATES[name]} WHERE {lot} = {2 * MAX_BATCHES + number}")
-        self._show()
+                values = {
+                    column: F.expr(sql).cast(rows.schema[column].dataType) for column, sql in UPDATES[name].items()
+                }
+                came = came.union(self._in_lots(name, f"= {2 * MAX_BATCHES + number}").withColumns(values))
+            changes = came.withColumn("is_deleted", F.lit(False)).union(went.withColumn("is_deleted", F.lit(True)))
+            self._land(name, number + 1, changes.repartition(1))
 
-    def _show(self) -> None:
-        for name in self._lots:
-            self._spark.table(f"tpcds.{name}").createOrReplaceTempView(name)
+    def _in_lots(self, name: str, test: str) -> DataFrame:
+        rows = self._rows[name]
+        return rows.where(f"pmod(xxhash64({KEYS.get(name, rows.columns)[0]}), {LOTS}) {test}")
+
+    def _land(self, name: str, version: int, rows: DataFrame) -> StructType:
+        rows = rows.withColumn("changed_at", F.lit(START + timedelta(seconds=version)))
+        rows.write.parquet(str(landing() / name / f"{version:03}"))
+        return rows.schema
 
 
 def statements(folder: Path) -> Iterator[tuple[str, str]]:
@@ -134,16 +140,25 @@ def main() -> None:
     if not texts:
         raise SystemExit(f"{settings.folder} has no such file as q1.sql.")
     with scratch_lake() as spark:
-        database, tables = Database(spark, settings.scale, settings.batches), {}
+        database, resources, tables = Database(spark, settings.scale, settings.batches), default_resources({}), {}
+        pipeline = lh.Pipeline(database.tables.values(), start=START)
+        context = open_context(pipeline, resources["lake"], resources["pyspark"], resources["global_watermark"])
+
+        def take_in() -> None:
+            catch_up(context, pipeline.tables)
+            for name in database.tables:
+                spark.sql(f"REFRESH TABLE tpcds.{name}")
+                spark.table(f"tpcds.{name}").createOrReplaceTempView(name)
+
+        take_in()
         for name, text in texts.items():
             sql = with_distinct_names(text, columns := spark.sql(text).columns)
             tables[lh.query(f"kept.{name}", sql, inputs=database.tables)] = with_ties_broken(sql, len(columns))
-        resources, pipeline = default_resources({}), lh.Pipeline(tables, start=START)
-        context = open_context(pipeline, resources["lake"], resources["pyspark"], resources["global_watermark"])
-        catch_up(context, pipeline.tables)
+        catch_up(context, list(tables))
         kept, plain, wrong, fallbacks = defaultdict(list), defaultdict(list), set(), Fallbacks()
         for number in range(settings.batches):
             database.change(number)
+            take_in()
             for table, sql in tables.items():
                 kept[table].append(batch(context, table))
                 seconds, is_equal = anew(spark, table, sql)

@@ -97,7 +97,9 @@ class Fallbacks(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         name, found, _ = record.getMessage().partition(" is computed in full")
-        self.tables[name] += bool(found)
+        if found:
+            self.tables[name] += 1
+            print(record.getMessage(), file=sys.stderr)
 
 
 def catch_up(context: Context, tables: list[lh.Table]) -> None:
