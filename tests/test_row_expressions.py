@@ -28,14 +28,8 @@ WITH_A_CLOCK = {
     ),
     "lh.warn": lambda sql: lh.by_row("a.b", raw, expect={"e": lh.warn(sql)}),
 }
-CLOCKS = [
-    "t < now()",
-    "t > current_date",
-    "unix_timestamp() > 0",
-    "t > TIMESTAMP 'yesterday'",
-    "t > to_timestamp('10:00:00')",
-    "t > CAST('T10' AS timestamp)",
-]
+CLOCKS = ["t < now()", "t > current_date", "unix_timestamp() > 0", "t > TIMESTAMP 'yesterday'"]
+HIDDEN_CLOCKS = ["t > to_timestamp('10:00:00')", "t > CAST('T10' AS timestamp)"]
 NEVER = {
     "count(*) OVER (PARTITION BY id) = 1": "looks at other rows",
     "lag(t) OVER (ORDER BY t) < t": "looks at other rows",
@@ -59,16 +53,17 @@ RIGHT = [
 @pytest.mark.parametrize("place", [*PLACES, *WITH_A_CLOCK])
 def test_an_expression_whose_value_does_not_depend_on_its_row_alone_is_refused_with_its_line(place):
     declare = (PLACES | WITH_A_CLOCK)[place]
-    for sql, cause in (NEVER | dict.fromkeys(CLOCKS if place in PLACES else (), "depends on the clock")).items():
+    clocks = [*(HIDDEN_CLOCKS if place in PLACES else ()), *(CLOCKS if "trailing" in place else ())]
+    for sql, cause in (NEVER | dict.fromkeys(clocks, "reads the clock")).items():
         with pytest.raises(lh.LakehouseError, match=rf"test_row_expressions.py:\d+.*({cause})|lake.py:\d+.*({cause})"):
             declare(sql)
-    for sql in RIGHT:
+    for sql in (*RIGHT, *(sql for sql in CLOCKS if sql not in clocks)):
         declare(sql)
 
 
 @pytest.mark.parametrize("place", WITH_A_CLOCK)
-def test_a_verdict_that_is_given_once_or_changes_no_row_may_read_the_clock(place):
-    for sql in CLOCKS:
+def test_a_verdict_that_is_given_once_or_changes_no_row_may_read_the_clock_in_any_way(place):
+    for sql in HIDDEN_CLOCKS:
         assert WITH_A_CLOCK[place](sql)
 
 

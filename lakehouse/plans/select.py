@@ -314,7 +314,7 @@ def _starred(joins: Joins, expression: exp.Expr) -> Iterator[Term | None]:
     if not is_of_tables:  # It stands for the fields of a struct.
         yield None
         return
-    if any(len(name.parts) > 1 for name in left_out):
+    if not all(isinstance(name, exp.Column) and len(name.parts) == 1 for name in left_out):
         raise Unproven(joins.draft.parsed.shown(expression))
     for term in scope.by_alias[alias] if alias else scope.visible:
         if (term.value.name or "").lower() not in {name.name.lower() for name in left_out}:

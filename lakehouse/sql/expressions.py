@@ -30,6 +30,8 @@ def require_understood(parsed: Parsed, expression: exp.Expr) -> None:
     for node in parts_of(expression):
         if isinstance(node, exp.Anonymous) and (called(node) not in functions.KNOWN or _is_qualified(node)):
             raise Unproven(f"the function {node.name}, which lakehouse does not know")
+        if _lacks_arguments(node):
+            raise Unproven(f"{parsed.shown(node)}, which has no argument")
         if is_star_in_call(node):
             raise Unproven(f"the star in {parsed.shown(node.find_ancestor(exp.Anonymous, exp.Tuple) or node)}")
         # Texts that are equal under a collation are not so once they are stored.
@@ -132,6 +134,11 @@ def require_only(parsed: Parsed, node: exp.Expr, *allowed: str) -> None:
         if value and key not in allowed:
             part = value[0] if isinstance(value, list) else value
             raise Unproven(parsed.shown(part if isinstance(part, exp.Expr) else node))
+
+
+def _lacks_arguments(node: exp.Expr) -> bool:
+    needs_some = called(node) in (*functions.AGGREGATES, *TIME_WINDOWS) and called(node) != "grouping_id"
+    return (needs_some or isinstance(node, exp.Distinct)) and not node.expressions
 
 
 def _is_qualified(call: exp.Expr) -> bool:

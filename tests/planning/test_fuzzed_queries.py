@@ -13,7 +13,7 @@ from lakehouse.sql.tokens import tokens_of
 from tests.engine.test_random_queries import IN_FULL, WHOLE_TABLE_LOGIC, WRITTEN
 from tests.support.random_queries import APPENDED, CHANGING, SCHEMA, Queries, as_written
 
-SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1").split()]
+SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "3").split()]
 TABLES = {
     **{name: lh.reference(f"now.{name}", lh.Files(name), schema=SCHEMA, key="id") for name in CHANGING[1:]},
     **{name: lh.source(f"raw.{name}", lh.Files(name), schema=SCHEMA, event_time="t") for name in APPENDED},

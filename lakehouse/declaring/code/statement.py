@@ -93,13 +93,12 @@ class Statement(QueryCode):
         require_deterministic(parsed := parse_if_possible(text))
         tables = tables_named(parsed, known)
         parsed = with_plain_names(parsed, tables)
-        return cls(text, parsed, tables, place, not parsed.unparsed and has_ties(parsed))
+        return cls(text, parsed, tables, place, has_ties(parsed))
 
     def expanded(self, text: str, tables: Sequence[str], parts: Sequence[tuple[int, str]]) -> "Statement":
         """The same query in another `text`, which has its views written in and reads these `tables`."""
         parsed = parse_if_possible(text)
-        is_tied = not parsed.unparsed and has_ties(parsed)
-        return replace(self, parsed=parsed, tables=dict.fromkeys(tables, 1), has_ties=is_tied, parts=parts)
+        return replace(self, parsed=parsed, tables=dict.fromkeys(tables, 1), has_ties=has_ties(parsed), parts=parts)
 
     @cached_property
     def function(self) -> Query:

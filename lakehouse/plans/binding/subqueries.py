@@ -62,7 +62,9 @@ def read_lateral(joins: Joins, subquery: exp.Expr) -> Sequence[str]:
         raise Unproven(f"LATERAL {joins.draft.parsed.shown(subquery)}")
     if not all(item.output_name and not item.is_star for item in select.expressions):
         raise Unproven(f"LATERAL {joins.draft.parsed.shown(subquery)}, which does not name its columns")
+    first = len(joins.draft.core.slots)
     _read_correlated(joins, select, is_by_row=True)
+    _name_construct(joins, first, f"LATERAL {joins.draft.parsed.shown(subquery)}")
     return [item.output_name for item in select.expressions]
 
 
@@ -99,8 +101,13 @@ def _read_subquery(joins: Joins, outermost: exp.Expr, *, is_by_row: bool) -> Non
             joins.scope.exact_subqueries.add(id(outermost))
         if is_by_row and not slot.node.columns.is_open:
             _link_membership(joins, outermost, columns_of(slot, first))
-    for index in range(first, len(draft.core.slots)):
-        draft.core.constructs.setdefault(index, f"the subquery ({draft.parsed.shown(query)})")
+    _name_construct(joins, first, f"the subquery ({draft.parsed.shown(query)})")
+
+
+def _name_construct(joins: Joins, first_slot: int, construct: str) -> None:
+    core = joins.draft.core
+    for index in range(first_slot, len(core.slots)):
+        core.constructs.setdefault(index, construct)
 
 
 def _read_correlated(outer: Joins, select: exp.Expr, *, is_by_row: bool) -> None:

@@ -53,7 +53,8 @@ class Call:
     @property
     def order(self) -> list[str]:
         """The entries of its WITHIN GROUP."""
-        return list(map(reference, found.expression.expressions)) if (found := self._around(exp.WithinGroup)) else []
+        found = self._around(exp.WithinGroup)
+        return list(map(reference, found.expression.expressions)) if found and found.expression else []
 
     @property
     def has_ties(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from lakehouse.sql.expressions import is_aggregate
-from lakehouse.sql.parsing import Parsed, Span, span_of
+from lakehouse.sql.parsing import Parsed, Span, Unproven, span_of
 from lakehouse.sql.ties.aggregates import Call, argument_keys, by_own_values, in_order
 from lakehouse.sql.ties.keys import Describe, Types
 from lakehouse.sql.ties.limits import chooses_rows, limit_rewrites
@@ -18,6 +18,13 @@ from lakehouse.sql.ties.windows import tied_windows, window_rewrites
 
 def has_ties(parsed: Parsed) -> bool:
     """Whether SQL may allow the query several answers. Raises `Refused` if it cannot be given one."""
+    try:
+        return not parsed.unparsed and _has_ties(parsed)
+    except Unproven:  # A part has no place in the text. Breaking the ties will say so, unless Spark finds a mistake.
+        return True
+
+
+def _has_ties(parsed: Parsed) -> bool:
     for call in _aggregates(parsed):
         if call.follows_order:
             inherited_order(parsed, _owner(call.node), call.node)
