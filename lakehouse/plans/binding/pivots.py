@@ -20,14 +20,15 @@ _NULL_WITHOUT_ROWS, _NUMERIC = {"avg", "max", "min", "sum"}, {"avg", "count", "s
 
 
 def build_pivot(parsed: Parsed, pivot: exp.Pivot, source: Slot, derive: Derive) -> Node:
-    columns, (field,) = source.node.columns, pivot.args["fields"]
+    columns, fields = source.node.columns, pivot.args["fields"]
     if (
-        columns.is_open
+        len(fields) != 1
+        or columns.is_open
         or not all(column.name for column in columns.known)
         or readings(parsed.tokens_in(span_of(pivot)))
     ):
         raise Unproven(parsed.shown(pivot))
-    terms = columns_of(source, 0)
+    field, terms = fields[0], columns_of(source, 0)
     scope = Scope(visible=terms, by_alias={source.alias.lower(): terms})
     taken = [*field.expressions] if pivot.unpivot else [*pivot.expressions, field.this]
     used = [scope.resolve(name) for part in taken for name in part.find_all(exp.Column)]
