@@ -7,6 +7,7 @@ from dataclasses import replace
 from lakehouse.declaring.code.user_code import blaming
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LostRace, Misfit
+from lakehouse.execution.garbage import collecting
 from lakehouse.logs import logged
 from lakehouse.planning.alignment import PendingWork
 from lakehouse.planning.ranges import ALL_TIME, Ranges
@@ -73,7 +74,7 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
         yield from _run(view, table, step)
     else:
         require_contract(view, table)
-        with blaming(table, Misfit):
+        with collecting(), blaming(table, Misfit):
             yield from _run(view, table, step)
 
 
