@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from lakehouse.kinds.metrics import percentile as percentile
     from lakehouse.kinds.metrics import sum as sum
     from lakehouse.kinds.metrics import top as top
+    from lakehouse.kinds.mirror import mirror as mirror
     from lakehouse.kinds.queries import queries as queries
     from lakehouse.kinds.query import query as query
     from lakehouse.kinds.reference import reference as reference
@@ -72,6 +73,7 @@ else:
         "kinds.history": ["history"],
         "kinds.interval_join": ["interval_join"],
         "kinds.latest": ["latest"],
+        "kinds.mirror": ["mirror"],
         "kinds.sink": ["sink"],
         "kinds.metrics": ["count", "count_distinct", "first", "last", "max", "mean", "min", "percentile", "sum", "top"],
         "kinds.queries": ["queries"],

@@ -51,7 +51,8 @@ def _fill(context: Context, table: Table, ranges: Ranges, display: Display) -> N
         raise LakehouseError(f"{table.name} has no rows yet. Start with: lakehouse run")
     require_not_paused(context, [table])
     written, has_retyped = family_of(table).fill(context, table, ranges, display)
-    if not (written or has_retyped):
+    is_mirror = table.kind == "mirror"
+    if not (written or has_retyped or is_mirror):
         talk.print(f"No row of {table.name} has a value for a column that it lacks, so nothing was written.")
         return
     readers = [t for t in context.tables if table in (i.table for i in t.inputs.values())]
@@ -62,7 +63,8 @@ def _fill(context: Context, table: Table, ranges: Ranges, display: Display) -> N
         scheduler = Scheduler(context, with_upstream(followers), display)
         scheduler.catch_up()
         scheduler.failures.raise_any()
-    talk.print(f"Filled the declared columns of {table.name}{'; the tables downstream followed' * bool(followers)}.")
+    done = f"Made {table.name} equal to its files" if is_mirror else f"Filled the declared columns of {table.name}"
+    talk.print(f"{done}{'; the tables downstream followed' * bool(followers)}.")
 
 
 def cancel_backfills(module: str | None, name: str) -> None:

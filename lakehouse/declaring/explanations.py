@@ -12,6 +12,7 @@ _LOGGED = Explanation(
 OF_KINDS = {
     "source": Explanation(True, "ingest", "Each record is read once.", _NEW_INPUT),
     "reference": Explanation(True, "ingest", "Each record replaces the row of its key.", _NEW_INPUT),
+    "mirror": Explanation(True, "ingest", "Only the rows that differ are written.", "All its files, and its own rows."),
     "external": Explanation(True, "external", "Another engine writes it.", "Nothing."),
     "by_row": Explanation(
         True, "rows", f"{_PROMISED} each row is computed alone.", "The changed rows, and its lookups."

@@ -16,7 +16,7 @@ from lakehouse.declaring.fragments import require_repeatable_over, row_expressio
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.readers.quarantined import RETRY_COLUMN
 from lakehouse.spark.columns import as_json, col, no_text, to_json
-from lakehouse.spark.evaluation import Transform, built_once, coalesced, observed
+from lakehouse.spark.evaluation import Transform, built_once, coalesced, kept_on_disk, observed
 from lakehouse.spark.fetching import Fetched, fetch, in_spark
 from lakehouse.sql.clock import expression_at
 
@@ -187,6 +187,22 @@ class Screened:
         other = self.checkpointed()
         other._settled_counts = other.count_now()
         return other
+
+    def on_disk(self) -> "Screened":
+        """Returns a copy that judges many rows once. It keeps the text of the rejected ones alone."""
+        labels = {name: F.when(~self._judge.passes, F.col(name)) for name in (RECORD, ORIGIN, RETRY)}
+        return self._copy(kept_on_disk(self._frame.withColumns(labels)))
+
+    def counted(self) -> "Screened":
+        """Like `settled`, once a query has read all of `accepted`."""
+        other = self._copy(self._frame)
+        other._settled_counts = self.counts
+        return other
+
+    @property
+    def failing(self) -> DataFrame:
+        """The rejected rows, with those of their values that could be read."""
+        return self._frame.where(~self._judge.passes)
 
     @cached_property
     def accepted(self) -> DataFrame:

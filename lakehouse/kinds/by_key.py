@@ -9,7 +9,7 @@ from lakehouse.declaring.table import Computed, Input, Keyed, Table, scans
 from lakehouse.errors import DeclarationError
 from lakehouse.plans.functions import ByKey
 
-_ONE_ROW_A_KEY = ("latest", "reference")
+_ONE_ROW_A_KEY = ("latest", "reference", "mirror")
 
 
 def by_key(
@@ -46,7 +46,9 @@ def by_key(
     def declare(logic: Logic) -> Computed:
         with declaring(name):
             function = function_of(logic, [*reads, *tables])
-        unique = {alias: read.row_key for alias, (read, _) in reads.items() if read.kind in _ONE_ROW_A_KEY}
+        unique = {
+            alias: read.row_key for alias, (read, _) in reads.items() if read.kind in _ONE_ROW_A_KEY and read.row_key
+        }
         root = ByKey(
             scans=scans(reads), function=function, lookups=list(tables), event_time=time, by=columns, unique_keys=unique
         )

@@ -9,11 +9,12 @@ from functools import partial
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 
-from lakehouse.column_names import SOURCE_FILE
+from lakehouse.column_names import SOURCE_FILE, VALID_FROM
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.execution.copies import forget_copies
+from lakehouse.kinds.history import Versioned
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.catching_up import catch_up
 from lakehouse.operations.erasure import Erasure
@@ -119,6 +120,7 @@ class Erase:
         frozen = self._frozen_input(table)
         if frozen is not None and self._condition.fits(frozen):
             same = [*table.row_key, *filter(None, [table.upstream[0].event_time])]
+            same = [*table.row_key, VALID_FROM] if isinstance(table, Versioned) else same
             rows = rows.join(frozen, list(dict.fromkeys(same)), "left_anti")
         else:
             rows = self._matcher.rows(state, ALL_TIME - _frozen(state))
@@ -157,7 +159,7 @@ class Erase:
             raise LakehouseError(f"Another writer has changed {table.name}. First: lakehouse run")
         partitions = frames.partitions_of(touched, table.event_time, table.grain) if table.grain else ALL_TIME
         files = list(state.timeline.files(state.head, partitions))
-        origins = self._values(matches, SOURCE_FILE) if is_source(table) else []
+        origins = self._values(matches, SOURCE_FILE) if is_source(table) and SOURCE_FILE in rows.columns else []
         with Batch(self._context, table, state) as batch:
             rest = without_old_values(self._matcher.rows(state, partitions).where(~holds), was_matched)
             Appending(batch, sum(file.file_size_in_bytes for file in files)).write(Output(rest))

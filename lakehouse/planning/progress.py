@@ -28,6 +28,9 @@ BACKFILL = "backfill "
 REVISION = 1
 """Raised when the engine gives some tables other rows than before. Those are then rebuilt once, by themselves."""
 
+DATED = "dated"
+"""In a mirror's cursor, the date of its dump in microseconds."""
+
 # These limits keep the record small. When there are too many pending ranges, the nearest ones are merged.
 MAX_PENDING_RANGES = 48
 _MAX_FINISHED_REQUESTS = 2

@@ -1,6 +1,6 @@
 """Folds a log of changes by key, into the latest rows or into all their versions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -77,3 +77,18 @@ class History(Latest):
 
     def shape(self, named: Naming) -> dict[str, object]:
         return super().shape(named) | {"track": sorted(self.track)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Snapshots(History):
+    """Its input is no log, but has one row for each key. The versions are those rows at each of its commits."""
+
+    hidden: Set[str]
+    """The columns in which the input keeps partial results."""
+
+    def shape(self, named: Naming) -> dict[str, object]:
+        return super().shape(named) | {"dates": "commits"}
+
+    @property
+    def remark(self) -> str:
+        return " Its input is a keyed table, and each of its commits is followed in turn."

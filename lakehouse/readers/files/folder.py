@@ -16,9 +16,8 @@ from lakehouse.readers.files.bucket import Listing
 from lakehouse.readers.text.content import CHUNK, File
 
 # By convention these are not data, or not yet.
-_NOT_DATA = re.compile(
-    r"(^|/)([._]|~\$)|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_COPYING_)|~|^lost\+found)$", re.I
-)
+_UNFINISHED = r"\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_COPYING_)$"
+_NOT_DATA = re.compile(rf"(^|/)([._]|~\$)|{_UNFINISHED}|(~|^lost\+found)$", re.I)
 _BUCKETS = ("s3", "s3a", "gs", "abfs", "abfss")
 
 
@@ -29,6 +28,10 @@ def _s3(bucket: str, storage: tuple[tuple[str, str], ...]) -> fs.FileSystem:
 
 def is_data(name: str) -> bool:
     return not _NOT_DATA.search(name)
+
+
+def is_unfinished(name: str) -> bool:
+    return bool(re.search(_UNFINISHED, name, re.I))
 
 
 class Folder:
@@ -51,7 +54,9 @@ class Folder:
             local = Path(unquote(rest) if is_uri else path).resolve()
             self._system, root, self.uri = fs.LocalFileSystem(), str(local), f"file://{local}"
         self.root, self._only = root.rstrip("/"), None
-        if self._system.get_file_info(self.root).is_file:
+        found = self._system.get_file_info(self.root)
+        self.exists: bool = found.type != fs.FileType.NotFound
+        if found.is_file:
             self.root, _, self._only = self.root.rpartition("/")
             self.uri = self.uri.rpartition("/")[0]
         self.closed: list[str] = []

@@ -70,6 +70,7 @@ class Files(Reader):
         self._changing: set[str] = set()
         self._growing: set[str] = set()
         self._last_look: _Look | None = None
+        self._last_folder: Folder | None = None
         self._last_found = Revisions([], [])
         self._checksums: Checksums = {}
         self._watched: set[str] = set()
@@ -91,8 +92,7 @@ class Files(Reader):
         return S3 if self.path.startswith(("s3://", "s3a://")) else ()
 
     def poll(self, source: SourceState, limits: Limits) -> FileSpan | None:
-        ledger, look = source.ledger, self._last_look
-        folder = Folder(self.path, source.storage, look.folder if look else None)
+        ledger, look, folder = source.ledger, self._last_look, self.listed(source)
         if not (look and look.ledger is ledger and folder.repeats(look.folder)):
             require_told_apart(partial(self._unknown, folder, source), folder.uri, source.progress.cursor, ledger)
             look = self._last_look = self._look(folder, ledger)
@@ -123,15 +123,19 @@ class Files(Reader):
         )
 
     def unread(self, source: SourceState) -> Unread:
-        folder = Folder(self.path, source.storage, self._last_look.folder if self._last_look else None)
+        folder = self.listed(source)
         look = self._look(folder, source.ledger)
         new, edited, _ = self._compare(folder, {*look.without_rows, *look.read}, source)
         waits = {arrival.file.name: wait for arrival in new if (wait := self._wait_for(folder, arrival, source))}
         waiting = [f"{name} is still being written, it seems" for name in waits]
         waiting += [f"permission to list {name} is denied" for name in folder.closed]
-        misnamed = (name for name in self._wanted(folder.names) if not _is_text(name))
+        misnamed = (name for name in self.wanted(folder.names) if not _is_text(name))
         waiting += [f"{name!a} has a name that is not UTF-8; rename it" for name in sorted(misnamed)]
         return Unread([entry.name for entry in edited], waiting, list(waits.values()))
+
+    def listed(self, source: SourceState) -> Folder:
+        folder = self._last_folder = Folder(self.path, source.storage, self._last_folder)
+        return folder
 
     def lacks_numbers(self, source_file: Column) -> Column:
         by_name = source_file.rlike(r"(?i)\.(zip|[ct]sv(\.\w+)?)$")
@@ -140,8 +144,8 @@ class Files(Reader):
     def _look(self, folder: Folder, ledger: Ledger) -> _Look:
         names = folder.names.difference(ledger.entries) | (ledger.gave_no_rows & folder.names)
         read = folder.names - names
-        read = set(self._wanted(read)) if self.glob else read
-        return _Look(folder, ledger, list(filter(_is_text, self._wanted(names))), read)
+        read = set(self.wanted(read)) if self.glob else read
+        return _Look(folder, ledger, list(filter(_is_text, self.wanted(names))), read)
 
     def _compare(self, folder: Folder, names: Iterable[str], source: SourceState) -> Revisions:
         files, contents = folder.describe(names), self._contents(folder, source)
@@ -157,7 +161,7 @@ class Files(Reader):
     def _unknown(self, folder: Folder, source: SourceState) -> list[Landed]:
         """The files, but for those that have only grown since they were read."""
         contents, entries = self._contents(folder, source), source.ledger.entries
-        files = folder.describe(filter(_is_text, self._wanted(folder.names)))
+        files = folder.describe(filter(_is_text, self.wanted(folder.names)))
         changed = (file for file in files if file.name in entries and differs(file, entries[file.name]))
         return list(set(files) - {file for file in changed if contents.goes_on_from(file, entries[file.name])})
 
@@ -178,7 +182,7 @@ class Files(Reader):
                 waits.append(time_to_wait(folder.file(file), is_csv=format_ == "csv"))
         return max(waits) - age
 
-    def _wanted(self, names: Iterable[str]) -> Iterable[str]:
+    def wanted(self, names: Iterable[str]) -> Iterable[str]:
         glob = self.glob or "*"
         return (n for n in names if is_data(n) and (fnmatchcase(n, glob) or fnmatchcase(n.rpartition("/")[2], glob)))
 

@@ -1,13 +1,18 @@
 """The rows by which two frames differ, counting copies."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType, DoubleType, FloatType
+from pyspark.sql.types import AtomicType, DoubleType, FloatType, StructField
 
 from lakehouse.column_names import SIGN, quote
 from lakehouse.spark.columns import as_json, col, union
 from lakehouse.spark.comparing.sameness import identity, is_kept_by_grouping, without_collations
 from lakehouse.spark.types import sortable
+
+HASH_SUMS = [f"sum({SIGN})", f"sum({SIGN} * (hash >> 32))", f"sum({SIGN} * (hash << 32 >> 32))"]
+"""These are all zero if the same rows came and went, given the column `hash`."""
 
 _SAMPLES = 5
 
@@ -36,15 +41,15 @@ def with_sign(rows: DataFrame, sign: int) -> DataFrame:
 def count_if_same(stored: DataFrame, expected: DataFrame) -> int | None:
     """The number of stored rows, if the sides' hashes add up alike. Unlike `difference`, it needs no shuffle."""
     both = _signed(stored, expected)
-    # A hash passes over nulls, and does not tell where a list ends.
-    fields = [field for field in both.schema if field.name != SIGN]
-    values = [col(f.name) if isinstance(f.dataType, AtomicType) else as_json(f.name) for f in fields]
-    hashed = both.select(
-        SIGN, F.xxhash64(F.lit(0), *values, *(col(field.name).isNull() for field in fields)).alias("hash")
-    )
-    sums = [f"sum({SIGN})", f"sum({SIGN} * (hash >> 32))", f"sum({SIGN} * (hash << 32 >> 32))"]
-    count, *differences = hashed.selectExpr(f"count_if({SIGN} > 0)", *sums).collect()[0]
+    hashes = both.select(SIGN, hashed([field for field in both.schema if field.name != SIGN]).alias("hash"))
+    count, *differences = hashes.selectExpr(f"count_if({SIGN} > 0)", *HASH_SUMS).collect()[0]
     return None if any(differences) else int(count)
+
+
+def hashed(fields: Sequence[StructField]) -> Column:
+    # Spark's hash passes over nulls, and does not tell where a list ends.
+    values = [col(f.name) if isinstance(f.dataType, AtomicType) else as_json(f.name) for f in fields]
+    return F.xxhash64(F.lit(0), *values, *(col(field.name).isNull() for field in fields))
 
 
 def _signed(stored: DataFrame, expected: DataFrame) -> DataFrame:

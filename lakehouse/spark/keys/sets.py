@@ -143,9 +143,9 @@ class _Both(KeySet):
         return flagged.withColumn(HAS_KEY, F.col(HAS_KEY) & F.col(earlier)).drop(earlier)
 
 
-def filtered(condition: str, count: int) -> KeySet:
-    """The keys, about `count` in number, that meet a SQL condition."""
-    return _Filtered(F.expr(condition), count)
+def filtered(condition: str | Column, count: int) -> KeySet:
+    """The keys, about `count` in number, that meet a condition."""
+    return _Filtered(F.expr(condition) if isinstance(condition, str) else condition, count)
 
 
 def joined(keys: DataFrame, count: int) -> KeySet:

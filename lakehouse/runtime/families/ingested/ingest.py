@@ -1,7 +1,10 @@
 """Takes new files or messages into a source."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from typing import TypeVar
 
 from pyiceberg.manifest import DataFile
 from pyspark.sql import DataFrame
@@ -28,6 +31,8 @@ from lakehouse.writing.appending import Appending
 from lakehouse.writing.batch import Batch, Commit
 from lakehouse.writing.merge import Merge
 
+Result = TypeVar("Result")
+
 _CHANGED = "a landed file changed while it was read"
 # Measuring a topic's partitions while a batch is written costs each row a test for each. With more, a query is cheaper.
 _MAX_MEASURED = 16
@@ -47,9 +52,14 @@ def end_backlog(context: Context, table: Ingested, state: TableState) -> Commit:
 
 
 def take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
+    return with_fallbacks(context, table, span, partial(_take, context, table, state))
+
+
+def with_fallbacks(context: Context, table: Ingested, span: Span, read: Callable[[Span], Result]) -> Result:
+    """Calls `read`, and again with another span if one of the files has made it fail."""
     while True:
         try:
-            return _take(context, table, state, span)
+            return read(span)
         except LostRace:
             raise
         except Exception as error:
@@ -60,6 +70,12 @@ def take(context: Context, table: Ingested, state: TableState, span: Span) -> Co
                     raise LakehouseError(plainer) from None
                 raise
             span = rest
+
+
+def require_unchanged(span: Span) -> None:
+    """Or else the rows that were read would not match what is recorded of their files."""
+    if not span.is_unchanged():
+        raise LostRace(_CHANGED)
 
 
 def _take(context: Context, table: Ingested, state: TableState, span: Span) -> Commit:
@@ -75,8 +91,7 @@ def _take(context: Context, table: Ingested, state: TableState, span: Span) -> C
             table, output, Appending(batch, span.size, _writers(table, state, span), refused=refused, kept=kept)
         )
         entries = span.ledger_entries(refused)
-        if not span.is_unchanged():
-            raise LostRace(_CHANGED)  # The rows that were read would not match the file's ledger entry.
+        require_unchanged(span)
         batch.note_in_ledger(entries)
         progress = state.progress.next("advance" if kept is None else "retry")
         progress = replace(progress, cursor=span.cursor, backlog_end=span.backlog_end)
