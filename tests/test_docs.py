@@ -81,7 +81,7 @@ def test_the_examples_of_a_view_the_clock_a_function_and_checks(lake):
     page = run_example("docs/queries.md", "staging.paid", orders=orders)
     recent = run_example("docs/queries.md", "shop.recent", orders=orders)["recent"]
     by_manager = run_example("docs/queries.md", "shop.by_manager", paid=page["paid"], regions=regions)["by_manager"]
-    checks = run_example("docs/checks.md", "lh.unique", orders=orders, customers=customers)["checks"]
+    checks = run_example("docs/checks.md", "no_refund_over_total", orders=orders, customers=customers)["checks"]
     lake.land("customers", [{"id": 1}])
     for number, (id_, state, failures) in enumerate(
         [(7, "paid", [0, 0, 0]), (8, "open", [0, 1, 0]), (7, "paid", [1, 2, 1])]

@@ -66,7 +66,7 @@ def test_a_tick_of_a_90_day_filter_reads_only_the_rows_that_cross_it(lake, caplo
     lake.context.clock = lambda: now + 9 * DAY
     assert lake.verify(recent).outcome == "right"
     assert [(found.added, found.removed) for found in Preview(lake.context, recent, ALL_TIME).run(print)] == [(0, 0)]
-    assert "computed in full" not in caplog.text
+    assert "following its changes failed" not in caplog.text
 
 
 def test_days_since_the_last_order_move_at_midnight_from_stored_totals(lake):

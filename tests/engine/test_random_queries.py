@@ -14,7 +14,7 @@ from tests.support.random_shapes import Shapes
 
 # For a longer search, of 40 queries a seed: LAKEHOUSE_SEEDS=100-149 make test-long ARGS="-k many_random"
 FIRST, LAST = map(int, os.environ.get("LAKEHOUSE_SEEDS", "10-12").split("-"))
-FELL_BACK = "is computed in full, because"  # The log shows only the warnings.
+FELL_BACK = "is computed in full, because"
 
 # For the marks in «as written¦spelled out», see tests/support/random_queries.py.
 WRITTEN = [
@@ -116,6 +116,11 @@ IN_FULL = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def only_warnings(caplog):
+    caplog.set_level("WARNING", "lakehouse")
+
+
 def random_world(lake, spark, seed, monkeypatch, queries):
     world, generator = World(lake, spark, seed, monkeypatch), Queries(Random(seed))
     while len(world.texts) < queries:
@@ -126,7 +131,9 @@ def random_world(lake, spark, seed, monkeypatch, queries):
 
 
 def test_random_queries_equal_the_plain_query(lake, spark, monkeypatch, caplog):
-    (world := random_world(lake, spark, 6, monkeypatch, queries=14)).run(batches=2)
+    world = random_world(lake, spark, 6, monkeypatch, queries=14)
+    world.add("SELECT k, avg(x) AS x FROM a GROUP BY k")
+    world.run(batches=2)
     assert {"_by_key", "_by_changes", "_by_remembered_totals"} <= world.ways.keys()
     assert FELL_BACK not in caplog.text
 
