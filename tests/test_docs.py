@@ -19,6 +19,7 @@ TESTED = {
     "docs/changing-data.md": {"raw.orders", "shop.prices", "sinks.orders"},
     "docs/debezium.md": {"raw.orders", "shop.orders"},
     "docs/features.md": {"cleaned.clicks", "features.steps", "stats.hourly"},
+    "docs/mirrors.md": {"seeds.regions"},
     "docs/queries.md": {"shop.revenue", "staging.paid", "shop.recent", "shop.by_manager"},
     "docs/tables.md": {"shop.totals"},
     "docs/tutorial.md": {"features.audience"},
@@ -71,6 +72,19 @@ def test_the_queries_for_revenue_and_totals(lake, tmp_path):
         assert lake.rows(revenue, "country", "day", "revenue") == {(country, at(0), so_far): 1}
         assert lake.rows(by_day, "day", "revenue") == {(at(0), so_far): 1}
         assert lake.rows(totals, "order_id", "cents") == {(7, 100 * number): 1}
+
+
+def test_the_example_of_mirrors(lake):
+    page = run_example("docs/mirrors.md", "seeds.regions")
+    lake.land("regions", "Region;Manager\nnorth;m1\n", "regions.csv")
+    for day, plan in enumerate(["basic", "pro"], 1):
+        lake.land("plans", [{"id": 1, "plan": plan}], f"plans-2026-03-0{day}.jsonl")
+    lake.run(page["regions"], page["versions"])
+    assert lake.rows(page["regions"], "region", "manager") == {("north", "m1"): 1}
+    assert {(plan, time.day) for plan, time in lake.rows(page["versions"], "plan", "valid_from")} == {
+        ("basic", 1),
+        ("pro", 2),
+    }
 
 
 def test_the_examples_of_a_view_the_clock_a_function_and_checks(lake):

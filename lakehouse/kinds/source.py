@@ -35,6 +35,8 @@ from lakehouse.readers.values.fields import Request
 from lakehouse.spark.columns import col, instant, steady_instant
 from lakehouse.spark.evaluation import built_once
 
+_FLATTENED = "debezium-flattened"
+
 
 def source(
     name: str,
@@ -47,7 +49,7 @@ def source(
     parse: Parse | None = None,
     expect: Expect | None = None,
     max_future: Duration = "1d",
-    envelope: Literal["debezium"] | None = None,
+    envelope: Literal["debezium", "debezium-flattened"] | None = None,
     truncates: Literal["apply", "stop", "quarantine"] = "apply",
     unchecked: bool = False,
     **options: Unpack[Options],
@@ -67,13 +69,14 @@ def source(
         max_future: A row dated further ahead of the clock goes to quarantine and moves no watermark.
         envelope: With "debezium", each record is a change of a database's row, which `schema` describes. The table
             also has `_deleted`, `_position` and `_changed_at`, and is a log for `lh.latest` and `lh.history`.
+            "debezium-flattened" reads the same after the transform ExtractNewRecordState.
         truncates: Whether a truncate in that log ends all rows, stops the table, or goes to quarantine and ends none.
         unchecked: Turns off the check that `parse` keeps its contract.
     """
     with declaring(name):
         fields = common(name, "source", options, Grain.DAY, unchecked) | reading(reader, schema, parse, expect)
         if envelope is not None:
-            choice(envelope, "envelope", "debezium")
+            choice(envelope, "envelope", "debezium", _FLATTENED)
             require_undeclared(schema, list(debezium.COLUMNS))
         if not (event_time := event_time or (envelope and CHANGED_AT)):
             raise DeclarationError("It needs event_time=, the timestamp column that says when a row happened.")
@@ -107,7 +110,9 @@ class Source(Ingested):
         if not self.envelope:
             return plain
         added = {**plain.added, **debezium.COLUMNS}
-        return replace(plain, added=added, has_envelope=True, truncates=self.truncates)
+        return replace(
+            plain, added=added, has_envelope=True, is_flattened=self.envelope == _FLATTENED, truncates=self.truncates
+        )
 
     def _check_parsed(self, schema: StructType, where: str) -> None:
         if self.event_time not in self.request.added:

@@ -10,16 +10,19 @@ from lakehouse.spark.setup import jars
 from tests.support import maven
 
 PACKAGES = ("postgresql=18", "seaweedfs=4.18", "minio-server=2025", "valkey-server=9")
+DATABASES = ("mongodb=8", "mysql-server=9", "mysql-client=9")  # Only the long tests need these.
 
 
-def program(name):
+def program(name, packages=PACKAGES):
     # Not in the user's cache: PostgreSQL will not run as root, and no other user may enter root's home.
-    prefix = Path(tempfile.gettempdir(), f"lakehouse-services-{Path.home().name}")
-    if not (mark := prefix / "installed").exists() or mark.read_text() != " ".join(PACKAGES):
-        assert shutil.which("micromamba"), f"Install micromamba, which fetches {', '.join(PACKAGES)}."
+    prefix = Path(
+        tempfile.gettempdir(), f"lakehouse-{'services' if packages == PACKAGES else 'databases'}-{Path.home().name}"
+    )
+    if not (mark := prefix / "installed").exists() or mark.read_text() != " ".join(packages):
+        assert shutil.which("micromamba"), f"Install micromamba, which fetches {', '.join(packages)}."
         shutil.rmtree(prefix, ignore_errors=True)
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *PACKAGES], check=True)
-        mark.write_text(" ".join(PACKAGES))
+        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages], check=True)
+        mark.write_text(" ".join(packages))
     assert prefix.stat().st_uid == os.getuid(), f"{prefix} belongs to another user."
     return str(prefix / "bin" / name)
 

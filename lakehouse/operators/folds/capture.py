@@ -10,8 +10,8 @@ from pyspark.sql.types import ArrayType, StructField
 
 from lakehouse.column_names import CHANGED_AT, DEBEZIUM, LOG_POSITION, quote
 from lakehouse.operators.folds.closings import Closing
-from lakehouse.readers.changes.debezium import REMOVAL, SNAPSHOT_ROW, TRANSACTION_UNIT, WRITE
 from lakehouse.readers.changes.placeholders import may_arrive_as_null
+from lakehouse.readers.changes.positions import REMOVAL, SNAPSHOT_ROW, TRANSACTION_UNIT, WRITE
 from lakehouse.spark.columns import col, to_json
 
 ARRIVAL = "_arrival"
@@ -107,7 +107,7 @@ class Capture:
         yield (
             F.col(_RESTARTED),
             "a change is newer than those before it and has a lower position. So the database's positions have started "
-            "again, as after a failover, and new changes would lose to old ones.",
+            "again, as after a failover or MongoDB's second snapshot, and new changes would lose to old ones.",
             "Take a new snapshot into a new topic or folder, and read that with a new source.",
         )
         if self.doubts_key:

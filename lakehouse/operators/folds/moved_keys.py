@@ -11,8 +11,8 @@ from pyspark.sql.types import StructField
 from lakehouse.column_names import DELETED, LOG_POSITION
 from lakehouse.declaring.sources.lineage import Inputs
 from lakehouse.operators.folds.capture import with_kind
-from lakehouse.readers.changes.debezium import REMOVAL
 from lakehouse.readers.changes.old_values import entries_sql, needs_no_decoding
+from lakehouse.readers.changes.positions import REMOVAL
 from lakehouse.spark.columns import col
 
 _OLD = "_old_key"

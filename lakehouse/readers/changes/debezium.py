@@ -7,10 +7,12 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import CHANGED_AT, DEBEZIUM, DELETED, KAFKA, LOG_POSITION, REASON, SEQUENCE, SOURCE_FILE
+from lakehouse.readers.changes import flattened, mongodb, positions
 from lakehouse.readers.changes.debezium_values import FIELDS, decoded, fault_in
 from lakehouse.readers.changes.old_values import is_among_sql
 from lakehouse.readers.formats.json_values import OBJECT, has_twins, parse
 from lakehouse.readers.values.fields import Request
+from lakehouse.spark.columns import no_text
 from lakehouse.spark.evaluation import Transform, let, once
 
 _FACTS = {
@@ -20,51 +22,57 @@ _FACTS = {
     "is_tombstone": "boolean",
     "in_first_transaction": "boolean",
     "has_time": "boolean",  # of the database's, and not only of the envelope's
-    "has_before": "boolean",  # an update with all of its old row
+    "has_before": "boolean",  # an update with all of its old row, or one that needs none
     "before": "string",  # an update's old values that differ, as JSON of undecoded texts
 }
 COLUMNS = {
     DELETED: "boolean",
-    LOG_POSITION: "decimal(38,0)",
+    LOG_POSITION: positions.TYPE,
     CHANGED_AT: "timestamp",
     DEBEZIUM: f"struct<{','.join(f'`{name}`:{type_}' for name, type_ in _FACTS.items())}>",
 }
 ENVELOPE = "_envelope"
 
-# A position's last digit tells what kind of change it is. The 18 before it give its place within a transaction.
-SNAPSHOT_ROW, REMOVAL, WRITE = 0, 1, 2
-TRANSACTION_UNIT = 10**19
-
 _MAX_KEY_LENGTH = 4096
+_PARTS = ("_change", "_source", "_fields", "_new", "_old")
 
 NO_ENVELOPE = "the record is not a Debezium envelope, which is JSON with an op"
-NO_POSITION = "the change has no position: no readable lsn, or file and pos, is in its source"
+NO_POSITION = "the change has no position: its source has no readable lsn, file and pos, commit_lsn, scn or ord"
 
 
 def unwrapper(request: Request) -> Transform:
     """Replaces the envelope in `value` with its row, keeps it in `_envelope`, and adds `COLUMNS`."""
     text, top, change, source = map(F.col, ("value", "_top", "_change", "_source"))
-    is_wrapped, op = F.map_contains_key(top, "payload") & ~F.map_contains_key(top, "op"), change["op"]
-    image = F.when(op == "d", "before").otherwise("after")
-    described = F.from_json(top["schema"], f"fields array<struct<field: string, fields: {FIELDS}>>")["fields"]
+    op, image, is_document = change["op"], _image_of(change), mongodb.is_its(source)
+    is_wrapped = F.map_contains_key(top, "payload") & ~F.map_contains_key(top, "op")
+    if request.is_flattened:  # The row itself may have a column of that name.
+        is_wrapped &= F.map_contains_key(top, "schema") & (F.size(top) == 2)
+    in_log_order = F.when(source[flattened.IN_LOG_ORDER].isNotNull(), positions.kind(op).cast(positions.TYPE))
     # Each step uses the ones before it. They are few, since Spark Connect limits how deeply a plan may nest.
     steps = [
         {"_top": once(_object(text))},
-        {"_change": once(F.when(is_wrapped, _object(top["payload"])).otherwise(top))},
+        {"_opened": once(F.when(is_wrapped, _object(top["payload"])).otherwise(top))},
+        {"_parts": F.inline(F.array(_parts(request, is_wrapped)))},
         {
-            "_source": once(_object(change["source"])),
-            "_fields": once(F.get(F.filter(described, lambda part: part["field"] == image), 0)["fields"]),
-            "_written": F.try_element_at(change, image),
-            "_image": once(_object(F.try_element_at(change, image))),
-            "_before": once(F.when(op == "u", _object(change["before"]))),
+            "_written": once(F.when(is_document, mongodb.as_plain_json("_new")).otherwise(F.col("_new"))),
+            "_before": once(_object(F.when(is_document, mongodb.as_plain_json("_old")).otherwise(F.col("_old")))),
         },
-        {"_row": once(decoded("_image", "_fields", request)), "_place": once(_position(source, op))},
+        {
+            "_image": once(
+                flattened.row(_object(F.col("_written"))) if request.is_flattened else _object(F.col("_written"))
+            )
+        },
+        {
+            "_row": once(F.when(is_document, F.col("_image")).otherwise(decoded("_image", "_fields", request))),
+            "_place": once(F.coalesce(in_log_order, positions.position(source, op))),
+        },
     ]
     row, position = F.col("_row"), F.col("_place")
     fault = (
         F.when(change.isNull() | op.isNull(), NO_ENVELOPE)
         .when(op == "t", _truncated(request.truncates, position))
         .when(~op.isin("c", "u", "d", "r"), "the envelope's op is not c, u, d, r or t")
+        .when(F.col("_new").isNull() & is_document, F.when(op == "d", mongodb.NO_KEY).otherwise(mongodb.NO_DOCUMENT))
         .when(row.isNull(), F.concat(F.lit("the envelope has no row in "), image))
         .when(position.isNull() & source["tombstone"].isNull(), NO_POSITION)
         .otherwise(fault_in(row))
@@ -80,14 +88,41 @@ def unwrapper(request: Request) -> Transform:
     }
     is_empty = text.rlike(r"^\s*(null)?\s*$") | (is_wrapped & top["payload"].isNull())  # a tombstone without its key
     is_kept = F.col(REASON).isNotNull() | ~is_empty.eqNullSafe(True)
-    selects = [[value.alias(name) for name, value in step.items()] for step in steps]
+    selects = [[value.alias(*_PARTS if name == "_parts" else [name]) for name, value in step.items()] for step in steps]
+    temporary = [*_PARTS, *(name for step in steps for name in step)]
 
     def unwrap(records: DataFrame) -> DataFrame:
         opened = reduce(lambda frame, step: frame.select("*", *step), selects, records)
-        changes = opened.where(is_kept).withColumns(columns).drop(*(name for step in steps for name in step))
+        changes = opened.where(is_kept).withColumns(columns).drop(*temporary)
         return _without_spent_tombstones(changes) if KAFKA in request.added else changes
 
     return unwrap
+
+
+def _image_of(change: Column) -> Column:
+    return F.when(change["op"] == "d", "before").otherwise("after")
+
+
+def _parts(request: Request, is_wrapped: Column) -> Column:
+    """A struct of the `_PARTS`: the envelope, its source, the embedded schema's fields, and the texts of its rows."""
+    top, opened, kafka = F.col("_top"), F.col("_opened"), F.col(KAFKA) if KAFKA in request.added else None
+    described = F.from_json(top["schema"], f"fields array<struct<field: string, fields: {FIELDS}>>")["fields"]
+    fields = F.get(F.filter(described, lambda part: part["field"] == _image_of(opened)), 0)["fields"]
+    row = F.try_element_at(opened, _image_of(opened))
+    if kafka is not None:
+        lacks_key = (opened["op"] == "d") & mongodb.is_its(_object(opened["source"]))
+        row = F.coalesce(row, F.when(lacks_key, mongodb.document_of(kafka["key"])))
+    parts = [opened, _object(opened["source"]), fields, row, F.when(opened["op"] == "u", opened["before"])]
+    if request.is_flattened:
+        flat = [
+            flattened.envelope(opened, F.lit(None).cast("timestamp") if kafka is None else kafka["timestamp"]),
+            flattened.source(opened),
+            F.from_json(F.when(is_wrapped, top["schema"]), f"fields {FIELDS}")["fields"],
+            F.when(is_wrapped, top["payload"]).otherwise(F.col("value")),
+            no_text(),
+        ]
+        parts = [F.when(flattened.is_flat(opened), new).otherwise(part) for new, part in zip(flat, parts, strict=True)]
+    return F.struct(*(part.alias(name) for part, name in zip(parts, _PARTS, strict=True)))
 
 
 def tombstone_as_delete(key: Column, time: Column) -> Column:
@@ -117,14 +152,18 @@ def _facts(op: Column, source: Column, declared: Sequence[str]) -> Column:
     is_kept = f"coalesce(length(text), 0) <= {_MAX_KEY_LENGTH} AND {is_among_sql('name', declared)}"
     changed = F.expr(f"map_filter(_before, (name, text) -> NOT text <=> try_element_at(_image, name) AND {is_kept})")
     given = F.size(F.array_compact(F.map_values(before)))
+    has_old_row = (F.size(before) >= F.size(after)) & (given >= F.least(F.size(after), F.lit(2)))
+    needs_none = mongodb.is_its(source) | source[flattened.IS_UPSERT].isNotNull()
     facts = {
         "op": op,
-        "table": F.nullif(F.concat_ws(".", *(source[part] for part in ("name", "db", "schema", "table"))), F.lit("")),
+        "table": F.nullif(
+            F.concat_ws(".", *(source[part] for part in ("name", "db", "schema", "table", "collection"))), F.lit("")
+        ),
         "ends_snapshot": (op == "r") & source["snapshot"].isin("last", "last_in_data_collection"),
         "is_tombstone": source["tombstone"].isNotNull(),
         "in_first_transaction": (op != "r") & source["sequence"].rlike(r"^\[\s*null"),
-        "has_time": _time(source).isNotNull(),
-        "has_before": (F.size(before) >= F.size(after)) & (given >= F.least(F.size(after), F.lit(2))),
+        "has_time": _time(source).isNotNull() | mongodb.is_its(source),
+        "has_before": has_old_row | needs_none,
         "before": F.to_json(changed),
     }
     return F.struct(
@@ -136,27 +175,6 @@ def _object(text: Column) -> Column:
     """Parses exactly one JSON object. As an array, since from_json would take the first of two and ignore the rest."""
     objects = parse(F.concat(F.lit("["), text, F.lit("]")), f"array<{OBJECT}>")
     return let(objects, lambda found: F.when((F.size(found) == 1) & ~has_twins(F.get(found, 0)), F.get(found, 0)))
-
-
-def _position(source: Column, op: Column) -> Column:
-    """One number that rises with the log: the transaction's place, the change's within it, and a digit for its kind."""
-
-    def number(text: Column) -> Column:
-        return F.when(text.rlike(r"^\d{1,18}$"), text.cast("decimal(18,0)"))
-
-    # PostgreSQL sends transactions in the order of their commits, so an lsn may lie before the commit that came last.
-    sequence = F.from_json(source["sequence"], "array<string>")
-    lsn = F.coalesce(number(source["lsn"]), number(F.get(sequence, 1)))
-    in_postgres = F.when(lsn.isNotNull(), F.greatest(number(F.get(sequence, 0)), lsn))
-    file = number(F.regexp_extract(source["file"], r"\.0*(\d{1,7})$", 1))
-    in_mysql = (file * F.lit(10**11).cast("decimal(12,0)") + number(source["pos"])).try_cast("decimal(18,0)")
-    # Flink CDC gives a snapshot's rows no place in the log.
-    in_mysql = F.when((op == "r") & (source["file"] == ""), 0).otherwise(in_mysql).cast("decimal(18,0)")
-    # A snapshot shows the rows before the change at its place.
-    within = F.when(op == "r", 0).otherwise(F.coalesce(lsn, number(source["row"]), F.lit(0))).cast("string")
-    kind = F.when(op == "r", SNAPSHOT_ROW).when(op.isin("d", "t"), REMOVAL).otherwise(WRITE).cast("string")
-    digits = F.concat(F.coalesce(in_postgres, in_mysql).cast("string"), F.lpad(within, 18, "0"), kind)
-    return digits.cast(COLUMNS[LOG_POSITION])
 
 
 def _time(fields: Column) -> Column:

@@ -21,10 +21,10 @@ def is_envelope(type_: Type) -> bool:
     return _row_of(type_) is not None
 
 
-def embedded_schema(envelope: Type) -> dict[str, Any]:
-    """The encodings of the envelope's row, as Debezium's JSON would embed them."""
-    row = _row_of(envelope)
-    assert row is not None
+def embedded_schema(event: Type) -> dict[str, Any]:
+    """The encodings of an envelope's row or a flattened one, as Debezium's JSON would embed them."""
+    if (row := _row_of(event)) is None:
+        return _described(event)
     return {"fields": [_described(row) | {"field": image} for image in ("before", "after")]}
 
 

@@ -103,7 +103,7 @@ class Kafka(Reader):
         if self._avro is None:
             return super().read_again(records, request)
         messages = records.withColumn("value", F.unbase64("value"))
-        return json_parser(request, True)(self._avro.as_json(messages, schema=request.schema))
+        return json_parser(request, True)(self._avro.as_json(messages, request))
 
     def poll(self, source: SourceState, limits: Limits) -> KafkaSpan | None:
         cursor = source.progress.cursor

@@ -27,14 +27,14 @@ class Registry:
             raise DeclarationError('schema_registry is not a URL. Write it as "https://user:password@host:8081".')
         self._url = url
 
-    def schema(self, id_: int) -> Registered:
-        """Raises `Unusable` if there is no such Avro schema."""
+    def schema(self, id_: int) -> Registered | None:
+        """An Avro schema, or None for a JSON Schema. Raises `Unusable` if there is neither."""
         found = self._get(f"schemas/ids/{id_}", _LACKS) if id_ <= _MAX_ID else None
         if found is None:
             raise Unusable(f"the registry has no schema {id_}")
-        if (type_ := found.get("schemaType", "AVRO")) != "AVRO":
-            raise Unusable(f"the schema {id_} is {type_}, and only Avro is read")
-        return self._registered(found)
+        if (type_ := found.get("schemaType", "AVRO")) not in ("AVRO", "JSON"):
+            raise Unusable(f"the schema {id_} is {type_}, and only Avro and JSON Schema are read")
+        return self._registered(found) if type_ == "AVRO" else None
 
     def latest(self, id_: int) -> Registered | None:
         """The latest version of that schema's subject."""

@@ -35,14 +35,14 @@ class KafkaSpan(Span):
             return Reading(no_rows(spark, request), self.skipped)
         messages, value = self._messages(spark), F.col("value")
         if request.has_envelope:
-            return Reading(json_parser(request, bool(self.avro))(self._envelopes(messages)), self.skipped)
+            return Reading(json_parser(request, bool(self.avro))(self._envelopes(messages, request)), self.skipped)
         if deletes := request.tombstone_key:
             messages = messages.withColumns({DELETED: value.isNull(), "value": F.coalesce(value, F.col(KAFKA)["key"])})
         messages = messages.withColumn(
             REASON, F.when(value.isNull(), f"the message has no value{' or key' * bool(deletes)}")
         )
         if self.avro:
-            messages = self.avro.as_json(messages, F.col(DELETED) if deletes else None, request.schema)
+            messages = self.avro.as_json(messages, request, F.col(DELETED) if deletes else None)
         text = value.cast("string")
         text = (
             F.when(F.col(DELETED) & F.col(REASON).isNull(), _key_as_row(text, deletes)).otherwise(text)
@@ -51,7 +51,7 @@ class KafkaSpan(Span):
         )
         return Reading(json_parser(request, bool(self.avro))(messages.withColumn("value", text)), self.skipped)
 
-    def _envelopes(self, messages: DataFrame) -> DataFrame:
+    def _envelopes(self, messages: DataFrame, request: Request) -> DataFrame:
         """Gives Debezium's messages as text. A tombstone becomes a delete, in case compaction has dropped that."""
         value, kafka, is_tombstone = F.col("value"), F.col(KAFKA), F.col("_is_tombstone")
         if self.count <= _FEW_MESSAGES:
@@ -59,7 +59,7 @@ class KafkaSpan(Span):
         columns = {"_is_tombstone": value.isNull(), "value": F.coalesce(value, kafka["key"])}
         messages = messages.withColumns(columns | {REASON: F.lit(None).cast("string")}).where(value.isNotNull())
         if self.avro:
-            messages = self.avro.as_json(messages, is_tombstone)
+            messages = self.avro.as_json(messages, request, is_tombstone)
         text = value.cast("string")
         text = F.when(is_tombstone, tombstone_as_delete(text, kafka["timestamp"])).otherwise(text)
         return messages.withColumns({"value": text, REASON: F.when(~is_tombstone, F.col(REASON))}).drop(is_tombstone)

@@ -35,6 +35,9 @@ class Request:
     """For each declared column that is named in folders such as `day=2026-03-01`, a regex of its spellings there."""
 
     has_envelope: bool = False
+    is_flattened: bool = False
+    """Whether a transform has taken the envelope off."""
+
     truncates: str = "apply"
     tombstone_key: tuple[str, ...] = ()
     """If a message without a value is a delete, the columns that its key gives."""

@@ -27,8 +27,10 @@ def check_connector(context: Context, table: Table) -> str:
         return "there is no change to tell by"
     facts, reason = F.col(DEBEZIUM), F.col(REASON)
     faults = {
-        "A record has no envelope, so take ExtractNewRecordState out of its transforms": reason == NO_ENVELOPE,
-        "A change has no position. Only the logs of PostgreSQL and MySQL have one": reason == NO_POSITION,
+        'A record has no envelope. After ExtractNewRecordState, declare envelope="debezium-flattened"': reason
+        == NO_ENVELOPE,
+        "A change has no position. See which connectors give one in the manual's page on Debezium": reason
+        == NO_POSITION,
     }
     if large := [field.name for field in table.request.schema if may_arrive_as_null(field)]:
         fault = f"Updates lack their old row, so a large {large[0]} would arrive as null. Set REPLICA IDENTITY FULL"
