@@ -36,7 +36,7 @@ chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 
 soak: setup  ## 2,000 commits on one table, which must not slow it down
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: setup  ## NAME=replay, live, capacity, hop, growth, wide, idle, rest, commands, changes, tpch, tpcds, joins, as_queries, one_query, features or ledger
+bench: setup  ## NAME=replay, live, capacity, hop, growth, wide, idle, rest, commands, changes, dumps, dbt, tpch, tpcds, joins, as_queries, one_query, features or ledger
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
 test-long: services  ## What CI has no time for
@@ -65,4 +65,4 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@touch $@
 
 pins:  ## After changing the dependencies in pyproject.toml. Needs uv.
-	uv pip compile pyproject.toml --extra dev --extra postgres --extra tls --extra hive --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt
+	uv pip compile pyproject.toml --extra dev --extra postgres --extra tls --extra hive --extra dbt --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.txt

@@ -71,7 +71,7 @@ def common(
     return fields | {
         "tick": tick,
         "is_unchecked": unchecked,
-        "since": since if since in (None, "now") else parse_instant(since, "since"),
+        "since": since if since is None or since == "now" else parse_instant(since, "since"),
         "version": version,
         "every": optional_duration(options.get("every"), "every"),
         "sort_by": names(options.get("sort_by", ()), "sort_by"),
@@ -107,7 +107,7 @@ def described(
     former = options.get("renamed_from")
     if former is not None and not (isinstance(former, str) and "." in former and former != name):
         raise DeclarationError(f'renamed_from is {former!r}. Give the name that it had before, such as "raw.orders".')
-    key = options.get("asset_key", name.split("."))
+    key: Any = options.get("asset_key", name.split("."))
     key = getattr(key, "key", key)  # of an asset
     return {
         "name": name,

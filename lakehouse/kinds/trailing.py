@@ -98,7 +98,7 @@ def trailing(
 def _lengths(over: Duration | Sequence[Duration]) -> dict[str, timedelta]:
     """The windows by the suffix of their columns."""
     given = list(over) if isinstance(over, list | tuple) else [over]
-    lengths = [parse_duration(each, "over") for each in given]  # type: ignore[arg-type]
+    lengths = [parse_duration(each, "over") for each in given]
     if not 0 < len(given) <= _MAX_WINDOWS or not all(lengths) or len(set(lengths)) < len(lengths):
         raise DeclarationError(f"over is {over!r}. Give 1 to {_MAX_WINDOWS} different durations, none of them zero.")
 

@@ -142,7 +142,8 @@ class _Moments(_Measure):
 
     @property
     def gone(self) -> list[str]:
-        return [f"if({SIGN} {test} 0, _v{self.index}, NULL) AS _{name}{self.index}" for name, test in ("x<", "y>")]
+        tests = {"x": "<", "y": ">"}
+        return [f"if({SIGN} {test} 0, _v{self.index}, NULL) AS _{name}{self.index}" for name, test in tests.items()]
 
     def doubt(self, is_counted: bool) -> str:
         return f"count(_x{self.index}) > 0 AND {moments.is_imprecise(self._merged)}"

@@ -28,7 +28,7 @@ CREATE = "create"
 
 def floor_of(context: Context, table: Table, recorded: datetime | None = None) -> datetime | None:
     """Returns the time at which the table starts. `since="now"` keeps the time that was first recorded."""
-    return (recorded or context.clock()) if table.since == "now" else table.since
+    return (recorded or context.clock()) if isinstance(table.since, str) else table.since
 
 
 def first_record(context: Context, table: Table) -> Progress:

@@ -72,7 +72,7 @@ class Tables:
         if snapshot is None or snapshot.schema_id in (None, table.metadata.current_schema_id):
             return _as_declared(rows.select("*", *location) if located else rows, table)
         # Spark reads an old snapshot with the schema that it had then, so its columns are converted.
-        then = table.schemas()[snapshot.schema_id].fields
+        then = table.schemas()[snapshot.schema_id or 0].fields
         return _as_declared(
             rows.select(*converted_fields(col, then, readable_columns(table.schema())), *location), table
         )
