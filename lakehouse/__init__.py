@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lakehouse import testing as testing
+    from lakehouse.dbt_projects.project import dbt as dbt
     from lakehouse.declaring.screening import fail as fail
     from lakehouse.declaring.screening import warn as warn
     from lakehouse.declaring.table import Table as Table
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that `lakehouse --help` and Spark's Python workers need not import Dagster.
     _MODULES = {
+        "dbt_projects.project": ["dbt"],
         "errors": ["LakehouseError"],
         "kinds.aggregate": ["aggregate"],
         "kinds.as_of_join": ["as_of_join"],

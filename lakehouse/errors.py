@@ -12,6 +12,10 @@ class DeclarationError(LakehouseError, ValueError):
     """A table or a setting is declared wrongly. Raised when the definitions load."""
 
 
+class NotCompiled(DeclarationError):
+    """A dbt project has no compilation, or has been edited since."""
+
+
 class Misfit(LakehouseError):
     """A declaration does not fit the columns that its inputs turn out to have."""
 

@@ -37,11 +37,14 @@ def _report(view: View, check: Table, error: Exception | None, shown: int) -> bo
         cause = describe_failure(check, error) if error else f"It waits for {due(view, check).waits_for or 'a run'}."
         out.print(without_controls(f"{label}: NOT EVALUATED. {cause}"), style="red", soft_wrap=True)
         return False
-    out.print(f"{label}: {f'FAILS, {count:,}' if count else 'ok'}", style="red" if count else "green", soft_wrap=True)
+    verdict, style = ("WARNS", "yellow") if check.checked.only_warns else ("FAILS", "red")
+    out.print(
+        f"{label}: {verdict}, {count:,}" if count else f"{label}: ok", style=style if count else "green", soft_wrap=True
+    )
     if count and shown:
         state = view.built(check)
         rows = view.context.spark.at(state.iceberg, state.head_id)
         print_table(rows.orderBy(*map(sortable, rows.schema)).limit(shown))
         if count > shown:
             out.print(f'For all of them: lakehouse sql "SELECT * FROM {check.name}"', soft_wrap=True)
-    return not count
+    return not count or check.checked.only_warns

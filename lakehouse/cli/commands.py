@@ -139,11 +139,31 @@ def dev(module: str | None, port: int) -> None:
 @click.option("--follow", is_flag=True, help="Keep running as data arrives, until Ctrl-C.")
 @click.option("--assume-complete", is_flag=True, help="Decide all rows, as if no more input were to come.")
 @click.option("--now", metavar="TIME", help="The time that queries see, such as 2026-01-31T09:00 (UTC).")
-def run(module: str | None, follow: bool, assume_complete: bool, now: str | None) -> None:
+@click.option("--select", "-s", multiple=True, metavar="TABLE", help="Only it and what it needs. TABLE+ adds readers.")
+def run(module: str | None, follow: bool, assume_complete: bool, now: str | None, select: tuple[str, ...]) -> None:
     """Bring every table up to date, without the UI."""
-    from lakehouse.cli.run import run_tables
+    from lakehouse.cli.run import Run, run_tables
 
-    run_tables(module, follow, assume_complete, None if now is None else parse_instant(now, "--now"))
+    time = None if now is None else parse_instant(now, "--now")
+    run_tables(Run(module, follow, assume_complete, time, " ".join(select).split()))
+
+
+@main.group()
+def dbt() -> None:
+    """Work with the dbt projects that the definitions name."""
+
+
+@dbt.command(name="compile")
+@_module
+@click.option("--check", is_flag=True, help="Exit 1 if a model or a test cannot run.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for each model and test.")
+@click.option("--now", metavar="TIME", help="The time that macros see, such as 2026-01-31T09:00 (UTC).")
+def compile_(module: str | None, check: bool, as_json: bool, now: str | None) -> None:
+    """Have dbt compile them, and list how each model is kept, or why it cannot run. It changes no table."""
+    from lakehouse.cli.dbt import compile_projects
+
+    if not compile_projects(module, as_json, None if now is None else parse_instant(now, "--now")) and check:
+        sys.exit(1)
 
 
 @main.command()

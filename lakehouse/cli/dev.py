@@ -14,11 +14,14 @@ from filelock import FileLock, Timeout
 
 from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_free, is_listening
 from lakehouse.cli.project import Project, Target
+from lakehouse.cli.recompiling import DevCompiler, compile_apart
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.spark_server import SparkServer
 from lakehouse.cli.supervisor import Supervised
 from lakehouse.cli.terminal import out, talk
-from lakehouse.errors import LakehouseError
+from lakehouse.dbt_projects.project import LOADED
+from lakehouse.errors import LakehouseError, NotCompiled
+from lakehouse.execution.context import Context
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import end_for_shutdown
@@ -65,20 +68,42 @@ def serve(target: Target, port: int, meanwhile: Callable[[], AbstractContextMana
     """Runs until Ctrl-C. `meanwhile` is entered once everything is up."""
     interrupt_on_stop_signals(is_usual_end=True)
     with suppress(KeyboardInterrupt), ExitStack() as running:
+        project = _compiled(target)
         with talk.status("Starting Spark and Dagster"):
-            children = _start(target, port, running)
+            children = _start(project, target, port, running)
         out.print(f"Dagster is at http://{LOOPBACK}:{port}", style="bold")
         talk.print(f"Data and logs are in {home()}. Ctrl-C stops everything.")
         running.enter_context(meanwhile())
         running.callback(_say_stopping)
+        compiler = _compiler(project, target, port, running) if LOADED else None
         while True:
+            if compiler:
+                compiler.keep_compiled()
             for child in children:
                 child.keep_running()
             time.sleep(1)
 
 
-def _start(target: Target, port: int, running: ExitStack) -> list[Supervised]:
-    resources = (project := Project.load(target)).resources
+def _compiled(target: Target) -> Project:
+    try:
+        return Project.load(target)
+    except LakehouseError as error:
+        if not isinstance(error.__cause__, NotCompiled):
+            raise
+    talk.print("Compiling the dbt project.")
+    if not compile_apart(target):
+        raise LakehouseError("The dbt project does not compile.")
+    LOADED.clear()
+    return Project.load(target)
+
+
+def _compiler(project: Project, target: Target, port: int, running: ExitStack) -> DevCompiler:
+    lake = running.enter_context(project.resources["lake"].process_config_and_initialize_cm())
+    return DevCompiler(target, Context(lake._store(), None), port)
+
+
+def _start(project: Project, target: Target, port: int, running: ExitStack) -> list[Supervised]:
+    resources = project.resources
     with resources["lake"].process_config_and_initialize_cm() as lake:
         if lake.catalog_properties().get("uri", "").startswith(SQLITE):
             lake.catalog()  # refuses a home that was copied or moved

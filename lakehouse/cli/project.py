@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from lakehouse.cli.signals import keeping_our_handler
 from lakehouse.cli.spark_server import running_server
 from lakehouse.declaring.options import did_you_mean
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.views import InlinedView, Readable
+from lakehouse.declaring.views import InlinedView, Readable, tables_of, with_views_below
 from lakehouse.demo import feed, template
 from lakehouse.errors import DeclarationError, LakehouseError, SparkLost
 from lakehouse.execution.context import Context
@@ -93,7 +93,23 @@ class Project:
         for found in everything:
             if found.name == name:
                 return found
+        if len(short := [each for each in everything if each.name.rpartition(".")[2] == name]) == 1:
+            return short[0]
         raise LakehouseError(f"No table is named {name}.{did_you_mean(name, [each.name for each in everything])}")
+
+    def selected(self, names: Sequence[str]) -> list[Table]:
+        """The named tables with all that they need, and the checks on those. `name+` adds its readers."""
+        if not names:
+            return self.tables
+        chosen = []
+        for name in names:
+            found = self.readable(name.strip("+"))
+            chosen += tables_of(found)
+            for table in self.tables if name.endswith("+") else ():
+                if any(found in (each, *with_views_below(each.named)) for each in (table, *table.ancestors)):
+                    chosen.append(table)
+        needed = with_upstream(chosen)
+        return [t for t in self.tables if t in needed or (t.checked and t.ancestors.issubset(needed))]
 
     def table(self, name: str) -> Table:
         if isinstance(found := self.readable(name), InlinedView):

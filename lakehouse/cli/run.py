@@ -3,13 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from lakehouse.backoff import backoff
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
+from lakehouse.cli.recompiling import compile_stale, ending_when_stale
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import printable, talk
 from lakehouse.declaring.table import Table
@@ -23,27 +25,60 @@ from lakehouse.runtime.scheduler import Scheduler
 from lakehouse.runtime.view import View
 
 _RESTARTS_VARIABLE, _LONGEST_PAUSE = "LAKEHOUSE_RESTARTS", 300
+# One answer in a dbt model's text may decide the next question, but they must come to rest.
+_COMPILATIONS_VARIABLE, _MAX_COMPILATIONS = "LAKEHOUSE_COMPILATIONS", 5
+
+Restart = Mapping[str, str] | None
+"""If the run is to start again, what its successor is told."""
 
 
-def run_tables(module: str | None, follow: bool, complete: bool, now: datetime | None) -> None:
-    interrupt_on_stop_signals(is_usual_end=follow)
-    if follow:
-        with suppress(KeyboardInterrupt):
-            _follow(module, complete, now)
-        return
-    with open_project(module) as (project, context), Display(show_failures=False) as display:
-        context.given_time, scheduler = now, Scheduler(context, project.tables, display)
-        scheduler.catch_up(complete=complete)
-        view, unread = _unread(context, scheduler)
+@dataclass
+class Run:
+    module: str | None
+    follow: bool
+    complete: bool
+    now: datetime | None
+    select: Sequence[str]
+
+    @property
+    def flags(self) -> list[str]:
+        switches = {"--follow": self.follow, "--assume-complete": self.complete}
+        values = {
+            "--module": self.module,
+            "--now": self.now and self.now.isoformat(),
+            "--select": " ".join(self.select),
+        }
+        return [flag for flag, is_on in switches.items() if is_on] + [f"{f}={v}" for f, v in values.items() if v]
+
+
+def run_tables(run: Run) -> None:
+    interrupt_on_stop_signals(is_usual_end=run.follow)
+    environment = dict(os.environ)
+    with suppress(KeyboardInterrupt) if run.follow else nullcontext():
+        if (restart := _follow(run) if run.follow else _catch_up(run)) is not None:
+            # As a new process, since PySpark cannot replace a JVM that has died, nor Python its definitions.
+            os.execve(
+                sys.executable, [sys.executable, "-m", "lakehouse", "run", *run.flags], {**environment, **restart}
+            )
+
+
+def _catch_up(run: Run) -> Restart:
+    with open_project(run.module) as (project, context), Display(show_failures=False) as display:
+        context.given_time, tables = run.now, project.selected(run.select)
+        (scheduler := Scheduler(context, tables, display)).catch_up(complete=run.complete)
+        view, unread = _unread(context, tables, scheduler)
         # A file that was saved a moment ago, without its last line break, is worth waiting for.
         if pause := max((wait for found in unread.values() for wait in found.waits if wait <= DOUBT), default=None):
             time.sleep(pause.total_seconds())
-            scheduler.catch_up(complete=complete)
-            view, unread = _unread(context, scheduler)
+            scheduler.catch_up(complete=run.complete)
+            view, unread = _unread(context, tables, scheduler)
+        compilations = int(os.environ.get(_COMPILATIONS_VARIABLE, 0))
+        if compile_stale(context, may_compile=compilations < _MAX_COMPILATIONS):
+            return {_COMPILATIONS_VARIABLE: str(compilations + 1)}
         _warn_of_unread_files(unread)
         scheduler.failures.raise_any()
-        held = [line for table in project.tables if (line := family_of(table).undecided(view, table))]
-        failing = [line for table in project.tables if (line := check_warning(view, table))]
+        held = [line for table in tables if (line := family_of(table).undecided(view, table))]
+        failing = [line for table in tables if (line := check_warning(view, table))]
     for line in failing:
         talk.print(line, style="yellow")
     for line in held:
@@ -55,36 +90,34 @@ def run_tables(module: str | None, follow: bool, complete: bool, now: datetime |
         talk.print("Every batch is committed. If no more input will come, run: lakehouse run --assume-complete")
     else:
         waits = any(found.waiting for found in unread.values())
-        talk.print("Every table is up to date, but for those files." if waits else "Every table is up to date.")
+        which = "Every selected table" if run.select else "Every table"
+        talk.print(f"{which} is up to date, but for those files." if waits else f"{which} is up to date.")
+    return None
 
 
-def _follow(module: str | None, complete: bool, now: datetime | None) -> None:
-    started, environment = time.monotonic(), dict(os.environ)
+def _follow(run: Run) -> Restart:
+    started = time.monotonic()
     try:
-        with open_project(module) as (project, context), Display(show_failures=True) as display:
-            context.given_time, scheduler = now, Scheduler(context, project.tables, display)
-            if complete:
+        with open_project(run.module) as (project, context), Display(show_failures=True) as display:
+            context.given_time, scheduler = run.now, Scheduler(context, project.selected(run.select), display)
+            if run.complete:
                 scheduler.catch_up(complete=True)
-                complete = False
-            scheduler.follow(poll=timedelta(seconds=1))
+                run.complete = False
+            with ending_when_stale(context):
+                scheduler.follow(poll=timedelta(seconds=1))
+            compile_stale(context, may_compile=True)
+            return {}
     except SparkLost as error:
         has_lasted = time.monotonic() - started > _LONGEST_PAUSE
         restarts = 1 if has_lasted else int(os.environ.get(_RESTARTS_VARIABLE, 0)) + 1
         pause = backoff(restarts, 1, _LONGEST_PAUSE)
         talk.print(f"{error} Starting again in {pause:.0f} s.", style="yellow")
         time.sleep(pause)
-        # As a new process, since PySpark cannot replace a JVM that has died.
-        flags = ["--follow", *["--assume-complete"] * complete, *(["--module", module] if module else [])]
-        flags += ["--now", now.isoformat()] if now else []
-        os.execve(
-            sys.executable,
-            [sys.executable, "-m", "lakehouse", "run", *flags],
-            environment | {_RESTARTS_VARIABLE: str(restarts)},
-        )
+        return {_RESTARTS_VARIABLE: str(restarts)}
 
 
-def _unread(context: Context, scheduler: Scheduler) -> tuple[View, dict[Table, Unread]]:
-    view = View.of(context, context.tables)
+def _unread(context: Context, tables: Sequence[Table], scheduler: Scheduler) -> tuple[View, dict[Table, Unread]]:
+    view = View.of(context, tables)
     moving = (table for table in view.tables if table not in scheduler.failures and table.name not in view.paused)
     return view, {table: family_of(table).unread(view, table) for table in moving}
 

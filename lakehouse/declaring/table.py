@@ -102,6 +102,12 @@ class Table:
     checked: "Checked | None" = None
     """Set if its rows are the failures of a check."""
 
+    restarts_on_edit: bool = False
+    """Whether it is rebuilt, and does not stop, if it cannot go on from its stored rows."""
+
+    compiled_for: Mapping[str, str] = field(default_factory=dict)
+    """For a dbt model whose text depends on the columns of some tables: a digest of each, or "" if it was missing."""
+
     ancestors: frozenset["Table"] = field(init=False)
     """All the tables that it reads, directly or through others."""
 
@@ -314,6 +320,7 @@ class Table:
 class Checked(NamedTuple):
     subject: "Table | InlinedView"
     name: str
+    only_warns: bool = False
 
 
 class Input(NamedTuple):

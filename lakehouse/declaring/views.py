@@ -39,6 +39,8 @@ class InlinedView:
     group: str = ""
     owners: Sequence[str] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
+    has_asset: bool = False
+    """Whether `asset_key` names an asset that already exists, so that lakehouse must not define another."""
 
     kind = "view"
 
@@ -62,6 +64,10 @@ class InlinedView:
 
 
 Readable = Table | InlinedView
+
+
+def tables_of(read: Readable) -> list[Table]:
+    return read.tables if isinstance(read, InlinedView) else [read]
 
 
 def with_views_below(reads: Iterable[Readable]) -> list[InlinedView]:

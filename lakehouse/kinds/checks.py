@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
 
 from lakehouse.column_names import quote
 from lakehouse.declaring.code.statement import Statement, refusing
-from lakehouse.declaring.options import declaring, did_you_mean, names, users_line
+from lakehouse.declaring.options import choice, declaring, did_you_mean, names, users_line
 from lakehouse.declaring.table import Checked, Table
 from lakehouse.declaring.views import Readable
 from lakehouse.errors import DeclarationError
@@ -16,6 +16,7 @@ from lakehouse.planning.times import Duration
 
 class CheckOptions(TypedDict, total=False):
     description: str
+    severity: Literal["error", "warn"]
     every: Duration
     tick: Duration
 
@@ -41,10 +42,12 @@ def check(
         statement = Statement.of(sql, place, known)
         reads = tables_read(statement, known)
     namespace, _, short = subject.name.rpartition(".")
-    own_name = f"{_plain(namespace)}.{_plain(short)}__{name}"
+    own_name = f"{plain_name(namespace)}.{plain_name(short)}__{name}"
     with declaring(f"The check {name}"):
         keywords = {**options, "asset_key": subject.asset_key}
-        return declare(own_name, statement, reads, keywords, Checked(subject, name))
+        only_warns = choice(options.get("severity", "error"), "severity", "error", "warn") == "warn"
+        keywords.pop("severity", None)
+        return declare(own_name, statement, reads, keywords, Checked(subject, name, only_warns))
 
 
 def unique(table: Readable, *columns: str, **options: Unpack[CheckOptions]) -> Table:
@@ -86,8 +89,8 @@ def _none_null(columns: Sequence[str]) -> str:
 
 
 def _named(kind: str, words: Sequence[str]) -> str:
-    return _plain("_".join([kind, *words]))
+    return plain_name("_".join([kind, *words]))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)

@@ -127,18 +127,24 @@ def declare(
     named: Mapping[str, Readable],
     keywords: Mapping[str, Any],
     checked: Checked | None = None,
+    *,
+    is_model: bool = False,
+    compiled_for: Mapping[str, str] | None = None,
 ) -> Table:
+    """A dbt model is to equal its query at once and after any edit, so it has partitions only if it needs them."""
     try:
         statement, reads = inlined(own, named)
     except Refused as refusal:
         raise DeclarationError(f"With its views written in: {refusal}") from None
-    # A check follows what retention deletes too.
-    timing, kept = (None, {}) if checked else _planned_by_time(statement, reads, keywords)
+    needs_time = keywords.keys() & {"event_time", *_FOR_PARTITIONS} or any(read.retention for read in reads.values())
+    is_timeless = checked or (is_model and not needs_time)  # A check follows what retention deletes too.
+    timing, kept = (None, {}) if is_timeless else _planned_by_time(statement, reads, keywords)
     grain = next((read.grain for read in reads.values() if read.grain), Grain.DAY) if timing else None
     fields = _fields(name, "check" if checked else "query", keywords, grain)
     rules = fields["expectations"]
     fields |= {"declared_at": statement.place, "statement": statement, "logic": (statement.nameless(reads),)}
     fields |= {"stamps": _stamps(statement, rules), "named": _if_any_view(named), "checked": checked}
+    fields |= {"restarts_on_edit": bool(checked) or (is_model and not timing), "compiled_for": compiled_for or {}}
     fields["description"] = fields["description"] or as_markdown(statement.text)
     # Before revision 1, ties fell any way, undated rows were left out, and constant keys gave a group of none.
     # A quarantine also knew the rows of some queries by another key.

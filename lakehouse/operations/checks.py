@@ -13,6 +13,6 @@ def failures_in(view: View, check: Table) -> int | None:
 def check_warning(view: View, table: Table) -> str | None:
     if not (table.checked and (count := failures_in(view, table))):
         return None
-    subject, name = table.checked
+    subject, name, _ = table.checked
     failures = f"{count:,} failure{'s' * (count > 1)}"
     return f"{subject.name} has {failures} of {name}. To see them: lakehouse check {subject.name}"

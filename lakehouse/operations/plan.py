@@ -113,11 +113,12 @@ class _Planner:
 
     def _computed(self, table: Table, state: TableState, progress: Progress) -> Planned | None:
         reads, is_raised = self._reads(table, state, progress), progress.version < table.version
-        if is_raised or ((table.checked or not progress.has_begun) and not has_its_shape(table, progress)):
+        if is_raised or ((table.restarts_on_edit or not progress.has_begun) and not has_its_shape(table, progress)):
             warnings = [*losses.of_rows(self.context, reads), *losses.of_columns(self.stored, table)]
             what = "All its history is rebuilt" if table.can_be_read else "It is given every row again"
             size = self._bytes(table, progress)
-            return Planned(table.name, "changed", "rebuild", f"{what}, for version {table.version}.", size, 0, warnings)
+            why = f"for version {table.version}" if is_raised else f"for the code at {table.declared_at}"
+            return Planned(table.name, "changed", "rebuild", f"{what}, {why}.", size, 0, warnings)
         if progress.has_begun:
             reads.require_continuity()
             inputs = table.inputs.items()

@@ -10,6 +10,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.operations.checks import check_warning
+from lakehouse.operations.compiled import other_columns
 from lakehouse.operations.lag import lag_of, lag_warning
 from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
 from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
@@ -165,11 +166,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         quarantined_rows=quarantined_rows(view, table),
         warned_rows={rule.name: progress.warned.get(rule.name, 0) for rule in warning_rules(table)},
         altered_files=unread.altered,
-        warnings=list(
-            filter(
-                None, [*warnings, mixed_warning(view, table), older_code_warning(view, table), lag_warning(view, table)]
-            )
-        ),
+        warnings=list(filter(None, [*warnings, *warnings_about_code(view, table), lag_warning(view, table)])),
     )
 
 
@@ -184,6 +181,12 @@ def _stopped(view: View, table: Table, error: Exception) -> Status:
         known = replace(known, watermark=state.progress.watermark, late_rows=state.progress.late_rows)
         return replace(known, quarantined_rows=quarantined_rows(view, table))
     return known
+
+
+def warnings_about_code(view: View, table: Table) -> list[str | None]:
+    stale = other_columns(view.context.store, table.compiled_for)
+    compiled = stale and f"{table.name} is out of date: {stale} Run: lakehouse dbt compile"
+    return [mixed_warning(view, table), older_code_warning(view, table), compiled]
 
 
 def mixed_warning(view: View, table: Table) -> str | None:

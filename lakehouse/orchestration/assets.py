@@ -44,7 +44,7 @@ def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
         warnings.simplefilter("ignore", dg.BetaWarning)  # about our use of Dagster, which users cannot change
         warnings.simplefilter("ignore", dg.PreviewWarning)
         assets = [_build_asset(pipeline, table) for table in pipeline if table.is_asset]
-        assets += [_view_asset(view) for view in pipeline.views]
+        assets += [_view_asset(view) for view in pipeline.views if not view.has_asset]
         assets += [_table_check(pipeline, table) for table in pipeline if table.checked]
         assets += [_observed_asset(table) for table in pipeline if not (table.is_ours or table.has_asset)]
         return assets + [_lag_check(table, table.max_lag) for table in pipeline if table.max_lag is not None]
@@ -90,7 +90,7 @@ def _view_asset(view: InlinedView) -> dg.AssetsDefinition:
 def _table_check(pipeline: Pipeline, check: Table) -> dg.AssetsDefinition:
     """Runs report its result as they keep its table. Executed by itself, it first brings that up to date."""
     assert check.checked is not None
-    subject, name = check.checked
+    subject, name, _ = check.checked
     if isinstance(subject, Table) and name in check_names(subject):
         raise DeclarationError(f"{subject.name} has two checks named {name}. Rename the one at {check.declared_at}.")
 

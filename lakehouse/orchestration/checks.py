@@ -79,7 +79,9 @@ def table_outcome(view: View, check: Table) -> Outcome | None:
     """That of a check on a whole table, once it has one. No row is copied to Dagster, where `erase` cannot reach."""
     if failures_in(view, check) is None:
         return None
-    return failure_outcome(warning) if (warning := check_warning(view, check)) else Outcome(True)
+    if (warning := check_warning(view, check)) is None:
+        return Outcome(True)
+    return Outcome(False, _literal(warning)) if check.checked and check.checked.only_warns else failure_outcome(warning)
 
 
 def lag_outcome(view: View, table: Table) -> Outcome:

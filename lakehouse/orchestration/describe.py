@@ -8,8 +8,7 @@ import dagster as dg
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.operations.explain import explain
-from lakehouse.operations.older_code import older_code_warning
-from lakehouse.operations.status import mixed_warning, quarantined_rows
+from lakehouse.operations.status import quarantined_rows, warnings_about_code
 from lakehouse.orchestration.checks import SUCCEEDS
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
@@ -82,9 +81,7 @@ def alerts_of(view: View, table: Table, failed: Collection[Table]) -> dict[str, 
         alerts.append((f"Failed upstream: {broken}.", f"a fix of {broken}"))
     if view.paused and (paused := sorted(t.name for t in table.ancestors if t.name in view.paused)):
         alerts.append((f"Paused upstream: {', '.join(paused[:10])}.", f"lakehouse resume {paused[0]}"))
-    warning = " ".join(
-        filter(None, [*(text for text, _ in alerts), mixed_warning(view, table), older_code_warning(view, table)])
-    )
+    warning = " ".join(filter(None, [*(text for text, _ in alerts), *warnings_about_code(view, table)]))
     return ({WARNING: warning} if warning else {}) | ({WAITS_FOR: alerts[0][1]} if alerts else {})
 
 

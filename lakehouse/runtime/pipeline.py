@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 from lakehouse.declaring.options import a_table
 from lakehouse.declaring.table import Table
-from lakehouse.declaring.views import InlinedView, Readable, with_views_below
+from lakehouse.declaring.views import InlinedView, Readable, tables_of, with_views_below
 from lakehouse.errors import DeclarationError
 from lakehouse.execution.code import code_of
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
@@ -94,7 +94,7 @@ def _with_all_read(items: Iterable[Readable]) -> tuple[list[Table], list[Inlined
     """The tables and the views among these, with all that they read or check."""
     given = [i if isinstance(i, InlinedView) else a_table(i, "An item of the pipeline", is_read=False) for i in items]
     given += [item.checked.subject for item in given if isinstance(item, Table) and item.checked]
-    tables = with_upstream(t for item in given for t in (item.tables if isinstance(item, InlinedView) else [item]))
+    tables = with_upstream(t for item in given for t in tables_of(item))
     return tables, with_views_below([*given, *(read for table in tables for read in table.named)])
 
 

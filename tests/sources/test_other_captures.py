@@ -87,14 +87,15 @@ def test_extended_json_is_read_in_each_of_its_modes_and_text_stays_text(lake):
     same |= {"lines": [{"price": {"$numberDecimal": "12345678901234567890.15"}, "count": {"$numberInt": "1234"}}]}
     schema = "_id string, n long, note string, lines array<struct<price: decimal(22,2), count: int>>"
     table = log("orders", f"{schema}, at timestamp, bytes binary")
-    changes = [in_mongodb("c", json.dumps(same | mode), 1, count) for count, mode in enumerate(modes)]
+    changes = [in_mongodb("c", json.dumps(same | mode), 1, count) for count, mode in enumerate(modes, start=1)]
     lake.land("orders", [*changes, in_mongodb("d", None, 2, 1)])
     lake.run(table)
     expected = {"_id": OID, "n": 2**62 + 1, "note": tricky, "bytes": b"\1\2", "_rescued": None}
     expected |= {"lines": [{"price": Decimal("12345678901234567890.15"), "count": 1234}]}
     expected |= {"at": datetime(1969, 12, 31, 23, 59, 58, 500_000, tzinfo=UTC)}
+    assert [reason for reason in lake.quarantine(table, "reason") if "with_pre_image" not in reason] == []
     assert lake.iceberg(table).scan().to_arrow().select(list(expected)).to_pylist() == [expected] * 3
-    assert ["with_pre_image" in reason for reason in lake.quarantine(table, "reason")] == [True]
+    assert lake.quarantine(table, "origin").total() == 1
 
 
 def flat(name, schema, reader=None, **settings):

@@ -81,7 +81,7 @@ class Reads(Generic[Kind]):
         progress = self.state.progress
         if not progress.has_begun or progress.version < self.table.version:
             return True
-        if self.table.checked and not self.is_continuous:  # No one would miss its rows.
+        if self.table.restarts_on_edit and not self.is_continuous:
             return True
         # Before revision 1, no table had rows without event time from its inputs.
         takes_undated = not progress.revision and self.table.reads_undated_rows

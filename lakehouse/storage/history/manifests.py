@@ -57,9 +57,9 @@ def touched_entries(snapshot: Snapshot, io: FileIO) -> Iterator[ManifestEntry]:
 def differing_files(one: Snapshot | None, other: Snapshot | None, io: FileIO) -> list[tuple[DataFile, Snapshot]]:
     """Lists the data and delete files that only one of two snapshots has, each with that snapshot."""
     manifests = [set(manifests_of(snapshot, io) if snapshot else []) for snapshot in (one, other)]
+    shared = manifests[0] & manifests[1]
     first, second = (
-        {_identity(e.data_file): e.data_file for m in own - set.intersection(*manifests) for e in live_entries(m, io)}
-        for own in manifests
+        {_identity(e.data_file): e.data_file for m in own - shared for e in live_entries(m, io)} for own in manifests
     )
     sides = ((one, first, second), (other, second, first))
     return [(own[key], snapshot) for snapshot, own, others in sides if snapshot for key in own.keys() - others.keys()]

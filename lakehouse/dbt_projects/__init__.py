@@ -1,0 +1,1 @@
+"""Runs a dbt project. Only `compiling` needs dbt: it writes a file, from which the tables are declared."""
