@@ -4,13 +4,16 @@ INSTALLED := .venv/.installed
 WHOLE_COMMANDS := tests/commands tests/compatibility/release_f454e70/program
 IN_TWO := --numprocesses 2 --dist loadgroup
 
-.PHONY: demo shop test test-fast test-commands test-end-to-end test-services test-long serve chaos soak bench lint setup services pins
+.PHONY: demo shop dbt test test-fast test-commands test-end-to-end test-services test-long serve chaos soak bench lint setup services pins
 
 demo: setup  ## The take-rate pipeline on generated traffic, with the Dagster UI
 	@exec $(BIN)/lakehouse demo $(ARGS)
 
 shop: setup  ## PostgreSQL and Debezium feed current rows, history and revenue. Needs a JDK.
 	@exec $(BIN)/python examples/shop/run.py $(ARGS)
+
+dbt: setup  ## A dbt project on generated changes, with the Dagster UI
+	@exec $(BIN)/python examples/dbt/run.py $(ARGS)
 
 test: setup  ## Against real Spark, Iceberg and Dagster
 	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services $(WHOLE_COMMANDS:%=--ignore %) -m "not long" $(IN_TWO) $(ARGS)
@@ -36,7 +39,7 @@ chaos: services  ## Live traffic and backfills through 100 faults. ARGS="--seed 
 soak: setup  ## 2,000 commits on one table, which must not slow it down
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: setup  ## NAME=replay, live, capacity, hop, growth, wide, idle, rest, commands, changes, dumps, dbt, tpch, tpcds, joins, as_queries, one_query, features or ledger
+bench: setup  ## NAME=replay, live, capacity, hop, growth, wide, idle, rest, commands, changes, dumps, dbt, dbt_project, tpch, tpcds, joins, as_queries, one_query, features or ledger
 	$(BIN)/python -m benchmarks.$(or $(NAME),$(error Name one: make bench NAME=replay)) $(ARGS)
 
 test-long: services  ## What CI has no time for

@@ -29,6 +29,8 @@ def show_plans(module: str | None, name: str | None, as_json: bool) -> None:
                 (found.strategy, "green") if found.incremental else (f"{found.strategy}, not incremental", "yellow")
             )
             out.print(Text.assemble((table.name, "bold"), f" (lh.{table.kind}): ", strategy))
-            for label, text in (("Why", found.reason), ("A batch reads", found.reads), ("The clock", found.clock)):
+            file = table.declared_at.rpartition(":")[0]
+            lines = {"File": file if file.endswith((".sql", ".yml", ".csv")) else "", "Why": found.reason}
+            for label, text in (lines | {"A batch reads": found.reads, "The clock": found.clock}).items():
                 if text:
                     out.print(Padding(Text(without_controls(f"{label}: {text}")), (0, 0, 0, 2), expand=False))

@@ -141,4 +141,5 @@ class Declared:
 def _with_nulls(rows: DataFrame) -> DataFrame:
     """In a seed, blank text and the word null stand for no value."""
     texts = [f.name for f in rows.schema if isinstance(f.dataType, StringType) and f.name not in ADDED_COLUMNS]
-    return rows.withColumns({name: F.when(~F.lower(F.trim(col(name))).isin("", "null"), col(name)) for name in texts})
+    values = {name: F.when(~F.lower(F.trim(col(name))).isin("", "null"), col(name)) for name in texts}
+    return rows.withColumns(values) if values else rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyspark.sql.types import StructType
 
 from lakehouse.column_names import ADDED_COLUMNS
@@ -24,8 +25,11 @@ def columns_digest(schema: StructType) -> str:
 def other_columns(store: Store, compiled_for: Mapping[str, str]) -> str | None:
     """Says which table has changed, if any has."""
     for name, expected in compiled_for.items():
-        state = store.load(name)
-        if state and columns_digest(to_spark(state.iceberg.schema())) != expected:
+        try:
+            schema = store.catalog.load_table(name).schema()
+        except (NoSuchTableError, NoSuchNamespaceError):
+            continue
+        if columns_digest(to_spark(schema)) != expected:
             change = "was missing" if expected == MISSING else "had other columns"
             return f"{name} {change} when dbt compiled it."
     return None

@@ -39,6 +39,8 @@ def differing_keys(stored: DataFrame, dumped: DataFrame, key: Sequence[str]) -> 
 
 def repeated_key(rows: DataFrame, key: Sequence[str]) -> str | None:
     """Describes a key that several of a dump's rows have."""
+    if rows.groupBy(hashed([rows.schema[name] for name in key])).count().where("count > 1").isEmpty():
+        return None
     files = F.array_join(F.slice(F.array_sort(F.collect_set(SOURCE_FILE)), 1, 3), " and ")
     groups = rows.groupBy(*map(col, key)).agg(F.count("*").alias("_copies"), files.alias(SOURCE_FILE))
     for text, count, names in groups.where("_copies > 1").select(as_json(*key), "_copies", SOURCE_FILE).take(1):

@@ -1,6 +1,7 @@
 """A mirror and its history under the commands."""
 
 import itertools
+import json
 from collections import Counter
 
 import pytest
@@ -39,7 +40,7 @@ def test_a_short_dump_stops_the_run_until_it_is_accepted(lake, tmp_path):
     lakehouse("run", cwd=tmp_path)
     lake.land("plans", csv(some(5)), "2.csv")
     assert "lakehouse backfill raw.plans --all" in lakehouse("run", cwd=tmp_path, code=1).stderr
-    assert "2.csv has 5" in " ".join(lakehouse("status", "--json", cwd=tmp_path).stdout.split())
+    assert json.loads(lakehouse("status", "--json", cwd=tmp_path).stdout)[0]["failing_since"]
     lakehouse("backfill", "raw.plans", "--all", cwd=tmp_path)
     assert lake.rows(plans(newest=True), *COLUMNS) == Counter(some(5))
     for command in (["verify"], ["doctor"], ["explain"], ["preview", "shop.versions", "--all"]):

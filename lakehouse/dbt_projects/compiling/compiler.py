@@ -48,6 +48,18 @@ class _Blocked(Exception):
         self.by = by
 
 
+@contextmanager
+def _unwrapping() -> Iterator[None]:
+    """dbt wraps whatever is raised within a macro, and so also what we raise in answer to one."""
+    try:
+        yield
+    except DbtBaseException as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, _Blocked | Refused | LakehouseError | PySparkException):
+            cause = cause.__context__
+        raise cause or error from None
+
+
 def compile_project(project: DbtProject, context: Context) -> Compiled:
     with dbt_for(project) as dbt:
         files = file_digests(project.folder, dbt.watched)  # A file that is saved meanwhile must count as changed.
@@ -208,11 +220,13 @@ class _Compiler:
         found = self.declared.declare(node)
         if node.kind != "source":
             try:
-                self._would_be.schema(found)
+                names = {name.lower() for name in self._would_be.schema(found).names}
             except LakehouseError:  # With other columns in its sources, it may run.
                 for read in found.reads.values():
                     questions.depend_on_columns(read)
                 raise
+            if described := node.options.get("columns"):  # dbt lets a file describe columns that are long gone.
+                node.options["columns"] = {name: text for name, text in described.items() if name.lower() in names}
         if isinstance(found, Table) and node.kind in ("table", "snapshot", "test"):
             schemas = {alias: self._would_be.schema(read) for alias, read in found.reads.items()}
             columns = {a: [Column(f.name, f.dataType.simpleString()) for f in fields] for a, fields in schemas.items()}
@@ -232,7 +246,8 @@ class _Compiler:
     @contextmanager
     def _leaving_out(self, node: Node) -> Iterator[None]:
         try:
-            yield
+            with _unwrapping():
+                yield
         except SetupError:
             raise
         except _Blocked as blocked:

@@ -12,6 +12,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.operators.results import batch_query
 from lakehouse.planning.times import LATEST
+from lakehouse.runtime.family import load
 from lakehouse.spark.types import to_iceberg, to_spark
 from lakehouse.storage.history.state import TableState
 
@@ -82,7 +83,8 @@ class WouldBe:
     def _stored(self, table: Table) -> TableState | None:
         """Its state, if this code has built it and all that it reads."""
         if table not in self._states:
-            state = self._context.store.load(table.name)
+            is_there = self._context.store.catalog.table_exists(table.name)
+            state = load(self._context, table) if is_there else None
             if state and table.is_ours:
                 record = state.progress
                 is_current = has_its_shape(table, record) and not is_edited(table, record) and not record.unbuilt

@@ -50,7 +50,7 @@ def options_of(node: Any, groups: Mapping[str, Any]) -> dict[str, Any]:
         "asset_key": dagster.get("asset_key") or _asset_key(node),
         "group": plain_name(dagster.get("group") or group or node.schema),
         "owners": list(owners),
-        "tags": {tag: "" for tag in node.tags if _TAG.fullmatch(tag)},
+        "tags": {tag: "" for tag in (*node.tags, *node.config.get("tags", ())) if _TAG.fullmatch(tag)},
         **own,
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import REASON
@@ -205,12 +205,19 @@ class FileSpan(Span):
         if len(jobs) == 1:  # This is usual for large files, and constants save a look-up for each row.
             name, first = F.lit(jobs[0].name), F.lit(jobs[0].first_block)
         else:
-            path = F.url_decode(F.replace(F.input_file_name(), F.lit("+"), F.lit("%2B")))
-            name = F.substring(F.regexp_replace(path, r"^\w+:/*", ""), len(self.folder.root.lstrip("/")) + 2, 2**20)
+            name = self._name_of_file([job.name for job in jobs])
             blocks = json.dumps({job.name: job.first_block for job in jobs})
             first = F.element_at(F.from_json(F.lit(blocks), "map<string,bigint>"), name)
         block = first + F.expr(f"shiftright(greatest(input_file_block_start(), 0), {_BLOCK_BITS})")
         return rows.select("*", name.alias(FILE), sequence_in(block).alias(ORDER))
+
+    def _name_of_file(self, names: Sequence[str]) -> Column:
+        """Decoding the path for each row takes longer than reading the row, and most names need none of that."""
+        depths = {name.count("/") + 1 for name in names}
+        if len(depths) == 1 and all(re.fullmatch(r"[\w./=-]+", name, re.ASCII) for name in names):
+            return F.substring_index(F.input_file_name(), "/", -depths.pop())
+        path = F.url_decode(F.replace(F.input_file_name(), F.lit("+"), F.lit("%2B")))
+        return F.substring(F.regexp_replace(path, r"^\w+:/*", ""), len(self.folder.root.lstrip("/")) + 2, 2**20)
 
     @cached_property
     def _first_blocks(self) -> dict[str, int]:

@@ -7,13 +7,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, StringType
 
-from lakehouse.column_names import quote
+from lakehouse.column_names import RECORD, quote
 from lakehouse.readers.files.executors import Job, for_each, place
 from lakehouse.readers.text import arrow
 from lakehouse.readers.text.content import MAX_FIELDS, File, Refused, require_modest_expansion
 from lakehouse.readers.text.names import match_columns
 from lakehouse.readers.values.fields import JSON, Request, as_text, converter
-from lakehouse.spark.columns import as_json, col
+from lakehouse.spark.columns import as_json, col, to_json
 
 Columns = tuple[pa.Schema, tuple[str, ...]]
 """A file's Arrow types and its physical ones. Files that are equal in these are read together."""
@@ -57,4 +57,6 @@ def parse_parquet(frame: DataFrame, schema: pa.Schema, request: Request) -> Data
     not_text = (F.when(~F.is_valid_utf8(v), f"{name} is not text; declare it binary") for name, v in strings.items())
     nothing = F.lit(None).cast("string")
     rescued, broken = as_json(*extra) if extra else nothing, F.coalesce(*not_text, nothing)
-    return converter(request, texts, (rescued, broken, as_json(*schema.names), F.lit(JSON)), exact, place())(frame)
+    labels = rescued, broken, F.struct(*map(col, schema.names)), F.lit(JSON)
+    # Only a rejected row needs its text. Written after the conversion, it is not computed for the others.
+    return converter(request, texts, labels, exact, place())(frame).withColumn(RECORD, to_json(F.col(RECORD)))

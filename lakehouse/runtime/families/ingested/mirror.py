@@ -6,6 +6,7 @@ from datetime import timedelta
 from pyspark.sql import functions as F
 
 from lakehouse.column_names import SIGN
+from lakehouse.declaring.edits import is_edited
 from lakehouse.declaring.screening import REJECTED
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
@@ -56,7 +57,10 @@ class MirrorFamily(Family[Mirror], serves=Mirror):
         if step.action == CREATE:
             yield create(view.context, table, table.output_schema(view.context.spark.session))
         else:
-            yield Applying(view.context, table, view.built(table), step.plan).run()
+            state = view.built(table)
+            if table.restarts_on_edit and is_edited(table, state.progress):
+                state = _with_declared_columns(view.context, table, state)
+            yield Applying(view.context, table, state, step.plan).run()
 
     def verify(self, view: View, table: Mirror, ranges: Ranges) -> Verdict:
         """Compares it with its dump, if that is still there. A row may be extra only if the dump has bad ones."""
@@ -90,9 +94,7 @@ class MirrorFamily(Family[Mirror], serves=Mirror):
         def apply(state: TableState) -> Commit | None:
             if (dump := _find(context, table, state)) is None:
                 raise stopped(table, f"{table.reader.path} has no dump.")
-            columns = to_iceberg(table.output_schema(context.spark.session))
-            state = conform_columns(context.store, state, columns, anew=True)
-            return Applying(context, table, state, dump, is_trusted=True).run()
+            return Applying(context, table, _with_declared_columns(context, table, state), dump, is_trusted=True).run()
 
         commit = with_precedence(context, table, apply)
         assert commit is not None
@@ -116,6 +118,10 @@ class MirrorFamily(Family[Mirror], serves=Mirror):
         except LakehouseError:  # `due` tells of this.
             return Unread()
         return Unread((), [f"{dump.shown} is still being written, it seems"], [wait]) if dump and wait else Unread()
+
+
+def _with_declared_columns(context: Context, table: Mirror, state: TableState) -> TableState:
+    return conform_columns(context.store, state, to_iceberg(table.output_schema(context.spark.session)), anew=True)
 
 
 def _next_dump(

@@ -1,0 +1,3 @@
+select *
+from {{ ref('orders') }}
+where is_refund

@@ -1,0 +1,3 @@
+select *
+from {{ ref('orders') }}
+where not is_refund

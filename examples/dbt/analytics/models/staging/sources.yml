@@ -1,0 +1,5 @@
+sources:
+  - name: shop
+    tables:
+      - name: orders
+      - name: customers

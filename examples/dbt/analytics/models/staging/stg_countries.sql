@@ -1,0 +1,2 @@
+select country, region, tax_rate
+from {{ ref('countries') }}

@@ -1,0 +1,3 @@
+select *
+from {{ ref('daily_revenue') }}
+where tax > revenue
