@@ -22,7 +22,7 @@ test-fast: $(INSTALLED)  ## All that needs no Spark
 	$(BIN)/pytest --ignore tests/end_to_end --ignore tests/services -m "not spark and not long" $(IN_TWO) $(ARGS)
 
 test-commands: setup  ## Whole commands, and a program written against the last release
-	$(BIN)/pytest $(WHOLE_COMMANDS) $(IN_TWO) $(ARGS)
+	$(BIN)/pytest $(WHOLE_COMMANDS) -m "not long" $(IN_TWO) $(ARGS)
 
 test-end-to-end: setup  ## The slow ones: a browser, an install and replays. Needs Chromium.
 	$(BIN)/pytest tests/end_to_end -m "not long" $(ARGS)

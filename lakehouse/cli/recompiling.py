@@ -21,6 +21,8 @@ from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 
 _SECONDS_BETWEEN_LOOKS = 5
+# A table that has failed or is paused can keep a check failing, and compiling again does not mend that.
+SECONDS_AFTER_NO_CHANGE = 60
 
 
 def stale_projects(context: Context) -> Iterator[str]:
@@ -28,24 +30,23 @@ def stale_projects(context: Context) -> Iterator[str]:
 
 
 def compile_stale(context: Context, *, may_compile: bool) -> bool:
-    """Returns whether there was a project to compile. The definitions must then be loaded again."""
+    """Returns whether a project has another compilation now. The definitions must then be loaded again."""
     if (cause := next(stale_projects(context), None)) is None:
         return False
     if not (may_compile and has_dbt()):
         raise LakehouseError(f"{cause} Run: {COMMAND}")
     talk.print(f"{cause} Compiling again.")
-    for project in LOADED:
-        project.current()  # No one has asked for an edit to be deployed.
-        recompile(project, context)
-    return True
+    before = [project.current() for project in LOADED]  # It raises after an edit, which no one has asked to deploy.
+    return before != [recompile(project, context).compilation for project in LOADED]
 
 
 @contextmanager
-def ending_when_stale(context: Context) -> Iterator[None]:
+def ending_when_stale(context: Context, after_seconds: float) -> Iterator[None]:
     """Has a run that follows its inputs end when a project must be compiled again. It only warns if it cannot be."""
     has_ended = Event()
 
     def watch() -> None:
+        has_ended.wait(after_seconds)
         while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
             with logged("Checking what dbt has compiled"):
                 if cause := next(stale_projects(context), None):
@@ -80,7 +81,7 @@ class DevCompiler:
 
     def __init__(self, target: Target, context: Context, port: int) -> None:
         self._target, self._context, self._port = target, context, port
-        self._watched = {project: project.current().watched for project in LOADED}
+        self._compiled = {project: project.current() for project in LOADED}
         self._saved, self._next_look = self._times_saved(), 0.0
 
     def keep_compiled(self) -> None:
@@ -100,14 +101,17 @@ class DevCompiler:
         if not compile_apart(self._target):
             LOADED.update(dict.fromkeys(LOADED))  # The next try comes when a file is saved.
             return
-        for project in LOADED:
-            compilation = project.current()
-            LOADED[project], self._watched[project] = project.declare(compilation), compilation.watched
+        before, self._compiled = self._compiled, {project: project.current() for project in LOADED}
+        LOADED.update({project: project.declare(compilation) for project, compilation in self._compiled.items()})
+        if self._compiled == before:
+            self._next_look = time.monotonic() + SECONDS_AFTER_NO_CHANGE
+            return
         from dagster_graphql import DagsterGraphQLClient  # It takes a second to load.
 
         DagsterGraphQLClient(LOOPBACK, self._port).reload_repository_location("lakehouse")
         talk.print("Dagster has the new code.")
 
     def _times_saved(self) -> set[tuple[str, int]]:
-        files = (path for project, watched in self._watched.items() for path in project_files(project.folder, watched))
+        watched = ((project.folder, compilation.watched) for project, compilation in self._compiled.items())
+        files = (path for folder, names in watched for path in project_files(folder, names))
         return {(str(path), path.stat().st_mtime_ns) for path in files}

@@ -11,9 +11,10 @@ from datetime import datetime, timedelta
 from lakehouse.backoff import backoff
 from lakehouse.cli.display import Display
 from lakehouse.cli.project import open_project
-from lakehouse.cli.recompiling import compile_stale, ending_when_stale
+from lakehouse.cli.recompiling import SECONDS_AFTER_NO_CHANGE, compile_stale, ending_when_stale
 from lakehouse.cli.signals import interrupt_on_stop_signals
 from lakehouse.cli.terminal import printable, talk
+from lakehouse.dbt_projects.project import LOADED
 from lakehouse.declaring.table import Table
 from lakehouse.errors import SparkLost
 from lakehouse.execution.context import Context
@@ -90,8 +91,9 @@ def _catch_up(run: Run) -> Restart:
         talk.print("Every batch is committed. If no more input will come, run: lakehouse run --assume-complete")
     else:
         waits = any(found.waiting for found in unread.values())
-        which = "Every selected table" if run.select else "Every table"
-        talk.print(f"{which} is up to date, but for those files." if waits else f"{which} is up to date.")
+        is_partial = any(node.left_out for declared in LOADED.values() if declared for node in declared.nodes.values())
+        but = ", but for those files" if waits else ", but for what is left out above" if is_partial else ""
+        talk.print(f"Every {'selected table' if run.select else 'table'} is up to date{but}.")
     return None
 
 
@@ -103,10 +105,14 @@ def _follow(run: Run) -> Restart:
             if run.complete:
                 scheduler.catch_up(complete=True)
                 run.complete = False
-            with ending_when_stale(context):
-                scheduler.follow(poll=timedelta(seconds=1))
-            compile_stale(context, may_compile=True)
-            return {}
+            pause = 0.0
+            while True:
+                with ending_when_stale(context, pause):
+                    scheduler.follow(poll=timedelta(seconds=1))
+                if compile_stale(context, may_compile=True):
+                    return {}
+                context.should_end.clear()
+                pause = SECONDS_AFTER_NO_CHANGE
     except SparkLost as error:
         has_lasted = time.monotonic() - started > _LONGEST_PAUSE
         restarts = 1 if has_lasted else int(os.environ.get(_RESTARTS_VARIABLE, 0)) + 1

@@ -1,6 +1,7 @@
 """Installed away from the checkout. The dependencies are borrowed from this environment, to save minutes."""
 
 import json
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -25,9 +26,7 @@ def from_git(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_a_wheel, pytest.param(from_git, marks=pytest.mark.long)])
-def test_init_run_doctor_and_demo_work(tmp_path, monkeypatch, spark, source):
-    monkeypatch.delenv("LAKEHOUSE_HOME")
+def installed(tmp_path, source):
     python, program = tmp_path / "venv/bin/python", str(tmp_path / "venv/bin/lakehouse")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
@@ -38,7 +37,25 @@ def test_init_run_doctor_and_demo_work(tmp_path, monkeypatch, spark, source):
         [python, "-c", "import lakehouse; print(lakehouse.__file__)"], cwd=tmp_path, capture_output=True, text=True
     )
     assert where.stdout.startswith(str(packages))
+    return python, program
 
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", [from_a_wheel, from_git])
+def test_the_dbt_example_runs(tmp_path, spark, source):
+    python, program = installed(tmp_path, source)
+    example = shutil.copytree(ROOT / "examples/dbt", tmp_path / "dbt", ignore=shutil.ignore_patterns("target", ".*"))
+    subprocess.run([python, "run.py", "--land-only"], cwd=example, check=True)
+    for command in (["dbt", "compile", "--check"], ["run"], ["check"]):
+        lakehouse(*command, cwd=example, program=program)
+    counted = "SELECT sum(orders) AS n FROM analytics.customers"
+    assert lakehouse("sql", counted, "--format", "csv", cwd=example, program=program).stdout == "n\n5000\n"
+
+
+@pytest.mark.parametrize("source", [from_a_wheel, pytest.param(from_git, marks=pytest.mark.long)])
+def test_init_run_doctor_and_demo_work(tmp_path, monkeypatch, spark, source):
+    monkeypatch.delenv("LAKEHOUSE_HOME")
+    python, program = installed(tmp_path, source)
     lakehouse("init", "project", cwd=tmp_path, program=program)
     project = tmp_path / "project"
     # The first steps in the project's own README, up to the one that runs until it is stopped.
