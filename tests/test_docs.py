@@ -74,6 +74,21 @@ def test_the_queries_for_revenue_and_totals(lake, tmp_path):
         assert lake.rows(totals, "order_id", "cents") == {(7, 100 * number): 1}
 
 
+def test_pandas_polars_and_duckdb_read_changed_rows_and_two_tables_are_pinned(lake):
+    log = events("orders", "id long, total long, t timestamp")
+    orders = lh.latest("shop.orders", log, key="id")
+    revenue = lh.query("shop.revenue", "SELECT sum(total) AS total FROM o", inputs={"o": orders})
+    for number, totals in enumerate([{1: 5, 2: 20, 3: 30}, {2: 21}]):
+        lake.land("orders", [{"id": id_, "total": total, "t": at(number)} for id_, total in totals.items()])
+        lake.run(orders if number else revenue)
+    page = run_example("docs/reading.md", "shop.orders")
+    assert sorted(page["in_pandas"]["total"]) == sorted(page["in_polars"]["total"]) == [21, 30]
+    assert page["in_duckdb"].fetchall() == [(51,)]
+    page = run_example("docs/reading.md", "shop.revenue", orders=orders, revenue=revenue)
+    assert list(page["rows"]["total"]) == [55]
+    assert page["pinned_orders"].read(lake.context.spark.session).groupBy().sum("total").first()[0] == 55
+
+
 def test_the_example_of_mirrors(lake):
     page = run_example("docs/mirrors.md", "seeds.regions")
     lake.land("regions", "Region;Manager\nnorth;m1\n", "regions.csv")

@@ -330,14 +330,28 @@ def check(module: str | None, table: str | None, rows: int) -> None:
 @main.command()
 @_module
 @click.argument("query")
+@click.option("--latest", is_flag=True, help="Read each table as it is now, even if another is behind it.")
 @_output
-def sql(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
-    """Run Spark SQL on the lake. Only the result goes to standard output."""
+def sql(module: str | None, query: str, latest: bool, format_: str, escape_formulas: bool) -> None:
+    """Run Spark SQL on the lake, with its tables at one moment. Only the result goes to standard output."""
     _require_csv(format_, escape_formulas)
 
     from lakehouse.cli.sql import run_query
 
-    run_query(module, query, format_, escape_formulas)
+    run_query(module, query, latest, format_, escape_formulas)
+
+
+@main.command()
+@_module
+@click.argument("tables", nargs=-1, required=True)
+@click.option("--tag", metavar="NAME", help="Also give each snapshot this new Iceberg tag, for other engines.")
+@click.option("--keep", metavar="DURATION", default="7d", show_default=True, help="How long the tag stays.")
+@click.option("--json", "as_json", is_flag=True, help="One object, with each table's snapshot.")
+def pin(module: str | None, tables: tuple[str, ...], tag: str | None, keep: str, as_json: bool) -> None:
+    """Show the snapshots of the latest moment that TABLES have in common."""
+    from lakehouse.cli.pin import pin_tables
+
+    pin_tables(module, tables, tag, parse_duration(keep, "--keep"), as_json)
 
 
 @main.command()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from pathlib import Path
 from threading import Event, Thread
 
 from pyiceberg.utils.config import Config
@@ -27,6 +28,8 @@ def run_demo(
             f"The demo makes up its data, and keeps it on this machine. Unset {LANDING_VARIABLE}, "
             "and PyIceberg's settings for a catalog named lake."
         )
+    if Path("definitions.py").exists():
+        talk.print("The demo runs its own pipeline, and not the definitions.py here. For that one: lakehouse dev")
     if feed.start_of(home()) is None and _holds_data():
         os.environ[VARIABLE] = str(home() / "demo")
         talk.print(f"This folder has data of its own, so the demo keeps apart from it: {VARIABLE}={home()}")

@@ -10,6 +10,7 @@ from lakehouse.cli.terminal import out, printable, talk
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
+from lakehouse.operations.quarantine import lines_of
 from lakehouse.planning.inputs import extent
 from lakehouse.planning.ranges import ALL_TIME
 from lakehouse.runtime.control import require_not_paused
@@ -29,6 +30,10 @@ def work_quarantine(module: str | None, name: str, retrying: bool, samples: int,
             _retry(context, table, side)
         side = _quarantine(context, table)
         reasons = by_reason(side, samples) if side else []
+        shown = [sample for reason in reasons for sample in reason.samples]
+        found = lines_of(context, table, [(sample["origin"], sample["record"]) for sample in shown])
+        for sample, numbers in zip(shown, found, strict=True):
+            sample["lines"] = list(numbers)
     if as_json:
         print(json.dumps([asdict(reason) for reason in reasons], indent=2))
         return
@@ -37,7 +42,8 @@ def work_quarantine(module: str | None, name: str, retrying: bool, samples: int,
     for reason in reasons:
         out.print(f"\n{_rows(reason.rows)}: {printable(reason.reason)}", style="bold")
         for sample in reason.samples:
-            out.print(f"  {printable(sample['origin'])}  {printable(sample['record'])}".rstrip())
+            lines = f", line {', '.join(map(str, sample['lines']))}" if sample["lines"] else ""
+            out.print(f"  {printable(sample['origin'])}{lines}  {printable(sample['record'])}".rstrip())
     if total and not retrying:
         talk.print(f"\nAfter fixing the declaration: lakehouse quarantine {table.name} --retry")
 

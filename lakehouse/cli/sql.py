@@ -19,8 +19,8 @@ from lakehouse.cli.terminal import out, talk
 from lakehouse.column_names import CHANGE
 from lakehouse.declaring.options import a_table
 from lakehouse.errors import LakehouseError
+from lakehouse.operations.asking import ask
 from lakehouse.operations.changes import changes_between
-from lakehouse.operations.views import with_views
 from lakehouse.runtime.family import load
 from lakehouse.spark.columns import as_json
 from lakehouse.spark.failures import explain
@@ -32,12 +32,10 @@ _FORMULA = re.compile(r"^(?=\s*[=+@\-\uff1d\uff0b\uff20\uff0d]|[\t\r\n])")
 _OTHER_DELIMITER = re.compile(r"[;\t\r]")
 
 
-def run_query(module: str | None, query: str, format_: str, escape_formulas: bool) -> None:
+def run_query(module: str | None, query: str, latest: bool, format_: str, escape_formulas: bool) -> None:
     with open_project(module) as (project, context), _explained():
         with talk.status("Running the query"):
-            session = context.spark.session
-            session.catalog.setCurrentCatalog(context.store.name)
-            result = with_views(session, query, project.views)
+            result = ask(context, query, [*project.tables, *project.views], talk.print, latest=latest)
         if result.columns:
             _print(result, format_, escape_formulas)
 

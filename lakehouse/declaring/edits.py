@@ -13,6 +13,23 @@ def has_its_shape(table: Table, progress: Progress) -> bool:
     return progress.shape == table.shape and progress.settings in ("", table.settings)
 
 
+def is_redeclared(table: Table, progress: Progress) -> bool:
+    """Whether the stored rows were built with other settings, or from tables of other names."""
+    reads = {input_.table.name for input_ in table.inputs.values()}
+    return reads != progress.inputs.keys() or not has_its_shape(table, progress)
+
+
+def what_changed(table: Table, progress: Progress) -> str:
+    """Says why `is_redeclared` holds."""
+    if (reads := {input_.table.name for input_ in table.inputs.values()}) != progress.inputs.keys():
+        return f"it read {' and '.join(sorted(progress.inputs))}, and now reads {' and '.join(sorted(reads))}"
+    return _changed_settings(table, progress)
+
+
+def is_of_other_kind(table: Table, progress: Progress) -> bool:
+    return bool(progress.settings) and table.settings_under({})["kind"] not in progress.settings.split()
+
+
 def is_edited(table: Table, progress: Progress) -> bool:
     """Whether other code last moved the table. What a release without fingerprints wrote counts as current."""
     return recognized(table, progress, {}).logic not in ("", table.fingerprint)
@@ -22,13 +39,12 @@ def with_shape(table: Table, progress: Progress) -> Progress:
     return replace(progress, version=table.version, shape=table.shape, settings=table.settings)
 
 
-def changed_settings(table: Table, progress: Progress) -> str:
-    """Says what keeps `has_its_shape` from holding."""
+def _changed_settings(table: Table, progress: Progress) -> str:
     stored, declared = progress.settings.split(), table.settings_under({})
     changed = [name for name, digest in declared.items() if digest not in stored]
     if not stored:
         return f"its {' or '.join(changed)} changed"
-    if "kind" in changed:
+    if is_of_other_kind(table, progress):
         return f"it has become an lh.{table.kind} from another kind of table"
     return f"its {' and '.join(changed)} changed" if changed else "one of its settings was taken away"
 

@@ -15,7 +15,7 @@ from lakehouse.planning.ranges import Grain
 from lakehouse.planning.times import Duration, Instant, parse_duration, parse_instant
 
 _NAME = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
-_SIDE_TABLES = ("__quarantine", "__files", "__memory")
+_SIDE_TABLES = ("__quarantine", "__files", "__memory", "__successor")
 
 JoinKey = str | Sequence[str] | Mapping[str, str]
 Choice = TypeVar("Choice", bound=str)

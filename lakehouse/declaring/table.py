@@ -44,6 +44,9 @@ class Table:
     event_time: str | None
     grain: Grain | None
     description: str | None = None
+    sql: str = ""
+    """Its code as the user wrote it, if that is SQL."""
+
     columns: Mapping[str, str] = field(default_factory=dict)
     """The descriptions of some of its columns."""
 
@@ -118,6 +121,9 @@ class Table:
     """Whether lakehouse writes it."""
 
     can_be_read: ClassVar[bool] = True
+    can_be_replaced: ClassVar[bool] = False
+    """Whether a table that is built anew from its inputs would lack none of its rows, retention aside."""
+
     may_read_rows: ClassVar[bool] = False
     """Whether its code may need its inputs' rows even to tell its columns."""
 
@@ -141,6 +147,12 @@ class Table:
         vars(other).update(now=now, _declared=declared)
         if declared.clock_conditions:
             vars(other).update(root=declared.root.at(now), expectations=[r.at(now) for r in declared.expectations])
+        return other
+
+    def named_as(self, name: str) -> Self:
+        """A copy that keeps the same rows in another table."""
+        other = copy(self.declaration)
+        vars(other).update(name=name, renamed_from=None)
         return other
 
     @property
@@ -416,6 +428,7 @@ class Timed(Computed):
     event_time: str
     grain: Grain
     root: TimedRoot
+    can_be_replaced = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -425,6 +438,8 @@ class Keyed(Computed):
     key: Sequence[str]
     has_hashed_key: bool = False
     """Whether its keys may all change when an input's columns do."""
+
+    can_be_replaced = True
 
     @property
     def row_key(self) -> Sequence[str]:

@@ -44,6 +44,10 @@ class InlinedView:
 
     kind = "view"
 
+    @property
+    def sql(self) -> str:
+        return self.statement.text
+
     @cached_property
     def size(self) -> Size:
         return expanded_size(self.statement, self.reads)

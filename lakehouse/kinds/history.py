@@ -57,6 +57,7 @@ def history(
 class Versioned(Keyed):
     root: Snapshots
     reads_undated_rows: bool = True
+    can_be_replaced = False  # Its input has only the present versions.
 
 
 def _of_commits(fields: dict[str, Any], table: Table, key: Sequence[str], track: Sequence[str]) -> Versioned:

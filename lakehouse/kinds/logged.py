@@ -23,6 +23,7 @@ class Logged(Keyed):
     has_quarantine: bool = True
     oldest_revision: int = 1
     passes_columns = True
+    can_be_replaced = False  # It may remember changes that its log has lost.
 
     @property
     def log(self) -> Table:

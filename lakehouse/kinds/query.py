@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from lakehouse.declaring.code.statement import Statement, refusing
-from lakehouse.declaring.code.user_code import Function, as_markdown
+from lakehouse.declaring.code.user_code import Function
 from lakehouse.declaring.options import (
     Options,
     a_table,
@@ -145,7 +145,7 @@ def declare(
     fields |= {"declared_at": statement.place, "statement": statement, "logic": (statement.nameless(reads),)}
     fields |= {"stamps": _stamps(statement, rules), "named": _if_any_view(named), "checked": checked}
     fields |= {"restarts_on_edit": bool(checked) or (is_model and not timing), "compiled_for": compiled_for or {}}
-    fields["description"] = fields["description"] or as_markdown(statement.text)
+    fields["sql"] = statement.text
     # Before revision 1, ties fell any way, undated rows were left out, and constant keys gave a group of none.
     # A quarantine also knew the rows of some queries by another key.
     has_undated = any(read.event_time and not read.is_ours for read in reads.values())

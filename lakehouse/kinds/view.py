@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from lakehouse.declaring.code.statement import Statement, refusing
-from lakehouse.declaring.code.user_code import as_markdown
 from lakehouse.declaring.options import declaring, described, require_name, users_line
 from lakehouse.declaring.table import Checked, Table
 from lakehouse.declaring.views import InlinedView, Readable
@@ -45,7 +44,7 @@ def declare_view(name: str, statement: Statement, reads: Mapping[str, Readable],
     found = InlinedView(
         **{field: fields[field] for field in _FIELDS},
         declared_at=statement.place,
-        description=fields["description"] or as_markdown(statement.text),
+        description=fields["description"],
         statement=statement,
         reads=reads,
     )

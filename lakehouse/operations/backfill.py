@@ -10,9 +10,10 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.planning.progress import BACKFILL, Progress, Request
-from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.runtime.control import require_not_paused
 from lakehouse.runtime.families.reads import unready_input
+from lakehouse.runtime.families.successors.need import is_superseded
 from lakehouse.runtime.family import Asked, family_of
 from lakehouse.runtime.listener import Listener, report
 from lakehouse.runtime.moments.choosing import at_one_moment
@@ -111,17 +112,24 @@ class Backfill:
                 )
 
     def _build_inputs(self) -> None:
-        """Runs the tables upstream, but only while inputs are unbuilt, in a backlog or of different moments."""
+        """Runs the tables upstream, while inputs are unbuilt, superseded, in a backlog or of different moments.
+
+        A table that is superseded itself has no range to rebuild until it is replaced.
+        """
+        first = with_upstream(upstream for table in self._asked for upstream in table.upstream)
+        if self._ranges != ALL_TIME:
+            first = with_upstream([*first, *(table for table in self._asked if is_superseded(self._view, table))])
 
         def are_there() -> bool:
             view = self._view = self._view.reloaded(self._view.tables)
             if any(unready_input(view, table) or view.is_behind(table) for table in self._asked):
                 return False
+            if any(is_superseded(view, table) for table in first):
+                return False
             return all(at_one_moment(view, table) for table in self._asked)
 
         if not are_there():
-            read = with_upstream(upstream for table in self._asked for upstream in table.upstream)
-            Scheduler(self._context, read, self._listener, self.failures).catch_up(until=are_there)
+            Scheduler(self._context, first, self._listener, self.failures).catch_up(until=are_there)
             are_there()
 
     def _is_held_back(self, view: View, table: Table) -> bool:

@@ -1,17 +1,41 @@
 """How each table is kept up to date, from its declaration and the lake's metadata."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from lakehouse.declaring.table import Table
+from lakehouse.kinds.sql_query import SqlQuery
+from lakehouse.kinds.timed_query import TimedQuery
 from lakehouse.logs import logged
 from lakehouse.plans.explanation import Explanation
 from lakehouse.runtime.families.reads import columns_of
 from lakehouse.runtime.view import View
 from lakehouse.sql.columns import Columns
+from lakehouse.sql.origins import origins_in
+from lakehouse.sql.parsing import parse_if_possible
 
 
 def explain(view: View, table: Table) -> Explanation:
     return table.explain(_inputs(view, table, {}), view.progress(table))
+
+
+def origins(view: View, table: Table) -> Mapping[str, Sequence[tuple[Table, str]]]:
+    """For a table from SQL, the stored columns from which each of its own comes, by its name in lower case."""
+    if not (table.sql and table.upstream and all(map(view.progress, table.upstream))):
+        return {}
+    columns = (tuple(field.name for field in view.built(read).iceberg.schema().fields) for read in table.reads.values())
+    return _origins(table, tuple(columns))
+
+
+@lru_cache(1024)
+def _origins(table: Table, columns: Sequence[Sequence[str]]) -> Mapping[str, Sequence[tuple[Table, str]]]:
+    reads = {alias.lower(): read for alias, read in table.reads.items()}
+    with logged(f"Tracing the columns of {table.name}", logging.DEBUG):
+        parsed = table.statement.parsed if isinstance(table, SqlQuery | TimedQuery) else parse_if_possible(table.sql)
+        found = origins_in(parsed, dict(zip(reads, columns, strict=True)))
+        return {name: [(reads[alias], column) for alias, column in pairs] for name, pairs in found.items()}
+    return {}
 
 
 def _inputs(view: View, table: Table, known: dict[Table, Columns]) -> Mapping[str, Columns]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lakehouse.declaring.edits import has_its_shape
+from lakehouse.declaring.edits import has_its_shape, is_redeclared, what_changed
 from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
@@ -22,6 +22,7 @@ from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
 from lakehouse.runtime.create import floor_of, require_current, require_name_free
 from lakehouse.runtime.families.ingested.probing import first_span, has_reader, require_source_types
 from lakehouse.runtime.families.reads import Reads
+from lakehouse.runtime.families.successors.need import may_be_replaced
 from lakehouse.runtime.family import family_of
 from lakehouse.storage.history.state import TableState
 from lakehouse.writing.layout import require_none_left_out
@@ -113,6 +114,11 @@ class _Planner:
 
     def _computed(self, table: Table, state: TableState, progress: Progress) -> Planned | None:
         reads, is_raised = self._reads(table, state, progress), progress.version < table.version
+        if is_redeclared(table, progress) and may_be_replaced(self.context, table, reads.state, reads.upstream):
+            why = f"{what_changed(table, progress)}, at {table.declared_at}"
+            detail = f"It is rebuilt beside its old rows, which stay readable until then: {why}."
+            warnings = list(losses.of_columns(self.stored, table))
+            return Planned(table.name, "changed", "rebuild", detail, self._bytes(table, progress), 0, warnings)
         if is_raised or ((table.restarts_on_edit or not progress.has_begun) and not has_its_shape(table, progress)):
             warnings = [*losses.of_rows(self.context, reads), *losses.of_columns(self.stored, table)]
             what = "All its history is rebuilt" if table.can_be_read else "It is given every row again"

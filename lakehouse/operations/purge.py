@@ -24,6 +24,7 @@ from lakehouse.storage.history.state import TableState
 from lakehouse.storage.lake import inventory
 from lakehouse.storage.lake.orphans import IsClean, delete_orphans, folders_elsewhere, orphans_elsewhere
 from lakehouse.storage.sides import abandon, forget_removed_files, settle, side_name
+from lakehouse.storage.successors import discard_successor
 from lakehouse.writing.batch import Batch
 
 
@@ -112,6 +113,7 @@ def _end_batches(context: Context, tables: Sequence[Table]) -> None:
 def _abandon_all(context: Context, table: Table) -> None:
     """Drops the branches of the batches under way, which keep their files from being deleted as orphans."""
     abandon(context.store, context.store.reload(table.name), LATEST)
+    discard_successor(context.store, table.name)
 
 
 def _with_sides(context: Context, table: Table) -> list[TableState]:

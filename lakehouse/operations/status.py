@@ -14,12 +14,14 @@ from lakehouse.operations.compiled import other_columns
 from lakehouse.operations.lag import lag_of, lag_warning
 from lakehouse.operations.older_code import backfill_command, by_older_code, older_code_warning
 from lakehouse.planning.alignment import PendingWork, global_watermarks, plan_slices
+from lakehouse.planning.authors import by_other_logic
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.planning.steps import Step
 from lakehouse.planning.times import greatest
 from lakehouse.planning.watermarks import clock_warning
 from lakehouse.runtime.descriptions import description_warning
 from lakehouse.runtime.failing import Failed, failures_noted
+from lakehouse.runtime.families.successors.need import old_rows_warning
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.scheduling.damage import with_missing_file_explained
@@ -160,7 +162,7 @@ def _with_state(view: View, table: Table, status: Status, rebuilds: _Rebuilds) -
         causes=progress.pending_by_cause,
         global_watermarks={c: time for c, time in rebuilds.watermarks.items() if c in progress.pending_by_cause},
         rebuilding=Ranges.union(claim.ranges for claim in claims_on(state)),
-        mixed=progress.mixed & progress.kept,
+        mixed=_mixed(view, table),
         older_code=by_older_code(view, table),
         late_rows=progress.late_rows,
         quarantined_rows=quarantined_rows(view, table),
@@ -186,17 +188,26 @@ def _stopped(view: View, table: Table, error: Exception) -> Status:
 def warnings_about_code(view: View, table: Table) -> list[str | None]:
     stale = other_columns(view.context.store, table.compiled_for)
     compiled = stale and f"{table.name} is out of date: {stale} Run: lakehouse dbt compile"
-    return [mixed_warning(view, table), older_code_warning(view, table), compiled]
+    return [old_rows_warning(view, table), mixed_warning(view, table), older_code_warning(view, table), compiled]
 
 
 def mixed_warning(view: View, table: Table) -> str | None:
-    progress = view.progress(table)
-    if not (progress and (mixed := (progress.mixed & progress.kept) - progress.pending)):
+    if not (mixed := _mixed(view, table)):
         return None
     return (
         f"{table.name} is mixed: a backfill was cancelled before it had rebuilt {mixed if table.grain else 'it'}. "
         f"To finish it: {backfill_command(table, mixed)}"
     )
+
+
+def _mixed(view: View, table: Table) -> Ranges:
+    """Where a cancelled backfill has left rows that may differ: by their code, or by its lookups."""
+    if not ((progress := view.progress(table)) and (left := (progress.mixed & progress.kept) - progress.pending)):
+        return NOTHING
+    lookups = {read.name: view.built(read).head_id for read in table.lookups.values() if view.progress(read)}
+    if table.is_unchecked or lookups != progress.lookups:
+        return left
+    return left & (by_other_logic(progress, table.fingerprint) | progress.stale)
 
 
 def quarantined_rows(view: View, table: Table) -> int:

@@ -36,6 +36,19 @@ def changed_alerts(
                 yield table, dg.AssetObservation(asset_key(table), metadata=alerts)
 
 
+def sensors_off(
+    instance: dg.DagsterInstance, view: View, failed: Collection[Table], sensors: Collection[str]
+) -> Iterator[tuple[Table, dg.AssetMaterialization]]:
+    """Events that say on each page that nothing moves. The first tick or run that follows takes the warning away."""
+    for table, record in latest_materializations(instance, [t for t in view.tables if t.is_asset]).items():
+        if shown := record.asset_materialization:
+            event = _restated(instance, view, table, failed, shown)
+            warning = f"The sensors {' and '.join(sensors)} are off. {_warning(event.metadata) or ''}".strip()
+            metadata: dict[str, Any] = {WARNING: warning, WAITS_FOR: "a sensor to be turned on"}
+            metadata |= {name: value for name, value in event.metadata.items() if name not in metadata}
+            yield table, event.with_metadata(metadata)
+
+
 def _restated(
     instance: dg.DagsterInstance, view: View, table: Table, failed: Collection[Table], shown: dg.AssetMaterialization
 ) -> dg.AssetMaterialization:

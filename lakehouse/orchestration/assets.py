@@ -22,6 +22,9 @@ from lakehouse.orchestration.checks import (
     table_outcome,
 )
 from lakehouse.orchestration.describe import KIND, TABLE_NAME, plan_metadata
+from lakehouse.orchestration.heartbeat import sensor_names
+from lakehouse.orchestration.job import job_name
+from lakehouse.orchestration.markdown import fenced, literal
 from lakehouse.orchestration.materializing import materialize_table
 from lakehouse.orchestration.partitions import asset_key, partitions_def
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
@@ -35,7 +38,7 @@ _PIPELINES: WeakKeyDictionary[dg.OpDefinition, Pipeline] = WeakKeyDictionary()
 
 
 def build_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    """Materializing partitions rebuilds those ranges. Materializing a source ingests what is new.
+    """An asset for each table. Materializing partitions rebuilds them, and materializing a source ingests.
 
     An external table is an asset that is only observed. A view is one that nothing materializes. Each `max_lag`, and
     each check on a whole table, is an asset check.
@@ -68,9 +71,14 @@ def _described(table: Readable) -> dict[str, Any]:
     if table.columns:  # Each materialization shows all its columns, with their types.
         columns = [dg.TableColumn(name, "", text) for name, text in table.columns.items()]
         plan["dagster/column_schema"] = dg.TableSchema(columns)
+    if table.sql:
+        plan["SQL"] = dg.MetadataValue.md(fenced(table.sql))
+    if not isinstance(table, Table) or table.can_be_read:
+        plan["to see its rows"] = f'lakehouse sql "SELECT * FROM {table.name} LIMIT 20"'
+    reads = ", ".join(dict.fromkeys(read.name for read in table.reads.values()))
     return {
         "key": asset_key(table),
-        "description": table.description or f"`lh.{table.kind}`",
+        "description": table.description or literal(f"An lh.{table.kind}{f' over {reads}' * bool(reads)}."),
         "group_name": table.group,
         "owners": list(table.owners),
         "tags": table.tags,
@@ -93,10 +101,9 @@ def _table_check(pipeline: Pipeline, check: Table) -> dg.AssetsDefinition:
     subject, name, _ = check.checked
     if isinstance(subject, Table) and name in check_names(subject):
         raise DeclarationError(f"{subject.name} has two checks named {name}. Rename the one at {check.declared_at}.")
+    description = check.description or fenced(check.sql)
 
-    @dg.asset_check(
-        asset=asset_key(subject), name=name, description=check.description, required_resource_keys=RESOURCE_KEYS
-    )
+    @dg.asset_check(asset=asset_key(subject), name=name, description=description, required_resource_keys=RESOURCE_KEYS)
     def evaluate(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
         with context_of_run(context.op_execution_context, pipeline) as run:
             (scheduler := Scheduler(run, [check])).catch_up()
@@ -138,8 +145,10 @@ def _build_asset(pipeline: Pipeline, table: Table) -> dg.AssetsDefinition:
         )
         for read in table.named or table.upstream
     ]
+    described, sensors = _described(table), " or ".join(sensor_names(pipeline))
+    described["metadata"]["moved by"] = f"The job {job_name(pipeline, 'advance')}, while {sensors} is on."
     spec = dg.AssetSpec(
-        **_described(table),
+        **described,
         deps=deps,
         partitions_def=partitions_def(pipeline, table),
         code_version=str(table.version),

@@ -32,8 +32,9 @@ class Changes:
 
     written: int = 0
     seconds: float = 0.0
-    """The time taken by the last batch only. `written` also counts only that batch."""
+    """The time taken by the last batch only. `written` and `read` are also of that batch alone."""
 
+    read: str = ""
     screening: Screening = field(default_factory=Screening)
     progress: str = ""
     """How much is left of the rebuild that the last slice belonged to."""
@@ -46,6 +47,7 @@ class Changes:
     def add(self, commit: Commit) -> None:
         record = commit.state.progress
         self.has_commits, self.written, self.seconds = True, commit.written, commit.seconds
+        self.read = commit.read
         self.ranges |= record.changed
         self.midway |= record.changed if record.pending else NOTHING
         self.screening.add(Screening(Counter(commit.counts), commit.quarantined, commit.fault))

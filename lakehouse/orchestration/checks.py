@@ -1,6 +1,5 @@
 """A table's checks: their names, their meanings and how each is evaluated."""
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.operations.checks import check_warning, failures_in
 from lakehouse.operations.lag import lag_warning
 from lakehouse.orchestration.changes import Screening
+from lakehouse.orchestration.markdown import literal
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
@@ -19,9 +19,6 @@ SUCCEEDS = "last_batch_succeeded"
 NONE_QUARANTINED = "no_rows_quarantined"
 FILES_UNCHANGED = "read_files_unchanged"
 MAX_LAG = "max_lag"
-
-# An underscore inside a word, as in a column's name, means nothing to Markdown.
-_MARKUP = re.compile(r"(?m)[\\`*\[~|]|[<&](?=\S)|(?<!\w)_+|^[#>=+-]")
 
 
 class Outcome(NamedTuple):
@@ -37,7 +34,7 @@ def checks_of(table: Table) -> dict[str, str]:
         checks[NONE_QUARANTINED] = f"The last batch sent no row to {side_name(table.name, QUARANTINE)}."
     if table.has_ledger:
         checks[FILES_UNCHANGED] = "No landed file was edited after it was read, other than by appending."
-    return checks | {rule.name: _literal(f"{rule.condition} (else {rule.action})") for rule in table.expectations}
+    return checks | {rule.name: literal(f"{rule.condition} (else {rule.action})") for rule in table.expectations}
 
 
 def check_names(table: Table) -> list[str]:
@@ -48,14 +45,14 @@ def check_names(table: Table) -> list[str]:
 
 
 def failure_outcome(message: str) -> Outcome:
-    return Outcome(False, _literal(message), dg.AssetCheckSeverity.ERROR)
+    return Outcome(False, literal(message), dg.AssetCheckSeverity.ERROR)
 
 
 def upstream_outcome(failed_upstream: Collection[str]) -> Outcome:
     """Returns the outcome for failures upstream. It is only a warning, so that one fault raises one error."""
     if not failed_upstream:
         return Outcome(True)
-    return Outcome(False, _literal(f"It waits for a fix of {', '.join(failed_upstream)}, which failed upstream."))
+    return Outcome(False, literal(f"It waits for a fix of {', '.join(failed_upstream)}, which failed upstream."))
 
 
 def screening_outcomes(table: Table, screening: Screening) -> dict[str, Outcome]:
@@ -72,7 +69,7 @@ def screening_outcomes(table: Table, screening: Screening) -> dict[str, Outcome]
 def files_outcome(view: View, table: Table) -> Outcome:
     altered = family_of(table).unread(view, table).altered
     message = f"Changed after they were read, and not read again: {', '.join(altered[:10])}"
-    return Outcome(False, _literal(message)) if altered else Outcome(True)
+    return Outcome(False, literal(message)) if altered else Outcome(True)
 
 
 def table_outcome(view: View, check: Table) -> Outcome | None:
@@ -81,7 +78,7 @@ def table_outcome(view: View, check: Table) -> Outcome | None:
         return None
     if (warning := check_warning(view, check)) is None:
         return Outcome(True)
-    return Outcome(False, _literal(warning)) if check.checked and check.checked.only_warns else failure_outcome(warning)
+    return Outcome(False, literal(warning)) if check.checked and check.checked.only_warns else failure_outcome(warning)
 
 
 def lag_outcome(view: View, table: Table) -> Outcome:
@@ -89,13 +86,8 @@ def lag_outcome(view: View, table: Table) -> Outcome:
         warning = lag_warning(view, table)
     except Exception as error:  # a table that cannot be read is not fresh either
         warning = describe_failure(table, error)
-    return Outcome(False, _literal(warning)) if warning else Outcome(True)
+    return Outcome(False, literal(warning)) if warning else Outcome(True)
 
 
 def _no_rows(rows: int, what: str) -> Outcome:
-    return Outcome(False, _literal(f"{rows:,} row{'s' * (rows > 1)} {what}.")) if rows else Outcome(True)
-
-
-def _literal(text: str) -> str:
-    """Escapes Markdown, as which Dagster shows a description. It may hold a file's name, a value or SQL."""
-    return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), text)
+    return Outcome(False, literal(f"{rows:,} row{'s' * (rows > 1)} {what}.")) if rows else Outcome(True)

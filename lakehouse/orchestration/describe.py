@@ -7,9 +7,12 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
-from lakehouse.operations.explain import explain
+from lakehouse.operations.explain import explain, origins
+from lakehouse.operations.quarantine import lines_of
 from lakehouse.operations.status import quarantined_rows, warnings_about_code
 from lakehouse.orchestration.checks import SUCCEEDS
+from lakehouse.orchestration.markdown import literal
+from lakehouse.orchestration.partitions import asset_key
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.planning.times import show_duration, show_instant
 from lakehouse.plans.explanation import Explanation
@@ -17,14 +20,14 @@ from lakehouse.runtime.family import family_of
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
-from lakehouse.storage.quarantine import most_recent
+from lakehouse.storage.quarantine import most_recent, without_value
 from lakehouse.storage.sides import QUARANTINE
 
 TABLE_NAME = "dagster/table_name"
 KIND = "lakehouse/kind"
 WARNING, WAITS_FOR = "warning", "waits for"
 
-_RECENT_ROWS = 5
+_RECENT_ROWS = 10
 
 
 def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within: Ranges = ALL_TIME) -> dict[str, Any]:
@@ -53,15 +56,24 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
         metadata["rows without event time"] = state.rows_without_time
     elif table.event_time:
         metadata["late rows"] = progress.late_rows
-    texts = {field.name.lower(): field.doc for field in state.iceberg.schema().fields}
+    snapshot = str(state.head_id)  # too large for a number in a browser
+    return metadata | _columns(view, table) | {"dagster/row_count": state.rows, "snapshot": snapshot}
+
+
+def _columns(view: View, table: Table) -> dict[str, Any]:
+    schema, found = view.built(table).iceberg.schema(), origins(view, table)
+    texts = {field.name.lower(): field.doc for field in schema.fields}
     texts |= {name.lower(): text for name, text in table.columns.items()}
-    fields = to_spark(state.iceberg.schema())
-    columns = [dg.TableColumn(f.name, f.dataType.simpleString(), texts.get(f.name.lower())) for f in fields]
-    return metadata | {
-        "dagster/row_count": state.rows,
-        "dagster/column_schema": dg.TableSchema(columns),
-        "snapshot": str(state.head_id),  # too large for a number in a browser
-    }
+    columns, lineage = [], {}
+    for field in to_spark(schema):
+        text = texts.get(field.name.lower())
+        if own := found.get(field.name.lower()):
+            lineage[field.name] = [dg.TableColumnDep(asset_key(read), column) for read, column in own]
+            origin = literal(f"From {', '.join(f'{read.name}.{column}' for read, column in own)}.")
+            text = f"{text}\n\n{origin}" if text else origin
+        columns.append(dg.TableColumn(field.name, field.dataType.simpleString(), text))
+    metadata = {"dagster/column_schema": dg.TableSchema(columns)}
+    return {**metadata, "dagster/column_lineage": dg.TableColumnLineage(lineage)} if lineage else metadata
 
 
 def plan_metadata(plan: Explanation) -> dict[str, str]:
@@ -94,20 +106,27 @@ def _watermark_explained(table: Table, chain: Collection[str]) -> dict[str, str]
         return {}
     upstream = {other.name: other for other in table.ancestors}
     holders = [holder for holder in (table, *(upstream[name] for name in chain)) if holder.horizon]
-    waits = ", and ".join(f"{holder.name} waits {show_duration(holder.horizon)} for later rows" for holder in holders)
+    waits = ", and ".join(
+        f"{holder.name} waits up to {show_duration(holder.horizon)} for later rows" for holder in holders
+    )
     return {"watermark explained": f"It trails the newest rows because {waits}."} if waits else {}
 
 
 def _quarantine(view: View, table: Table) -> dict[str, Any]:
+    """No value of a row is copied to Dagster, where `erase` cannot reach."""
     metadata: dict[str, Any] = {"quarantined rows": (rows := quarantined_rows(view, table))}
     with logged(f"Reading the quarantine of {table.name}"):  # upkeep or an erasure may just have replaced a file
         if rows:
             recent = most_recent(view.sides(table)[QUARANTINE], _RECENT_ROWS)
-            # Dagster shows a table's cells as plain text, whereas Markdown would render what a row holds.
-            records = [
-                dg.TableRecord({"at (UTC)": show_instant(at), "origin": origin, "reason": reason})
-                for at, origin, reason in recent
-            ]
-            schema = dg.TableSchema([dg.TableColumn(name) for name in ("at (UTC)", "origin", "reason")])
+            lines = lines_of(view.context, table, [(row.origin, row.record) for row in recent])
+            cells = dict.fromkeys(
+                (show_instant(row.at), row.origin, ", ".join(map(str, numbers)), without_value(row.reason))
+                for row, numbers in zip(recent, lines, strict=True)
+            )
+            # Dagster shows a table's cells as plain text, whereas Markdown would render what a file's name holds.
+            names = ("at (UTC)", "origin", "line", "reason")
+            records = [dg.TableRecord(dict(zip(names, row, strict=True))) for row in cells]
+            schema = dg.TableSchema([dg.TableColumn(name) for name in names])
             metadata["recently quarantined"] = dg.MetadataValue.table(records, schema)
+            metadata["to see the quarantine"] = f"lakehouse quarantine {table.name} --samples {rows}"
     return metadata

@@ -19,6 +19,8 @@ from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.pipeline import Pipeline
 
 _TABLE, _JOB = "lakehouse/table", "lakehouse/failed_in"
+# Another code location may have a pipeline of the same name.
+_LOCATION = "lakehouse/location"
 
 
 class FailedTable(NamedTuple):
@@ -35,8 +37,20 @@ def failed_tables(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[Fail
     return [FailedTable(tables[r.tags[_TABLE]], r.tags[_JOB], r.run_id) for r in runs if r.tags.get(_TABLE) in tables]
 
 
-def add_failure(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, job: str, cause: str) -> FailedTable:
-    run = dg.DagsterRun(_job_name(pipeline), str(uuid.uuid4()), tags={_TABLE: table.name, _JOB: job})
+def forget_removed_tables(instance: dg.DagsterInstance, pipeline: Pipeline, location: str | None) -> None:
+    """Deletes the failures of tables that the code no longer has."""
+    names = {table.name for table in pipeline}
+    for run in instance.get_runs(dg.RunsFilter(job_name=_job_name(pipeline))):
+        if run.tags.get(_TABLE) not in names and run.tags.get(_LOCATION) in (None, location or ""):
+            delete_run(instance, run.run_id)
+
+
+def add_failure(
+    instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, job: str, cause: str, location: str | None
+) -> FailedTable:
+    run = dg.DagsterRun(
+        _job_name(pipeline), str(uuid.uuid4()), tags={_TABLE: table.name, _JOB: job, _LOCATION: location or ""}
+    )
     instance.report_run_failed(instance.add_run(run), cause)
     return FailedTable(table, job, run.run_id)
 

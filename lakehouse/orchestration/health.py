@@ -22,8 +22,8 @@ from lakehouse.runtime.view import View
 class Health:
     """Tracks failed tables for one run. `job` is None in an asset's step, whose failure Dagster shows by itself."""
 
-    def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, job: str | None) -> None:
-        self._instance, self._pipeline, self._job = instance, pipeline, job
+    def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, job: str | None, location: str | None) -> None:
+        self._instance, self._pipeline, self._job, self._location = instance, pipeline, job, location
         self._stored: list[FailedTable] = []
         self._failing: dict[Table, str] = {}
         """The causes of the failures in this run."""
@@ -70,7 +70,10 @@ class Health:
         known = {failure.table for failure in self._stored if self._answers_for(failure)}
         for table in self._failing.keys() - known:
             if self._job:
-                self._stored.append(add_failure(self._instance, self._pipeline, table, self._job, self._failing[table]))
+                cause = self._failing[table]
+                self._stored.append(
+                    add_failure(self._instance, self._pipeline, table, self._job, cause, self._location)
+                )
 
     def note_materialized(self, table: Table, key: str | None) -> None:
         self._marked.discard((table, key))

@@ -38,7 +38,7 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
         run = instance.get_run_by_id(run_id)
         if run is None or run.is_finished or run.tags.get(_STOP) == run_id:
             should_end.set()
-        elif not should_end.is_set() and _are_off(instance, run, sensors):
+        elif not should_end.is_set() and are_off(instance, run, sensors):
             should_end.set()
             instance.report_engine_event("The sensors are off, so this run ends after the batches under way.", run)
 
@@ -66,7 +66,7 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
             instance.add_run_tags(run_id, {_HEARTBEAT: _NO_HEARTBEAT})  # steps of other assets may follow
 
 
-def _are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collection[str]) -> bool:
+def are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collection[str]) -> bool:
     """Whether the sensors that started this run are all off. False if a person launched or re-executed it."""
     is_manual = run.parent_run_id is not None and "dagster/retry_number" not in run.tags
     if is_manual or run.tags.get(SENSOR) not in sensors:
@@ -80,6 +80,10 @@ def _are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collecti
 
 def sensor_name(pipeline: Pipeline, role: str) -> str:
     return f"{pipeline.name}_{role}_sensor"
+
+
+def sensor_names(pipeline: Pipeline) -> list[str]:
+    return [sensor_name(pipeline, role) for role in ("landing", "snapshot")]
 
 
 def is_from(run: dg.DagsterRun, location: str | None) -> bool:

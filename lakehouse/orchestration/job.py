@@ -74,6 +74,8 @@ def _build_job(
                     scheduler = work(run, reporter)
                     if not run.should_end.is_set():
                         reporter.note_all_tried()
+                if role == "advance" and run.should_end.is_set():
+                    publisher.report_sensors_off()
                 scheduler.failures.raise_any()
         except LakehouseError as error:
             raise dg.Failure(str(error)) from error

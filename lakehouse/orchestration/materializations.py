@@ -38,6 +38,7 @@ class Materializations:
     def add(self, changes: Changes) -> None:
         self.is_due = True
         self._last_batch = {"rows in batch": changes.written, "seconds": round(changes.seconds, 2)}
+        self._last_batch |= {"the last batch read": changes.read} if changes.read else {}
         self._progress = changes.progress or self._progress
         if self._table.grain:  # a step may be killed, so what it commits midway is reported at once
             self._keys.update(keys_in(self._pipeline, self._table, (changes.ranges - self._reserved) | changes.midway))

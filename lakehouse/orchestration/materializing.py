@@ -22,6 +22,8 @@ def materialize_table(
     context: dg.AssetExecutionContext, pipeline: Pipeline, run: Context, table: Table
 ) -> Iterator[dg.MaterializeResult[None]]:
     step = context.op_execution_context
+    # The checks' results are logged as events, so Dagster would note that each was left out.
+    context.log.addFilter(lambda record: "did not yield or return expected outputs" not in str(record.msg))
     if not context.selected_asset_keys:
         context.log.info("These checks are evaluated as rows are written. Materialize the asset to evaluate them anew.")
         Publisher(step, pipeline, run, own=table).end_step(table)
@@ -40,8 +42,10 @@ def materialize_table(
         except LakehouseError as error:
             failure = error
     if failure is None:
-        keys = context.partition_keys if table.grain else []
-        yield dg.MaterializeResult(metadata=publisher.final_metadata(table, keys[0] if len(keys) == 1 else None))
+        shared = publisher.final_metadata(table)
+        for key in context.partition_keys if table.grain else ():
+            context.add_asset_metadata(publisher.figures(table, key) | shared, partition_key=key)
+        yield dg.MaterializeResult(metadata={} if table.grain else shared)
     publisher.end_step(table)
     if isinstance(failure, Cancelled):
         _end_as_canceled(context, str(failure))

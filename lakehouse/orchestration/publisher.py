@@ -13,7 +13,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.orchestration import checks
-from lakehouse.orchestration.alerts import changed_alerts
+from lakehouse.orchestration.alerts import changed_alerts, sensors_off
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.changes import Changes, Screening
 from lakehouse.orchestration.check_results import CheckResults
@@ -21,7 +21,7 @@ from lakehouse.orchestration.checks import FILES_UNCHANGED, SUCCEEDS, Outcome
 from lakehouse.orchestration.describe import alerts_of, failed_upstream, metadata_of
 from lakehouse.orchestration.failed_tables import with_downstream
 from lakehouse.orchestration.health import Health
-from lakehouse.orchestration.heartbeat import UNFINISHED
+from lakehouse.orchestration.heartbeat import UNFINISHED, are_off, location_of, sensor_names
 from lakehouse.orchestration.materializations import Materializations
 from lakehouse.orchestration.plots import Plots
 from lakehouse.planning.ranges import NOTHING, Ranges
@@ -59,7 +59,7 @@ class Publisher:
         self._context, self._instance, self._pipeline, self._run = context, context.instance, pipeline, run
         self._own, self._reserved, self._plots = own, reserved, Plots(run)
         self._tables = with_downstream(pipeline, [own, *selected]) if own else pipeline.tables
-        self._health = Health(self._instance, pipeline, None if own else context.job_name)
+        self._health = Health(self._instance, pipeline, None if own else context.job_name, location_of(context.run))
         self._partitions = {t: Materializations(pipeline, t) for t in pipeline if reports_all and t.is_asset}
         self._outcomes: defaultdict[Table, dict[str, Outcome]] = defaultdict(dict)
         """The tables whose checks are to be shown, each with the results that have yet to be written."""
@@ -112,15 +112,26 @@ class Publisher:
                 names = ", ".join(table.name for table in tables)
                 self._context.log.info(f"A backfill was cancelled in Dagster, so it stops in {names}.")
 
-    def final_metadata(self, table: Table, key: str | None) -> dict[str, Any]:
-        """Returns the metadata of the step's result. A range of partitions shares one, so it gets no figures."""
+    def report_sensors_off(self) -> None:
+        """Call it last. Neither sensor could say so itself."""
+        with self._guarded("Reporting that the sensors are off"):
+            if are_off(self._instance, self._context.run, sensors := sensor_names(self._pipeline)):
+                for table, event in sensors_off(self._instance, self._view, self._health.failed, sensors):
+                    self._write(table, event)
+                self._show_checks()
+
+    def figures(self, table: Table, key: str) -> dict[str, Any]:
+        return self._plots.metadata(table, key)
+
+    def final_metadata(self, table: Table) -> dict[str, Any]:
+        """Returns the metadata that all the step's partitions share. Call it before `figures`."""
         metadata: dict[str, Any] = {}
         with self._guarded(f"Describing {table.name}"):
             view = self._view = self._view.reloaded([table])
             metadata = metadata_of(view, table, self._health.failed, self._reserved)
             if table not in self._plots:  # another step or run has done the work
                 self._plots.update(table, view.built(table), self._reserved)
-        return self._plots.metadata(table, key) | metadata
+        return metadata
 
     def end_step(self, table: Table) -> None:
         """Reports the checks as the step ends. One that it did not evaluate shows its last result again."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
@@ -20,8 +20,8 @@ from lakehouse.execution.context import Context
 from lakehouse.home import home
 from lakehouse.operations.changes import changes_between
 from lakehouse.operations.get import rows_of_key
-from lakehouse.operations.pinned import Pinned
-from lakehouse.orchestration.heartbeat import heartbeat, sensor_name
+from lakehouse.operations.pinned import Pinned, pin_together
+from lakehouse.orchestration.heartbeat import heartbeat, sensor_names
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
 from lakehouse.runtime.family import load
@@ -79,8 +79,19 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         """Returns the PyIceberg catalog, for tables of your own."""
         return self._store().catalog
 
-    def pin(self, table: Table | str) -> Pinned | None:
-        """The table as it is now, or None if it has not been built. One that lakehouse writes may be given by name."""
+    @overload
+    def pin(self, table: Table | str) -> Pinned | None: ...
+
+    @overload
+    def pin(self, table: list[Table] | tuple[Table, ...]) -> list[Pinned] | None: ...
+
+    def pin(self, table: Table | str | list[Table] | tuple[Table, ...]) -> Pinned | list[Pinned] | None:
+        """A table as it is now, or several at their latest common moment. None if one has not been built.
+
+        A single table that lakehouse writes may be given by name.
+        """
+        if isinstance(table, list | tuple):
+            return pin_together(Context(self._store(), start_spark=None), [a_table(t, "A table to pin") for t in table])
         if (state := self._load(table, "The table to pin")) is None:
             return None
         return Pinned(state.timeline.grain if isinstance(table, str) else table.grain, state, self._store())
@@ -224,7 +235,7 @@ def context_of_run(
     given, run_id = context.resources, context.run.run_id
     run = open_context(pipeline, given.lake, given.pyspark, given.global_watermark, spark_config)
     run.labels = {"dagster.run-id": run_id}
-    sensors = [sensor_name(pipeline, role) for role in ("landing", "snapshot")]
+    sensors = sensor_names(pipeline)
     try:
         with heartbeat(context.instance, run_id, sensors) as run.should_end, run:
             yield run

@@ -14,6 +14,7 @@ from lakehouse.execution.context import Context
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.due_work import Tick, history_work, live_work
+from lakehouse.orchestration.failed_tables import forget_removed_tables
 from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, is_from, sensor_name, stop_if_outdated
 from lakehouse.orchestration.job import build_rebuild_job
 from lakehouse.orchestration.migrations import remember_migrations
@@ -84,6 +85,8 @@ def _build_sensor(
         lake = Context(context.resources.lake._store(), start_spark=None)
         tick = Tick(context.instance, pipeline, lake, json.loads(context.cursor or "{}"))
         fail_dead_runs(context.instance, [job.name for job, _ in jobs], _location(context), pipeline.start_timeout)
+        if role == "snapshot" and has_changed(tick.memory, "tables", [table.name for table in pipeline]):
+            forget_removed_tables(context.instance, pipeline, _location(context))
         running = [_is_under_way(context.instance, job, _location(context)) for job, _ in jobs]
         events = list(watch(tick, running[0]))
         reasons = {

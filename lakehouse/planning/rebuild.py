@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import islice, pairwise
 
+from lakehouse.planning.buckets import BUCKETS
 from lakehouse.planning.inputs import Interim, Limits, TableView
 from lakehouse.planning.progress import Progress
-from lakehouse.planning.ranges import Ranges
+from lakehouse.planning.ranges import Grain, Ranges
 from lakehouse.planning.watermarks import with_derived_watermark
 
 _UNEVEN = 1.2
@@ -32,6 +33,14 @@ def slices(table: TableView, partitions: Ranges, limits: Limits) -> Iterator[Ran
     while partitions:
         yield (slice_ := first_slice(table, partitions, limits))
         partitions -= slice_
+
+
+def to_go(progress: Progress, grain: Grain | None) -> str:
+    """Says how much of a table is pending."""
+    if grain is None:
+        return f"{BUCKETS - progress.buckets} of {BUCKETS} buckets of keys to go"
+    count = grain.partitions_in(progress.pending)
+    return f"{count:,} partition{'s' * (count != 1)} to go"
 
 
 def even_stretches(table: TableView, slice_: Ranges, count: int) -> list[Ranges]:

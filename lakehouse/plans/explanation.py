@@ -113,7 +113,7 @@ def explain_timing(timing: Timing, names: Mapping[str, str]) -> Explanation:
     if timing.sums or timing.mode in (Mode.APPEND, Mode.HOLD):
         reads += _ways_to_rows(accesses(timing.root, [timing.sums] if timing.sums else []), names)
     return Explanation(
-        True, "time", f"A row at a time {timing.column} depends only on {', and '.join(spans)}. {when}", reads
+        True, "time", f"Counted from its {timing.column}, a row depends only on {', and '.join(spans)}. {when}", reads
     )
 
 

@@ -41,9 +41,9 @@ def sides_of(table: Table) -> list[str]:
     return [QUARANTINE] * table.has_quarantine + [LEDGER] * table.has_ledger + [MEMORY] * table.has_memory
 
 
-def create(context: Context, table: Table, schema: StructType) -> Commit:
+def create(context: Context, table: Table, schema: StructType, record: Progress | None = None) -> Commit:
     """Creates the table and its side tables. Each step can be repeated, so if a run dies here the next finishes it."""
-    store, record = context.store, first_record(context, table)
+    store, record = context.store, record or first_record(context, table)
     with blaming(table):
         columns = to_iceberg(schema)
     if (state := store.load(table.name)) is None:

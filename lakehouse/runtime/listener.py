@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lakehouse.declaring.table import Table
+from lakehouse.planning.rebuild import to_go
 from lakehouse.writing.batch import Commit
 
 
@@ -27,6 +28,9 @@ class Listener:
 
 def report(listener: Listener, commits: Iterable[Commit]) -> None:
     for commit in commits:
-        listener.committed(commit)
+        if not commit.is_beside:
+            listener.committed(commit)
+        elif (record := commit.state.progress).pending and record.operation == "rebuild":
+            listener.noted(f"{commit.table.name}: rebuilding beside its old rows; {to_go(record, commit.table.grain)}.")
         for warning in commit.warnings:
             listener.warned(warning)

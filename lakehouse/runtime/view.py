@@ -64,6 +64,10 @@ class View:
         earlier = {t: head.at(snapshots[t]) for t, head in heads.items() if head and head.head_id != snapshots[t]}
         return replace(self, _earlier=earlier) if earlier or self._earlier else self
 
+    def with_table(self, table: Table) -> "View":
+        """A view of the heads that also has this table, all of whose inputs it has already."""
+        return replace(self, tables=[*self.tables, table]).reloaded([table])
+
     def is_at_head(self, table: Table) -> bool:
         return table not in self._earlier
 

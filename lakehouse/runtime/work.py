@@ -16,13 +16,14 @@ from lakehouse.runtime.contracts import require_contract
 from lakehouse.runtime.create import CREATE
 from lakehouse.runtime.family import family_of
 from lakehouse.runtime.moments.choosing import at_one_moment, held_back_by
+from lakehouse.runtime.reading import for_step
 from lakehouse.runtime.renaming import RENAME, rename, rename_due
 from lakehouse.runtime.view import View
 from lakehouse.storage.sides import is_settled, settle
 from lakehouse.writing.batch import Commit
 
 _FINISH = "finish"
-REBUILD = "rebuild"
+REBUILD, BESIDE = "rebuild", "rebuild beside"
 
 
 def due(view: View, table: Table) -> Due:
@@ -81,7 +82,7 @@ def execute(view: View, table: Table, step: Step) -> Iterator[Commit]:
 def _run(view: View, table: Table, step: Step) -> Iterator[Commit]:
     """A family may work with a copy of the table, which has the step's time or plan."""
     for commit in family_of(table).run(view, table, step):
-        yield replace(commit, table=table)
+        yield replace(commit, table=table, read=commit.read or for_step(step))
 
 
 def step_now(view: View, table: Table) -> Iterator[Commit]:

@@ -1,5 +1,6 @@
 """Finds the tables that a query names, and gives them other names."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from sqlglot import TokenType, exp
@@ -38,6 +39,21 @@ def with_plain_names(parsed: Parsed, tables: Collection[str]) -> Parsed:
     if parsed.unparsed:
         edits += [_plain_name(parsed, index, name) for index, name in _dotted(parsed) if name in tables]
     return parse_if_possible(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+
+
+def without_catalog(parsed: Parsed, catalog: str) -> Parsed:
+    """Makes `namespace.table` of each name that has this catalog in front."""
+    names = [each.parts for each in _tables(parsed) if len(each.parts) == 3]
+    names += [each.parts for each in parsed.tree.find_all(exp.Column) if len(each.parts) == 4] if names else []
+    own = (parts for parts in names if parts[0].name.lower() == catalog.lower())
+    edits = [((parts[0].meta["start"], parts[1].meta["start"]), "") for parts in own]
+    return parse_if_possible(parsed.between((0, len(parsed.text)), edits)) if edits else parsed
+
+
+def names_snapshots(parsed: Parsed) -> bool:
+    """Whether it asks for a version of a table, or for one of Iceberg's columns that say where a row is stored."""
+    words = " ".join(token.text.lower() for token in parsed.tokens if token.token_type != TokenType.STRING)
+    return bool(re.search(r"\b(as of|for version|for timestamp|_file|_pos|_partition|_spec_id)\b", words))
 
 
 def with_names(parsed: Parsed, names: Mapping[str, str]) -> str:

@@ -11,6 +11,9 @@ Stored = dict[str, Any]
 TABLE_FORMAT = 1
 ICEBERG_FORMAT = 2
 
+SUCCESSOR, SUCCESSOR_PROPERTY = "successor", "lakehouse.successor-of"
+"""The ending of the name of a table that is built beside another, and the property that marks it."""
+
 RETIRED_SIDES = ("left_rows", "left_keys", "right_rows", "right_keys")
 """In records of format 2, these side tables are the indexes of a join. Upkeep drops them."""
 

@@ -88,7 +88,7 @@ def append(store: Store, ledger: TableState, entries: Sequence[LedgerEntry], lab
     content, path = buffer.getvalue().to_pybytes(), table.location_provider().new_data_location(f"{uuid4()}.parquet")
     file = write_data_file(table, path, content, Record(), {"record_count": len(entries)})
     try:
-        return fence.publish(store, ledger, Edit([file], summary=label), properties=label)
+        return fence.publish(store, ledger, Edit([file], summary=label, properties=label))
     except LostRace:
         fence.delete_files(ledger, [path])
         raise

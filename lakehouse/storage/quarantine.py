@@ -31,12 +31,15 @@ SCHEMA = Schema(
 
 _AT = "quarantined_at"
 _ROWS_A_READ, _MAX_READS, _MAX_CHARACTERS = 8192, 32, 300
+_START = 1000
 
 
 class Recent(NamedTuple):
     at: datetime
     origin: str
     reason: str
+    record: str
+    """Only its start."""
 
 
 @dataclass
@@ -47,11 +50,15 @@ class Reason:
     """A few of the rows, each with an `origin` and a `record`."""
 
 
+def without_value(reason: str) -> str:
+    return reason.partition(VALUE_FOLLOWS)[0]
+
+
 def by_reason(quarantine: TableState, samples: int) -> list[Reason]:
     """Counts the quarantined rows by reason, with the most frequent reason first."""
     found: dict[str, Reason] = {}
     for row in _rows(quarantine):
-        text = row.pop("reason").partition(VALUE_FOLLOWS)[0]
+        text = without_value(row.pop("reason"))
         reason = found.get(text) or found.setdefault(text, Reason(text))
         reason.rows += 1
         if len(reason.samples) < samples:
@@ -67,10 +74,10 @@ def most_recent(quarantine: TableState, count: int) -> list[Recent]:
 
 
 def common_fault(quarantine: TableState, file: DataFile) -> str:
-    """Returns the most common origin and reason among the file's first rows."""
+    """Returns the most common origin and reason among the file's first rows. It goes to logs, so it has no value."""
     with quarantine.iceberg.io.new_input(file.file_path).open() as stream:
         rows = next(pq.ParquetFile(stream).iter_batches(100, columns=["origin", "reason"])).to_pylist()
-    return mode(f"{row['origin']}: {row['reason']}" for row in rows)
+    return mode(f"{row['origin']}: {without_value(row['reason'])}" for row in rows)
 
 
 def has_older(quarantine: TableState, column: str, time: datetime) -> bool:
@@ -92,10 +99,12 @@ def _newest_in(quarantine: TableState, file: DataFile, count: int) -> list[Recen
         groups, column = range(parquet.num_row_groups), parquet.schema.names.index(_AT)
         statistics = {group: parquet.metadata.row_group(group).column(column).statistics for group in groups}
         newest = max(groups, key=lambda group: statistics[group].max_raw if statistics[group] else 0)
-        batches = parquet.iter_batches(_ROWS_A_READ, [newest], [_AT, "origin", "reason"])
+        batches = parquet.iter_batches(_ROWS_A_READ, [newest], [_AT, "origin", "reason", "record"])
         tops = (batch.sort_by([(_AT, "descending")]).slice(0, count) for batch in islice(batches, _MAX_READS))
         rows = [row for top in tops for row in top.to_pylist() if row[_AT]]
-    recent = (Recent(row[_AT], _cut(row["origin"]), _cut(row["reason"])) for row in rows)
+    recent = (
+        Recent(row[_AT], _cut(row["origin"]), _cut(row["reason"]), (row["record"] or "")[:_START]) for row in rows
+    )
     return heapq.nlargest(count, recent, key=lambda row: row.at)
 
 

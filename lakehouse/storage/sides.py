@@ -135,7 +135,7 @@ def _settle(store: Store, owner: TableState, name: str, side: TableState) -> Tab
     batch, entered = owner.progress.sides[name], owner.progress.entered
     label = {_BATCH: batch}
     if not batch:  # The owner was created again, or rolled back to before its first batch.
-        return fence.publish(store, side, Edit(removed=list(side.timeline.files(side.head))), properties=label)
+        return fence.publish(store, side, Edit(removed=list(side.timeline.files(side.head)), properties=label))
     if name == LEDGER and entered and entered.after == side.iceberg.properties.get(_BATCH, ""):
         return ledger.append(store, side, entered.entries, label)
     if stage := fence.staged(side, batch):
@@ -162,6 +162,6 @@ def _publish_branch(
         # A slice may have lost some partitions to another commit, and their staged rows must then stay out.
         added = [f for f in stage.files if replaced == ALL_TIME or replaced.overlaps(side.timeline.range_of(f))]
         edit = Edit(added, list(side.timeline.files(side.head, replaced)), summary=label)
-    published = fence.publish(store, side, edit, stage, properties=label)
+    published = fence.publish(store, side, replace(edit, properties=label), stage)
     fence.delete_files(side, [file.file_path for file in set(stage.files) - set(edit.added)])
     return published

@@ -60,6 +60,12 @@ class Commit:
     left: tuple[int, str] | None = None
     """How much of a source's backlog is left, and in what unit."""
 
+    read: str = ""
+    """What the batch read, in words."""
+
+    is_beside: bool = False
+    """Whether it went to the table's successor, whose `state` it then has."""
+
 
 class Batch:
     """One write to a table. Use it in a `with`, so that a batch that is not published leaves nothing behind."""
@@ -222,6 +228,11 @@ class Batch:
                 head = self._next_head(head, error)
                 if not head.is_only_compacted_since(self.base):
                     raise
+
+    def publish_instead(self, progress: Progress, edit: Edit) -> Commit:
+        """Commits files that were written elsewhere, in place of all that the table has."""
+        edit = replace(edit, removed=list(self.base.timeline.files(self.base.head)), overwrites=True)
+        return self._publish(replace(progress, replaced_in=self._replaced_in), edit, self.base)
 
     def publish_forgetting(self) -> Commit:
         """Commits a snapshot that changes no row, and whose manifests no longer mention files that were removed.

@@ -63,7 +63,8 @@ def cancel_a_backfill(dev, page, home, shoot):
     done = slices()
     expect(page.get_by_text("Canceled", exact=True).first).to_be_visible()
     page.goto(f"{dev.url}/assets/cleaned/impressions")
-    expect(entry(page, "warning")).to_contain_text("a backfill was cancelled")
+    expect(entry(page, "snapshot")).to_be_visible()
+    expect(entry(page, "warning")).to_have_count(0)  # Its code has not changed.
     shoot("cancelled")
     assert slices() == done
     mixed = state("cleaned.impressions").progress.mixed
@@ -98,6 +99,9 @@ def turn_the_sensors_off(dev, page, home, shoot):
     head = state("raw.impressions").head_id
     time.sleep(12)  # two turns of the sensors, with traffic still landing
     assert state("raw.impressions").head_id == head
+    page.goto(f"{dev.url}/assets/raw/impressions")
+    expect(entry(page, "warning")).to_contain_text("are off")
+    shoot("off")
 
 
 @pytest.mark.long
@@ -116,7 +120,7 @@ def test_an_operator_finds_a_broken_row_cancels_a_backfill_sees_a_failure_and_st
     with running(project, "dev") as dev:
         eventually(dev.all_materialized)
         page.goto(f"{dev.url}/assets/features/take_rate")
-        expect(entry(page, "watermark explained")).to_contain_text("features.attributions waits 6h")
+        expect(entry(page, "watermark explained")).to_contain_text("features.attributions waits up to 6h")
         # The list of columns has a row of that name too.
         expect(page.get_by_role("row").filter(has_text=re.compile(r"^take_rate.*0\.\d{1,5}$"))).to_be_visible()
         shoot("take_rate")

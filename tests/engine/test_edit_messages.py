@@ -19,7 +19,7 @@ def planned(lake, table):
     return next(item for item in plan(lake.context) if item.table == table.name)
 
 
-def test_an_edit_that_stops_a_table_is_named_and_a_typo_in_it_has_its_file_and_line(lake, tmp_path):
+def test_an_edit_that_needs_a_rebuild_is_named_and_a_typo_in_it_has_its_file_and_line(lake, tmp_path):
     def in_file(column):
         (tmp_path / "m").mkdir(exist_ok=True)
         (tmp_path / "m/q.sql").write_text(f"\n-- A note.\nSELECT key,\n  sum({column}) AS n\nFROM raw.e GROUP BY key")
@@ -37,10 +37,9 @@ def test_an_edit_that_stops_a_table_is_named_and_a_typo_in_it_has_its_file_and_l
         lake.run(in_file("totl"))
     with pytest.raises(lh.LakehouseError, match=r"messages\.py:\d+, line 3 of the query: .*`totl` cannot be resolved"):
         lake.run(inline("totl"))
-    with pytest.raises(lh.LakehouseError, match=r"its text changed\..*lakehouse backfill m\.q --all"):
-        lake.run(in_file("2 * n"))
 
     for table, change in [
+        (in_file("2 * n"), "its text changed"),
         (counts(since=at(0), key="key", window="2h"), "its key and window changed"),
         (counts(since=at(1)), "its since changed"),
         (counts(), "one of its settings was taken away"),

@@ -7,27 +7,7 @@ import pytest
 import lakehouse as lh
 from lakehouse.planning.inputs import Limits
 from tests.support.lake import at, events, hours, row
-
-LOG = "id int, customer string, cents int, v int, gone boolean, t timestamp"
-
-
-class Shop:
-    def __init__(self, lake):
-        self._lake, self._version = lake, 0
-        self.log = events("orders", LOG)
-        self.orders = lh.latest("shop.orders", self.log, key="id", order_by="v", deleted_when="gone")
-
-    def change(self, **orders):
-        """Takes o1=("ann", 5) for an order, and o1=None to delete it."""
-        self._version += 1
-        rows = [
-            {"id": int(name[1:]), "gone": not order, **dict(zip(("customer", "cents"), order or (), strict=False))}
-            for name, order in orders.items()
-        ]
-        self._lake.land("orders", [{**each, "v": self._version, "t": at(1)} for each in rows])
-
-    def query(self, sql, name="shop.q", **keywords):
-        return lh.query(name, sql, inputs={"orders": self.orders}, **keywords)
+from tests.support.shop import Shop
 
 
 @pytest.fixture
@@ -71,14 +51,13 @@ def test_a_row_is_in_quarantine_for_as_long_as_it_breaks_an_expectation(lake, sh
     assert (lake.quarantine(table, "reason"), lake.rows(table, "customer")["bob"]) == ({}, 1)
 
 
-def test_an_edited_query_stops_until_its_version_is_raised_and_a_reformatted_one_goes_on(lake, shop):
+def test_a_reformatted_query_goes_on_and_one_with_a_new_version_is_rebuilt(lake, shop):
     lake.run(shop.query("SELECT customer, sum(cents) AS n FROM orders GROUP BY customer"))
     shop.change(o4=("bob", 2))
     lake.run(same := shop.query("select customer,  -- who\n sum(cents) as n from orders group by customer;"))
     assert lake.rows(same, "n") == {12: 1, 3: 1}
-    with pytest.raises(lh.LakehouseError, match="raise its version"):
-        lake.run(shop.query(edited := "SELECT customer, avg(cents) AS n FROM orders GROUP BY customer"))
-    lake.run(raised := shop.query(edited, version=2))
+    assert lake.progress(same).operation == "advance"
+    lake.run(raised := shop.query("SELECT customer, avg(cents) AS n FROM orders GROUP BY customer", version=2))
     shop.change(o5=("bob", 6))
     lake.run(raised)
     assert lake.rows(raised, "n") == {6.0: 1, 3.0: 1}

@@ -3,8 +3,8 @@
 import pytest
 
 import lakehouse as lh
+from lakehouse.operations.asking import ask
 from lakehouse.operations.explain import explain
-from lakehouse.operations.views import with_views
 from tests.support.lake import at, events, row
 
 SCHEMA = "id int, key string, t timestamp"
@@ -27,7 +27,7 @@ def test_a_chain_of_nine_views_costs_one_commit_and_has_the_plan_of_the_same_cte
     assert sorted(lake.store.catalog.list_namespaces()) == [("raw",), ("shop",)]
 
 
-def test_names_mean_in_each_view_what_its_own_inputs_say(lake, spark):
+def test_names_mean_in_each_view_what_its_own_inputs_say(lake):
     one, other = events("one", SCHEMA), events("other", SCHEMA)
     first = lh.view("v.first", "WITH u AS (SELECT t.id FROM t) SELECT * FROM u -- {x}", inputs={"t": one})
     second = lh.view("v.second", "SELECT id FROM t UNION ALL SELECT -u.id FROM u;", inputs={"t": other, "u": first})
@@ -38,8 +38,7 @@ def test_names_mean_in_each_view_what_its_own_inputs_say(lake, spark):
     lake.land("other", [row(2, at(1))])
     lake.run(reader, unparsed)
     assert (lake.rows(reader, "id"), lake.rows(unparsed, "id")) == ({20: 1, -10: 1, 1: 1}, {2: 1, -1: 1})
-    spark.catalog.setCurrentCatalog("lake")
-    found = with_views(spark, "SELECT v.second.id + one.id FROM v.second, raw.one", [first, second])
+    found = ask(lake.context, "SELECT v.second.id + one.id FROM v.second, raw.one", [first, second], print)
     assert sorted(each[0] for each in found.collect()) == [0, 3]
     given = {one: [row(3, at(1))], other: [row(4, at(1))]}
     assert sorted(each.id for each in lh.testing.evaluate(second, given).collect()) == [-3, 4]
@@ -58,8 +57,8 @@ def test_a_fault_in_a_view_names_its_file_and_an_edit_to_it_is_one_to_its_reader
         lake.run(models("SELECT key,\n idd AS id FROM raw.orders")["staging.total"])
     lake.run(total := models("SELECT id FROM raw.orders")["staging.total"])
     assert lake.rows(total, "total") == {3: 1}
-    with pytest.raises(lh.LakehouseError, match="its text changed"):
-        lake.run(models("SELECT id FROM raw.orders WHERE id > 1")["staging.total"])
+    lake.run(models("SELECT id FROM raw.orders WHERE id > 1")["staging.total"])
+    assert lake.rows(total, "total") == {2: 1}
 
 
 def test_descriptions_of_columns_reach_iceberg_and_rebuild_no_reader(lake):

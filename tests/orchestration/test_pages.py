@@ -37,10 +37,11 @@ def test_a_quarantined_row_stays_on_the_asset_in_the_checks_history_and_in_the_l
         lake.land("events", [row("c", hour(0))])
         eventually(lambda: deployment.shown(raw, "no_rows_quarantined") == "SUCCEEDED", 60, pause=0.2)
 
-    newest, *older = (record.data for record in deployment.page(raw)["recently quarantined"].records)
+    newest, older = (record.data for record in deployment.page(raw)["recently quarantined"].records)
     assert name in newest["origin"]
     assert newest["reason"].startswith("t is not a readable timestamp")
-    assert len(older) == 4
+    assert (newest["line"], older["line"]) == ("1", "2, 3, 4, 5, 6, 7, 8, 9, 10")
+    assert deployment.page(raw)["to see the quarantine"] == "lakehouse quarantine raw.events --samples 10"
     assert any(name in line and newest["reason"] in line for line in deployment.log())
     check = dg.AssetCheckKey(dg.AssetKey(["raw", "events"]), "no_rows_quarantined")
     history = instance.event_log_storage.get_asset_check_execution_history(check, 10)
@@ -130,4 +131,63 @@ def test_a_watermark_that_trails_by_design_is_explained(lake, instance):
     deployment = Deployment(instance, [copy := lh.by_row("clean.copy", later)(lambda rows: rows)])
     lake.land("events", [row("a", hour(0)), row("b", hour(4))])
     deployment.advance()
-    assert "clean.later waits 2h for later rows" in deployment.page(copy)["watermark explained"]
+    assert "clean.later waits up to 2h for later rows" in deployment.page(copy)["watermark explained"]
+
+
+def test_each_broken_line_has_its_number_and_no_value_reaches_dagster(lake, instance):
+    deployment = Deployment(instance, [table := events("nested", "t timestamp, tags array<int>")])
+    broken = [{"t": hour(0), "tags": [f"secret{number}"]} for number in range(7)]
+    lake.land("nested", [{"t": hour(0)}, "", *broken, '{"t": "secret'])
+    deployment.advance()
+    entries = [record.data for record in deployment.page(table)["recently quarantined"].records]
+    assert sorted(int(entry["line"]) for entry in entries) == list(range(3, 11))
+    assert sum(entry["reason"].startswith("tags") for entry in entries) == 7
+    assert "secret0" in str(lake.quarantine(table, "reason"))
+    assert "secret" not in str([instance.all_logs(run) for run in instance.get_run_ids()])
+
+
+def test_a_querys_page_has_its_sql_its_origins_and_what_it_read_and_an_edit_is_materialized(lake, instance):
+    def deployed(measure):
+        sql = f"SELECT date_trunc('HOUR', t) AS hour, {measure} AS ids FROM v GROUP BY 1"
+        view = lh.view("v.named", "SELECT concat(id, key) AS name, * FROM e", inputs={"e": raw})
+        query = lh.query("m.hourly", sql, inputs={"v": view}, description="By hour.", columns={"ids": "How many."})
+        return Deployment(instance, [query, total]), query
+
+    total = lh.query("m.total", "SELECT count(*) AS n FROM e", inputs={"e": raw})
+    lake.land("events", [row("a", hour(0)), row("a", hour(0, 1)), row("b", hour(1))])
+    deployment, query = deployed("count(name)")
+    deployment.advance()
+    declared, other = (deployment.defs.resolve_asset_graph().get(dg.AssetKey(["m", n])) for n in ("hourly", "total"))
+    assert (declared.description, other.description) == ("By hour.", "An lh.query over raw.events.")
+    assert "count(name) AS ids" in declared.metadata["SQL"].value
+    assert declared.metadata["to see its rows"] == 'lakehouse sql "SELECT * FROM m.hourly LIMIT 20"'
+    assert "lakehouse_snapshot_sensor" in declared.metadata["moved by"]
+    assert [
+        (column.name, column.description) for column in deployment.page(query)["dagster/column_schema"].columns
+    ] == [
+        ("hour", "From raw.events.t."),
+        ("ids", "How many.\n\nFrom raw.events.id, raw.events.key."),
+    ]
+    assert deployment.page(total)["the last batch read"].startswith("All of raw.events (")
+
+    deployment, query = deployed("count(DISTINCT name)")
+    assert deployment.materialize([query], 0, 1).success
+    assert (lake.rows(query, "ids"), deployment.failed_partitions(query)) == ({1: 2}, set())
+    assert not any("did not yield" in line for line in deployment.log())
+
+
+def test_backfilled_partitions_keep_their_figures(lake, deployment):
+    lake.land("events", [row("a", hour(0)), row("b", hour(1)), row("c", hour(1, 1))])
+    deployment.advance()
+    assert deployment.materialize([hourly], 0, 1).success
+    assert [deployment.metadata(hourly, key(number))["n"] for number in (0, 1)] == [1, 2]
+
+
+def test_the_failed_run_of_a_table_goes_when_that_leaves_the_code(lake, deployment, instance):
+    lake.land("events", [row("poison", hour(0))])
+    deployment.advance()
+    deployment.asking()
+    failures = dg.RunsFilter(job_name="lakehouse_failed_table")
+    assert len(instance.get_runs(failures)) == 1
+    Deployment(instance, [raw]).asking()
+    assert instance.get_runs(failures) == []

@@ -59,18 +59,25 @@ def rebuilds_after(lake, deployment, launch):
     return files() != before
 
 
-def test_a_cancelled_backfill_is_dropped_by_the_sensor_and_its_asset_warns_until_it_is_finished(lake, deployment):
+@pytest.mark.parametrize("is_edited", [True, False], ids=["edited", "as it was"])
+def test_the_sensor_drops_a_cancelled_backfill_and_its_asset_warns_if_rows_differ(lake, deployment, is_edited):
+    if is_edited:
+        deployment = Deployment(deployment.instance, [edited := lh.by_row(clean.name, raw)("SELECT * FROM rows")])
+        lake.context.code, lake.context.tables = deployment.code, deployment.pipeline.tables
+    table = edited if is_edited else clean
     backfill = add_backfill(deployment.instance, BulkActionStatus.REQUESTED)
-    Backfill(lake.context, [clean], Ranges.between(hour(0), hour(3)), launch=backfill.backfill_id).request()
+    Backfill(lake.context, [table], Ranges.between(hour(0), hour(4)), launch=backfill.backfill_id).request()
     deployment.asking()
     assert lake.progress(clean).pending
 
     deployment.instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELING))
     deployment.asking()
     assert not lake.progress(clean).pending
-    assert f"lakehouse backfill clean.events --from {hour(0):%Y-%m-%dT%H:%M}" in deployment.page(clean)["warning"]
+    warning = deployment.page(clean).get("warning", "")
+    assert (f"To finish it: lakehouse backfill clean.events --from {hour(0):%Y-%m-%dT%H:%M}" in warning) == is_edited
+    assert bool(warning) == is_edited
 
-    assert deployment.materialize([clean], 0, 2).success
+    assert deployment.materialize([clean], 0, 3).success
     assert "warning" not in deployment.page(clean)
 
 
@@ -129,12 +136,15 @@ def test_the_sensors_run_goes_on_while_one_is_on_and_ends_when_both_are_off(lake
         deployment.switch("snapshot", on=False)
         run.join(60)
         assert not run.is_alive(), stacks_of_all_threads()
+    assert deployment.page(copy)["waits for"] == "a sensor to be turned on"
+    assert "lakehouse_snapshot_sensor are off" in deployment.page(raw)["warning"]
 
     lake.land("events", [row("both off", hour(3, 3))])
     assert deployment.advance(tags=BY_SENSOR).success  # as one that was still in the queue
     assert "both off" not in lake.rows(raw, "id")
     assert deployment.advance().success  # by hand
     assert "both off" in lake.rows(copy, "id")
+    assert "warning" not in deployment.page(raw)
 
 
 def test_a_paused_table_says_so_and_no_run_is_started_for_it(lake, deployment):

@@ -89,17 +89,11 @@ def named_tables(tables: Mapping[str, Table] | None, what: str, taken: Iterable[
 
 def with_function(fields: Mapping[str, Any], function: Callable[..., Any]) -> dict[str, Any]:
     """Adds the fields that come from a table's code to its other `fields`."""
-    description = fields["description"] or _description_of(function)
-    return {**fields, "description": description, "makes_temporary_views": names_views(function)}
-
-
-def _description_of(function: Function) -> str | None:
-    return as_markdown(function.sql) if isinstance(function, Query) else inspect.getdoc(function)
-
-
-def as_markdown(sql: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", sql))])
-    return f"{fence}sql\n{inspect.cleandoc(sql)}\n{fence}"
+    if isinstance(function, Query):
+        own: dict[str, Any] = {"sql": function.sql}
+    else:
+        own = {"description": fields["description"] or inspect.getdoc(function)}
+    return {**fields, **own, "makes_temporary_views": names_views(function)}
 
 
 def own_columns(frames: Frames, aliases: Iterable[str]) -> dict[str, DataFrame]:

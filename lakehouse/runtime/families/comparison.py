@@ -17,6 +17,7 @@ from lakehouse.runtime.contracts import stamps_of
 from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.clock import at_recorded_time
 from lakehouse.runtime.families.reads import Reads, unready_input
+from lakehouse.runtime.families.successors.need import is_superseded
 from lakehouse.runtime.family import Verdict
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import col
@@ -28,7 +29,8 @@ Query = Callable[[Reads[Any]], DataFrame]
 
 def compare(view: View, table: Table, ranges: Ranges, query: Query | None = None) -> Verdict:
     """`query` gives the expected rows of a table without partitions."""
-    if view.state(table) is None or unready_input(view, table) or (reads := Reads.of(view, table)).must_restart:
+    is_unbuilt = view.state(table) is None or unready_input(view, table) or is_superseded(view, table)
+    if is_unbuilt or (reads := Reads.of(view, table)).must_restart:
         return Verdict(table.name, "unbuilt")
     return _compare(view.context, at_recorded_time(reads), ranges, query, stamps_of(view, table))
 

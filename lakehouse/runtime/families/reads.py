@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic
 
-from lakehouse.declaring.edits import changed_settings, has_its_shape
+from lakehouse.declaring.edits import is_edited, is_redeclared, what_changed
 from lakehouse.declaring.table import Table
 from lakehouse.errors import Discontinuity, Redeclared
 from lakehouse.execution.context import Context
@@ -13,6 +13,7 @@ from lakehouse.planning.progress import Position
 from lakehouse.planning.retention import expired_by_owner
 from lakehouse.planning.steps import Due
 from lakehouse.runtime.create import creation, require_current
+from lakehouse.runtime.families.successors.need import is_superseded
 from lakehouse.runtime.family import Kind
 from lakehouse.runtime.view import View
 from lakehouse.spark.types import to_spark
@@ -36,7 +37,12 @@ def due_first(view: View, table: Table) -> Due | None:
     """What comes before a table's own steps: its inputs' builds, then its creation. Raises if the code does not fit."""
     if missing := unready_input(view, table):
         return Due(waits_for=f"{missing} to be built")
-    if (state := view.state(table)) is None:
+    state = view.state(table)
+    # New code may need the columns that a rebuild upstream brings.
+    if state is None or is_edited(table, state.progress) or is_redeclared(table, state.progress):
+        for name in sorted(other.name for other in table.ancestors if is_superseded(view, other)):
+            return Due(waits_for=f"{name} to be rebuilt")
+    if state is None:
         return creation(table)
     require_current(table, state)
     return None
@@ -140,12 +146,8 @@ class Reads(Generic[Kind]):
         """Raises unless the stored rows were built by the same declaration from the same input tables."""
         name, progress = self.table.name, self.state.progress
         restart = f"lakehouse backfill {name} --all"
-        reads = {input_.table.name for input_ in self.table.inputs.values()}
-        if reads != progress.inputs.keys() or not has_its_shape(self.table, progress):
-            if reads == progress.inputs.keys():
-                change = changed_settings(self.table, progress)
-            else:
-                change = f"it read {' and '.join(sorted(progress.inputs))}, and now reads {' and '.join(sorted(reads))}"
+        if is_redeclared(self.table, progress):
+            change = what_changed(self.table, progress)
             raise Redeclared(
                 f"{name} cannot go on from its stored rows: {change}. Nothing was changed. "
                 f"{self.loss_in_rebuild}To rebuild it as declared, raise its version= or run: {restart}"

@@ -70,7 +70,7 @@ def mixes_moments(view: View, reader: Table) -> bool:
     paths, histories, ages_met = paths_to(reader), Histories(view), set[float]()
 
     def as_recorded(table: Table) -> Iterator[Version]:
-        versions = _versions(histories, paths, table, view.built(table), until=None)
+        versions = versions_of(histories, paths, table, view.built(table), until=None)
         if table in inputs_of(reader):
             ages_met.add(age := histories.age_read(view.built(reader), table))
             versions = (version for version in takewhile(lambda v: v.age <= age, versions) if version.age == age)
@@ -87,10 +87,10 @@ def mixes_moments(view: View, reader: Table) -> bool:
 def _unread_versions(view: View, histories: Histories, reader: Table, table: Table) -> Iterator[Version]:
     state, own = view.built(table), view.state(reader)
     consumed = own.position_in(state) if own else None
-    return _versions(histories, paths_to(reader), table, state, consumed.snapshot if consumed else None)
+    return versions_of(histories, paths_to(reader), table, state, consumed.snapshot if consumed else None)
 
 
-def _versions(
+def versions_of(
     histories: Histories, paths: Paths, table: Table, newest: TableState, until: int | None
 ) -> Iterator[Version]:
     for state in states_back(table, newest, until):

@@ -49,10 +49,12 @@ class Agenda:
                 self._waiting[table] = turn | self._waiting[table] if table in self._waiting else turn
 
     def ready(self) -> Iterator[Table]:
-        """The tables that may begin their turn, those of the oldest round first."""
+        """The tables that may begin their turn, those of the oldest round first. Within it, checks come last."""
         turns = [*self.active.items(), *self._waiting.items()]
         earlier: set[Table] = set()
-        for table, turn in sorted(turns, key=lambda item: (item[1].round, self._places[item[0]])):
+        for table, turn in sorted(
+            turns, key=lambda item: (item[1].round, bool(item[0].checked), self._places[item[0]])
+        ):
             if table not in self.active and self._waiting.get(table) is turn and earlier.isdisjoint(table.ancestors):
                 yield table
             earlier.add(table)

@@ -24,7 +24,7 @@ from lakehouse.runtime.scheduling.slices import Slices
 from lakehouse.runtime.temporary_views import must_take_turns
 from lakehouse.runtime.upkeep.maintain import UpkeepQueue, keep_up
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import due, execute
+from lakehouse.runtime.work import BESIDE, due, execute
 from lakehouse.spark.failures import explain
 from lakehouse.storage.commits import claims
 from lakehouse.writing.batch import Commit
@@ -35,6 +35,7 @@ _SECONDS_TO_PLAN = 1
 # How long slices wait for tables that may yet turn out to have older ranges pending.
 _SECONDS_TO_ALIGN = 10
 _SECONDS_BETWEEN_CLOCKS = 10
+_SECONDS_FOR_CHECKS_TO_YIELD = 10
 
 
 class Loop:
@@ -65,6 +66,7 @@ class Loop:
         """The tables to plan again at the first poll after this time."""
 
         self._resting_until: dict[Table, float] = {}
+        self._yielding_since: dict[Table, float] = {}
         self._claimed_by_others: set[Table] = set()
         self._sliced_view: View | None = None
         self._aligning_since: float | None = None
@@ -184,7 +186,16 @@ class Loop:
     def _must_wait(self, table: Table) -> bool:
         # A table without partitions replaces files at each batch, so its compaction would never get through.
         is_compacted = not table.grain and any(j.table is table and j.purpose is Purpose.UPKEEP for j in self._jobs)
-        return is_compacted or self._awaits_views(table)
+        return is_compacted or self._awaits_views(table) or (bool(table.checked) and self._yields(table))
+
+    def _yields(self, check: Table) -> bool:
+        """Nothing reads a check, so for a while it leaves Spark to the tables that are moving."""
+        since = self._yielding_since.setdefault(check, time.monotonic())
+        moving = (job for job in self._jobs if job.purpose in (Purpose.PLAN, Purpose.LIVE) and not job.table.checked)
+        if any(moving) and time.monotonic() - since < _SECONDS_FOR_CHECKS_TO_YIELD:
+            return True
+        del self._yielding_since[check]
+        return False
 
     def _awaits_views(self, table: Table) -> bool:
         return any(must_take_turns(table, j.table) and j.purpose is not Purpose.UPKEEP for j in self._jobs)
@@ -340,6 +351,9 @@ class Loop:
             self._fail(table, error)
         elif job.step and job.step.role == "preparation":
             self.agenda.wake([table], turn)
+        elif job.step and job.step.action == BESIDE:  # Its readers need not wait, and it is still owed its new data.
+            self._recovered(table)
+            self.agenda.wake([table], replace(self._new_turn(), is_live=turn.is_live or self._is_following))
         else:
             self._recovered(table)
             self.agenda.wake([table], self._new_turn())

@@ -21,13 +21,14 @@ from lakehouse.runtime.races import insist
 from lakehouse.runtime.scheduling.damage import diagnosed
 from lakehouse.runtime.scheduling.failures import Failures
 from lakehouse.runtime.upkeep.retain import retain
-from lakehouse.runtime.upkeep.tidy import compact, drop_retired_sides, expire
+from lakehouse.runtime.upkeep.tidy import compact, drop_needless_successor, drop_retired_sides, expire
 from lakehouse.spark.procedures import Procedures
 from lakehouse.storage.commits.claims import holding
 from lakehouse.storage.commits.fence import ABANDONED_AFTER
 from lakehouse.storage.history.manifests import manifests_of
 from lakehouse.storage.lake.pauses import paused_among
 from lakehouse.storage.sides import abandon, load_side, settle
+from lakehouse.storage.successors import successor_name
 from lakehouse.writing.batch import Commit
 
 # This is longer than `ABANDONED_AFTER`, so that no batch is published after its files are deleted.
@@ -98,7 +99,8 @@ def maintain(context: Context, table: Table) -> Counter[str]:
         if state.head and len(manifests_of(state.head, state.iceberg.io)) >= _MANY_MANIFESTS:
             with holding(context.store, state.name, NOTHING):
                 done["manifests merged"] += procedures.rewrite_manifests()
-        done["orphan files deleted"] += procedures.remove_orphans(datetime.now(UTC) - _ORPHANED_AFTER)
+        if not context.store.catalog.table_exists(successor_name(state.name)):  # Its files lie in the same folder.
+            done["orphan files deleted"] += procedures.remove_orphans(datetime.now(UTC) - _ORPHANED_AFTER)
     return +done
 
 
@@ -106,7 +108,7 @@ def _tidy(context: Context, table: Table, in_closed: int, expirable: int) -> Cou
     store, done = context.store, Counter[str]()
     owner = store.reload(table.name)
     abandon(store, owner, context.clock() - ABANDONED_AFTER)
-    done["unused side tables dropped"] += drop_retired_sides(context, owner)
+    done["unused side tables dropped"] += drop_retired_sides(context, owner) + drop_needless_successor(context, table)
     for state in (owner, *(load_side(store, owner, side) for side in owner.progress.sides)):
         done["small files compacted"] += compact(context, state, owner.progress, in_closed=in_closed)
         if expired := expire(context, state, at_least=expirable):

@@ -1,11 +1,13 @@
 """Compaction and snapshot expiry of one table. Metadata tells what is due, and Iceberg's procedures do it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from pyiceberg.table.snapshots import Snapshot
 
+from lakehouse.declaring.edits import is_redeclared
+from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
 from lakehouse.planning.progress import MAX_PENDING_RANGES, Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Ranges
@@ -13,6 +15,7 @@ from lakehouse.planning.times import EARLIEST, to_micros
 from lakehouse.runtime.family import load
 from lakehouse.runtime.moments.choosing import snapshots_of_moment
 from lakehouse.runtime.moments.paths import paths_to
+from lakehouse.runtime.moments.together import behind_since
 from lakehouse.runtime.view import View
 from lakehouse.spark.columns import within_sql
 from lakehouse.spark.procedures import Procedures
@@ -22,12 +25,15 @@ from lakehouse.storage.lake import inventory
 from lakehouse.storage.lake.orphans import can_expire_here, expire_here
 from lakehouse.storage.records import record_bytes, record_of
 from lakehouse.storage.sides import retired_sides
+from lakehouse.storage.successors import discard_successor, successor_name
 
 _MAX_AGE, _MIN_KEPT = "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
 _DEFAULT_MAX_AGE = timedelta(days=5)  # as Iceberg's
 _FEW_HIDDEN_ROWS = 1000
 # Each commit writes every snapshot's record again, so a table with large records keeps fewer snapshots.
 _BYTES_OF_RECORDS, _FEWEST_SNAPSHOTS = 900_000, 20
+# So a table that stays paused does not slow the others down for ever.
+_TIMES_AS_MANY = 5
 
 
 def compact(context: Context, state: TableState, owner: Progress, *, in_closed: int) -> int:
@@ -64,7 +70,19 @@ def expire(context: Context, state: TableState, *, at_least: int) -> int:
         fitting = max(_FEWEST_SNAPSHOTS, _BYTES_OF_RECORDS // max([1, *map(record_bytes, history[:3])]))
         cutoff_ms = max(cutoff_ms, history[: min(context.limits.snapshots, fitting)][-1].timestamp_ms)
         at_least = min(at_least, fitting // 2)
+        if sum(snapshot.timestamp_ms < cutoff_ms for snapshot in history) >= at_least:
+            most = _TIMES_AS_MANY * min(context.limits.snapshots, fitting)
+            cutoff_ms = min(cutoff_ms, _oldest_for_a_moment(context, state.name, history[:most]))
     return expire_before(context, state, min(cutoff_ms, history[:least][-1].timestamp_ms), at_least)
+
+
+def _oldest_for_a_moment(context: Context, name: str, history: Sequence[Snapshot]) -> int:
+    """While another table from the same source lags, it keeps the snapshots at which the two can be read together."""
+    sources = {source for table in context.tables if table.name == name and table.inputs for source in table.sources}
+    related = [table for table in context.tables if table.inputs and table.is_asset and table.sources & sources]
+    if len(related) < 2 or (since := behind_since(View.of(context, related), related)) is None:
+        return history[0].timestamp_ms
+    return next((snapshot for snapshot in history if snapshot.timestamp_ms <= since), history[-1]).timestamp_ms
 
 
 def expire_before(
@@ -90,7 +108,7 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
     if state.recorded:  # what others have committed since is compared with it
         yield state.recorded
     consumers = (table for table in context.tables if any(read.name == state.name for read in table.upstream))
-    for consumer in filter(None, (load(context, table) for table in consumers)):
+    for consumer in (each for table in consumers for each in _with_successor(context, table)):
         for record in (consumer.progress, *(record_of(base, consumer.name) for base in _bases(consumer))):
             position = record.position_of(state.uuid) if record else None
             if position and (consumed := state.snapshot(position.snapshot)):
@@ -101,6 +119,25 @@ def _in_use(context: Context, state: TableState) -> Iterator[Snapshot]:
         for table in (table for table in paths_to(reader).inputs if table.name == state.name):
             needed = snapshots_of_moment(View.of(context, [reader]), reader, table)
             yield from filter(None, map(state.snapshot, needed))
+
+
+def _with_successor(context: Context, table: Table) -> Iterator[TableState]:
+    if state := load(context, table):
+        yield state
+        successor = context.store.load(successor_name(table.name)) if is_redeclared(table, state.progress) else None
+        if successor and successor.head:
+            yield successor
+
+
+def drop_needless_successor(context: Context, table: Table) -> int:
+    """One is left if the old code has come back, or if a run was killed right after the swap."""
+    if not (table.can_be_replaced and (successor := context.store.load(successor_name(table.name)))):
+        return 0
+    is_newer = successor.head and successor.progress.supersedes(context.code.digest, context.code.loaded_at)
+    if is_newer or ((state := load(context, table)) and is_redeclared(table, state.progress)):
+        return 0
+    discard_successor(context.store, table.name)
+    return 1
 
 
 def _bases(state: TableState) -> list[Snapshot]:

@@ -155,7 +155,6 @@ def publish(
     *,
     removal: Removal | None = None,
     tag: str | None = None,
-    properties: Mapping[str, str] | None = None,
 ) -> TableState:
     """Applies `edit` to main and removes any branch, in one commit, if main is still at `base`.
 
@@ -183,8 +182,8 @@ def publish(
             updates += _schema_updates(state, edit.schema)
         if tag:
             updates.append(_set_ref(tag, head, SnapshotRefType.TAG))
-        if properties:
-            updates.append(SetPropertiesUpdate(updates=dict(properties)))
+        if edit.properties:
+            updates.append(SetPropertiesUpdate(updates=dict(edit.properties)))
         if stage:
             requirements.append(AssertRefSnapshotId(ref=stage.branch, snapshot_id=stage.tip))
             updates += [RemoveSnapshotRefUpdate(ref_name=stage.branch), *_expiry(stage.snapshots)]
@@ -226,6 +225,14 @@ def move_main(
         if isinstance(error, CommitFailedException):
             raise LostRace from error
         raise
+
+
+@retry_collisions
+def add_tag(store: Store, state: TableState, tag: str, kept: timedelta) -> None:
+    """Names the head of `state`. Expiry removes the tag once that snapshot is older than `kept`."""
+    ref = {"ref-name": tag, "type": SnapshotRefType.TAG, "snapshot-id": state.head_id}
+    update = SetSnapshotRefUpdate.model_validate(ref | {"max-ref-age-ms": kept // timedelta(milliseconds=1)})
+    commit(store, store.reload(state.name), [AssertRefSnapshotId(ref=tag, snapshot_id=None)], [update])
 
 
 @retry_collisions

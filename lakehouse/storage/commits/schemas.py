@@ -148,10 +148,19 @@ def _column_changes(
 def has_same_columns(state: TableState, schema_id: int) -> bool:
     """Whether an earlier schema differs from the present one at most in the descriptions of its columns."""
     then, now = state.iceberg.schemas().get(schema_id), state.iceberg.schema()
-    if then is None or then is now:
-        return then is now
-    old, new = ([(field.field_id, field.name, field.field_type) for field in each.fields] for each in (then, now))
+    return then is now or (then is not None and are_alike(then, now))
+
+
+def are_alike(one: Schema, other: Schema) -> bool:
+    old, new = ([(field.field_id, field.name, field.field_type) for field in each.fields] for each in (one, other))
     return old == new
+
+
+@retry_collisions
+def unsort_unless_in(store: Store, state: TableState, columns: Schema) -> None:
+    """Clears a sort order that names a column which is about to go. Spark could not open the table with it."""
+    if {field.source_id for field in state.iceberg.sort_order().fields} - index_by_id(columns).keys():
+        store.reload(state.name).iceberg.update_sort_order().commit()
 
 
 @retry_collisions

@@ -5,7 +5,7 @@ must do neither, so this builds the snapshot from PyIceberg's manifest writers a
 """
 
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pyiceberg.manifest import (
@@ -46,6 +46,9 @@ class Edit:
 
     schema: Schema | None = None
     """New columns for the table, which take effect in the same commit."""
+
+    properties: Mapping[str, str] = field(default_factory=dict)
+    """Properties to set in the same commit."""
 
 
 class _DeleteManifestWriter(ManifestWriterV2):
@@ -113,7 +116,7 @@ def write_snapshot(
         sequence_number=sequence,
         manifest_list=path,
         summary=_summary(state, parent, replace(edit, removed=removed)),
-        schema_id=metadata.current_schema_id,
+        schema_id=edit.schema.schema_id if edit.schema else metadata.current_schema_id,
     )
 
 

@@ -13,6 +13,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.logs import logged
 from lakehouse.storage.catalogs.sql import CachingSqlCatalog
 from lakehouse.storage.catalogs.store import Store
+from lakehouse.storage.formats import SUCCESSOR, SUCCESSOR_PROPERTY
 from lakehouse.storage.history.state import FORMAT_PROPERTY, PROGRESS_TAG, TableState
 from lakehouse.storage.lake.orphans import file_system, folders_elsewhere
 from lakehouse.storage.lake.owners import Owner, namespace_mark
@@ -46,7 +47,7 @@ def tables_made(
     A catalog service is searched only where these projects work, and in the namespaces of the tables `beside`.
     Without `projects`, all of it is.
     """
-    known, states = {name.lower() for name in declared}, {}
+    known, states = {name.lower() + ending for name in declared for ending in ("", f"__{SUCCESSOR}")}, {}
     for name in sorted(_names(store, projects, [*declared, *beside])):
         if name.lower() not in known and name.lower().rpartition("__")[0] not in known:
             with logged(f"Loading {name}"):
@@ -90,7 +91,8 @@ def delete_all(
 
 def delete(store: Store, table: Table, *, owns_folder: bool) -> None:
     """Drops the table. Its data goes first, so that it is still listed if this is stopped before that is done."""
-    if not owns_folder or folders_elsewhere(table):
+    # The files that a successor has written elsewhere may be those of its table by now.
+    if SUCCESSOR_PROPERTY not in table.properties and (not owns_folder or folders_elsewhere(table)):
         store.catalog.purge_table(table.name())
         return
     system, root = file_system(table)

@@ -39,8 +39,12 @@ from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.keyed import inputs
 from lakehouse.runtime.families.keyed.inputs import Pins
 from lakehouse.runtime.families.reads import Reads, due_first, upstream_states
+from lakehouse.runtime.families.successors.building import due_beside, run_beside
+from lakehouse.runtime.families.successors.need import is_superseded
 from lakehouse.runtime.family import Asked, Family, Verdict
+from lakehouse.runtime.reading import changes_only, whole_inputs
 from lakehouse.runtime.view import View
+from lakehouse.runtime.work import BESIDE
 from lakehouse.spark.columns import col, union
 from lakehouse.spark.comparing.difference import netted
 from lakehouse.spark.evaluation import coalesced
@@ -61,6 +65,8 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
     def due(self, view: View, table: Kind) -> Due:
         if first := due_first(view, table):
             return first
+        if is_superseded(view, table):
+            return due_beside(view, table)
         state = view.built(table)
         reads, progress = Reads.of(view, table), state.progress
         if not (reads.must_restart or (progress.pending and not progress.buckets)):
@@ -84,6 +90,9 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
 
     def run(self, view: View, table: Kind, step: Step) -> Iterator[Commit]:
         context = view.context
+        if step.action == BESIDE:
+            yield from run_beside(table, step)
+            return
         if step.action == CREATE:
             yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
             return
@@ -92,7 +101,11 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
         goes_on = step.action == _SLICE and reads.state.progress.buckets and inputs.can_go_on(reads)
         reads = at_recorded_time(reads) if goes_on else at_new_time(context, reads, starts_anew=step.action == _SLICE)
         reads = yield from self._prepared(context, reads)
-        yield from self._rebuild(context, reads) if step.action == _SLICE else self._refresh(context, reads, step.plan)
+        if step.action == _SLICE:
+            yield from self._rebuild(context, reads)
+        else:
+            read = changes_only({name: feed.size for name, feed in step.plan.items()})
+            yield from (replace(each, read=each.read or read) for each in self._refresh(context, reads, step.plan))
 
     def verify(self, view: View, table: Kind, ranges: Ranges) -> Verdict:
         return compare(view, table, ALL_TIME, lambda reads: self._expected(view.context, reads))
@@ -243,7 +256,8 @@ class KeyedFamily(Family[Kind], Generic[Kind], serves=Keyed):
             record = inputs.with_watermark(
                 table, after_buckets(authored(table, record, is_first=not buckets.start), buckets), context.clock()
             )
-            return batch.publish(record, merge.replaced)
+            read = whole_inputs({name: state.size for name, state in reads.upstream.items()})
+            return replace(batch.publish(record, merge.replaced), read=read)
 
     def _rows(self, context: Context, reads: Reads[Kind], pins: Pins) -> Rows:
         return inputs.rows_between(context, reads, pins, _size(reads))

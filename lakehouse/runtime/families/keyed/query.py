@@ -228,7 +228,7 @@ def _bound_at(context: Context, reads: Reads[KeyedQuery], now: datetime) -> Keye
         reads.table.declaration,
         (state.iceberg.metadata.current_schema_id for state in reads.upstream.values()),
     )
-    key = (table.statement, now, *(state.uuid for state in reads.upstream.values()), *schemas)
+    key = (table.name, table.statement, now, *(state.uuid for state in reads.upstream.values()), *schemas)
     with _lock:
         found = _bound.get(key)
     if found is None:

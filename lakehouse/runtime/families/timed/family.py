@@ -16,6 +16,8 @@ from lakehouse.runtime.families import frames
 from lakehouse.runtime.families.clock import TICK, at_new_time, at_recorded_time, is_tick_due, next_tick
 from lakehouse.runtime.families.comparison import compare
 from lakehouse.runtime.families.reads import Reads, due_first, unready_input, upstream_states
+from lakehouse.runtime.families.successors.building import due_beside, run_beside
+from lakehouse.runtime.families.successors.need import is_superseded
 from lakehouse.runtime.families.timed import request
 from lakehouse.runtime.families.timed.advance import advance, bytes_read, restart
 from lakehouse.runtime.families.timed.columns import require_same_origins
@@ -25,7 +27,7 @@ from lakehouse.runtime.families.timed.summarize import SUMMARIZE, make_summaries
 from lakehouse.runtime.family import Asked, Family, Verdict
 from lakehouse.runtime.holding_back import held_by
 from lakehouse.runtime.view import View
-from lakehouse.runtime.work import REBUILD
+from lakehouse.runtime.work import BESIDE, REBUILD
 from lakehouse.storage.commits.claims import claims_on
 from lakehouse.storage.sides import QUARANTINE
 from lakehouse.writing.batch import Commit
@@ -35,6 +37,8 @@ class TimedFamily(Family[Timed], serves=Timed):
     def due(self, view: View, table: Timed) -> Due:
         if first := due_first(view, table):
             return first
+        if is_superseded(view, table):
+            return due_beside(view, table)
         state = view.built(table)
         reads = Reads.of(view, table)
         heads = {name: read.head_id for name, read in reads.upstream.items()}
@@ -70,6 +74,9 @@ class TimedFamily(Family[Timed], serves=Timed):
 
     def run(self, view: View, table: Timed, step: Step) -> Iterator[Commit]:
         context = view.context
+        if step.action == BESIDE:
+            yield from run_beside(table, step)
+            return
         if step.action == CREATE:
             yield create(context, table, frames.output_schema(context, table, upstream_states(view, table)))
             return
@@ -147,6 +154,6 @@ class TimedFamily(Family[Timed], serves=Timed):
 
 def _started(view: View, table: Timed) -> Reads[Timed] | None:
     """Returns the table with its inputs, or None until it has pinned them under its current version."""
-    if view.state(table) is None or unready_input(view, table):
+    if view.state(table) is None or unready_input(view, table) or is_superseded(view, table):
         return None
     return None if (reads := Reads.of(view, table)).must_restart else reads

@@ -36,6 +36,7 @@ def mark(view: View, table: Timed, asked: Asked) -> Iterator[Commit]:
     is_whole = asked.ranges == ALL_TIME
     yield from _catch_up_or_restart(view, table, asked) if is_whole else step_beside_runs(view, table)
     context, reads = view.context, Reads.of(view.reloaded([table]), table)
+    reads.require_continuity()
     if not reads.is_intact:
         raise LostRace("another writer keeps changing it or expiring its inputs")
     progress, warnings = reads.state.progress, []
@@ -59,8 +60,8 @@ def _catch_up_or_restart(view: View, table: Timed, asked: Asked) -> Iterator[Com
     require_current(table, state)
     reads = Reads.of(view, table)
     columns = to_iceberg(frames.output_schema(view.context, table, reads.upstream))
-    if not reads.must_restart and not dropped_columns(state, columns):
-        with suppress(LakehouseError):  # such as new settings, or an input that was created again
+    if reads.is_continuous and not reads.must_restart and not dropped_columns(state, columns):
+        with suppress(LakehouseError):  # A restart mends what else may stop it.
             yield from step_beside_runs(view, table)
             return
     moment = require_moment(view.reloaded([table]), table)
