@@ -29,6 +29,9 @@ from lakehouse.storage.history.state import TableState
 
 Pins = Mapping[str, Position]
 
+# Rows that compress well are no quicker to join. By this, 200,000 of them count as a large input.
+_LEAST_BYTES_A_ROW = 42
+
 
 def input_bytes(reads: Reads[Any]) -> int:
     return sum(reads.upstream[name].size for name in _inputs(reads.table))
@@ -125,7 +128,7 @@ class _Pinned(InputRows):
         self._context, self._reads, self._alias, self._snapshot, self._of_step = context, reads, alias, snapshot, size
         self._table = reads.table.reads[alias]
         self._state = reads.upstream[self._table.name]
-        super().__init__(self._state.size)
+        super().__init__(max(self._state.size, self._state.rows * _LEAST_BYTES_A_ROW))
 
     def count(self, times: Ranges = ALL_TIME) -> int:
         return self._state.rows
