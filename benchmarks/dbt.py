@@ -13,7 +13,6 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import lakehouse as lh
-from benchmarks.changes import Clock
 from benchmarks.dumps import digest
 from benchmarks.sides.harness import scratch_lake
 from benchmarks.tpch import START
@@ -21,12 +20,25 @@ from lakehouse.cli.dbt import recompile
 from lakehouse.dbt_projects.project import LOADED, discovering
 from lakehouse.home import home, landing
 from lakehouse.orchestration.resources import default_resources, open_context
+from lakehouse.runtime.listener import Listener
 from lakehouse.runtime.scheduler import Scheduler
+from lakehouse.writing.batch import Commit
 from tests.support.dbt_builds import built_by_dbt, run_dbt
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "dbt" / "analytics"
 SNAPSHOT = "customer_countries"  # dbt-spark keeps no snapshot in plain Parquet, so neither side has it.
 CHANGES, LAST_MODEL = 1000, "overview"
+
+
+class Writes(Listener):
+    """When each table last got rows. A commit that only follows a compaction may come later."""
+
+    def __init__(self) -> None:
+        self.last: dict[lh.Table, float] = {}
+
+    def committed(self, commit: Commit) -> None:
+        if commit.written:
+            self.last[commit.table] = time.monotonic()
 
 
 class Shop:
@@ -95,9 +107,9 @@ def main() -> None:
 
         def catch_up() -> dict[str, float]:
             started = time.monotonic()
-            (scheduler := Scheduler(context, context.tables, clock := Clock())).catch_up()
+            (scheduler := Scheduler(context, context.tables, clock := Writes())).catch_up()
             scheduler.failures.raise_any()
-            seconds = {"last_model": clock.commits[models[LAST_MODEL]][-1] - started, "all": time.monotonic() - started}
+            seconds = {"last_model": clock.last[models[LAST_MODEL]] - started, "all": time.monotonic() - started}
             print({name: round(value, 1) for name, value in seconds.items()}, file=sys.stderr)
             return seconds
 
