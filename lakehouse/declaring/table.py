@@ -26,6 +26,7 @@ from lakehouse.sql.bounds import clock_only_bounds
 from lakehouse.sql.clock import Reading, readings_in
 from lakehouse.sql.columns import Column as Known
 from lakehouse.sql.columns import Columns
+from lakehouse.sql.parsing import Parsed, parse_if_possible
 
 if TYPE_CHECKING:
     from lakehouse.declaring.views import InlinedView
@@ -154,6 +155,16 @@ class Table:
         other = copy(self.declaration)
         vars(other).update(name=name, renamed_from=None)
         return other
+
+    @property
+    def parsed(self) -> Parsed:
+        """Its SQL, with the views that it names written out."""
+        return parse_if_possible(self.sql)
+
+    @property
+    def input_row_columns(self) -> Sequence[str]:
+        """The columns in which one of its rows equals the row of its first input that it came from."""
+        return [*self.row_key, *filter(None, [self.upstream[0].event_time])]
 
     @property
     def declaration(self) -> Self:

@@ -59,6 +59,10 @@ class Versioned(Keyed):
     reads_undated_rows: bool = True
     can_be_replaced = False  # Its input has only the present versions.
 
+    @property
+    def input_row_columns(self) -> Sequence[str]:
+        return [*self.row_key, VALID_FROM]
+
 
 def _of_commits(fields: dict[str, Any], table: Table, key: Sequence[str], track: Sequence[str]) -> Versioned:
     require_in_log(table, key, "key")

@@ -17,6 +17,7 @@ from lakehouse.plans.explanation import Explanation, explain_plan
 from lakehouse.plans.plan import Method, Plan, plan_query
 from lakehouse.plans.roots import Naming
 from lakehouse.sql.columns import Column, Columns
+from lakehouse.sql.parsing import Parsed
 
 _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are known, the plan may be better."
 
@@ -25,6 +26,10 @@ _UNKNOWN = "Some of its inputs are not built yet. Once all their columns are kno
 class SqlQuery(KeyedQuery):
     statement: Statement
     passes_columns = True
+
+    @property
+    def parsed(self) -> Parsed:
+        return self.statement.parsed
 
     def require_incremental_so_far(self) -> None:
         """Raises if no columns that its inputs may turn out to have could make the plan incremental."""

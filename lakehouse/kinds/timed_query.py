@@ -14,7 +14,7 @@ from lakehouse.plans.explanation import Explanation, explain_timing
 from lakehouse.plans.plan import tree_of
 from lakehouse.plans.roots import Mode, Naming
 from lakehouse.sql.columns import Columns
-from lakehouse.sql.parsing import Unproven
+from lakehouse.sql.parsing import Parsed, Unproven
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -22,6 +22,10 @@ class TimedQuery(Timed):
     root: QueryByTime
     statement: Statement
     passes_columns = True
+
+    @property
+    def parsed(self) -> Parsed:
+        return self.statement.parsed
 
     @cached_property
     def lead(self) -> Lead:

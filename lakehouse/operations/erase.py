@@ -9,12 +9,11 @@ from functools import partial
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 
-from lakehouse.column_names import SOURCE_FILE, VALID_FROM
+from lakehouse.column_names import SOURCE_FILE
 from lakehouse.declaring.table import Output, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.execution.copies import forget_copies
-from lakehouse.kinds.history import Versioned
 from lakehouse.operations.backfill import Backfill
 from lakehouse.operations.catching_up import catch_up
 from lakehouse.operations.erasure import Erasure
@@ -119,9 +118,7 @@ class Erase:
             return
         frozen = self._frozen_input(table)
         if frozen is not None and self._condition.fits(frozen):
-            same = [*table.row_key, *filter(None, [table.upstream[0].event_time])]
-            same = [*table.row_key, VALID_FROM] if isinstance(table, Versioned) else same
-            rows = rows.join(frozen, list(dict.fromkeys(same)), "left_anti")
+            rows = rows.join(frozen, list(dict.fromkeys(table.input_row_columns)), "left_anti")
         else:
             rows = self._matcher.rows(state, ALL_TIME - _frozen(state))
         count = rows.where(self._condition.holds).count()

@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from lakehouse.declaring.table import Table
-from lakehouse.kinds.sql_query import SqlQuery
-from lakehouse.kinds.timed_query import TimedQuery
 from lakehouse.logs import logged
 from lakehouse.plans.explanation import Explanation
 from lakehouse.runtime.families.reads import columns_of
 from lakehouse.runtime.view import View
 from lakehouse.sql.columns import Columns
 from lakehouse.sql.origins import origins_in
-from lakehouse.sql.parsing import parse_if_possible
 
 
 def explain(view: View, table: Table) -> Explanation:
@@ -32,8 +29,7 @@ def origins(view: View, table: Table) -> Mapping[str, Sequence[tuple[Table, str]
 def _origins(table: Table, columns: Sequence[Sequence[str]]) -> Mapping[str, Sequence[tuple[Table, str]]]:
     reads = {alias.lower(): read for alias, read in table.reads.items()}
     with logged(f"Tracing the columns of {table.name}", logging.DEBUG):
-        parsed = table.statement.parsed if isinstance(table, SqlQuery | TimedQuery) else parse_if_possible(table.sql)
-        found = origins_in(parsed, dict(zip(reads, columns, strict=True)))
+        found = origins_in(table.parsed, dict(zip(reads, columns, strict=True)))
         return {name: [(reads[alias], column) for alias, column in pairs] for name, pairs in found.items()}
     return {}
 

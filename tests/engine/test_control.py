@@ -30,7 +30,7 @@ def fixed(rows):
     return rows.withColumn("key", F.upper("key"))
 
 
-defs = lh.definitions(pipeline(), start="2026-03-01")
+defs = lh.definitions(pipeline(fixed), start="2026-03-01")
 
 
 def command(*arguments, code=0):
