@@ -157,7 +157,7 @@ class Table:
         return other
 
     @property
-    def parsed(self) -> Parsed:
+    def parsed_sql(self) -> Parsed:
         """Its SQL, with the views that it names written out."""
         return parse_if_possible(self.sql)
 

@@ -28,7 +28,7 @@ class SqlQuery(KeyedQuery):
     passes_columns = True
 
     @property
-    def parsed(self) -> Parsed:
+    def parsed_sql(self) -> Parsed:
         return self.statement.parsed
 
     def require_incremental_so_far(self) -> None:

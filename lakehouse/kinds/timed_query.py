@@ -24,7 +24,7 @@ class TimedQuery(Timed):
     passes_columns = True
 
     @property
-    def parsed(self) -> Parsed:
+    def parsed_sql(self) -> Parsed:
         return self.statement.parsed
 
     @cached_property

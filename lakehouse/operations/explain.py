@@ -29,7 +29,7 @@ def origins(view: View, table: Table) -> Mapping[str, Sequence[tuple[Table, str]
 def _origins(table: Table, columns: Sequence[Sequence[str]]) -> Mapping[str, Sequence[tuple[Table, str]]]:
     reads = {alias.lower(): read for alias, read in table.reads.items()}
     with logged(f"Tracing the columns of {table.name}", logging.DEBUG):
-        found = origins_in(table.parsed, dict(zip(reads, columns, strict=True)))
+        found = origins_in(table.parsed_sql, dict(zip(reads, columns, strict=True)))
         return {name: [(reads[alias], column) for alias, column in pairs] for name, pairs in found.items()}
     return {}
 
