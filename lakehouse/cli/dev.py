@@ -25,6 +25,7 @@ from lakehouse.execution.context import Context
 from lakehouse.home import VARIABLE, home
 from lakehouse.logs import logged
 from lakehouse.orchestration.cancelling import end_for_shutdown
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.spark.setup.settings import REMOTE_VARIABLE, prepare_local_spark, remote_environment
 from lakehouse.storage.catalogs.store import SQLITE
 
@@ -168,7 +169,7 @@ def _end_unfinished_runs(dagster_home: Path) -> None:
     """Cancels leftover runs. Only `dev` runs this Dagster, so they are dead, and sensors need not wait to learn it."""
     statuses = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
     with dg.DagsterInstance.from_config(str(dagster_home)) as instance:
-        for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):
+        for run in find_runs(instance, dg.RunsFilter(statuses=statuses)):
             end_for_shutdown(instance, run, "Stopped with lakehouse dev.")
 
 

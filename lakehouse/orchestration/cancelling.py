@@ -5,6 +5,8 @@ from functools import cache
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.orchestration import unlisted
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.runtime.control import cancel, open_backfills
 from lakehouse.runtime.view import View
 
@@ -28,19 +30,19 @@ def cancel_as_in_dagster(instance: dg.DagsterInstance, view: View) -> list[Table
 def end_for_shutdown(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
     """Marks a run as canceled without cancelling its backfill, unless a person had already asked for that."""
     if run.status not in _TERMINATED:
-        instance.add_run_tags(run.run_id, {_SHUT_DOWN: run.run_id})  # a run that is executed again copies its tags
-    instance.report_run_canceled(run, message)
+        unlisted.tag_run(instance, run.run_id, {_SHUT_DOWN: run.run_id})  # a run that is executed again copies its tags
+    unlisted.cancel_run(instance, run, message)
 
 
 def _is_cancelled(instance: dg.DagsterInstance, launch: str) -> bool:
     if run := instance.get_run_by_id(launch):
         return _was_terminated(run)
-    backfill = None if instance.is_ephemeral else instance.get_backfill(launch)
+    backfill = unlisted.backfill_of(instance, launch)
     if backfill is None or backfill.status.name in ("FAILING", "FAILED"):
         return False  # Dagster itself terminates the runs of a backfill that fails
     if backfill.status.name in ("CANCELING", "CANCELED"):
         return True
-    runs = instance.get_runs(dg.RunsFilter(tags={_BACKFILL: launch}, statuses=_TERMINATED))
+    runs = find_runs(instance, dg.RunsFilter(tags={_BACKFILL: launch}, statuses=_TERMINATED))
     return any(_was_terminated(run) and launch_of(run) == launch for run in runs)
 
 

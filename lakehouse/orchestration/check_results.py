@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.checks import Outcome, check_names
 from lakehouse.orchestration.history import release_check_row
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.orchestration.private import private
+from lakehouse.orchestration.runs import find_runs
 
 if TYPE_CHECKING:
     from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 
 _EVALUATED = "evaluated"
-_COMPLETED = ("SUCCEEDED", "FAILED")
 _TARGET = (
     "dagster._core.definitions.asset_checks.asset_check_evaluation",
     "AssetCheckEvaluationTargetMaterializationData",
@@ -35,10 +36,10 @@ class CheckResults:
     ) -> None:
         self._instance, self._context = instance, context
         keys = [_key(table, name) for table in tables for name in check_names(table)]
-        self._newest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+        self._newest = unlisted.newest_results(instance, keys) or {}
         self._materializations = latest_materializations(instance, tables)
         planners = list({row.run_id for row in self._newest.values() if not _is_completed(row)})
-        runs = instance.get_runs(dg.RunsFilter(run_ids=planners)) if planners else []
+        runs = find_runs(instance, dg.RunsFilter(run_ids=planners)) if planners else []
         self._unfinished = {run.run_id for run in runs if not run.is_finished}
 
     def outcome(self, table: Table, name: str) -> Outcome | None:
@@ -56,15 +57,13 @@ class CheckResults:
 
         A check that a run has planned is left to that run, unless the table's step in it `has_ended`.
         """
-        row = self._newest.get(key := _key(table, name))
+        row = self._newest.get(_key(table, name))
         if row is None or (_is_completed(row) and self._is_visible(table, row)):
             return
         if not _is_completed(row):
             if row.run_id in self._unfinished and not has_ended:
                 return
-            completed = {status for status in type(row.status) if status.name in _COMPLETED}
-            history = self._instance.event_log_storage.get_asset_check_execution_history(key, 1, status=completed)
-            row = history[0] if history else None
+            row = unlisted.last_completed(self._instance, row)
         if row and row.event and row.evaluation:
             metadata = {_EVALUATED: dg.MetadataValue.timestamp(row.event.timestamp), **row.evaluation.metadata}
             self._write(table, name, _outcome(row), metadata, in_run=in_run)
@@ -110,7 +109,7 @@ def _key(table: Table, name: str) -> dg.AssetCheckKey:
 
 
 def _is_completed(row: "AssetCheckExecutionRecord") -> bool:
-    return row.status.name in _COMPLETED
+    return row.status.name in unlisted.COMPLETED
 
 
 def _outcome(row: "AssetCheckExecutionRecord") -> Outcome:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import dagster as dg
 
 from lakehouse.declaring.table import Table
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.history import delete_run
 from lakehouse.orchestration.partitions import asset_key, key_of, keys_in
-from lakehouse.orchestration.private import private
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.planning.ranges import Ranges
 from lakehouse.runtime.pipeline import Pipeline
 
@@ -32,7 +33,7 @@ class FailedTable(NamedTuple):
 
 
 def failed_tables(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[FailedTable]:
-    runs = instance.get_runs(dg.RunsFilter(job_name=_job_name(pipeline)))
+    runs = find_runs(instance, dg.RunsFilter(job_name=_job_name(pipeline)))
     tables = {table.name: table for table in pipeline} if runs else {}
     return [FailedTable(tables[r.tags[_TABLE]], r.tags[_JOB], r.run_id) for r in runs if r.tags.get(_TABLE) in tables]
 
@@ -40,7 +41,7 @@ def failed_tables(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[Fail
 def forget_removed_tables(instance: dg.DagsterInstance, pipeline: Pipeline, location: str | None) -> None:
     """Deletes the failures of tables that the code no longer has."""
     names = {table.name for table in pipeline}
-    for run in instance.get_runs(dg.RunsFilter(job_name=_job_name(pipeline))):
+    for run in find_runs(instance, dg.RunsFilter(job_name=_job_name(pipeline))):
         if run.tags.get(_TABLE) not in names and run.tags.get(_LOCATION) in (None, location or ""):
             delete_run(instance, run.run_id)
 
@@ -51,13 +52,13 @@ def add_failure(
     run = dg.DagsterRun(
         _job_name(pipeline), str(uuid.uuid4()), tags={_TABLE: table.name, _JOB: job, _LOCATION: location or ""}
     )
-    instance.report_run_failed(instance.add_run(run), cause)
+    unlisted.add_failed_run(instance, run, cause)
     return FailedTable(table, job, run.run_id)
 
 
 def remove_failure(instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable) -> None:
     delete_run(instance, failure.run_id)
-    instance.wipe_asset_cached_status([asset_key(table) for table in with_downstream(pipeline, [failure.table])])
+    unlisted.forget_status(instance, [asset_key(table) for table in with_downstream(pipeline, [failure.table])])
 
 
 def stalled_keys(pipeline: Pipeline, table: Table, pending: Ranges) -> set[str | None]:
@@ -72,13 +73,7 @@ def mark_failed(
     instance: dg.DagsterInstance, pipeline: Pipeline, failure: FailedTable, table: Table, key: str | None
 ) -> None:
     """Shows the partition as failed in Dagster, until it is materialized or the failure is removed."""
-    without = "the catalog does not show a failed table as failed"
-    if (planned_data := private("dagster._core.events", "AssetMaterializationPlannedData", without=without)) is None:
-        return
-    planned = planned_data(asset_key(table), partition=key)
-    step = asset_key(table).to_python_identifier()
-    event = dg.DagsterEvent.build_asset_materialization_planned_event(_job_name(pipeline), step, planned)
-    instance.report_dagster_event(event, failure.run_id)
+    unlisted.plan_materialization(instance, _job_name(pipeline), failure.run_id, asset_key(table), key)
 
 
 def with_downstream(pipeline: Pipeline, tables: Iterable[Table]) -> list[Table]:

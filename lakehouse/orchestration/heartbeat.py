@@ -9,6 +9,7 @@ from threading import Event, Thread
 import dagster as dg
 
 from lakehouse.logs import logged
+from lakehouse.orchestration import unlisted
 from lakehouse.runtime.pipeline import Pipeline
 
 CODE, SENSOR = "lakehouse/code", "dagster/sensor_name"
@@ -30,7 +31,7 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
     That is when newer code is deployed, Dagster has given the run up, or the `sensors` that started it are all off.
     """
     should_end, ended = Event(), Event()
-    if instance.is_ephemeral:  # its storage belongs to one thread
+    if unlisted.is_ephemeral(instance):  # its storage belongs to one thread
         yield should_end
         return
 
@@ -40,10 +41,10 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
             should_end.set()
         elif not should_end.is_set() and are_off(instance, run, sensors):
             should_end.set()
-            instance.report_engine_event("The sensors are off, so this run ends after the batches under way.", run)
+            unlisted.say_in_run(instance, run, "The sensors are off, so this run ends after the batches under way.")
 
     def beat() -> float:
-        instance.add_run_tags(run_id, {_HEARTBEAT: f"{time.time():.0f}"})
+        unlisted.tag_run(instance, run_id, {_HEARTBEAT: f"{time.time():.0f}"})
         return time.monotonic()
 
     def keep_going(last_beat: float) -> None:
@@ -63,19 +64,13 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, sensors: Collection[str
         ended.set()
         thread.join()
         with logged("Ending the run's heartbeat"):
-            instance.add_run_tags(run_id, {_HEARTBEAT: _NO_HEARTBEAT})  # steps of other assets may follow
+            unlisted.tag_run(instance, run_id, {_HEARTBEAT: _NO_HEARTBEAT})  # steps of other assets may follow
 
 
 def are_off(instance: dg.DagsterInstance, run: dg.DagsterRun, sensors: Collection[str]) -> bool:
     """Whether the sensors that started this run are all off. False if a person launched or re-executed it."""
     is_manual = run.parent_run_id is not None and "dagster/retry_number" not in run.tags
-    if is_manual or run.tags.get(SENSOR) not in sensors:
-        return False
-    origin = run.remote_job_origin  # another code location may have sensors of the same names
-    location = origin.repository_origin.get_selector_id() if origin else None
-    states = instance.all_instigator_state(repository_selector_id=location)
-    own = [state for state in states if state.name in sensors]
-    return bool(own) and not any(state.is_running for state in own)
+    return not is_manual and run.tags.get(SENSOR) in sensors and unlisted.are_all_off(instance, run, sensors)
 
 
 def sensor_name(pipeline: Pipeline, role: str) -> str:
@@ -88,11 +83,7 @@ def sensor_names(pipeline: Pipeline) -> list[str]:
 
 def is_from(run: dg.DagsterRun, location: str | None) -> bool:
     """Whether the run may be of this code location. Another may have jobs of the same names."""
-    return location is None or location_of(run) in (None, location)
-
-
-def location_of(run: dg.DagsterRun) -> str | None:
-    return run.remote_job_origin.location_name if run.remote_job_origin else None
+    return location is None or unlisted.location_of(run) in (None, location)
 
 
 def fail_dead_runs(
@@ -109,16 +100,15 @@ def fail_dead_runs(
         if beat != _NO_HEARTBEAT and record.start_time is not None:
             last, patience = max(float(beat), record.start_time), _SECONDS_OF_SILENCE
         elif run.job_name in job_names and is_from(run, location):
-            events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-            last = events[0].timestamp if events else record.update_timestamp.timestamp()
+            last = unlisted.time_of_last_event(instance, run.run_id) or record.update_timestamp.timestamp()
             patience = round(start_timeout.total_seconds())
         else:
             continue
         if (silence := time.time() - last) > patience:
-            instance.report_run_failed(run, f"The run has given no sign of life for {silence:.0f} s.")
+            unlisted.fail_run(instance, run, f"The run has given no sign of life for {silence:.0f} s.")
 
 
 def stop_if_outdated(instance: dg.DagsterInstance, run: dg.DagsterRun, code: str) -> None:
     """Asks a run that was launched with other code to end, so that the next run starts with this `code`."""
     if run.tags.get(CODE, code) != code and run.tags.get(_STOP) != run.run_id:
-        instance.add_run_tags(run.run_id, {_STOP: run.run_id})
+        unlisted.tag_run(instance, run.run_id, {_STOP: run.run_id})

@@ -7,10 +7,12 @@ import dagster as dg
 
 from lakehouse.errors import DeclarationError, LakehouseError
 from lakehouse.execution.context import Context
-from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED, is_from, location_of
+from lakehouse.orchestration.heartbeat import CODE, SENSOR, UNFINISHED, is_from
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.orchestration.reporter import Reporter
 from lakehouse.orchestration.resources import RESOURCE_KEYS, context_of_run
+from lakehouse.orchestration.runs import find_runs
+from lakehouse.orchestration.unlisted import location_of
 from lakehouse.planning.times import Duration, parse_duration
 from lakehouse.runtime.pipeline import Pipeline, Rebuilds
 from lakehouse.runtime.scheduler import Scheduler
@@ -95,7 +97,7 @@ def _build_job(
 
 def _has_earlier_run(context: dg.OpExecutionContext) -> bool:
     """Whether a sensor started this run while another was unfinished. Both would be correct, but double the work."""
-    runs = context.instance.get_runs(dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
+    runs = find_runs(context.instance, dg.RunsFilter(job_name=context.job_name, statuses=UNFINISHED))
     runs = [run for run in runs if is_from(run, location_of(context.run))]
     is_by_sensor = SENSOR in context.run.tags
     return is_by_sensor and bool(runs) and runs[-1].run_id != context.run_id

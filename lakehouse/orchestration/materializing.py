@@ -8,6 +8,7 @@ from lakehouse.declaring.table import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.operations.backfill import Backfill, Cancelled
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.cancelling import launch_of
 from lakehouse.orchestration.partitions import asset_key
 from lakehouse.orchestration.publisher import Publisher
@@ -55,8 +56,8 @@ def materialize_table(
 
 def _selected(context: dg.AssetExecutionContext, pipeline: Pipeline) -> list[Table]:
     """Returns all tables selected in the launch. Each step backfills them all, so each range is rebuilt once."""
-    keys = set(context.job_def.asset_layer.executable_asset_keys)
-    if (launch := launch_of(context.run)) != context.run.run_id and (whole := context.instance.get_backfill(launch)):
+    keys, launch = set(unlisted.assets_of_run(context) or context.selected_asset_keys), launch_of(context.run)
+    if launch != context.run.run_id and (whole := unlisted.backfill_of(context.instance, launch)):
         keys.update(whole.asset_selection or ())
     return [table for table in pipeline if asset_key(table) in keys and not table.checked]
 
@@ -84,4 +85,4 @@ def _end_as_canceled(context: dg.AssetExecutionContext, message: str) -> None:
     """Marks the run as canceling, so that Dagster ends it as canceled and shows no partition as failed."""
     run = context.instance.get_run_by_id(context.run.run_id)
     if run and run.status == dg.DagsterRunStatus.STARTED:
-        context.instance.report_run_canceling(run, message)
+        unlisted.begin_to_cancel(context.instance, run, message)

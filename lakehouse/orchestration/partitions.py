@@ -6,6 +6,7 @@ import dagster as dg
 
 from lakehouse.declaring.table import Table
 from lakehouse.declaring.views import Readable
+from lakehouse.orchestration import unlisted
 from lakehouse.planning.progress import Progress
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges
 from lakehouse.planning.times import TICK, greatest
@@ -59,8 +60,8 @@ def unreported(instance: dg.DagsterInstance, pipeline: Pipeline, table: Table, b
     if table.grain is None:
         return [] if instance.get_latest_materialization_event(asset_key(table)) else [None]
     keys = keys_in(pipeline, table, built)
-    known = instance.get_materialized_partitions(asset_key(table)) if keys else set()
-    return [key for key in keys if key not in known]
+    known = unlisted.materialized_partitions(instance, asset_key(table)) if keys else None
+    return [] if known is None else [key for key in keys if key not in known]
 
 
 def _end(progress: Progress) -> datetime | None:

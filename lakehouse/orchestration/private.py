@@ -1,12 +1,34 @@
-"""Loads the parts of Dagster that are not public when they are first needed, so that an upgrade cannot stop a run."""
+"""The guard around the parts of Dagster that are not public, so that an upgrade cannot stop a run."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import dagster as dg
 
 from lakehouse.logs import log
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def guarded(*, without: str, gives: Any) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """If what the function uses is gone or takes other arguments, it warns once of what happens `without`."""
+
+    def guard(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @wraps(function)
+        def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            try:
+                return function(*arguments, **keywords)
+            except (ImportError, AttributeError, TypeError) as error:
+                skipped(str(error), without)
+                otherwise: Result = gives
+                return otherwise
+
+        return call
+
+    return guard
 
 
 @cache

@@ -12,7 +12,7 @@ import dagster as dg
 from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged
-from lakehouse.orchestration import checks
+from lakehouse.orchestration import checks, unlisted
 from lakehouse.orchestration.alerts import changed_alerts, sensors_off
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.changes import Changes, Screening
@@ -21,9 +21,10 @@ from lakehouse.orchestration.checks import FILES_UNCHANGED, SUCCEEDS, Outcome
 from lakehouse.orchestration.describe import alerts_of, failed_upstream, metadata_of
 from lakehouse.orchestration.failed_tables import with_downstream
 from lakehouse.orchestration.health import Health
-from lakehouse.orchestration.heartbeat import UNFINISHED, are_off, location_of, sensor_names
+from lakehouse.orchestration.heartbeat import UNFINISHED, are_off, sensor_names
 from lakehouse.orchestration.materializations import Materializations
 from lakehouse.orchestration.plots import Plots
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.planning.ranges import NOTHING, Ranges
 from lakehouse.runtime.pipeline import Pipeline
 from lakehouse.runtime.view import View
@@ -59,7 +60,8 @@ class Publisher:
         self._context, self._instance, self._pipeline, self._run = context, context.instance, pipeline, run
         self._own, self._reserved, self._plots = own, reserved, Plots(run)
         self._tables = with_downstream(pipeline, [own, *selected]) if own else pipeline.tables
-        self._health = Health(self._instance, pipeline, None if own else context.job_name, location_of(context.run))
+        job, location = None if own else context.job_name, unlisted.location_of(context.run)
+        self._health = Health(self._instance, pipeline, job, location)
         self._partitions = {t: Materializations(pipeline, t) for t in pipeline if reports_all and t.is_asset}
         self._outcomes: defaultdict[Table, dict[str, Outcome]] = defaultdict(dict)
         """The tables whose checks are to be shown, each with the results that have yet to be written."""
@@ -192,7 +194,8 @@ class Publisher:
         instance, view, failed = self._instance, self._view, self._health.failed
         tables = [table for table in view.tables if table.is_asset and table is not self._own]
         if not self._own:
-            runs = instance.get_run_ids(limit=1), instance.get_run_ids(dg.RunsFilter(statuses=_ACTIVE))
+            newest, active = find_runs(instance, limit=1), find_runs(instance, dg.RunsFilter(statuses=_ACTIVE))
+            runs = [run.run_id for run in (*newest, *active)]
             if runs != self._other_runs:
                 self._alerts.clear()
                 for table in view.tables:
@@ -244,7 +247,7 @@ class Publisher:
                 self._outcomes.setdefault(hidden, {})
         self._events += 1
         if self._events % _MAX_EVENTS_IN_MEMORY == 0:
-            list(self._context.consume_events())
+            unlisted.forget_events(self._context)
 
     @contextmanager
     def _guarded(self, what: str) -> Iterator[None]:

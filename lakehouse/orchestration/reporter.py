@@ -10,6 +10,7 @@ import dagster as dg
 from lakehouse.declaring.table import Table
 from lakehouse.logs import logged
 from lakehouse.operations.pace import Pace, rebuilt
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.changes import Changes
 from lakehouse.orchestration.publisher import Publisher
 from lakehouse.runtime.listener import Listener
@@ -34,7 +35,8 @@ class Reporter(Listener):
         self._has_tried_all = False
         self._lock, self._closed = Lock(), Event()
         # An ephemeral instance's storage belongs to one thread, so there the rounds come between steps.
-        self._thread = None if context.instance.is_ephemeral else Thread(target=self._keep_reporting, daemon=True)
+        is_ephemeral = unlisted.is_ephemeral(context.instance)
+        self._thread = None if is_ephemeral else Thread(target=self._keep_reporting, daemon=True)
 
     def committed(self, commit: Commit) -> None:
         table, record = commit.table, commit.state.progress

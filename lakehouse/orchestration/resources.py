@@ -21,6 +21,7 @@ from lakehouse.home import home
 from lakehouse.operations.changes import changes_between
 from lakehouse.operations.get import rows_of_key
 from lakehouse.operations.pinned import Pinned, pin_together
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.heartbeat import heartbeat, sensor_names
 from lakehouse.planning.inputs import Limits
 from lakehouse.planning.times import parse_duration
@@ -240,5 +241,5 @@ def context_of_run(
         with heartbeat(context.instance, run_id, sensors) as run.should_end, run:
             yield run
     except SetupError:
-        context.instance.add_run_tags(run_id, {SPARK_LOST: "true"})
+        unlisted.tag_run(context.instance, run_id, {SPARK_LOST: "true"})
         raise

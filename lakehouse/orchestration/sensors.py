@@ -12,6 +12,7 @@ from lakehouse.backoff import backoff
 from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged
+from lakehouse.orchestration import unlisted
 from lakehouse.orchestration.cancelling import cancel_as_in_dagster
 from lakehouse.orchestration.due_work import Tick, history_work, live_work
 from lakehouse.orchestration.failed_tables import forget_removed_tables
@@ -19,6 +20,7 @@ from lakehouse.orchestration.heartbeat import CODE, UNFINISHED, fail_dead_runs, 
 from lakehouse.orchestration.job import build_rebuild_job
 from lakehouse.orchestration.migrations import remember_migrations
 from lakehouse.orchestration.resources import SPARK_LOST
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.orchestration.watch import file_evaluations, has_changed, lag_evaluations, observations, refresh_pages
 from lakehouse.planning.steps import Step
 from lakehouse.runtime.pipeline import Pipeline
@@ -84,10 +86,11 @@ def _build_sensor(
         remember_migrations()
         lake = Context(context.resources.lake._store(), start_spark=None)
         tick = Tick(context.instance, pipeline, lake, json.loads(context.cursor or "{}"))
-        fail_dead_runs(context.instance, [job.name for job, _ in jobs], _location(context), pipeline.start_timeout)
+        location = unlisted.location_of_sensor(context)
+        fail_dead_runs(context.instance, [job.name for job, _ in jobs], location, pipeline.start_timeout)
         if role == "snapshot" and has_changed(tick.memory, "tables", [table.name for table in pipeline]):
-            forget_removed_tables(context.instance, pipeline, _location(context))
-        running = [_is_under_way(context.instance, job, _location(context)) for job, _ in jobs]
+            forget_removed_tables(context.instance, pipeline, location)
+        running = [_is_under_way(context.instance, job, location) for job, _ in jobs]
         events = list(watch(tick, running[0]))
         reasons = {
             job.name: "A run is under way, and takes new data by itself."
@@ -103,13 +106,9 @@ def _build_sensor(
     return evaluate
 
 
-def _location(context: dg.SensorEvaluationContext) -> str | None:
-    return context.code_location_origin.location_name if context.code_location_origin else None
-
-
 def _is_under_way(instance: dg.DagsterInstance, job: dg.JobDefinition, location: str | None) -> bool:
     """Whether the job has an unfinished run. It also asks any such run with older code to end."""
-    runs = instance.get_runs(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
+    runs = find_runs(instance, dg.RunsFilter(job_name=job.name, statuses=UNFINISHED))
     unfinished = [run for run in runs if is_from(run, location)]
     for run in unfinished if CODE in job.run_tags else ():
         stop_if_outdated(instance, run, job.run_tags[CODE])
@@ -140,7 +139,7 @@ def _shown(step: Step) -> str:
 def _seconds_until_retry(context: dg.SensorEvaluationContext, job_name: str, is_repeat: bool) -> float:
     """Returns the backoff left after failed runs. New work skips it, unless those runs lost Spark."""
     records = context.instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=30)
-    runs = [record for record in records if is_from(record.dagster_run, _location(context))]
+    runs = [record for record in records if is_from(record.dagster_run, unlisted.location_of_sensor(context))]
     failed = list(takewhile(lambda run: run.dagster_run.status == dg.DagsterRunStatus.FAILURE, runs))
     if not is_repeat:
         failed = list(takewhile(lambda run: SPARK_LOST in run.dagster_run.tags, failed))[:-1]

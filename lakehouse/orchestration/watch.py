@@ -22,6 +22,7 @@ from lakehouse.orchestration.checks import (
 )
 from lakehouse.orchestration.describe import alerts_of, metadata_of
 from lakehouse.orchestration.partitions import asset_key
+from lakehouse.orchestration.runs import find_runs
 from lakehouse.runtime.scheduling.failures import describe_failure
 from lakehouse.runtime.view import View
 
@@ -90,7 +91,7 @@ def refresh_pages(instance: dg.DagsterInstance, view: View, failed: Collection[T
     """Brings warnings up to date and restores hidden checks, as the live run does while there is one."""
     tables = [table for table in view.tables if table.is_asset]
     outcomes = {table: table_outcome(view, table) for table in view.tables if table.checked and table not in failed}
-    runs = [(run.run_id, run.status) for run in instance.get_runs(limit=20)]
+    runs = [(run.run_id, run.status) for run in find_runs(instance, limit=20)]
     if has_changed(memory, "pages", (runs, [alerts_of(view, table, failed) for table in tables], outcomes)):
         token = memory.pop("pages")  # if Dagster's storage fails midway, the next tick tries again
         for _, event in changed_alerts(instance, view, tables, failed):

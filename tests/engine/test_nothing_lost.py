@@ -24,6 +24,7 @@ def test_a_rebuild_from_another_source_says_what_it_would_lose_before_and_when_i
     lake.land("events", [row(str(n), at(0)) for n in (5, 6)])
     lake.run(clean)
     gone.unlink()
+    lake.context.tables = []  # The old source is no longer declared.
     renamed = events("renamed", reader=lh.Files("events"))
     loss = "replaces its 7 rows with what raw.renamed (2 rows) can give, so rows that only the former raw.events had"
     with pytest.raises(lh.LakehouseError) as refusal:

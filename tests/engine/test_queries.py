@@ -86,7 +86,7 @@ def test_rows_that_never_met_may_fail_a_batch_which_is_then_computed_whole(lake,
 
 def test_an_unknown_column_fails_its_own_table_only(lake, shop):
     right, wrong = shop.query("SELECT id FROM orders"), shop.query("SELECT cent FROM orders", "shop.wrong")
-    with pytest.raises(lh.LakehouseError, match=rf"{__file__}:\d+.*`cent`.*`cents`"):
+    with pytest.raises(lh.LakehouseError, match=r"shop\.py:\d+, line 1 .*`cent`.*`cents`"):
         lake.run(wrong, right)
     assert lake.rows(right, "id").total() == 3
 

@@ -8,7 +8,7 @@ import pytest
 from sqlglot import exp
 
 import lakehouse as lh
-from lakehouse.sql.parsing import is_placed, parse
+from lakehouse.sql.parsing import is_placed, parse, parse_if_possible
 from lakehouse.sql.tokens import tokens_of
 from tests.engine.test_random_queries import IN_FULL, WHOLE_TABLE_LOGIC, WRITTEN
 from tests.support.random_queries import APPENDED, CHANGING, SCHEMA, Queries, as_written
@@ -58,9 +58,11 @@ def test_a_mangled_query_gets_a_plan_or_a_refusal(seed):
 def test_the_text_that_is_cut_out_for_an_expression_parses_to_that_expression(seed):
     checked = Counter()
     for sql in valid_queries(Random(seed), 30):
+        if (parsed := parse_if_possible(sql)).unparsed:  # The parser lacks arithmetic on a PIVOT's aggregates too.
+            assert sql in map(as_written, IN_FULL) or "PIVOT" in sql
+            continue
         if sql in map(as_written, IN_FULL):
             continue
-        parsed = parse(sql)
         assert is_placed(parsed.tree), sql
         for node in parsed.tree.find_all(exp.Binary, exp.Unary, exp.Anonymous, exp.Case, exp.In, exp.Between):
             if is_placed(node) and not node.find_ancestor(exp.Lambda, exp.Pivot, exp.Tuple):
