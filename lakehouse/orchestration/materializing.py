@@ -56,7 +56,7 @@ def materialize_table(
 
 def _selected(context: dg.AssetExecutionContext, pipeline: Pipeline) -> list[Table]:
     """Returns all tables selected in the launch. Each step backfills them all, so each range is rebuilt once."""
-    keys, launch = set(unlisted.assets_of_run(context) or context.selected_asset_keys), launch_of(context.run)
+    keys, launch = {*unlisted.assets_of_run(context), *context.selected_asset_keys}, launch_of(context.run)
     if launch != context.run.run_id and (whole := unlisted.backfill_of(context.instance, launch)):
         keys.update(whole.asset_selection or ())
     return [table for table in pipeline if asset_key(table) in keys and not table.checked]

@@ -97,7 +97,7 @@ def backfill_of(instance: dg.DagsterInstance, launch: str) -> "PartitionBackfill
 
 @guarded(without="assets that are materialized together may rebuild a range twice", gives=())
 def assets_of_run(context: dg.AssetExecutionContext) -> Collection[dg.AssetKey]:
-    return context.job_def.asset_layer.executable_asset_keys
+    return set(context.job_def.asset_layer.executable_asset_keys)
 
 
 @guarded(without="partitions that were built elsewhere are not reported", gives=None)

@@ -54,6 +54,8 @@ def test_an_edited_filter_goes_through_plan_preview_and_backfill_and_a_removed_t
 
     edit(project / "assets/features.py", 'after="6h"', 'after="5h"')
     edit(project / "assets/__init__.py", "examples, visits]", "examples]")
+    assert "It is rebuilt beside its old rows" in lakehouse("plan", "--check", cwd=project).stdout
+    edit(project / "assets/features.py", 'after="5h"', 'after="5h", partition="day"')
     assert "Would stop: features.attributions" in lakehouse("plan", "--check", cwd=project, code=1).stderr
     assert "lakehouse drop features.visits" in lakehouse("status", cwd=project).stdout
     assert "add --yes" in lakehouse("drop", "features.visits", cwd=project, code=1).stderr

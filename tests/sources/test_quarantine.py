@@ -42,10 +42,10 @@ def test_rows_are_shown_by_reason_and_retried_once_wherever_the_retry_is_killed(
     assert shown[0] == "raw.events has 3 rows in quarantine."
     assert shown[2].startswith("2 rows: t is not a readable timestamp;")
     assert shown[3:] == [
-        "  shop.csv  01/03/2026;a",
+        "  shop.csv, line 2  01/03/2026;a",
         "",
         "1 row: the line is not one JSON object",
-        r"  app.jsonl  \x1b[2Jbroken",
+        r"  app.jsonl, line 1  \x1b[2Jbroken",
     ]
 
     declare(options={"timestampFormat": "dd/MM/yyyy"}, longest=99)
