@@ -1,5 +1,6 @@
 """A query in the middle of a pipeline is edited while files land, runs are killed, and someone reads all the time."""
 
+import runpy
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,8 @@ class Project:
 
     def deploy(self, columns):
         (self.folder / "definitions.py").write_text(DEFINITIONS.format(columns))
+        declared = runpy.run_path(str(self.folder / "definitions.py"))
+        self.pair = [declared["credits"], declared["debits"]]
         self.kill()
         self.run = subprocess.Popen([LAKEHOUSE, "run", "--follow"], cwd=self.folder)
 
@@ -62,8 +65,8 @@ class Project:
         return time.monotonic() - waiting[0] if waiting else 0
 
     def totals_at_one_moment(self):
-        names = ["books.credits", "books.debits"]
-        return [self.cents(name, each.snapshot_id) for name, each in zip(names, lh.Lake().pin(names), strict=True)]
+        pinned = zip(self.pair, lh.Lake().pin(self.pair), strict=True)
+        return [self.cents(table.name, each.snapshot_id) for table, each in pinned]
 
     def has_new_column(self):
         rows = self.lake.iceberg("books.accounts").scan().to_arrow()
@@ -90,12 +93,13 @@ class Project:
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_no_read_fails_or_disagrees_and_the_other_tables_keep_up(lake, tmp_path):
-    project, old, new = Project(lake, tmp_path), "sum(cents) AS cents", "count(*) AS entries, sum(cents) AS cents"
+    project, old = Project(lake, tmp_path), "sum(cents) AS cents, collect_set(cents) AS amounts"
+    new = f"count(*) AS entries, {old}"
     with ThreadPoolExecutor(4) as pool:
         try:
             project.deploy(old)
             eventually(lambda: (state := lake.store.load("books.first")) and state.rows == 100)
-            eventually(lambda: lh.Lake().pin(["books.credits", "books.debits"]))
+            eventually(lambda: lh.Lake().pin(project.pair))
             files, traffic = project.files("books.first"), pool.submit(project.land_each_second)
             time.sleep(20)
             lags = pool.submit(project.repeat, project.lag, 0.25)
@@ -105,7 +109,7 @@ def test_no_read_fails_or_disagrees_and_the_other_tables_keep_up(lake, tmp_path)
 
             edited = time.monotonic()
             project.deploy(new)
-            eventually(project.is_half_rebuilt, pause=0.1)
+            eventually(project.is_half_rebuilt, 90, pause=0.1)
             project.deploy(new)
             eventually(lambda: "entries" in lake.iceberg("books.accounts").schema().column_names)
             time.sleep(20)
