@@ -14,7 +14,7 @@ from lakehouse.cli.project import Target
 from lakehouse.cli.terminal import talk
 from lakehouse.dbt_projects.compilation import COMMAND, Compilation, project_files
 from lakehouse.dbt_projects.project import LOADED, DbtProject
-from lakehouse.dbt_projects.staleness import why_stale
+from lakehouse.dbt_projects.staleness import edited_seed, why_stale
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.home import VARIABLE, home
@@ -26,7 +26,10 @@ SECONDS_AFTER_NO_CHANGE = 60
 
 
 def stale_projects(context: Context) -> Iterator[str]:
-    return filter(None, (why_stale(context, declared) for declared in LOADED.values() if declared))
+    for declared in filter(None, LOADED.values()):
+        # Without dbt, a seed's mirror follows its rows with the types that it has.
+        if cause := why_stale(context, declared) or (has_dbt() and edited_seed(declared)):
+            yield cause
 
 
 def compile_stale(context: Context, *, may_compile: bool) -> bool:

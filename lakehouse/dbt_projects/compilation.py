@@ -30,6 +30,8 @@ class Question(BaseModel):
 class Seed(BaseModel):
     columns: list[tuple[str, str]]
     separator: str
+    digest: str = ""
+    """That of the whole file, from whose rows dbt told the types."""
 
 
 class Snapshot(BaseModel):
@@ -120,6 +122,10 @@ class Compilation(BaseModel):
 
 def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def seed_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 def project_files(folder: Path, watched: Iterable[str]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Tells when something that dbt wrote into a model's text no longer holds."""
 
+from lakehouse.dbt_projects.compilation import seed_digest
 from lakehouse.dbt_projects.tables import Declared
 from lakehouse.declaring.edits import has_its_shape
 from lakehouse.execution.context import Context
@@ -18,4 +19,12 @@ def why_stale(context: Context, declared: Declared) -> str | None:
         record = view.progress(check)
         if record and has_its_shape(check, record) and failures_in(view, check):
             return f"A query whose answer dbt wrote into {check.declared_at.rpartition(':')[0]} now gives another."
+    return None
+
+
+def edited_seed(declared: Declared) -> str | None:
+    """dbt tells a seed's types from its rows, so any edit may change them."""
+    for node in declared.nodes.values():
+        if node.seed and node.seed.digest != seed_digest(declared.folder / node.file):
+            return f"{node.file} has changed."
     return None

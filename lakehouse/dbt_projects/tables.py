@@ -5,11 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import StringType
-
-from lakehouse.column_names import ADDED_COLUMNS, quote
+from lakehouse.column_names import quote
 from lakehouse.dbt_projects import snapshots
 from lakehouse.dbt_projects.compilation import COMMAND, Node, Question
 from lakehouse.declaring.code.statement import Statement
@@ -23,7 +19,6 @@ from lakehouse.kinds.mirror import mirror
 from lakehouse.kinds.query import declare, tables_read
 from lakehouse.kinds.view import ViewOptions, declare_view
 from lakehouse.readers.files.reader import Files
-from lakehouse.spark.columns import col
 from lakehouse.sql.parsing import Refused
 
 ROW_DIGEST = "CAST(xxhash64(CAST(struct(*) AS string)) AS decimal(20, 0))"
@@ -97,8 +92,8 @@ class Declared:
     def _seed(self, node: Node) -> Table:
         assert node.seed is not None
         path, schema = self.folder / node.file, ", ".join(f"{quote(name)} {type_}" for name, type_ in node.seed.columns)
-        files = Files(path, "csv", options={"sep": node.seed.separator})
-        table = mirror(node.name, files, schema=schema, parse=_with_nulls, max_loss=1, unchecked=True, **node.options)
+        files = Files(path, "csv", options={"sep": node.seed.separator, "dbtSeed": True})
+        table = mirror(node.name, files, schema=schema, max_loss=1, **node.options)
         return replace(table, declared_at=f"{path}:1", restarts_on_edit=True)
 
     def _snapshot(self, node: Node) -> Table:
@@ -136,10 +131,3 @@ class Declared:
         text = f"A query whose answer dbt wrote into {node.dbt_name} still gives that answer. If not, run `{COMMAND}`."
         options = {"description": text, "asset_key": subject.asset_key}
         return declare(f"{node.name}__{suffix}", statement, reads, options, Checked(subject, name))
-
-
-def _with_nulls(rows: DataFrame) -> DataFrame:
-    """In a seed, blank text and the word null stand for no value."""
-    texts = [f.name for f in rows.schema if isinstance(f.dataType, StringType) and f.name not in ADDED_COLUMNS]
-    values = {name: F.when(~F.lower(F.trim(col(name))).isin("", "null"), col(name)) for name in texts}
-    return rows.withColumns(values) if values else rows

@@ -109,7 +109,12 @@ class _Planner:
         require_source_types(table, state)
         if progress.logic in ("", table.fingerprint):
             return None
-        detail = "New rows get the new declaration. Its input is not read again."
+        is_whole = table.kind == "mirror"
+        detail = (
+            "Its files are read again, and it writes what differs."
+            if is_whole
+            else "New rows get the new declaration. Its input is not read again."
+        )
         return Planned(table.name, "changed", "continue", detail, warnings=list(losses.of_columns(self.stored, table)))
 
     def _computed(self, table: Table, state: TableState, progress: Progress) -> Planned | None:

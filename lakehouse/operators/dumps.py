@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -60,6 +60,11 @@ def is_recognizable(columns: Sequence[str], key: Sequence[str], rules: Sequence[
     names, broken = ("|".join(map(re.escape, each)) for each in (columns, [rule.name for rule in rules]))
     has_bad_value = F.col(REASON).rlike(rf"^({names})( is |[.\[])|^({broken})(,|$)")
     return reduce(and_, (col(name).isNotNull() for name in key), has_bad_value)
+
+
+def has_any(columns: Sequence[str]) -> Column:
+    """A row that could not be read never reaches a `parse`, and so has none of its values."""
+    return reduce(or_, (col(name).isNotNull() for name in columns))
 
 
 def resembling(stored: DataFrame, bad: DataFrame, key: Sequence[str]) -> DataFrame:

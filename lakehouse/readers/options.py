@@ -34,6 +34,7 @@ class ReadOptions:
     escape: Character | None = None
     header: bool = True
     multi_line: bool = True
+    dbt_seed: bool = field(default=False, repr=False)
 
     def __repr__(self) -> str:
         """Ledgers and fingerprints store this, so a field with `repr=False` shows only if it is set."""
@@ -49,7 +50,7 @@ class ReadOptions:
                 raise DeclarationError(
                     f"{reader} has no option {key!r}. It has timeZone, timestampFormat, dateFormat, epochUnit, "
                     "decimal, roundDecimals, nullValue and encoding, for Debezium decimalHandling and decimalScales, "
-                    "and for CSV sep, quote, escape, header and multiLine."
+                    "and for CSV sep, quote, escape, header, multiLine and dbtSeed."
                 )
             name = names[key.lower()]
             if name == "decimal_scales" and not isinstance(value, Mapping):

@@ -15,7 +15,7 @@ from lakehouse.dbt_projects.staleness import why_stale
 from lakehouse.operations.checks import failures_in
 from lakehouse.operations.status import warnings_about_code
 from lakehouse.planning.inputs import Limits
-from tests.support.command import ROOT
+from tests.support.command import ROOT, lakehouse
 from tests.support.dbt_builds import ChangingSeeds, built_by_dbt, difference, run_dbt
 from tests.support.dbt_projects import compiled, run, write
 from tests.support.lake import at, events, row
@@ -87,6 +87,18 @@ def test_models_and_seeds_equal_what_dbt_builds_through_changes_and_an_edit(lake
         lh.dbt(folder, schema=schema)
     run(lake, compiled(lake, folder, schema=schema)[1])
     assert require_same_as_dbts(lake, spark, folder, schema) == 2
+
+
+def test_an_edited_seed_gets_the_types_and_the_nulls_that_dbt_gives_it(lake, tmp_path):
+    folder = write(tmp_path / "project", {"seeds/sales.csv": "id,cents\n1,10\n2,NULL\n,\n3,5\n"})
+    (tmp_path / "definitions.py").write_text(
+        'import lakehouse as lh\ndefs = lh.definitions(lh.dbt("project"), start="2026-01-01")'
+    )
+    run(lake, compiled(lake, folder)[1])
+    assert lake.rows("shop.sales", "id", "cents") == Counter([(1, 10), (2, None), (None, None), (3, 5)])
+    write(folder, {"seeds/sales.csv": "id,cents\n1,10.5\n3,6\n"})
+    assert "seeds/sales.csv has changed. Compiling again." in lakehouse("run", cwd=tmp_path).stderr
+    assert lake.rows("shop.sales", "id", "cents") == Counter([(1, 10.5), (3, 6)])
 
 
 def test_what_cannot_run_is_named_with_its_file_and_only_it_and_its_readers_are_left_out(lake, tmp_path):

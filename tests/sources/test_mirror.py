@@ -168,6 +168,27 @@ def test_without_a_key_a_bad_row_is_told_by_its_other_values(lake):
     assert (lake.rows(table, *COLUMNS), lake.quarantine(table, "origin")) == (Counter(some(2)), {})
 
 
+@pytest.mark.parametrize(("parse", "bad"), [("SELECT * FROM rows", "0,basic,many"), (None, "x,basic,many")])
+def test_without_a_key_a_bad_row_keeps_no_other_row_beside_its_edit(lake, parse, bad):
+    table = plans(key=None, parse=parse)
+    lake.land("plans", csv(some(3)), "a.csv")
+    lake.run(table)
+    lake.land("plans", csv([(1, "basic", 1), (2, "pro", 2)], bad), "a.csv")
+    with pytest.raises(lh.LakehouseError, match=r"a\.csv has a bad row .* cannot tell which one"):
+        lake.run(table)
+    assert lake.rows(table, *COLUMNS) == Counter(some(3))
+
+
+def test_a_removed_dump_takes_its_bad_rows_along_and_the_one_before_has_its_own_once(lake):
+    table = plans(newest=True)
+    for name in "abc":
+        last = lake.land("plans", csv(some(3), f"3,{name},many"), f"{name}.csv")
+    lake.run(table)
+    last.unlink()
+    lake.run(table)
+    assert lake.quarantine(table, "origin") == {"a.csv": 1, "b.csv": 1}
+
+
 def test_a_doubtful_dump_stops_the_mirror_with_its_rows(lake, is_tiny):
     table = plans(newest=True)
     with pytest.raises(lh.LakehouseError, match="plans does not exist"):

@@ -14,7 +14,7 @@ from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
 from pyspark.errors import PySparkException
 
 from lakehouse.column_names import quote
-from lakehouse.dbt_projects.compilation import Compilation, Node, Seed, file_digests, text_digest
+from lakehouse.dbt_projects.compilation import Compilation, Node, Seed, file_digests, seed_digest, text_digest
 from lakehouse.dbt_projects.compiling import run_time, settings
 from lakehouse.dbt_projects.compiling.history import WAY_OUT, why_it_keeps_history
 from lakehouse.dbt_projects.compiling.lines import on_lines_of
@@ -183,6 +183,7 @@ class _Compiler:
 
     def _seed(self, given: Any, node: Node) -> Seed:
         path, config = self._dbt.project.folder / node.file, given.config
+        digest = seed_digest(path)
         try:
             table = agate_helper.from_csv(path, config.column_types, config.delimiter)
         except ValueError as error:
@@ -193,7 +194,8 @@ class _Compiler:
         )
         rows = [[None if value is None else str(value) for value in row] for row in table.rows]
         self._would_be.landed[node.name] = [list(table.column_names), *rows]
-        return Seed(columns=visible_columns(to_spark(to_iceberg(schema.schema))), separator=config.delimiter)
+        columns = visible_columns(to_spark(to_iceberg(schema.schema)))
+        return Seed(columns=columns, separator=config.delimiter, digest=digest)
 
     def _try_hooks(self, given: Any, node: Node, questions: Questions) -> None:
         if node.kind == "test":

@@ -47,6 +47,9 @@ class Dump:
     def is_parquet(self) -> bool:
         return all(format_of(file.name, self.reader.format) == "parquet" for file in self.files)
 
+    def follows(self, name: str) -> bool:
+        return _with_numbers(self.name) > _with_numbers(name)
+
     def span(self, source: SourceState) -> FileSpan:
         span = FileSpan(self.folder, source, self.reader.format, lambda *_: None, left=len(self.files))
         return span.taking([Arrival(file) for file in self.files], None)

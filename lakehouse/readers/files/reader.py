@@ -46,7 +46,8 @@ class Files(Reader):
         format: "json", "csv" or "parquet". By default each file's ending tells.
         glob: Read only the files whose name, or path within the folder, matches.
         options: timeZone, timestampFormat, dateFormat, epochUnit, decimal, roundDecimals, nullValue, encoding;
-            for CSV also sep, quote, escape, header and multiLine; for Debezium decimalHandling and decimalScales.
+            for CSV also sep, quote, escape, header, multiLine and dbtSeed; for Debezium decimalHandling and
+            decimalScales.
         settle: Read a file only when it has not changed for this long. For writers that do not rename.
     """
 

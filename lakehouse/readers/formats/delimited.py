@@ -24,7 +24,8 @@ def csv_parser(separator: str, header: str, request: Request) -> Transform:
     columns = ", ".join(f"{name} string" for name in (*(f"c{index}" for index in range(len(names))), _CORRUPT))
     separators = F.octet_length(line) - F.octet_length(F.replace(line, F.lit(separator)))
     is_narrow = (F.octet_length(line) < MAX_FIELDS) | (separators < MAX_FIELDS)
-    is_blank = line.rlike(f"^{dialect.blank}$") & F.col(REASON).isNull()
+    blank = r"\s*" if request.options.dbt_seed else dialect.blank
+    is_blank = line.rlike(f"^{blank}$") & F.col(REASON).isNull()
     cells = once(F.when(is_narrow, F.from_csv(line, columns, settings)))
 
     positions = match_columns(names, request.schema.names)

@@ -127,6 +127,8 @@ def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
     """Returns the text, or null where it stands for a missing value."""
     if not isinstance(type_, T.StringType):
         text = F.nullif(F.trim(text), F.lit(""))
+    if options.dbt_seed:
+        text = F.when(~F.lower(F.trim(text)).isin("", "null"), text)
     return text if options.null_value is None else F.nullif(text, F.lit(options.null_value))
 
 

@@ -14,7 +14,7 @@ from lakehouse.declaring.table import KeyedRows
 from lakehouse.errors import LakehouseError
 from lakehouse.execution.context import Context
 from lakehouse.kinds.mirror import Mirror
-from lakehouse.operators.dumps import differing_keys, is_recognizable, missing, repeated_key, resembling
+from lakehouse.operators.dumps import differing_keys, has_any, is_recognizable, missing, repeated_key, resembling
 from lakehouse.planning.progress import DATED, Progress
 from lakehouse.planning.times import to_micros
 from lakehouse.readers.files.dumps import Dump
@@ -136,23 +136,27 @@ class Applying:
     def _spared(self, gone: DataFrame, screened: Screened, layout: Table) -> tuple[DataFrame, int]:
         """The rows that may be among the bad ones, and their number if that is all of them for want of a key."""
         table, bad = self.table, screened.failing
-        untold = bad.where(~is_recognizable(table.request.schema.names, table.key, table.expectations))
+        is_told = is_recognizable(table.request.schema.names, table.key, table.expectations)
+        untold = bad.where(~(is_told & has_any(layout.schema().column_names)))
         is_too_many = not table.key and screened.counts[REJECTED] > _MAX_COMPARED
-        if not (found := (bad if is_too_many else untold).select(SOURCE_FILE, REASON).take(1)):
-            return resembling(gone, self.context.spark.conformed(bad, layout), table.key), 0
+        if not (is_too_many or untold.take(1)):
+            spared = resembling(gone, self.context.spark.conformed(bad, layout), table.key)
+            if table.key or spared.count() <= screened.counts[REJECTED]:
+                return spared, 0
         if (count := gone.count()) and not table.key:  # An edited row would be there both as it was and as it is.
+            origin, reason = (untold.select(SOURCE_FILE, REASON).take(1) or bad.select(SOURCE_FILE, REASON).take(1))[0]
             raise stopped(
                 table,
-                f"{found[0][0]} has a bad row ({found[0][1]}), and without key= it cannot tell which one that was. "
+                f"{origin} has a bad row ({reason}), and without key= it cannot tell which one that was. "
                 f"Mend it, or to go on without it run: lakehouse backfill {table.name} --all",
             )
         return gone, count
 
     def _quarantine(self, batch: Batch, screened: Screened) -> None:
-        """The bad rows of this dump replace those from when it was last read. Those of earlier dumps stay."""
+        """The bad rows of this dump replace those from when it was last read, and those of a later one that is gone."""
         side, kept, batch.counts = batch.side(QUARANTINE), None, screened.counts
-        if side and side.rows and self.state.progress.cursor.get(NAME, "") == self.dump.name:
-            is_other = F.substring_index("origin", "/", 1) != self.dump.name
+        if side and side.rows and not self.dump.follows(applied := self.state.progress.cursor.get(NAME, "")):
+            is_other = ~F.substring_index("origin", "/", 1).isin(self.dump.name, applied)
             kept = batch.quarantine.where(is_other & F.lit(self.table.is_newest))
         writers = Writers.ONE if sum(file.size for file in self.dump.files) < SMALL_BYTES else Writers.AS_COMPUTED
         if count := screened.counts[REJECTED]:
