@@ -90,7 +90,7 @@ def test_models_and_seeds_equal_what_dbt_builds_through_changes_and_an_edit(lake
 
 
 def test_an_edited_seed_gets_the_types_and_the_nulls_that_dbt_gives_it(lake, tmp_path):
-    folder = write(tmp_path / "project", {"seeds/sales.csv": "id,cents\n1,10\n2,NULL\n,\n3,5\n"})
+    folder = write(tmp_path / "project", {"seeds/sales.csv": "id,cents\n1,10\n2,NULL\n,\n3,$5\n"})
     (tmp_path / "definitions.py").write_text(
         'import lakehouse as lh\ndefs = lh.definitions(lh.dbt("project"), start="2026-01-01")'
     )

@@ -121,6 +121,20 @@ def test_a_dump_that_is_corrected_leaves_no_trace_in_the_history(lake, is_tiny):
     assert not lake.files_with("typo")
 
 
+def test_a_history_skips_the_commits_in_which_a_column_had_another_type(lake):
+    def history(type_):
+        table = plans(schema=f"id int, plan string, seats {type_}")
+        return table, lh.history("shop.versions", table, key="id")
+
+    lake.land("plans", csv([(1, "basic", 30)]), "a.csv")
+    lake.run(history("int")[1])
+    for type_, seats in (("string", "many"), ("int", 31)):
+        lake.land("plans", csv([(1, "basic", seats)]), "a.csv")
+        trust(lake, history(type_)[0])
+    lake.run(history("int")[1])
+    assert lake.rows("shop.versions", "seats") == {30: 1, 31: 1}
+
+
 def test_the_history_of_a_query_is_dated_by_its_commits(lake):
     totals = lh.query("shop.totals", "SELECT key, count(*) AS n FROM e GROUP BY key", inputs={"e": events("log")})
     history, times = lh.history("shop.versions", totals, key="key"), []

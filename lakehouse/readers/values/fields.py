@@ -129,6 +129,7 @@ def present(text: Column, type_: T.DataType, options: ReadOptions) -> Column:
         text = F.nullif(F.trim(text), F.lit(""))
     if options.dbt_seed:
         text = F.when(~F.lower(F.trim(text)).isin("", "null"), text)
+        text = F.regexp_replace(text, r"[,%\p{Sc}]", "") if isinstance(type_, T.NumericType) else text
     return text if options.null_value is None else F.nullif(text, F.lit(options.null_value))
 
 

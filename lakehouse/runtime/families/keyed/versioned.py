@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from pyiceberg.table.snapshots import Snapshot
 from pyspark.sql import Column, DataFrame
 
 from lakehouse.column_names import VALID_TO
@@ -115,6 +116,8 @@ def _commits_to_follow(reads: Reads[Versioned]) -> list[TableState]:
         snapshots = read.snapshots_since(pin.snapshot)
     elif not reads.state.progress.has_begun:
         snapshots = list(read.ancestry())[::-1]
+    if read.head and reads.table.upstream[0].is_ours and _lacks_values(read, read.head):
+        raise LakehouseError(f"{read.name} has a column that was made anew and is not filled yet. Its history waits.")
     found, has_changed = [], False
     for snapshot in snapshots or ():
         has_changed = (
@@ -122,10 +125,19 @@ def _commits_to_follow(reads: Reads[Versioned]) -> list[TableState]:
             or read.changes_rows(snapshot)
             or bool(snapshot.summary and snapshot.summary["added-delete-files"])
         )
+        if _lacks_values(read, snapshot):
+            continue
         if has_changed and (not reads.table.upstream[0].is_ours or _is_whole(record_of(snapshot, read.name))):
             found.append(read.at(snapshot.snapshot_id))
             has_changed = False
     return found if found and found[-1].head_id == read.head_id else [*found, read]
+
+
+def _lacks_values(read: TableState, snapshot: Snapshot) -> bool:
+    """Whether a column has been made anew since, as for another type. Its values then would be read as null."""
+    then = read.iceberg.schemas().get(snapshot.schema_id) if snapshot.schema_id is not None else None
+    ids = {field.name.lower(): field.field_id for field in then.fields} if then else {}
+    return any(ids.get(field.name.lower(), field.field_id) != field.field_id for field in read.iceberg.schema().fields)
 
 
 def _is_whole(record: Progress | None) -> bool:
