@@ -93,6 +93,7 @@ def main() -> None:
                 print(json.dumps({"round": number, **result}), flush=True)
                 is_same = is_same and not result["different"]
                 seeds.change()
+            spark.stop()  # Without its server, a session would keep this process from ending.
         finally:
             server.stop(5)
     sys.exit(0 if is_same else "Some differ from dbt's. Where a model leaves ties open, that may be right.")
