@@ -29,7 +29,7 @@ class Health:
         """The causes of the failures in this run."""
 
         self._working: set[Table] = set()
-        """The tables that have shown that they work since `store` was last called."""
+        """The tables that have shown that they work since `remove_mended` was last called."""
 
         self._to_mark: set[Table] = set()
         self._marked: set[tuple[Table, str | None]] = set()
@@ -58,8 +58,8 @@ class Health:
     def load(self) -> None:
         self._stored = failed_tables(self._instance, self._pipeline)
 
-    def store(self, *, has_tried_all: bool) -> None:
-        """Adds this run's failures to Dagster, and removes the earlier ones that this run has disproved."""
+    def remove_mended(self, *, has_tried_all: bool) -> None:
+        """Removes from Dagster the earlier failures that this run has disproved."""
         for failure in list(self._stored):
             is_mended = failure.table in self._working or (has_tried_all and self._job)
             if is_mended and failure.table not in self._failing and self._answers_for(failure):
@@ -67,6 +67,9 @@ class Health:
                 self._stored.remove(failure)
                 self._marked.clear()
         self._working.clear()
+
+    def store(self) -> None:
+        """Adds this run's failures. Dagster shows an asset as failed only if the failure came after its last report."""
         known = {failure.table for failure in self._stored if self._answers_for(failure)}
         for table in self._failing.keys() - known:
             if self._job:

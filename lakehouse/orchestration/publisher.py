@@ -99,6 +99,8 @@ class Publisher:
         if is_look or changes:
             with self._guarded("Reporting warnings"):
                 self._report_alerts(unreported)
+            with self._guarded("Reporting failed runs"):
+                self._health.store()
                 self._health.mark_partitions(self._view, unreported)
         self._check_files(self._partitions if is_last and not unreported else changes, again=is_last)
         with self._guarded("Reporting checks"):
@@ -162,7 +164,7 @@ class Publisher:
     def _update_failures(self, changes: Mapping[Table, Changes], has_tried_all: bool) -> None:
         self._health.load()
         before = self._health.stored if self._failed is None else self._failed
-        self._health.store(has_tried_all=has_tried_all)
+        self._health.remove_mended(has_tried_all=has_tried_all)
         failed = self._failed = self._health.failed
         moved = [table for table, change in changes.items() if change.has_commits or change.has_recovered]
         for table in {*moved, *with_downstream(self._pipeline, failed ^ before)}:

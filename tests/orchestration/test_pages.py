@@ -114,6 +114,22 @@ def test_a_failed_table_is_red_and_named_downstream_until_it_works_again(lake, d
     assert deployment.asking() == set()
 
 
+def test_a_table_without_partitions_is_red_below_a_failed_one(lake, instance):
+    deployment = Deployment(instance, [lh.query("m.total", "SELECT count(*) AS n FROM e", inputs={"e": clean})])
+    lake.land("events", [row("a", hour(0))])
+    deployment.advance()
+    lake.land("events", [row("poison", hour(0, 1))])
+    with deployment.live():
+        eventually(lambda: deployment.failed_partitions(clean), 60, pause=0.2)
+    # The catalog shows an asset as failed if the last run that planned it failed after its last materialization.
+    (record,) = instance.get_asset_records([dg.AssetKey(["m", "total"])])
+    planned = instance.get_latest_planned_materialization_info(record.asset_entry.asset_key)
+    failed = instance.get_run_record_by_id(planned.run_id)
+    assert failed.dagster_run.status == dg.DagsterRunStatus.FAILURE
+    assert "warning" in (last := record.asset_entry.last_materialization).asset_materialization.metadata
+    assert last.timestamp < failed.end_time
+
+
 def test_finished_partitions_have_nothing_pending_and_the_headline_comes_first_and_rounded(lake, deployment):
     deployment.resources["global_watermark"] = lh.GlobalWatermark(slice_mb=0, parallel_slices=1)
     lake.land("events", [row(str(number), hour(number, 1)) for number in range(3)])
@@ -159,7 +175,8 @@ def test_a_querys_page_has_its_sql_its_origins_and_what_it_read_and_an_edit_is_m
     deployment.advance()
     declared, other = (deployment.defs.resolve_asset_graph().get(dg.AssetKey(["m", n])) for n in ("hourly", "total"))
     assert (declared.description, other.description) == ("By hour.", "An lh.query over raw.events.")
-    assert "count(name) AS ids" in declared.metadata["SQL"].value
+    shown = "SELECT date_trunc('HOUR', t) AS hour, count(name) AS ids\n  FROM v GROUP BY 1"
+    assert declared.metadata["SQL"].value == f"```sql\n{shown}\n```"
     assert declared.metadata["to see its rows"] == 'lakehouse sql "SELECT * FROM m.hourly LIMIT 20"'
     assert "lakehouse_snapshot_sensor" in declared.metadata["moved by"]
     assert [
