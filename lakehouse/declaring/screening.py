@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import DELETED, ORIGIN, REASON, RECORD, RETRY, ROW_KEY, quote
 from lakehouse.declaring.fragments import require_repeatable_over, row_expression
 from lakehouse.errors import DeclarationError, LakehouseError

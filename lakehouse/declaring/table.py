@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.code.fingerprints import Digested, Sql, digest, digested, sql_in
 from lakehouse.declaring.explanations import OF_KINDS
 from lakehouse.declaring.screening import Expectation, Screened

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from sqlglot import TokenType
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import quote
 from lakehouse.declaring.code.statement import Statement
 from lakehouse.declaring.table import Table

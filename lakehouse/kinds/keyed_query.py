@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Self
 
 from pyspark.errors import AnalysisException
 from pyspark.sql.types import StructType
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.code.statement import QueryCode
 from lakehouse.declaring.table import TEXT, Frames, Keyed
 from lakehouse.errors import LakehouseError

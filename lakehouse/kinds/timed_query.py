@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.code.statement import Statement
 from lakehouse.declaring.table import TEXT, Timed
 from lakehouse.operators.timed_query import QueryByTime

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from lakehouse.caching import cached_property
 from lakehouse.operators.changes import Changes, between
 from lakehouse.operators.join_changes import JoinChanges
 from lakehouse.operators.join_rows import Join

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import SIGN
 from lakehouse.errors import LakehouseError
 from lakehouse.operators.changes import Changes, between, changes_of

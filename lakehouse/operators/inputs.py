@@ -1,11 +1,11 @@
 """What an operator can ask of a table that it reads."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.table import Frames
 from lakehouse.planning.ranges import ALL_TIME, Ranges
 from lakehouse.spark.columns import union

@@ -4,11 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import dagster as dg
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.table import Table
 from lakehouse.execution.context import Context
 from lakehouse.logs import logged

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
+from lakehouse.caching import cached_property
 from lakehouse.planning.progress import BACKFILL, NEW_VERSION, Position, Progress, Request
 from lakehouse.planning.ranges import ALL_TIME, NOTHING, Grain, Ranges, TimeRange
 from lakehouse.planning.reach import Lookback, Reach

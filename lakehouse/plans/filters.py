@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 
 from sqlglot import exp
 
+from lakehouse.caching import cached_property
 from lakehouse.plans.nodes import CLOCK, Node
 from lakehouse.sql.bounds import bounds_in
 from lakehouse.sql.clock import clock_edits, readings

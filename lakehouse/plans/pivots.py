@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from lakehouse.caching import cached_property
 from lakehouse.plans.nodes import Node
 
 

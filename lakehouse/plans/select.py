@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from sqlglot import exp
 
+from lakehouse.caching import cached_property
 from lakehouse.plans.binding.grouping import Grouping, read_grouping, window_terms
 from lakehouse.plans.binding.joins import Draft, Joins
 from lakehouse.plans.binding.scope import ELSEWHERE, Scope, Term

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 
 from pyiceberg.table import Table
 from pyiceberg.types import BooleanType
@@ -13,6 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import DELETED, STORED_DELETED, quote
 from lakehouse.errors import LostRace
 from lakehouse.spark.columns import col

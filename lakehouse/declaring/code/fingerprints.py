@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import Field, dataclass
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from numbers import Number
 from pathlib import Path, PurePath
 from string import Template
@@ -30,6 +30,7 @@ from pydantic.fields import FieldInfo
 from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
+from lakehouse.caching import cached_property
 from lakehouse.declaring.code.surroundings import Surroundings
 from lakehouse.declaring.code.syntax import definition_of, global_names
 from lakehouse.sql.parsing import words_in

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import partial
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 from sqlglot import exp
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import ADDED_COLUMNS, SIGN
 from lakehouse.declaring.code.fingerprints import Sql
 from lakehouse.declaring.code.one_answer import decided

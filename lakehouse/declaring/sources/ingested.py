@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import sqlglot
@@ -13,6 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 from sqlglot import exp
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import (
     BOOKKEEPING,
     CHANGED_AT,

@@ -1,7 +1,6 @@
 """Lists a folder in an object store, where each thousand names take a request."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from heapq import nlargest
 from itertools import count
 from time import monotonic
@@ -9,6 +8,7 @@ from typing import Any
 
 from pyarrow import fs
 
+from lakehouse.caching import cached_property
 from lakehouse.planning.arrivals import Landed
 from lakehouse.planning.times import to_micros
 

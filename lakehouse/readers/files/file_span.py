@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import REASON
 from lakehouse.errors import LakehouseError
 from lakehouse.logs import log

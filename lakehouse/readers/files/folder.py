@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from pyarrow import fs
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
+from lakehouse.caching import cached_property
 from lakehouse.home import landing_uri
 from lakehouse.planning.arrivals import Landed
 from lakehouse.readers.files.bucket import Listing

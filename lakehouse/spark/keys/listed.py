@@ -1,13 +1,13 @@
 """Keys of simple types that the run holds in Arrow. Only by such keys can rows be looked up."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
+from lakehouse.caching import cached_property
 from lakehouse.column_names import quote
 from lakehouse.spark.keys.bounds import literal, within_any
 from lakehouse.spark.keys.sets import KeySet, LookUp, filtered, is_among, joined

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from threading import Lock
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from pyiceberg.table import FileScanTask, Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 from pyiceberg.types import TimestampType, TimestamptzType
 
+from lakehouse.caching import cached_property
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import FileStats
 from lakehouse.planning.progress import Progress

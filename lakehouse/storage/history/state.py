@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from itertools import zip_longest
 from typing import Self
 
@@ -11,6 +10,7 @@ from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, Manif
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 
+from lakehouse.caching import cached_property
 from lakehouse.errors import LakehouseError
 from lakehouse.planning.inputs import Changes, FileStats
 from lakehouse.planning.progress import Position, Progress
