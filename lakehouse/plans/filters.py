@@ -56,10 +56,12 @@ class MovingFilter(Node):
         return self.parsed.of(self.condition, self._edits(now, values))
 
     def fails(self, now: datetime | None, values: Sequence[str]) -> str:
-        """The opposite, for a row that passes at some other time. Spark can push this form down to the scan."""
-        edits = self._edits(now, values)
-        unknown = (f"({self.parsed.of(part, edits)}) IS NULL" for part in self.bounds or [self.condition])
-        return " OR ".join([f"NOT ({self.holds(now, values)})", *unknown])
+        """The opposite, for a row that passes at some other time. With `bounds`, Spark can skip files by it."""
+        holds, edits = self.holds(now, values), self._edits(now, values)
+        if not self.bounds:
+            # Spark fails to push `(NULL OR x) IS NULL` down to a scan. With an array it does not try.
+            return f"array_max(array({holds})) IS NOT TRUE"
+        return " OR ".join([f"NOT ({holds})", *(f"({self.parsed.of(bound, edits)}) IS NULL" for bound in self.bounds)])
 
     def _edits(self, now: datetime | None, values: Sequence[str]) -> list[Edit]:
         assert now or not self.reads_clock

@@ -32,6 +32,21 @@ def test_a_long_chain_of_outer_joins_is_followed(lake, monkeypatch, caplog):
     assert "computed in full" not in caplog.text
 
 
+@pytest.mark.parametrize("condition", ["id > {bar} OR id = 0", "NOT (id <= {bar} AND id != 0)"])
+def test_a_condition_is_followed_when_its_subquery_stops_being_null_and_becomes_so_again(lake, caplog, condition):
+    lake.context.limits = Limits(tiny_bytes=0, fetched_rows=0)
+    lake.sql("CREATE NAMESPACE lake.other")
+    lake.sql("CREATE TABLE lake.other.t AS SELECT id FROM range(0, 5, 1, 1)")
+    lake.sql("CREATE TABLE lake.other.bar (id bigint)")
+    sql = f"SELECT id FROM t WHERE {condition.format(bar='(SELECT max(id) FROM bar)')}"
+    lake.run(table := lh.query("q.above", sql, inputs={name: lh.external(f"other.{name}") for name in ("t", "bar")}))
+    for change, ids in (("INSERT INTO lake.other.bar VALUES (2)", [0, 3, 4]), ("DELETE FROM lake.other.bar", [0])):
+        lake.sql(change)
+        lake.run(table)
+        assert lake.rows(table, "id") == dict.fromkeys(ids, 1)
+    assert "following its changes failed" not in caplog.text
+
+
 def test_any_failure_to_follow_a_change_leaves_the_rows_to_the_plain_query(lake, monkeypatch, caplog):
     def fail(*_):
         raise RecursionError("too deep")
