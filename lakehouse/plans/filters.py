@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from lakehouse.caching import cached_property
 from lakehouse.plans.nodes import CLOCK, Node
-from lakehouse.sql.bounds import bounds_in
+from lakehouse.sql.bounds import bounds_in, not_pushed_down
 from lakehouse.sql.clock import clock_edits, readings
 from lakehouse.sql.parsing import Edit, Parsed, Span, span_of
 
@@ -59,8 +59,7 @@ class MovingFilter(Node):
         """The opposite, for a row that passes at some other time. With `bounds`, Spark can skip files by it."""
         holds, edits = self.holds(now, values), self._edits(now, values)
         if not self.bounds:
-            # Spark fails to push `(NULL OR x) IS NULL` down to a scan. With an array it does not try.
-            return f"array_max(array({holds})) IS NOT TRUE"
+            return f"{not_pushed_down(holds)} IS NOT TRUE"
         return " OR ".join([f"NOT ({holds})", *(f"({self.parsed.of(bound, edits)}) IS NULL" for bound in self.bounds)])
 
     def _edits(self, now: datetime | None, values: Sequence[str]) -> list[Edit]:

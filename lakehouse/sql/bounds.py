@@ -25,6 +25,11 @@ def bounds_in(test: exp.Expr) -> Sequence[exp.Expr]:
     return next((values for column, values in choices if _is_column(column) and not any(map(_has_column, values))), [])
 
 
+def not_pushed_down(test: str) -> str:
+    """The same value, which Spark keeps from a scan. It fails to push down the likes of `(NULL OR x) IS NULL`."""
+    return f"array_max(array({test}))"
+
+
 @lru_cache(1024)
 def clock_only_bounds(sql: str) -> bool:
     return all(map(bounds_in, _tests_of_clock(parse_fragment(sql))))
@@ -38,7 +43,7 @@ def turning(expressions: Sequence[str], one: datetime, other: datetime) -> str:
         for test in _tests_of_clock(parsed):
             first, second = (f"({parsed.of(test, each)})" for each in edits)
             if not (bounds := bounds_in(test)):
-                found.append(f"NOT ({first} <=> {second})")
+                found.append(f"NOT ({not_pushed_down(first)} <=> {not_pushed_down(second)})")
                 continue
             # Spark can push this form down to the scan.
             found += [f"{first} AND NOT {second}", f"{second} AND NOT {first}"]

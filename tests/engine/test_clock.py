@@ -155,3 +155,15 @@ def test_a_feature_may_not_read_the_clock():
     log = events("log")
     with pytest.raises(lh.LakehouseError, match="reads the clock"):
         lh.trailing("f.t", log, key="key", over=["1h"], metrics={"n": lh.count(log, where="t > now()")})
+
+
+def test_an_expectation_turns_with_the_clock_beside_a_column_of_nulls(lake):
+    lake.context.limits = Limits(tiny_bytes=0, fetched_rows=0)
+    expect = {"is_due": "CASE WHEN forced OR t < now() - INTERVAL 1 DAY THEN true ELSE false END"}
+    sql = "SELECT id, t, CAST(NULL AS boolean) AS forced FROM e"
+    table = lh.query("q.due", sql, inputs={"e": events("e")}, expect=expect)
+    lake.land("e", [row("a", at(1)), row("b", at(30))])
+    run_at(lake, at(36), table)
+    assert lake.rows(table, "id") == {"a": 1}
+    run_at(lake, at(72), table)
+    assert lake.rows(table, "id") == {"a": 1, "b": 1}
