@@ -12,6 +12,7 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
+from lakehouse.cli.leftovers import end_leftovers, noted
 from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_free, is_listening
 from lakehouse.cli.project import Project, Target
 from lakehouse.cli.recompiling import DevCompiler, compile_apart
@@ -58,6 +59,7 @@ def sole_owner(port: int) -> Iterator[None]:
     home().mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(home() / "dev.lock", timeout=0):
+            end_leftovers()
             if not is_free(port):
                 raise LakehouseError(f"Port {port} is in use. Choose another with --port.")
             yield
@@ -139,14 +141,14 @@ def _start_spark(config: Mapping[str, str], port: int) -> Child:
     server = SparkServer(config, home() / "logs" / "spark.log", port)
     with logged("Telling other commands of the warm Spark"):  # they then start one of their own
         server.announce()
-    return server
+    return noted(server)
 
 
 def _start_dagster(target: Target, port: int, env: dict[str, str]) -> Child:
     dagster_home = _prepare_dagster(target)
     command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(dagster_home / "workspace.yaml")]
     command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--live-data-poll-rate", "4000"]
-    return Child("Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)})
+    return noted(Child("Dagster", command, home() / "logs" / "dagster.log", env | {"DAGSTER_HOME": str(dagster_home)}))
 
 
 def _lost_storage() -> str | None:
