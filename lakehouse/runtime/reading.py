@@ -8,7 +8,8 @@ from lakehouse.planning.steps import Step
 
 
 def for_step(step: Step) -> str:
-    return f"{decimal(step.size)}, for {step.cause}" if step.size else ""
+    """A step's size counts all the files in its range of times, of which it may need only the new ones."""
+    return f"At most {decimal(step.size)} of its input, for {step.cause}" if step.size else ""
 
 
 def whole_inputs(sizes: Mapping[str, int]) -> str:

@@ -78,6 +78,7 @@ def test_a_step_that_fails_in_a_run_shows_until_its_work_is_done(lake, tmp_path)
     lakehouse("run", cwd=tmp_path, code=1)
     assert failing() == {"raw.copy"}
     assert "raw.copy has been failing since" in lakehouse("status", cwd=tmp_path).stdout
+    assert "a fix, or another try" in lakehouse("status", "--json", cwd=tmp_path).stdout
 
     (tmp_path / "definitions.py").write_text(PROJECT)
     lakehouse("run", cwd=tmp_path)
