@@ -114,7 +114,8 @@ def _with_failure(view: View, table: Table, status: Status, failed: Failed | Non
     if status.error or not (failed and status.step and failed.stands(view, table)):
         return status
     warning = f"{table.name} has been failing since {failed.since:%Y-%m-%d %H:%M} UTC. The run's log says why."
-    return replace(status, waits_for="a fix, or another try", failing_since=failed.since, warnings=[*status.warnings, warning])
+    warnings = [*status.warnings, warning]
+    return replace(status, waits_for="a fix, or another try", failing_since=failed.since, warnings=warnings)
 
 
 def _status(view: View, table: Table, rebuilds: _Rebuilds) -> Status:

@@ -22,7 +22,7 @@ def test_the_next_dev_ends_what_a_killed_one_left_and_a_copy_of_the_home_ends_no
             end_leftovers()
         killed.process.kill()
         killed.process.wait()
-        assert killed.runs() == []  # Its Dagster still answers.
+        assert killed.graphql("{ version }")["version"]  # Its Dagster still answers.
 
         with running(tmp_path, "dev") as following:
             eventually(lambda: not killed.processes(), 30)

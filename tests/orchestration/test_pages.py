@@ -101,6 +101,7 @@ def test_a_failed_table_is_red_and_named_downstream_until_it_works_again(lake, d
         assert deployment.failed_partitions(clean) == {f"{datetime.now(UTC):%Y-%m-%d-%H:00}"}
     assert deployment.failed_partitions(raw) == set()
     assert deployment.page(hourly).items() >= {"waits for": "a fix of clean.events", "n": 1}.items()
+    assert deployment.page(clean)["watermark held by"] == "its failure"
     assert deployment.shown(clean, SUCCEEDS) == deployment.shown(hourly, SUCCEEDS) == "FAILED"
     assert "clean.events" in deployment.check(hourly, SUCCEEDS).description
 
