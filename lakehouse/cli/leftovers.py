@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-from lakehouse.cli.processes import Child
+from lakehouse.cli.processes import Child, is_alive, kill_each
 from lakehouse.cli.terminal import talk
 from lakehouse.home import home
 from lakehouse.logs import logged
@@ -34,7 +34,7 @@ def _identity(process: psutil.Process) -> str:
 def _running(identity: str) -> psutil.Process | None:
     with suppress(psutil.Error, ValueError):
         process = psutil.Process(int(identity.partition("@")[0]))
-        if _identity(process) == identity and process.status() != psutil.STATUS_ZOMBIE:
+        if _identity(process) == identity and is_alive(process):
             return process
     return None
 
@@ -43,7 +43,5 @@ def _kill_with_descendants(process: psutil.Process) -> None:
     family = [process]
     with suppress(psutil.NoSuchProcess):
         family += process.children(recursive=True)
-    for member in family:
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
+    kill_each(family)
     psutil.wait_procs(family, timeout=5)

@@ -3,7 +3,7 @@
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,18 +44,22 @@ class Child:
         with suppress(subprocess.TimeoutExpired):  # it is killed below
             self.process.wait(grace_seconds)
         self._note_descendants()
-        for process in self._family:
-            with logged(f"Ending process {process.pid}"), suppress(psutil.NoSuchProcess):
-                process.kill()  # psutil checks that the id has not been reused
+        kill_each(self._family)
         self.process.wait()
-        psutil.wait_procs([process for process in self._family if _is_alive(process)], timeout=2)
+        psutil.wait_procs([process for process in self._family if is_alive(process)], timeout=2)
 
     def _note_descendants(self) -> None:
         """Records the descendants as they appear, since a process whose parent has died cannot be found later."""
-        self._family = set(filter(_is_alive, self._family))
+        self._family = set(filter(is_alive, self._family))
         for process in [p for p in self._family if _parent(p) not in self._family]:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 self._family.update(process.children(recursive=True))
+
+
+def kill_each(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with logged(f"Ending process {process.pid}"), suppress(psutil.NoSuchProcess):
+            process.kill()  # psutil checks that the id has not been reused
 
 
 def _parent(process: psutil.Process) -> psutil.Process | None:
@@ -64,7 +68,7 @@ def _parent(process: psutil.Process) -> psutil.Process | None:
     return None
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from lakehouse.cli.idle_daemons import IdleDaemons
-from lakehouse.cli.processes import LOOPBACK, Child, free_port
+from lakehouse.cli.processes import LOOPBACK, Child, free_port, is_alive
 from lakehouse.errors import LakehouseError
 from lakehouse.home import home
 from lakehouse.spark.setup.jars import require_java, spark_home
@@ -75,7 +75,7 @@ def running_server() -> str | None:
     with suppress(OSError, ValueError, psutil.Error):  # there is no notice, or its server has gone
         notice = json.loads(_notice().read_text())
         process = psutil.Process(notice["pid"])
-        if abs(process.create_time() - notice["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+        if abs(process.create_time() - notice["started"]) < 2 and is_alive(process):
             return str(notice["address"])
     return None
 

@@ -40,9 +40,12 @@ def metadata_of(view: View, table: Table, failed: Collection[Table] = (), within
     if table.event_time:
         metadata["watermark"] = f"{show_instant(progress.watermark)} UTC" if progress.watermark else "none yet"
     if table.inputs and table.event_time:
-        chain = [] if table in failed else held_by(view, table)
-        metadata["watermark held by"] = ", held by ".join(chain) or ("its failure" if table in failed else "nothing")
-        metadata |= _watermark_explained(table, chain)
+        if table in failed:
+            metadata["watermark held by"] = "its failure"
+        else:
+            chain = held_by(view, table)
+            metadata["watermark held by"] = ", held by ".join(chain) or "nothing"
+            metadata |= _watermark_explained(table, chain)
     if table.inputs:
         causes = ((cause, ranges & within) for cause, ranges in progress.pending_by_cause.items())
         metadata["pending"] = "; ".join(f"{ranges} ({cause})" for cause, ranges in causes if ranges) or "nothing"
